@@ -1,0 +1,60 @@
+"""Array aliases, and the checks of what is known at trace time."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Tensor: TypeAlias = jax.Array | np.ndarray
+Scalar: TypeAlias = int | float | np.number | Tensor
+
+_KINDS = {"floating-point": jnp.floating, "integer": jnp.integer, "boolean": jnp.bool_}
+
+
+def check_array(name: str, array: Any, kind: str, **axes: int | None) -> None:
+    """Requires a dtype of `kind` and the named `axes`, of which None leaves the size free."""
+    if not (hasattr(array, "shape") and hasattr(array, "dtype")):
+        raise TypeError(f"{name} must be a NumPy or JAX array, got {type(array).__name__}")
+    if not jnp.issubdtype(array.dtype, _KINDS[kind]):
+        raise TypeError(f"{name} must have a dtype that is {kind}, got {array.dtype}")
+    if len(array.shape) != len(axes) or any(
+        size not in (None, found) for size, found in zip(axes.values(), array.shape, strict=True)
+    ):
+        wanted = ", ".join(axis if n is None else f"{axis}={n}" for axis, n in axes.items())
+        raise ValueError(f"{name} must have shape [{wanted}], got {list(array.shape)}")
+
+
+def check_rows(name: str, array: Any, **axis: int) -> None:
+    """Requires floating-point numbers with the one named `axis` first, and any axes after it."""
+    trailing = {f"D{i}": None for i in range(1, len(getattr(array, "shape", ())))}
+    check_array(name, array, "floating-point", **axis, **trailing)
+
+
+def check_count(name: str, value: Any, minimum: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if int(value) < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, got {value}")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def sum_dtype(*arrays: Any) -> np.dtype:
+    """The dtype to accumulate in: the widest of the arrays' floats, and float32 at the least."""
+    wide = any(array is not None and array.dtype == np.float64 for array in arrays)
+    return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
+
+
+def expand_to(array: jax.Array, rank: int) -> jax.Array:
+    """Appends axes of size 1, so that `array` broadcasts from the left."""
+    return array.reshape(array.shape + (1,) * (rank - array.ndim))

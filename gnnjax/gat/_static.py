@@ -1,0 +1,134 @@
+"""GAT's layer, whose ranking of senders is the same for every receiver."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jraph
+from jaxtyping import Bool, Float
+
+from gnnjax._arrays import Scalar, Tensor
+from gnnjax.gat._core import Attention, Scoring, Weight, output, pose, weights_of
+from gnnjax.ops._attention import leaky_relu
+from gnnjax.ops._blocks import Inputs
+from gnnjax.ops._tuned import dot_by_head
+
+
+def layer(
+    graph: jraph.GraphsTuple,
+    kernel: Float[Tensor, "F H D"],
+    a_sender: Float[Tensor, "H D"],
+    a_receiver: Float[Tensor, "H D"],
+    *,
+    score_bias: Float[Tensor, " H"] | None = None,
+    edge_kernel: Float[Tensor, "Fe H"] | None = None,
+    self_loops: bool = True,
+    negative_slope: float = 0.2,
+    edge_mask: Bool[Tensor, " E"] | None = None,
+    key: jax.Array | None = None,
+    input_dropout: Scalar = 0.0,
+    attention_dropout: Scalar = 0.0,
+    value_dropout: Scalar = 0.0,
+    fused: bool = True,
+) -> jraph.GraphsTuple:
+    """A graph attention layer (Veličković et al., ICLR 2018, arXiv 1710.10903).
+
+    For each head, with j over the senders of node i's incoming edges and i itself::
+
+        z_i   = h_i @ kernel
+        e_ij  = LeakyReLU(a_receiver · z_i + a_sender · z_j + score_bias + edge_ij @ edge_kernel)
+        out_i = Σ_j softmax_j(e_ij) z_j
+
+    Args:
+        graph: Its nodes are h, dense or sparse.
+        kernel: Projects F features to H heads of width D.
+        a_sender: Scores a node as a sender.
+        a_receiver: Scores a node as a receiver.
+        score_bias: Added inside the LeakyReLU, as in the authors' code.
+        edge_kernel: If given, `graph.edges` enters the score. A self-loop's features are the mean
+            of the node's incoming ones.
+        self_loops: Let each node attend to itself once, whatever loops the edge list has.
+        negative_slope: The LeakyReLU's.
+        edge_mask: False for the edges to leave out.
+        key: None means no dropout.
+        input_dropout: On h, with a mask for each head.
+        attention_dropout: On the weights, after the softmax.
+        value_dropout: On z, after the scores are taken.
+        fused: Work in blocks of edges, with no [E, H, D] array. Pass False for forward-mode
+            derivatives (`jax.jvp`, `jax.jacfwd`).
+
+    Returns:
+        The graph with nodes [N, H, D], before any bias or activation.
+
+    Example:
+        >>> graph = gnnjax.make_graph([[1.0], [3.0], [5.0]], [0], [1], undirected=True)
+        >>> kernel, a = np.ones((1, 1, 1)), np.zeros((1, 1))
+        >>> print(gnnjax.gat.layer(graph, kernel, a, a).nodes[:, 0, 0])
+        [2. 2. 5.]
+    """
+    weights = _weights(kernel, a_sender, a_receiver, score_bias, edge_kernel)
+    rates = (input_dropout, attention_dropout, value_dropout)
+    problem = pose(STATIC, graph, weights, self_loops, negative_slope, edge_mask, key, rates)
+    return graph._replace(nodes=output(problem, fused=fused))
+
+
+def attention(
+    graph: jraph.GraphsTuple,
+    kernel: Float[Tensor, "F H D"],
+    a_sender: Float[Tensor, "H D"],
+    a_receiver: Float[Tensor, "H D"],
+    *,
+    score_bias: Float[Tensor, " H"] | None = None,
+    edge_kernel: Float[Tensor, "Fe H"] | None = None,
+    self_loops: bool = True,
+    negative_slope: float = 0.2,
+    edge_mask: Bool[Tensor, " E"] | None = None,
+    key: jax.Array | None = None,
+    input_dropout: Scalar = 0.0,
+    attention_dropout: Scalar = 0.0,
+) -> Attention:
+    """The weights that `layer` applies when given the same arguments and key.
+
+    Example:
+        >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
+        >>> kernel, a = np.ones((1, 1, 1)), np.zeros((1, 1))
+        >>> weights = gnnjax.gat.attention(graph, kernel, a, a)
+        >>> print(weights.edges[:, 0], weights.loops[:, 0])
+        [0.5] [0.5 1. ]
+    """
+    weights = _weights(kernel, a_sender, a_receiver, score_bias, edge_kernel)
+    rates = (input_dropout, attention_dropout, 0.0)
+    return weights_of(
+        pose(STATIC, graph, weights, self_loops, negative_slope, edge_mask, key, rates)
+    )
+
+
+def _weights(kernel: Any, a_sender: Any, a_receiver: Any, *optional: Any) -> list[Weight]:
+    score_bias, edge_kernel = optional
+    return [
+        Weight("kernel", kernel, "F H D"),
+        Weight("a_sender", a_sender, "H D"),
+        Weight("a_receiver", a_receiver, "H D"),
+        Weight("score_bias", score_bias, "H", optional=True),
+        Weight("edge_kernel", edge_kernel, "Fe H", optional=True),
+    ]
+
+
+def _prepare(
+    weights: dict[str, Any], project: Callable[[jax.Array], jax.Array]
+) -> tuple[jax.Array, Inputs]:
+    values = project(weights["kernel"])
+    sender, receiver = dot_by_head(values, weights["a_sender"], weights["a_receiver"])
+    if weights["score_bias"] is not None:
+        receiver = receiver + weights["score_bias"][None]
+    return values, Inputs(sender, receiver, shared=weights["edge_kernel"])
+
+
+def _logits(rows: Inputs, negative_slope: float) -> jax.Array:
+    total = rows.sender + rows.receiver
+    if rows.edge is not None:
+        total = total + rows.edge @ rows.shared
+    return leaky_relu(total, negative_slope)
+
+
+STATIC = Scoring(_prepare, _logits)

@@ -1,0 +1,143 @@
+"""Building graphs on the host."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import jraph
+import numpy as np
+import scipy.sparse
+
+from gnnjax._arrays import check_array, is_traced
+from gnnjax.graph._check import check_finite, check_range, check_structure
+from gnnjax.graph._sparse import SparseFeatures, from_matrix
+
+_MAX_INDEX = np.iinfo(np.int32).max
+
+
+def make_graph(
+    nodes: Any,
+    senders: Any,
+    receivers: Any,
+    *,
+    undirected: bool = False,
+    weights: Any = None,
+) -> jraph.GraphsTuple:
+    """Checks its input and builds one graph of NumPy arrays.
+
+    Args:
+        nodes: [N, F] features. Integers, booleans and lists become float32, and a SciPy sparse
+            matrix becomes `SparseFeatures`.
+        senders: [E] node indices. Edge e carries messages from `senders[e]` to `receivers[e]`.
+        receivers: [E] node indices.
+        undirected: Give each distinct pair once in each direction, and each loop once, sorted by
+            receiver. Otherwise the edges stay as they are.
+        weights: [E] weights or [E, Fe] edge features, stored as `graph.edges`. With `undirected`,
+            the edges of one pair must agree on them.
+
+    Example:
+        >>> graph = gnnjax.make_graph(np.eye(3), [0, 1, 1], [1, 0, 2], undirected=True)
+        >>> print(graph.senders, graph.receivers)
+        [1 0 2 1] [0 1 1 2]
+    """
+    if is_traced((nodes, senders, receivers, weights)):
+        raise TypeError("make_graph reads values, so call it outside jit; inside, use _replace")
+    nodes = _as_features(nodes)
+    num_nodes = nodes.shape[0]
+    senders = _as_indices("senders", senders, None)
+    receivers = _as_indices("receivers", receivers, len(senders))
+    check_range(senders, receivers, num_nodes)
+    if weights is not None:
+        weights = _as_floats("weights", weights)
+        feature_axis = {"Fe": None} if weights.ndim > 1 else {}
+        check_array("weights", weights, "floating-point", E=len(senders), **feature_axis)
+        check_finite("weights", weights)
+    if undirected:
+        senders, receivers, weights = _both_ways(senders, receivers, weights, num_nodes)
+    if max(num_nodes, len(senders)) > _MAX_INDEX:
+        raise ValueError(f"a graph holds at most {_MAX_INDEX} nodes and as many edges")
+    return jraph.GraphsTuple(
+        nodes=nodes,
+        edges=weights,
+        senders=senders.astype(np.int32),
+        receivers=receivers.astype(np.int32),
+        globals=None,
+        n_node=np.array([num_nodes], np.int32),
+        n_edge=np.array([len(senders)], np.int32),
+    )
+
+
+def sparsify(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
+    """Stores `graph.nodes` as `SparseFeatures`, which pays when under a tenth are non-zero.
+
+    Example:
+        >>> gnnjax.graph.sparsify(gnnjax.make_graph(np.eye(50), [0], [1])).nodes.values.shape
+        (50,)
+    """
+    check_structure(graph)
+    if is_traced(graph.nodes):
+        raise TypeError("graph.nodes is traced: sparsify reads values, so call it outside jit")
+    check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
+    if isinstance(graph.nodes, SparseFeatures):
+        return graph
+    return graph._replace(nodes=from_matrix(np.asarray(graph.nodes)))
+
+
+def _as_array(name: str, values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must be rectangular, but its rows differ in length") from error
+
+
+def _as_floats(name: str, values: Any) -> np.ndarray:
+    array = _as_array(name, values)
+    if jnp.issubdtype(array.dtype, jnp.floating) and hasattr(values, "dtype"):
+        return array
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, got dtype {array.dtype}")
+    return array.astype(np.float32)
+
+
+def _as_features(nodes: Any) -> Any:
+    if scipy.sparse.issparse(nodes):
+        check_array("nodes", np.empty((0,) * nodes.ndim), "floating-point", N=None, F=None)
+        nodes = from_matrix(nodes.astype(_as_floats("nodes", np.empty(0, nodes.dtype)).dtype))
+    elif not isinstance(nodes, SparseFeatures):
+        nodes = _as_floats("nodes", nodes)
+    check_array("nodes", nodes, "floating-point", N=None, F=None)
+    check_finite("nodes", nodes)
+    return nodes
+
+
+def _as_indices(name: str, values: Any, length: int | None) -> np.ndarray:
+    array = _as_array(name, values)
+    if array.size == 0:  # an empty list is float64
+        array = array.astype(np.int32)
+    check_array(name, array, "integer", E=length)
+    return array
+
+
+def _both_ways(
+    senders: np.ndarray, receivers: np.ndarray, weights: np.ndarray | None, num_nodes: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    senders, receivers = senders.astype(np.int64), receivers.astype(np.int64)
+    keys = np.concatenate([receivers * num_nodes + senders, senders * num_nodes + receivers])
+    if weights is None:
+        keys.sort()
+    else:
+        order = np.argsort(keys, kind="stable")
+        keys, source = keys[order], np.tile(np.arange(len(senders)), 2)[order]
+    first = np.ones(len(keys), bool)
+    first[1:] = keys[1:] != keys[:-1]
+    if weights is not None:
+        differs = weights[source[1:]] != weights[source[:-1]]
+        clash = ~first[1:] & differs.any(axis=tuple(range(1, weights.ndim)))
+        if clash.any():
+            a, b = sorted(source[np.argmax(clash) :][:2])
+            raise ValueError(
+                f"weights[{a}] is {weights[a]} and weights[{b}] is {weights[b]}, but with "
+                f"undirected=True both belong to the pair ({senders[a]}, {receivers[a]})"
+            )
+        weights = weights[source[first]]
+    receivers, senders = np.divmod(keys[first], max(num_nodes, 1))
+    return senders, receivers, weights

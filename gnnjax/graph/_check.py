@@ -1,0 +1,138 @@
+"""What makes a GraphsTuple valid."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+
+from gnnjax._arrays import check_array, is_traced
+from gnnjax.graph._sparse import SparseFeatures
+
+
+def check(graph: jraph.GraphsTuple) -> None:
+    """Raises an error that names the first fault of a graph made elsewhere.
+
+    It finds what compiled code cannot: an index out of range, which JAX would clamp or drop, an
+    edge between two graphs of a batch, counts that do not add up, and NaN or infinite features.
+    Call it on the host, outside `jit`.
+
+    Example:
+        >>> graph = gnnjax.make_graph(np.ones((3, 2)), [0], [1])
+        >>> gnnjax.graph.check(graph._replace(senders=np.array([7])))
+        Traceback (most recent call last):
+        ValueError: senders[0] is out of range: edge 0 is 7 -> 1, and the graph has 3 nodes
+    """
+    check_structure(graph)
+    if is_traced(graph):
+        raise TypeError("graph is traced: check reads values, so call it outside jit and vmap")
+    none = np.zeros(0, np.int32)
+    senders = none if graph.senders is None else np.asarray(graph.senders)
+    receivers = none if graph.receivers is None else np.asarray(graph.receivers)
+    n_node, n_edge = np.asarray(graph.n_node), np.asarray(graph.n_edge)
+    _check_counts("n_node", n_node, "nodes", _row_counts(graph.nodes))
+    _check_counts("n_edge", n_edge, "senders", [len(senders)])
+    _check_counts("n_edge", n_edge, "edges", _row_counts(graph.edges))
+    check_range(senders, receivers, int(n_node.sum()))
+    if len(n_node) > 1:
+        _check_within_graphs(senders, receivers, n_node, n_edge)
+    for name in ("nodes", "edges"):
+        check_finite(f"graph.{name}", getattr(graph, name))
+
+
+def check_structure(graph: Any) -> None:
+    """The part of `check` that also works on traced arrays."""
+    if not isinstance(graph, jraph.GraphsTuple):
+        raise TypeError(f"graph must be a jraph.GraphsTuple, got {type(graph).__name__}")
+    check_array("graph.n_node", graph.n_node, "integer", graphs=None)
+    check_array("graph.n_edge", graph.n_edge, "integer", graphs=len(graph.n_node))
+    if graph.senders is not None or graph.receivers is not None:
+        check_array("graph.senders", graph.senders, "integer", E=None)
+        check_array("graph.receivers", graph.receivers, "integer", E=len(graph.senders))
+
+
+def count_nodes(graph: jraph.GraphsTuple) -> int:
+    """N, padding included, as a number known at trace time."""
+    if counts := _row_counts(graph.nodes):
+        return counts[0]
+    if is_traced(graph.n_node):
+        raise ValueError("graph.nodes is None and n_node is traced, so the node count is unknown")
+    return int(np.sum(graph.n_node))
+
+
+def check_range(senders: np.ndarray, receivers: np.ndarray, num_nodes: int) -> None:
+    for name, ends in (("senders", senders), ("receivers", receivers)):
+        if len(ends) and (ends.min() < 0 or ends.max() >= num_nodes):
+            edge = np.argmax((ends < 0) | (ends >= num_nodes))
+            raise ValueError(
+                f"{name}[{edge}] is out of range: edge {edge} is {senders[edge]} -> "
+                f"{receivers[edge]}, and the graph has {num_nodes} nodes"
+            )
+
+
+def check_finite(name: str, features: Any) -> None:
+    for leaf in _tables(features):
+        if isinstance(leaf, SparseFeatures):
+            _check_sparse(name, leaf)
+        elif jnp.issubdtype(leaf.dtype, jnp.floating):
+            finite = np.isfinite(values := np.asarray(leaf))
+            if not finite.all():
+                where = np.unravel_index(np.argmin(finite), finite.shape)
+                _refuse_value(name, where, values[where])
+
+
+def _refuse_value(name: str, where: tuple, value: Any) -> None:
+    shown = "NaN" if np.isnan(value) else value
+    raise ValueError(f"{name}[{', '.join(map(str, where))}] is {shown}; values must be finite")
+
+
+def _check_sparse(name: str, features: SparseFeatures) -> None:
+    values, columns = np.asarray(features.values), np.asarray(features.columns)
+    ends = np.cumsum(np.asarray(features.counts))
+    stored = ends[-1] if len(ends) else 0
+    if len(columns) != len(values) or stored > len(values) or values[stored:].any():
+        raise ValueError(
+            f"{name} has {len(values)} values and {len(columns)} columns, "
+            f"but its rows count {stored} entries"
+        )
+    if len(columns) and (columns.min() < 0 or columns.max() >= features.width):
+        raise ValueError(f"{name}.columns must lie in [0, {features.width})")
+    if not (finite := np.isfinite(values)).all():
+        entry = np.argmin(finite)
+        _refuse_value(name, (np.searchsorted(ends, entry, "right"), columns[entry]), values[entry])
+
+
+def _tables(features: Any) -> list[Any]:
+    return jax.tree.leaves(features, is_leaf=lambda x: isinstance(x, SparseFeatures))
+
+
+def _row_counts(features: Any) -> list[int]:
+    tables = _tables(features)
+    if any(not getattr(table, "shape", ()) for table in tables):
+        raise TypeError("a graph's nodes and edges must be arrays with a row for each, not scalars")
+    return [table.shape[0] for table in tables]
+
+
+def _check_counts(name: str, counts: np.ndarray, of: str, lengths: list[int]) -> None:
+    if (counts < 0).any():
+        raise ValueError(f"graph.{name} must not be negative, got {counts.min()}")
+    for length in lengths:
+        if length != counts.sum():
+            raise ValueError(
+                f"graph.{name} sums to {counts.sum()}, but graph.{of} has {length} rows"
+            )
+
+
+def _check_within_graphs(
+    senders: np.ndarray, receivers: np.ndarray, n_node: np.ndarray, n_edge: np.ndarray
+) -> None:
+    graph_of_node = np.repeat(np.arange(len(n_node)), n_node)
+    owner = np.repeat(np.arange(len(n_edge)), n_edge)
+    stray = (graph_of_node[senders] != owner) | (graph_of_node[receivers] != owner)
+    if stray.any():
+        edge = np.argmax(stray)
+        raise ValueError(
+            f"edge {edge}, {senders[edge]} -> {receivers[edge]}, leaves graph {owner[edge]} of the "
+            "batch; senders and receivers must be offset by the nodes of the graphs before"
+        )

@@ -1,0 +1,59 @@
+"""Node features stored by their non-zero entries."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+from gnnjax._arrays import Tensor
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SparseFeatures:
+    """An [N, F] array of node features, most of them zero. `sparsify` makes one.
+
+    Rows are given by their lengths and not by offsets, so that `jraph.batch` and
+    `jraph.pad_with_graphs`, which only concatenate, stay right. `jraph.unbatch` does not apply.
+
+    Attributes:
+        values: The stored entries, row after row. Zeros may follow the last row, as padding.
+        columns: The column of each.
+        counts: [N], the number of entries in each row.
+        width: F.
+    """
+
+    values: Tensor
+    columns: Tensor
+    counts: Tensor
+    width: int = dataclasses.field(metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.counts.shape[-1], self.width
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    def rows(self) -> jax.Array:
+        """The row of each stored entry."""
+        nodes = jnp.arange(self.shape[0], dtype=jnp.int32)
+        return jnp.repeat(nodes, self.counts, total_repeat_length=len(self.values))
+
+
+def from_matrix(matrix: Any) -> SparseFeatures:
+    """From a dense array or any SciPy sparse matrix."""
+    if scipy.sparse.issparse(matrix):
+        csr = scipy.sparse.csr_array(matrix, copy=True)
+        csr.sum_duplicates()
+        values, columns, counts = csr.data, csr.indices, np.diff(csr.indptr)
+    else:  # not through SciPy, which has no half-precision types
+        rows, columns = np.nonzero(matrix)
+        values, counts = matrix[rows, columns], np.bincount(rows, minlength=len(matrix))
+    return SparseFeatures(
+        values, columns.astype(np.int32), counts.astype(np.int32), int(matrix.shape[1])
+    )

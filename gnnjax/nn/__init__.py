@@ -1,0 +1,5 @@
+"""Flax Linen modules, which own parameters and call the pure functions."""
+
+from gnnjax.nn._gat import GAT, GATLayer
+
+__all__ = ["GAT", "GATLayer"]

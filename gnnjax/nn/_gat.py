@@ -1,0 +1,198 @@
+"""Graph attention: one layer, and the network."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import jraph
+from jaxtyping import Bool
+
+from gnnjax import gat, ops
+from gnnjax._arrays import Scalar, Tensor, check_array, check_count
+from gnnjax.gat._core import edge_features_of
+from gnnjax.graph._check import check_structure
+from gnnjax.ops._dropout import is_nonzero
+
+# Glorot's fans are those of one head, as in the authors' code: (F, D), and (D, 1) for a vector.
+_kernel_init = nn.initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=(1,))
+_vector_init = nn.initializers.glorot_uniform(in_axis=1, out_axis=(), batch_axis=(0,))
+
+
+class _Options(nn.Module, kw_only=True):
+    """The options that a network hands to each of its layers."""
+
+    dynamic: bool = False
+    use_edges: bool = False
+    use_bias: bool = True
+    self_loops: bool = True
+    negative_slope: float = 0.2
+    input_dropout: Scalar = 0.0
+    attention_dropout: Scalar = 0.0
+    value_dropout: Scalar = 0.0
+    fused: bool = True
+
+
+class GATLayer(_Options):
+    """`gat.layer` or `gat.dynamic_layer` with its parameters, a bias and a residual.
+
+    Nodes go from [N, F], dense or sparse, to [N, heads * width], or [N, width] if not `concat`.
+    There is no activation. With `mutable="intermediates"`, `apply` also returns the layer's
+    `gat.Attention` under "attention".
+
+    Attributes:
+        width: D, the width of one head.
+        heads: H.
+        concat: Concatenate the heads, or else average them.
+        residual: Add a linear map of the input to the output.
+        dynamic: Score as GATv2 does.
+        use_edges: Let `graph.edges` enter the score.
+        use_bias: Learn a bias for the output, and for the score (GAT) or the projections (GATv2).
+        self_loops: Let each node attend to itself, once.
+        negative_slope: The LeakyReLU's.
+        input_dropout: On the input, with a mask for each head. Dropout needs `train=True` and a
+            "dropout" key.
+        attention_dropout: On the attention weights.
+        value_dropout: On the projected nodes, after the scores are taken.
+        fused: Work in blocks of edges. Pass False for forward-mode derivatives.
+
+    Example:
+        >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
+        >>> layer = gnnjax.nn.GATLayer(width=4, heads=2)
+        >>> variables = layer.init(jax.random.key(0), graph)
+        >>> out, seen = layer.apply(variables, graph, mutable="intermediates")
+        >>> out.nodes.shape, seen["intermediates"]["attention"][0].edges.shape
+        ((3, 8), (2, 2))
+    """
+
+    width: int
+    heads: int = 1
+    concat: bool = True
+    residual: bool = False
+
+    @nn.compact
+    def __call__(
+        self,
+        graph: jraph.GraphsTuple,
+        *,
+        train: bool = False,
+        edge_mask: Bool[Tensor, " E"] | None = None,
+    ) -> jraph.GraphsTuple:
+        check_count("width", self.width)
+        check_count("heads", self.heads)
+        check_structure(graph)
+        check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
+        num_nodes, features = graph.nodes.shape
+        rates = (self.input_dropout, self.attention_dropout, self.value_dropout)
+        key = self.make_rng("dropout") if train and any(map(is_nonzero, rates)) else None
+        arguments = self._weights(graph) | {
+            "self_loops": self.self_loops,
+            "negative_slope": self.negative_slope,
+            "edge_mask": edge_mask,
+            "key": key,
+            "input_dropout": self.input_dropout,
+            "attention_dropout": self.attention_dropout,
+        }
+        if self.is_mutable_collection("intermediates"):
+            attention: Callable = gat.dynamic_attention if self.dynamic else gat.attention
+            self.sow("intermediates", "attention", attention(graph, **arguments))
+        layer: Callable = gat.dynamic_layer if self.dynamic else gat.layer
+        nodes = layer(graph, **arguments, value_dropout=self.value_dropout, fused=self.fused).nodes
+
+        if self.use_bias:
+            bias = self.param("bias", nn.initializers.zeros, (self.heads, self.width), jnp.float32)
+            nodes = nodes + bias.astype(nodes.dtype)[None]
+        nodes = nodes.reshape(num_nodes, self.heads * self.width) if self.concat else nodes.mean(1)
+        if self.residual:
+            shape = (features, nodes.shape[1])
+            kernel = self.param("residual", nn.initializers.glorot_uniform(), shape, jnp.float32)
+            nodes = nodes + ops.project(graph.nodes, kernel, fused=self.fused)
+        return graph._replace(nodes=nodes)
+
+    def _weights(self, graph: jraph.GraphsTuple) -> dict[str, Any]:
+        head = (self.heads, self.width)
+        kernel = (_kernel_init, (graph.nodes.shape[1], *head))
+        vector, zeros = (_vector_init, head), nn.initializers.zeros
+        wanted: dict[str, tuple[Callable, tuple[int, ...]]]
+        if self.dynamic:
+            wanted = {"kernel": kernel, "receiver_kernel": kernel, "a": vector}
+            if self.use_bias:
+                wanted |= {"sender_bias": (zeros, head), "receiver_bias": (zeros, head)}
+        else:
+            wanted = {"kernel": kernel, "a_sender": vector, "a_receiver": vector}
+            if self.use_bias:
+                wanted["score_bias"] = (zeros, (self.heads,))
+        if self.use_edges:
+            features = edge_features_of(graph).shape[1]
+            wanted["edge_kernel"] = (
+                (_kernel_init, (features, *head))
+                if self.dynamic
+                else (nn.initializers.glorot_uniform(), (features, self.heads))
+            )
+        return {name: self.param(name, *spec, jnp.float32) for name, spec in wanted.items()}
+
+
+class GAT(_Options):
+    """The graph attention network: hidden layers that concatenate, and a last one that averages.
+
+    It returns the graph with logits [N, num_classes] as its nodes. Take their softmax for one label
+    a node and their sigmoid for several; `train.fit` tells which from the labels' shape.
+
+    Attributes:
+        num_classes: The number of logits.
+        hidden: The width of one head in each hidden layer, so its length sets the depth.
+        heads: The number of heads in the hidden layers: one number, or one for each.
+        output_heads: The number of heads that the last layer averages.
+        activation: Follows each hidden layer.
+        residual: Give each hidden layer a residual.
+
+    Every layer also gets `dynamic`, `use_edges`, `use_bias`, `self_loops`, `negative_slope`, the
+    three dropout rates and `fused`: see `GATLayer`. The parameters of layer i are under "layer{i}".
+
+    Example:
+        >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
+        >>> model = gnnjax.nn.GAT(num_classes=7, hidden=(8, 8), heads=4)
+        >>> model.apply(model.init(jax.random.key(0), graph), graph).nodes.shape
+        (3, 7)
+    """
+
+    num_classes: int
+    hidden: Sequence[int] = (8,)
+    heads: int | Sequence[int] = 8
+    output_heads: int = 1
+    activation: Callable[[jax.Array], jax.Array] = nn.elu
+    residual: bool = False
+
+    @nn.compact
+    def __call__(
+        self,
+        graph: jraph.GraphsTuple,
+        *,
+        train: bool = False,
+        edge_mask: Bool[Tensor, " E"] | None = None,
+    ) -> jraph.GraphsTuple:
+        check_count("num_classes", self.num_classes)
+        check_count("output_heads", self.output_heads)
+        options = {name: getattr(self, name) for name in _SHARED}
+        for index, (width, heads) in enumerate(self._hidden_layers()):
+            layer = GATLayer(width, heads, residual=self.residual, name=f"layer{index}", **options)
+            graph = layer(graph, train=train, edge_mask=edge_mask)
+            graph = graph._replace(nodes=self.activation(graph.nodes))
+        name = f"layer{len(self.hidden)}"
+        last = GATLayer(self.num_classes, self.output_heads, concat=False, name=name, **options)
+        return last(graph, train=train, edge_mask=edge_mask)
+
+    def _hidden_layers(self) -> list[tuple[int, int]]:
+        if not isinstance(self.hidden, Sequence):
+            raise TypeError(f"hidden must list a width for each layer, got {self.hidden!r}")
+        heads = self.heads if isinstance(self.heads, Sequence) else [self.heads] * len(self.hidden)
+        if len(heads) != len(self.hidden):
+            raise ValueError(f"heads has {len(heads)} entries for {len(self.hidden)} hidden layers")
+        for index, width in enumerate(self.hidden):
+            check_count(f"hidden[{index}]", width)
+        return list(zip(self.hidden, heads, strict=True))
+
+
+_SHARED = [f.name for f in dataclasses.fields(_Options) if f.name not in ("parent", "name")]

@@ -1,0 +1,23 @@
+"""A graph's sizes and edge list, as the primitives need them."""
+
+import jax
+import jax.numpy as jnp
+import jraph
+
+from gnnjax.graph._check import check_structure
+from gnnjax.ops._blocks import Edges
+
+
+def edges_of(graph: jraph.GraphsTuple) -> Edges:
+    check_structure(graph)
+    if graph.senders is None:
+        none = jnp.zeros(0, jnp.int32)
+        return Edges(none, none)
+    return Edges(jnp.asarray(graph.senders, jnp.int32), jnp.asarray(graph.receivers, jnp.int32))
+
+
+def masked(mask: jax.Array | None, rows: jax.Array, fill: float = 0.0) -> jax.Array:
+    """`rows` where `mask`, which covers their leading axes, is true or absent; else `fill`."""
+    if mask is None:
+        return rows
+    return jnp.where(mask.reshape(mask.shape + (1,) * (rows.ndim - mask.ndim)), rows, fill)
