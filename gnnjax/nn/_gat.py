@@ -115,7 +115,7 @@ class GATLayer(_Options):
         head = (self.heads, self.width)
         kernel = (_kernel_init, (graph.nodes.shape[1], *head))
         vector, zeros = (_vector_init, head), nn.initializers.zeros
-        wanted: dict[str, tuple[Callable, tuple[int, ...]]]
+        wanted: dict[str, Any]
         if self.dynamic:
             wanted = {"kernel": kernel, "receiver_kernel": kernel, "a": vector}
             if self.use_bias:
@@ -131,7 +131,10 @@ class GATLayer(_Options):
                 if self.dynamic
                 else (nn.initializers.glorot_uniform(), (features, self.heads))
             )
-        return {name: self.param(name, *spec, jnp.float32) for name, spec in wanted.items()}
+        return {
+            name: self.param(name, init, shape, jnp.float32)
+            for name, (init, shape) in wanted.items()
+        }
 
 
 class GAT(_Options):

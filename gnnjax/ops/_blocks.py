@@ -163,7 +163,7 @@ def _backward(message: Message, _: int, saved: tuple[Inputs, Edges], cotangent: 
     inputs, edges = saved
 
     def accumulate(add: Callable, totals: Any, rows: Any) -> Any:
-        def add_if_float(total: jax.Array | None, new: jax.Array) -> jax.Array | None:
+        def add_if_float(total: jax.Array | None, new: Any) -> jax.Array | None:
             return None if total is None else add(total, new)
 
         return jax.tree.map(add_if_float, totals, rows, is_leaf=lambda leaf: leaf is None)

@@ -14,7 +14,7 @@ from gnnjax._arrays import Scalar, is_traced, sum_dtype
 
 
 def check_rate(name: str, rate: Scalar) -> None:
-    if np.ndim(rate) != 0 or not (is_traced(rate) or 0 <= float(rate) < 1):  # type: ignore[arg-type]
+    if np.ndim(rate) != 0 or not (is_traced(rate) or 0 <= float(rate) < 1):
         raise ValueError(f"{name} must be a number in [0, 1), got {rate}")
 
 

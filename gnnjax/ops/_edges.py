@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import jraph
 
+from gnnjax._arrays import Tensor
 from gnnjax.graph._check import check_structure
 from gnnjax.ops._blocks import Edges
 
@@ -16,7 +17,7 @@ def edges_of(graph: jraph.GraphsTuple) -> Edges:
     return Edges(jnp.asarray(graph.senders, jnp.int32), jnp.asarray(graph.receivers, jnp.int32))
 
 
-def masked(mask: jax.Array | None, rows: jax.Array, fill: float = 0.0) -> jax.Array:
+def masked(mask: Tensor | None, rows: jax.Array, fill: float = 0.0) -> jax.Array:
     """`rows` where `mask`, which covers their leading axes, is true or absent; else `fill`."""
     if mask is None:
         return rows

@@ -74,7 +74,7 @@ def project_wide(
 def _project_sparse(
     features: SparseFeatures, kernel: jax.Array, key: jax.Array | None, rate: Scalar, fused: bool
 ) -> jax.Array:
-    """Propagation on the bipartite graph whose edges go from a feature to the nodes that have it."""
+    """Propagation on the bipartite graph that links each feature to the nodes that have it."""
     width, heads, _ = kernel.shape
     rows, columns = features.rows(), jnp.asarray(features.columns, jnp.int32)
     weights = jnp.asarray(features.values, kernel.dtype)

@@ -16,11 +16,11 @@ from gnnjax.ops._tuned import scale
 
 def propagate(
     graph: jraph.GraphsTuple,
-    values: Float[Tensor, "N *D"],
+    values: Float[Tensor, " N *D"],
     weights: Float[Tensor, "E ..."] | None = None,
     *,
     fused: bool = True,
-) -> Float[Array, "N *D"]:
+) -> Float[Array, " N *D"]:
     """Gives each node the sum of `weights[e] * values[sender]` over its incoming edges e.
 
     Args:

@@ -13,10 +13,10 @@ from gnnjax.ops._edges import edges_of, masked
 
 def edge_softmax(
     graph: jraph.GraphsTuple,
-    logits: Float[Tensor, "E *H"],
+    logits: Float[Tensor, " E *H"],
     *,
     edge_mask: Bool[Tensor, " E"] | None = None,
-) -> Float[Array, "E *H"]:
+) -> Float[Array, " E *H"]:
     """Normalises `logits` over the incoming edges of each receiver.
 
     A masked edge, or one with logit -inf, gets weight 0 and gradient 0, even when all of a node's

@@ -9,7 +9,7 @@ from typing import Any
 from gnnjax import nn
 from gnnjax._arrays import check_choice
 
-MODELS = {"gat": nn.GAT}
+MODELS: dict[str, Any] = {"gat": nn.GAT}
 
 
 @dataclasses.dataclass(frozen=True)

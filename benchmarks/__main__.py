@@ -1,0 +1,35 @@
+"""Runs gnnjax beside its peers. Needs the `bench` extra: python -m benchmarks [WORKLOAD ...]"""
+
+import argparse
+import os
+import warnings
+from importlib.metadata import version
+
+import jax
+
+from benchmarks import gat_epoch, gat_layer
+
+WORKLOADS = {
+    "gat-layer": gat_layer.layer,
+    "gat-scaling": gat_layer.scaling,
+    "gat-epoch": gat_epoch.epoch,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"{', '.join(WORKLOADS)}; all by default")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each entrant")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(WORKLOADS):
+        parser.error(f"unknown workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
+
+    warnings.filterwarnings("ignore", module="torch")
+    packages = ", ".join(f"{p} {version(p)}" for p in ("jax", "torch", "torch-geometric", "jraphx"))
+    print(f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores; {packages}")
+    for name in arguments.workloads or WORKLOADS:
+        WORKLOADS[name](arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

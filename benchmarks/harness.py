@@ -1,0 +1,99 @@
+"""Timing gnnjax beside its peers, and checking that they compute the same thing."""
+
+import dataclasses
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+_SETTLE_SECONDS = 0.05  # each library's idle threads spin for a while, and would slow the next
+_TURN_SECONDS = 0.3
+
+
+@dataclasses.dataclass
+class Entrant:
+    """One implementation of a workload. `run` returns arrays, and blocks until they are ready."""
+
+    name: str
+    run: Callable[[], Any]
+    compile_seconds: float | None = None
+    scratch_bytes: int | None = None
+    repeats: int = 1  # how many times one call does the workload
+
+
+def jax_entrant(name: str, function: Callable, *arguments: Any) -> Entrant:
+    """All arguments are traced, the graph too, so nothing is folded in at compile time."""
+    arguments = jax.device_put(arguments)
+    seconds, compiled = timed(lambda: jax.jit(function).lower(*arguments).compile())
+    scratch = compiled.memory_analysis().temp_size_in_bytes
+    return Entrant(name, lambda: jax.block_until_ready(compiled(*arguments)), seconds, scratch)
+
+
+def torch_entrant(name: str, function: Callable[[], Any], *, compiles: bool = False) -> Entrant:
+    def run() -> Any:
+        result = function()
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        return result
+
+    first, _ = timed(run)
+    compile_seconds = first - timed(run)[0] if compiles else None
+    return Entrant(name, run, compile_seconds, _torch_peak_bytes(run))
+
+
+def to_torch(array: Any) -> torch.Tensor:
+    return torch.tensor(np.asarray(array), device="cuda" if torch.cuda.is_available() else "cpu")
+
+
+def timed(function: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = function()
+    return time.perf_counter() - start, result
+
+
+def check_agreement(results: dict[str, Any], tolerance: float) -> None:
+    """Stops unless each entrant's arrays are within a relative `tolerance` of the first's."""
+    ours, *_ = results.values()
+    for name, theirs in results.items():
+        for index, pair in enumerate(zip(ours, theirs, strict=True)):
+            a, b = (np.float64(x.detach().cpu() if torch.is_tensor(x) else x).ravel() for x in pair)
+            error = np.linalg.norm(a - b) / np.linalg.norm(a)
+            if not error <= tolerance:
+                raise SystemExit(f"{name} disagrees on result {index}: relative error {error:.1e}")
+
+
+def race(title: str, entrants: Sequence[Entrant], rounds: int) -> list[float]:
+    """Prints a table and returns the median seconds. The first entrant is the reference.
+
+    The entrants take turns, so that a slow spell of the machine falls on all of them.
+    """
+    samples: list[list[float]] = [[] for _ in entrants]
+    for _ in range(rounds):
+        for entrant, seconds in zip(entrants, samples, strict=True):
+            time.sleep(_SETTLE_SECONDS)
+            turn = [timed(entrant.run)[0]]
+            while sum(turn) < _TURN_SECONDS:
+                turn.append(timed(entrant.run)[0])
+            seconds.append(statistics.median(turn) / entrant.repeats)
+    medians = [statistics.median(seconds) for seconds in samples]
+
+    print(f"\n{title}\n\n| | time, ms | ratio | compile, s | scratch, MB |\n|---|--:|--:|--:|--:|")
+    for entrant, median in zip(entrants, medians, strict=True):
+        compiling = "" if entrant.compile_seconds is None else f"{entrant.compile_seconds:.1f}"
+        scratch = "" if entrant.scratch_bytes is None else f"{entrant.scratch_bytes / 1e6:.0f}"
+        cells = (entrant.name, f"{median * 1e3:.1f}", f"{median / medians[0]:.2f}")
+        print(f"| {' | '.join((*cells, compiling, scratch))} |", flush=True)
+    return medians
+
+
+def _torch_peak_bytes(run: Callable[[], Any]) -> int:
+    with torch.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate(event.nbytes() for event in events), default=0)

@@ -1,0 +1,81 @@
+"""Settings for the tests, and for the examples in docstrings."""
+
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import jaxtyping
+import numpy as np
+import optax
+import pytest
+
+import gnnjax
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=15,
+    suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _names_for_examples(doctest_namespace):
+    doctest_namespace.update(gnnjax=gnnjax, jax=jax, np=np, optax=optax)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _free_compiled_programs():
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture(autouse=True)
+def _no_downloads(monkeypatch, tmp_path):
+    """No test reaches the internet or the user's cache."""
+    import requests
+
+    get = requests.get
+
+    def loopback_only(url, **options):
+        assert url.startswith("http://127.0.0.1:"), f"a test tried to download {url}"
+        return get(url, **options)
+
+    monkeypatch.setattr(requests, "get", loopback_only)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("GNNJAX_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def x64():
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", False)
+
+
+@pytest.fixture
+def unchecked():
+    """Turns jaxtyping off, so that a test of bad input sees the error that users see."""
+    jaxtyping.config.update("jaxtyping_disable", True)
+    yield
+    jaxtyping.config.update("jaxtyping_disable", False)
+
+
+@pytest.fixture
+def real_data():
+    """Gives a path under GNNJAX_DATA, or skips. With GNNJAX_REQUIRE_DATA set, it fails instead."""
+
+    def find(relative):
+        root = os.environ.get("GNNJAX_DATA")
+        if not root or not Path(root, relative).exists():
+            stop = pytest.fail if os.environ.get("GNNJAX_REQUIRE_DATA") else pytest.skip
+            stop(f"needs $GNNJAX_DATA/{relative}")
+        return Path(root, relative)
+
+    return find

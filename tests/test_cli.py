@@ -1,0 +1,55 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from gnnjax.cli import main
+
+
+def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
+    def run(*flags):
+        assert main(["train", "gat", "--epochs", "120", "--json", *flags]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    both, second = run("--runs", "2", "--seed", "5"), run("--seed", "6")
+    assert (both["metric"], both["dataset"]) == ("accuracy", "generated")
+    assert (both["val"][1:], both["test"][1:]) == (second["val"], second["test"])
+    assert all(0.8 < score <= 1 for score in both["val"] + both["test"])
+
+    assert main(["train", "gat", "--epochs", "120", "--seed", "6"]) == 0
+    assert f"test accuracy {second['test'][0]:.1%}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("gat kora", "unknown data set 'kora'"),
+        ("gat --recipe best", "unknown gat recipe 'best'"),
+        ("gat --runs 0", "--runs must be at least 1"),
+        ("gat --seed -1", "--seed must be at least 0"),
+    ],
+)
+def test_an_error_is_one_line(capsys, arguments, message):
+    assert main(["train", *arguments.split()]) == 1
+    out, err = capsys.readouterr()
+    assert not out
+    assert message in err
+    assert err.count("\n") == 1
+
+
+def test_the_process_exits_non_zero_on_an_unknown_model():
+    command = [sys.executable, "-m", "gnnjax", "train", "gcn"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 2
+    assert "invalid choice: 'gcn'" in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+
+
+def test_importing_starts_no_backend_and_loads_nothing_heavy():
+    program = """
+import sys, gnnjax
+from jax._src import xla_bridge
+print(xla_bridge.backends_are_initialized(), {"matplotlib", "pandas", "torch"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False set()\n"

@@ -1,0 +1,46 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import gnnjax
+from gnnjax import train
+from gnnjax.train import _run
+from tests.support import assert_close
+
+
+def test_a_data_set_changes_only_what_it_names():
+    cora, pubmed = train.recipe("gat", "cora"), train.recipe("gat", "pubmed")
+    assert pubmed.settings == cora.settings | {"output_heads": 8}
+    assert (cora.monitor, pubmed.monitor, pubmed.patience) == ("both", "loss", 100)
+    assert not train.recipe("gat", "my own graph").normalize_features
+
+
+@pytest.mark.parametrize("width", [3, 100], ids=["dense", "sparse"])
+def test_normalising_keeps_zero_rows(width):
+    features = np.zeros((3, width), np.float32)
+    features[0, :2], features[2, 2] = (1, -3), 5
+    recipe = train.Recipe("gat", normalize_features=True)
+    nodes = _run._preprocess(recipe, gnnjax.make_graph(features, [], [])).nodes
+    assert isinstance(nodes, gnnjax.graph.SparseFeatures) == (width == 100)
+    expected = np.array([[0.25, -0.75, 0], [0, 0, 0], [0, 0, 1]])
+    assert_close(gnnjax.ops.project(nodes, np.eye(width, 3)), expected)
+
+
+def test_weight_decay_joins_the_gradient_before_adam():
+    optimizer, weight = _run._optimizer("adam", 0.1, 5e-4), np.float32(2)
+    step, _ = optimizer.update(np.float32(0), optimizer.init(weight), weight)
+    assert step == pytest.approx(-0.1, rel=1e-3)  # AdamW would take -1e-4
+
+
+def test_an_unknown_setting_is_named():
+    with pytest.raises(ValueError, match=r"unknown gat setting 'head'; choose from .*heads"):
+        train.run(train.Recipe("gat", settings={"head": 2}), gnnjax.data.load("generated"))
+
+
+def test_gat_learns_cora(real_data):
+    real_data("planetoid")
+    recipe = dataclasses.replace(train.recipe("gat", "cora"), epochs=200)
+    run = train.run(recipe, gnnjax.data.load("cora"), progress=False)
+    assert run.val > 0.78
+    assert run.test > 0.80
