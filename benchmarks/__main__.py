@@ -24,7 +24,7 @@ def main() -> None:
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
 
-    warnings.filterwarnings("ignore", module="torch")
+    warnings.filterwarnings("ignore", message="Sparse (CSR|invariant)")
     packages = ", ".join(f"{p} {version(p)}" for p in ("jax", "torch", "torch-geometric", "jraphx"))
     print(f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores; {packages}")
     for name in arguments.workloads or WORKLOADS:

@@ -17,7 +17,7 @@ from torch_geometric.utils import add_self_loops
 import gnnjax
 from benchmarks.harness import Entrant, check_agreement, race, timed, to_torch, torch_entrant
 
-EPOCHS_A_CALL = 200
+EPOCHS_A_CALL = 100
 
 
 def epoch(rounds: int) -> None:
@@ -28,7 +28,7 @@ def epoch(rounds: int) -> None:
         return gnnjax.train.run(dataclasses.replace(recipe, epochs=epochs), cora, progress=False)
 
     jax.clear_caches()
-    first, run = timed(lambda: train(1))
+    first, run = timed(lambda: train(1))  # compiles the start, the loop and the test pass
     compile_seconds = first - timed(lambda: train(1))[0]
     entrants = [
         Entrant("gnnjax", lambda: train(EPOCHS_A_CALL), compile_seconds, None, EPOCHS_A_CALL)

@@ -76,6 +76,7 @@ def race(title: str, entrants: Sequence[Entrant], rounds: int) -> list[float]:
     for _ in range(rounds):
         for entrant, seconds in zip(entrants, samples, strict=True):
             time.sleep(_SETTLE_SECONDS)
+            entrant.run()  # untimed: it takes back the caches and the memory that the others used
             turn = [timed(entrant.run)[0]]
             while sum(turn) < _TURN_SECONDS:
                 turn.append(timed(entrant.run)[0])

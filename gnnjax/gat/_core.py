@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import jraph
 
 from gnnjax._arrays import Scalar, Tensor, check_array, sum_dtype
-from gnnjax.ops._attention import Factors, Scores, attend, attention_weights
+from gnnjax.ops._attention import Factors, Scores, additive_spread, attend, attention_weights
 from gnnjax.ops._blocks import Edges, Inputs
 from gnnjax.ops._dropout import check_rate, drop, factors, is_nonzero
 from gnnjax.ops._edges import edges_of, masked
@@ -32,16 +32,18 @@ class Attention:
 
 
 class Scoring(NamedTuple):
-    """A kind of score, as two functions.
+    """A kind of score.
 
     Attributes:
         prepare: From the weights and a projection of the nodes, to the values [N, H, D] and the
             inputs of `logits`, less the edge features.
         logits: From rows of those inputs and the negative slope, to logits [rows, H].
+        additive: Whether a logit is LeakyReLU(sender's term + receiver's term).
     """
 
     prepare: Callable[[Any, Callable[[jax.Array], jax.Array]], tuple[jax.Array, Inputs]]
     logits: Callable[..., jax.Array]
+    additive: bool
 
 
 class Weight(NamedTuple):
@@ -165,10 +167,13 @@ def _prepare(problem: Problem, fused: bool) -> tuple[Scores, jax.Array, Factors 
         edge_mask = distinct if edge_mask is None else edge_mask & distinct
     if problem.edge_features is not None:
         inputs = inputs._replace(edge=masked(edge_mask, jnp.asarray(problem.edge_features, dtype)))
+    spread = None
     if not problem.self_loops:
         loops = jnp.full((num_nodes, heads), -jnp.inf, dtype)
     elif inputs.edge is None:
         loops = logits(inputs)
+        if problem.scoring.additive:
+            spread = additive_spread(inputs.sender, problem.negative_slope)
     else:  # as in PyG, a loop's features are the mean of the node's incoming ones
         counts = masked(edge_mask, jnp.ones((len(edges.senders), 1), dtype))
         total, count = (
@@ -183,4 +188,4 @@ def _prepare(problem: Problem, fused: bool) -> tuple[Scores, jax.Array, Factors 
             factors(edge_key, on_attention.rate, (len(edges.senders), heads), dtype),
             factors(loop_key, on_attention.rate, (num_nodes, heads), dtype),
         )
-    return Scores(logits, inputs, edges, edge_mask, loops), values, kept
+    return Scores(logits, inputs, edges, edge_mask, loops, spread), values, kept

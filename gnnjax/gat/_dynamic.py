@@ -111,4 +111,4 @@ def _logits(rows: Inputs, negative_slope: float) -> jax.Array:
     return dot_by_head(leaky_relu(total, negative_slope), a)[0]
 
 
-DYNAMIC = Scoring(_prepare, _logits)
+DYNAMIC = Scoring(_prepare, _logits, additive=False)

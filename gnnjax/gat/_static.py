@@ -131,4 +131,4 @@ def _logits(rows: Inputs, negative_slope: float) -> jax.Array:
     return leaky_relu(total, negative_slope)
 
 
-STATIC = Scoring(_prepare, _logits)
+STATIC = Scoring(_prepare, _logits, additive=True)

@@ -1,17 +1,18 @@
 """Attention over incoming edges for any score function: softmax and weighted sum in one pass."""
 
 import dataclasses
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from gnnjax.ops._blocks import Edges, Inputs, gather, max_messages, sum_messages
+from gnnjax.ops._blocks import Edges, Inputs, Message, gather, max_messages, sum_messages
 from gnnjax.ops._edges import masked
 from gnnjax.ops._softmax import finite_shift, nonzero, softmax_with_loops
 from gnnjax.ops._tuned import exp, scale
+
+_SAFE_SPREAD = 20  # exp of it, even cubed in a second derivative, fits in float32
 
 
 class Factors(NamedTuple):
@@ -31,13 +32,15 @@ class Scores:
         edges: The edge list.
         edge_mask: [E], false for the edges that take no part; or None.
         loops: [N, H], each node's logit for itself; -inf for none.
+        spread: A bound on how far a node's logits lie from its loop's, if one is known.
     """
 
-    function: Callable[[Inputs], jax.Array]
+    function: Message
     inputs: Inputs
     edges: Edges
     edge_mask: jax.Array | None
     loops: jax.Array
+    spread: jax.Array | None = None
 
 
 def attention_weights(scores: Scores, factors: Factors | None) -> tuple[jax.Array, jax.Array]:
@@ -51,43 +54,72 @@ def attention_weights(scores: Scores, factors: Factors | None) -> tuple[jax.Arra
 def attend(scores: Scores, values: jax.Array, factors: Factors | None, *, fused: bool) -> jax.Array:
     """The attention-weighted sum of `values` [N, H, D] at each node.
 
-    One pass over the edges finds each node's largest logit, and a second sums the softmax's
-    numerator and denominator. The division happens at the nodes.
+    One pass over the edges sums the softmax's numerator and denominator, and the division happens
+    at the nodes.
     """
-    logit_inputs = scores.inputs._replace(edge=(scores.inputs.edge, scores.edge_mask))
-    logits = partial(_masked_logits, scores.function)
-    shift = finite_shift(
-        max_messages(logits, logit_inputs, scores.edges, scores.loops, fused=fused)
-    )
-    inputs = Inputs(
-        sender=(logit_inputs.sender, values),
-        receiver=(logit_inputs.receiver, shift),
-        edge=(logit_inputs.edge, None if factors is None else factors.edges),
-        shared=logit_inputs.shared,
+    weigh, inputs, loops = _unnormalised(scores, fused)
+    inputs = inputs._replace(
+        sender=(inputs.sender, values),
+        edge=(inputs.edge, None if factors is None else factors.edges),
     )
     numerator, denominator = sum_messages(
-        partial(_softmax_terms, logits), inputs, scores.edges, len(values), fused=fused
+        partial(_softmax_terms, weigh), inputs, scores.edges, len(values), fused=fused
     )
-    loops = jnp.exp(scores.loops - shift)
-    inverse = 1 / nonzero(denominator + loops)
-    if factors is not None:
-        loops = loops * factors.loops
-    return scale(inverse, numerator + scale(loops, values))
+    kept = loops if factors is None else loops * factors.loops
+    return _divide(numerator + kept[..., None] * values, nonzero(denominator + loops))
 
 
 def leaky_relu(x: jax.Array, negative_slope: float) -> jax.Array:
     return jnp.where(x > 0, x, negative_slope * x)
 
 
-def _masked_logits(function: Callable[[Inputs], jax.Array], rows: Inputs) -> jax.Array:
+def additive_spread(sender_terms: jax.Array, negative_slope: float) -> jax.Array:
+    """`Scores.spread` for LeakyReLU(sender's term + receiver's term)."""
+    terms = jax.lax.stop_gradient(sender_terms)
+    ranges = terms.max(axis=0, initial=-jnp.inf) - terms.min(axis=0, initial=jnp.inf)
+    return ranges.max() * max(1, abs(negative_slope))
+
+
+def _unnormalised(scores: Scores, fused: bool) -> tuple[Message, Inputs, jax.Array]:
+    """exp(logit - shift): for the edges as a message and its inputs, and for the loops."""
+    inputs = scores.inputs._replace(edge=(scores.inputs.edge, scores.edge_mask))
+    logits = partial(_masked_logits, scores.function)
+
+    def largest() -> jax.Array:
+        return finite_shift(max_messages(logits, inputs, scores.edges, scores.loops, fused=fused))
+
+    if scores.spread is None:
+        shift = largest()
+    else:  # any shift near enough will do, and the loop's logit saves a pass over the edges
+        near = scores.spread < _SAFE_SPREAD
+        shift = jax.lax.cond(near, lambda: jax.lax.stop_gradient(scores.loops), largest)
+    inputs = inputs._replace(receiver=(inputs.receiver, shift))
+    return partial(_shifted_exp, logits), inputs, jnp.exp(scores.loops - shift)
+
+
+def _masked_logits(function: Message, rows: Inputs) -> jax.Array:
     edge_rows, edge_mask = rows.edge
     return masked(edge_mask, function(rows._replace(edge=edge_rows)), -jnp.inf)
 
 
-def _softmax_terms(
-    logits: Callable[[Inputs], jax.Array], rows: Inputs
-) -> tuple[jax.Array, jax.Array]:
-    (sender, values), (receiver, shift), (edge, factors), shared = rows
-    weights = exp(logits(Inputs(sender, receiver, edge, shared)) - shift)
-    kept = weights if factors is None else weights * factors
-    return scale(kept, values), weights
+def _shifted_exp(logits: Message, rows: Inputs) -> jax.Array:
+    receiver, shift = rows.receiver
+    return exp(logits(rows._replace(receiver=receiver)) - shift)
+
+
+def _softmax_terms(weigh: Message, rows: Inputs) -> tuple[jax.Array, jax.Array]:
+    (sender, values), (edge, factors) = rows.sender, rows.edge
+    weights = weigh(rows._replace(sender=sender, edge=edge))
+    return scale(weights if factors is None else weights * factors, values), weights
+
+
+@jax.custom_jvp
+def _divide(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
+    """Differentiated through its result, so that the numerator need not be kept."""
+    return numerator * (1 / denominator)[..., None]
+
+
+@_divide.defjvp
+def _divide_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    result, (d_numerator, d_denominator) = _divide(*primals), tangents
+    return result, (d_numerator - d_denominator[..., None] * result) * (1 / primals[1])[..., None]

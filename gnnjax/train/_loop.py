@@ -136,7 +136,10 @@ def _failure(task: Task, state: _State, log: dict[str, np.ndarray], key: jax.Arr
     return f"{which} became {value} in epoch {epoch}: {advice}"
 
 
-@partial(jax.jit, static_argnames="optimizer")
+# It runs once, so optimising it would take longer than it saves.
+@partial(
+    jax.jit, static_argnames="optimizer", compiler_options={"xla_backend_optimization_level": 0}
+)
 def _start(task: Task, optimizer: Static, key: jax.Array, variables: Variables | None) -> _State:
     variables = dict(task.init(key) if variables is None else variables)
     if "params" not in variables:

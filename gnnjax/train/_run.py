@@ -98,9 +98,10 @@ def _preprocess(recipe: Recipe, graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
 
 def _normalize(features: Tensor | SparseFeatures) -> Tensor | SparseFeatures:
     if isinstance(features, SparseFeatures):
-        rows = np.asarray(features.rows())
-        totals = np.bincount(rows, np.abs(features.values))[rows]
-        values = features.values / np.where(totals == 0, 1, totals)
+        rows = np.repeat(np.arange(features.shape[0]), features.counts)
+        values = np.array(features.values, np.float64)
+        totals = np.bincount(rows, np.abs(values[: len(rows)]))[rows]
+        values[: len(rows)] /= np.where(totals == 0, 1, totals)
         return dataclasses.replace(features, values=values.astype(features.dtype))
     totals = np.abs(features).sum(axis=1, keepdims=True)
     return features / np.where(totals == 0, 1, totals)
