@@ -7,19 +7,22 @@ from importlib.metadata import version
 
 import jax
 
-from benchmarks import gat_epoch, gat_layer
+from benchmarks import acmp_solve, gat_epoch, gat_layer
 
 WORKLOADS = {
     "gat-layer": gat_layer.layer,
     "gat-scaling": gat_layer.scaling,
     "gat-epoch": gat_epoch.epoch,
+    "acmp-gcn": acmp_solve.gcn,
+    "acmp-gat": acmp_solve.gat,
+    "acmp-large": acmp_solve.large,
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"{', '.join(WORKLOADS)}; all by default")
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each entrant")
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each entrant")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")

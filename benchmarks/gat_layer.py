@@ -46,12 +46,12 @@ def layer(rounds: int) -> None:
 
 
 def scaling(rounds: int) -> None:
-    """The large graph, against a tenth of its edges on the same nodes and on a tenth of them."""
-    large = _ours("the large graph", graphs.named("large"))
-    for title, nodes in (("edges", graphs.LARGE_NODES), ("all", graphs.LARGE_NODES // 10)):
-        small = graphs.power_law(nodes, graphs.LARGE_PAIRS // 10)
-        entrants = [_ours(graphs.describe("a tenth", small), small), large]
-        race(f"GAT layer, scaling {title} by ten", entrants, rounds)
+    """The large graph beside a tenth of its edges, a tenth of it all, and ten times it all."""
+    entrants = []
+    for nodes, edges in ((1, 1), (1, 0.1), (0.1, 0.1), (10, 10)):
+        graph = graphs.power_law(int(nodes * graphs.LARGE_NODES), int(edges * graphs.LARGE_PAIRS))
+        entrants.append(_ours(graphs.describe("gnnjax", graph), graph))
+    race("GAT layer at several sizes", entrants, rounds)
 
 
 def _in_jax(name: str, function: Callable, nodes: np.ndarray, structure: Any) -> Entrant:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,8 +10,10 @@ import jax
 import numpy as np
 import torch
 
-_SETTLE_SECONDS = 0.05  # each library's idle threads spin for a while, and would slow the next
-_TURN_SECONDS = 0.3
+# After a turn, idle threads still spin and the kernel is still reclaiming the freed memory. Either
+# would slow the next entrant.
+_SETTLE_SECONDS, _SETTLE_SECONDS_A_GB = 0.05, 1.5
+_TURN_SECONDS = 1.0
 
 
 @dataclasses.dataclass
@@ -68,28 +69,26 @@ def check_agreement(results: dict[str, Any], tolerance: float) -> None:
 
 
 def race(title: str, entrants: Sequence[Entrant], rounds: int) -> list[float]:
-    """Prints a table and returns the median seconds. The first entrant is the reference.
+    """Prints a table and returns each entrant's best seconds. The first is the reference.
 
     The entrants take turns, so that a slow spell of the machine falls on all of them.
     """
-    samples: list[list[float]] = [[] for _ in entrants]
+    best = [float("inf")] * len(entrants)
     for _ in range(rounds):
-        for entrant, seconds in zip(entrants, samples, strict=True):
-            time.sleep(_SETTLE_SECONDS)
-            entrant.run()  # untimed: it takes back the caches and the memory that the others used
-            turn = [timed(entrant.run)[0]]
+        for index, entrant in enumerate(entrants):
+            turn: list[float] = []
             while sum(turn) < _TURN_SECONDS:
                 turn.append(timed(entrant.run)[0])
-            seconds.append(statistics.median(turn) / entrant.repeats)
-    medians = [statistics.median(seconds) for seconds in samples]
+            best[index] = min(best[index], min(turn) / entrant.repeats)
+            time.sleep(_SETTLE_SECONDS + _SETTLE_SECONDS_A_GB * (entrant.scratch_bytes or 0) / 1e9)
 
     print(f"\n{title}\n\n| | time, ms | ratio | compile, s | scratch, MB |\n|---|--:|--:|--:|--:|")
-    for entrant, median in zip(entrants, medians, strict=True):
+    for entrant, seconds in zip(entrants, best, strict=True):
         compiling = "" if entrant.compile_seconds is None else f"{entrant.compile_seconds:.1f}"
         scratch = "" if entrant.scratch_bytes is None else f"{entrant.scratch_bytes / 1e6:.0f}"
-        cells = (entrant.name, f"{median * 1e3:.1f}", f"{median / medians[0]:.2f}")
+        cells = (entrant.name, f"{seconds * 1e3:.1f}", f"{seconds / best[0]:.2f}")
         print(f"| {' | '.join((*cells, compiling, scratch))} |", flush=True)
-    return medians
+    return best
 
 
 def _torch_peak_bytes(run: Callable[[], Any]) -> int:

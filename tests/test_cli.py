@@ -9,7 +9,7 @@ from gnnjax.cli import main
 
 def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
     def run(*flags):
-        assert main(["train", "gat", "--epochs", "120", "--json", *flags]) == 0
+        assert main(["train", "gat", "--set", "epochs=120", "--json", *flags]) == 0
         return json.loads(capsys.readouterr().out)
 
     both, second = run("--runs", "2", "--seed", "5"), run("--seed", "6")
@@ -17,7 +17,7 @@ def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
     assert (both["val"][1:], both["test"][1:]) == (second["val"], second["test"])
     assert all(0.8 < score <= 1 for score in both["val"] + both["test"])
 
-    assert main(["train", "gat", "--epochs", "120", "--seed", "6"]) == 0
+    assert main(["train", "gat", "--set", "epochs=120", "--seed", "6"]) == 0
     assert f"test accuracy {second['test'][0]:.1%}" in capsys.readouterr().out
 
 
@@ -26,6 +26,11 @@ def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
     [
         ("gat kora", "unknown data set 'kora'"),
         ("gat --recipe best", "unknown gat recipe 'best'"),
+        ("gat --set heads", "--set takes NAME=VALUE"),
+        ("gat --set haeds=2", "unknown gat setting 'haeds'"),
+        ("gat --set learning_rate=fast", "learning_rate must be a number"),
+        ("acmp --set t1=-1", "t1 must be finite and at least 0"),
+        ("acmp --random-splits", "random_split and largest_component are for cora"),
         ("gat --runs 0", "--runs must be at least 1"),
         ("gat --seed -1", "--seed must be at least 0"),
     ],

@@ -1,14 +1,19 @@
 """Data sets by name."""
 
 from gnnjax._arrays import check_choice, check_count
+from gnnjax.data import _geom_gcn
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._generate import generate
 from gnnjax.data._planetoid import load_planetoid
+from gnnjax.data._protocols import keep_largest_component, split_at_random
 
-NAMES = ("generated", "cora", "citeseer", "pubmed")
+_CITATIONS = ("cora", "citeseer", "pubmed")
+NAMES = ("generated", *_CITATIONS, *_geom_gcn.UPSTREAM)
 
 
-def load(name: str, *, split: int = 0) -> Dataset:
+def load(
+    name: str, *, split: int = 0, random_split: bool = False, largest_component: bool = False
+) -> Dataset:
     """Loads one of `NAMES`, downloading it the first time.
 
     A folder named by the environment variable GNNJAX_DATA is read first. Downloads go to
@@ -16,7 +21,10 @@ def load(name: str, *, split: int = 0) -> Dataset:
 
     Args:
         name: "generated" is `generate()` and needs no download.
-        split: Which of the data set's splits to take.
+        split: Which of the data set's splits to take, or the seed of a random one.
+        random_split: For a citation graph: draw 1,500 nodes, of which 20 a class train and the
+            others validate. All other labelled nodes test.
+        largest_component: For a citation graph: keep only its largest connected component.
 
     Example:
         >>> gnnjax.data.load("generated").graph.nodes.shape
@@ -24,6 +32,21 @@ def load(name: str, *, split: int = 0) -> Dataset:
     """
     check_choice("data set", name, NAMES)
     check_count("split", split, minimum=0)
-    if split > 0:
-        raise ValueError(f"split must be 0, since {name} has one split; got {split}")
-    return generate() if name == "generated" else load_planetoid(name)
+    if (random_split or largest_component) and name not in _CITATIONS:
+        raise ValueError(
+            f"random_split and largest_component are for {', '.join(_CITATIONS)}, not for {name}"
+        )
+    if not random_split and split >= (count := count_splits(name)):
+        raise ValueError(f"split must be below {count}, the number that {name} has; got {split}")
+    if name == "generated":
+        return generate()
+    if name not in _CITATIONS:
+        return _geom_gcn.load_geom_gcn(name, split)
+    dataset = load_planetoid(name)
+    if largest_component:
+        dataset = keep_largest_component(dataset)
+    return split_at_random(dataset, split) if random_split else dataset
+
+
+def count_splits(name: str) -> int:
+    return _geom_gcn.NUM_SPLITS if name in _geom_gcn.UPSTREAM else 1

@@ -14,11 +14,8 @@ from gnnjax import gat, ops
 from gnnjax._arrays import Scalar, Tensor, check_array, check_count
 from gnnjax.gat._core import edge_features_of
 from gnnjax.graph._check import check_structure
+from gnnjax.nn._linear import head_kernel_init, head_vector_init
 from gnnjax.ops._dropout import is_nonzero
-
-# Glorot's fans are those of one head, as in the authors' code: (F, D), and (D, 1) for a vector.
-_kernel_init = nn.initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=(1,))
-_vector_init = nn.initializers.glorot_uniform(in_axis=1, out_axis=(), batch_axis=(0,))
 
 
 class _Options(nn.Module, kw_only=True):
@@ -113,8 +110,8 @@ class GATLayer(_Options):
 
     def _weights(self, graph: jraph.GraphsTuple) -> dict[str, Any]:
         head = (self.heads, self.width)
-        kernel = (_kernel_init, (graph.nodes.shape[1], *head))
-        vector, zeros = (_vector_init, head), nn.initializers.zeros
+        kernel = (head_kernel_init, (graph.nodes.shape[1], *head))
+        vector, zeros = (head_vector_init, head), nn.initializers.zeros
         wanted: dict[str, Any]
         if self.dynamic:
             wanted = {"kernel": kernel, "receiver_kernel": kernel, "a": vector}
@@ -127,7 +124,7 @@ class GATLayer(_Options):
         if self.use_edges:
             features = edge_features_of(graph).shape[1]
             wanted["edge_kernel"] = (
-                (_kernel_init, (features, *head))
+                (head_kernel_init, (features, *head))
                 if self.dynamic
                 else (nn.initializers.glorot_uniform(), (features, self.heads))
             )

@@ -69,6 +69,23 @@ def attend(scores: Scores, values: jax.Array, factors: Factors | None, *, fused:
     return _divide(numerator + kept[..., None] * values, nonzero(denominator + loops))
 
 
+def attend_on_average(
+    scores: Scores, values: jax.Array, offsets: jax.Array, *, fused: bool
+) -> jax.Array:
+    """The sum of `values` [N, D] weighted by the mean attention of the heads, plus `offsets` [E].
+
+    The denominators get a narrow pass of their own, so that the heads share one wide pass.
+    """
+    weigh, inputs, loops = _unnormalised(scores, fused)
+    totals = loops + sum_messages(weigh, inputs, scores.edges, len(values), fused=fused)
+    inverse = 1 / (nonzero(totals) * totals.shape[1])
+    inputs = Inputs(
+        (inputs.sender, values), (inputs.receiver, inverse), (inputs.edge, offsets), inputs.shared
+    )
+    mixed = sum_messages(partial(_mean_term, weigh), inputs, scores.edges, len(values), fused=fused)
+    return mixed + (loops * inverse).sum(axis=1, keepdims=True) * values
+
+
 def leaky_relu(x: jax.Array, negative_slope: float) -> jax.Array:
     return jnp.where(x > 0, x, negative_slope * x)
 
@@ -111,6 +128,12 @@ def _softmax_terms(weigh: Message, rows: Inputs) -> tuple[jax.Array, jax.Array]:
     (sender, values), (edge, factors) = rows.sender, rows.edge
     weights = weigh(rows._replace(sender=sender, edge=edge))
     return scale(weights if factors is None else weights * factors, values), weights
+
+
+def _mean_term(weigh: Message, rows: Inputs) -> jax.Array:
+    (sender, values), (receiver, inverse), (edge, offsets), shared = rows
+    weights = (weigh(Inputs(sender, receiver, edge, shared)) * inverse).sum(axis=1)
+    return scale(weights + offsets, values)
 
 
 @jax.custom_jvp

@@ -1,18 +1,19 @@
 """Node classification with any Flax module."""
 
 import dataclasses
-import inspect
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import jraph
 import optax
 
-from gnnjax._arrays import Tensor, check_array
-from gnnjax.graph._check import check, count_nodes
-from gnnjax.train._loop import Fit, Static, Variables, optimize
+from gnnjax._arrays import Tensor
+from gnnjax.graph._check import count_nodes
+from gnnjax.train._bound import Bound, bind, logits_of
+from gnnjax.train._loop import Fit, Variables, optimize
 from gnnjax.train._metrics import cross_entropy, score
 from gnnjax.train._targets import Targets, check_logits, select_targets
 
@@ -25,6 +26,7 @@ def fit(
     train_mask: Tensor,
     val_mask: Tensor,
     optimizer: optax.GradientTransformation,
+    inputs: Mapping[str, Any] | None = None,
     epochs: int = 1000,
     patience: int | None = 100,
     monitor: str = "score",
@@ -38,14 +40,16 @@ def fit(
     Later calls with an equal model, the same optimizer and the same shapes are not compiled again.
 
     Args:
-        model: Called as `model(graph, train=...)`, with a "dropout" key when training; `train` is
-            left out if it takes none. It returns logits [N, C], or a graph with them as its nodes.
+        model: Called as `model(graph, train=..., **inputs)`, with a "dropout" key when training;
+            `train` is left out if it takes none. It returns logits [N, C], or a graph with them as
+            its nodes.
         graph: Any valid graph, also batched or padded.
         labels: [N] classes, for a softmax loss scored by accuracy; or [N, C] zeros and ones, for a
             sigmoid loss scored by micro-F1.
         train_mask: [N], true for the nodes to learn from.
         val_mask: [N], true for the nodes that choose the best epoch.
         optimizer: Any optax optimizer.
+        inputs: Further keyword arguments of the model, as arrays: `node_mask` or `edge_mask`.
         epochs: The most epochs to run.
         patience: Stop after this many epochs with no improvement. None never stops early.
         monitor: What must improve on validation: "score" (ties go to the lower loss), "loss", or
@@ -68,13 +72,11 @@ def fit(
         >>> print(gnnjax.train.accuracy(logits, data.labels, mask=data.test_mask) > 0.7)
         True
     """
-    _check_model(model)
-    check(graph)
+    bound = bind(model, graph, inputs)
     train, val = select_targets(labels, train_mask, val_mask, count_nodes(graph))
-    task = _Classification(Static(model), graph, train, val)
-    check_logits(task.logits_shape(), count_nodes(graph), train, val)
+    check_logits(bound.logits_shape(), count_nodes(graph), train, val)
     return optimize(
-        task,
+        _Classification(bound, train, val),
         optimizer,
         epochs=epochs,
         patience=patience,
@@ -85,75 +87,43 @@ def fit(
     )
 
 
-def predict(model: nn.Module, variables: Variables, graph: jraph.GraphsTuple) -> jax.Array:
+def predict(
+    model: nn.Module,
+    variables: Variables,
+    graph: jraph.GraphsTuple,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+) -> jax.Array:
     """Checks the graph and gives the logits [N, C] of a model that `fit` takes, with no dropout."""
-    _check_model(model)
-    check(graph)
-    return _predict(Static(model), variables, graph)
+    return bind(model, graph, inputs).logits(variables)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Classification:
-    model: Static = dataclasses.field(metadata={"static": True})
-    graph: jraph.GraphsTuple
+    model: Bound
     train: Targets
     val: Targets
 
     def init(self, key: jax.Array) -> Variables:
-        return _init(self.model, key, self.graph)
-
-    def logits_shape(self) -> tuple[int, ...]:
-        variables = _init.eval_shape(self.model, jax.random.key(0), self.graph)
-        return _predict.eval_shape(self.model, variables, self.graph).shape
+        return self.model.init(key)
 
     def loss(self, variables: Variables, key: jax.Array) -> tuple[jax.Array, Variables]:
-        model = self.model.value
-        output, updated = model.apply(
-            variables,
-            self.graph,
-            **_mode(model, train=True),
-            rngs={"dropout": key},
-            mutable=[collection for collection in variables if collection != "params"],
-        )
-        logits = _logits_of(output)[self.train.nodes]
-        return cross_entropy(logits, self.train.labels).mean(), dict(updated)
+        mutable = [collection for collection in variables if collection != "params"]
+        output, updated = self.model.apply(variables, key, mutable)
+        logits = logits_of(output)[self.train.nodes]
+        return cross_entropy(logits, self.train.labels).mean(), updated
 
-    def validate(self, variables: Variables) -> dict[str, jax.Array]:
-        logits = _predict(self.model, variables, self.graph)[self.val.nodes]
-        return {
-            "val_loss": cross_entropy(logits, self.val.labels).mean(),
-            "val_score": score(logits, self.val.labels),
-        }
+    def validate(self, variables: Variables) -> tuple[dict[str, jax.Array], Variables]:
+        logits, choices = self.model.candidates(variables)
+        logits, labels = logits[:, self.val.nodes], self.val.labels
+        losses = jax.vmap(lambda each: cross_entropy(each, labels).mean())(logits)
+        scores = jax.vmap(lambda each: score(each, labels))(logits)
+        best = jnp.argmin(jnp.where(scores == scores.max(), losses, jnp.inf))
+        chosen = {name: values[best] for name, values in choices.items()}
+        loss = jnp.where(jnp.isfinite(losses).all(), losses[best], losses.sum())
+        figures = {"val_loss": loss, "val_score": scores[best]} | chosen
+        return figures, {"selected": chosen} if chosen else {}
 
     def explain_failure(self, variables: Variables, key: jax.Array) -> str:
-        return "lower the learning rate, clip the gradients, or scale the features down"
-
-
-@partial(jax.jit, static_argnames="model")
-def _init(model: Static, key: jax.Array, graph: jraph.GraphsTuple) -> Variables:
-    return dict(model.value.init(key, graph, **_mode(model.value, train=False)))
-
-
-@partial(jax.jit, static_argnames="model")
-def _predict(model: Static, variables: Variables, graph: jraph.GraphsTuple) -> jax.Array:
-    return _logits_of(model.value.apply(variables, graph, **_mode(model.value, train=False)))
-
-
-def _check_model(model: Any) -> None:
-    if not isinstance(model, nn.Module):
-        raise TypeError(
-            f"model must be an instance of a Flax Linen module, got {type(model).__name__}; "
-            "wrap an NNX module with flax.nnx.bridge.to_linen"
-        )
-
-
-def _mode(model: nn.Module, *, train: bool) -> dict[str, bool]:
-    callee = getattr(model, "nnx_class", type(model))  # the NNX bridge forwards any keyword
-    return {"train": train} if "train" in inspect.signature(callee.__call__).parameters else {}
-
-
-def _logits_of(output: Any) -> jax.Array:
-    logits = output.nodes if isinstance(output, jraph.GraphsTuple) else output
-    check_array("the model's output", logits, "floating-point", N=None, C=None)
-    return logits
+        return self.model.explain_failure(variables, key)

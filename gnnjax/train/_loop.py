@@ -28,7 +28,8 @@ class Fit:
 
     Attributes:
         variables: The model's variables after the best epoch, ready for `model.apply`.
-        history: Arrays with an entry for each epoch run: "train_loss", "val_loss" and "val_score".
+        history: Arrays with an entry for each epoch run: "train_loss", "val_loss", "val_score",
+            and whatever validation selects, such as ACMP's "time".
         best_epoch: The index of the best epoch in those arrays.
     """
 
@@ -45,8 +46,8 @@ class Task(Protocol):
     def loss(self, variables: Variables, key: jax.Array) -> tuple[jax.Array, Variables]:
         """The training loss, and the collections that the model updated."""
 
-    def validate(self, variables: Variables) -> dict[str, jax.Array]:
-        """At least "val_loss" and "val_score"."""
+    def validate(self, variables: Variables) -> tuple[dict[str, jax.Array], Variables]:
+        """At least "val_loss" and "val_score", and the collections that validation chose."""
 
     def explain_failure(self, variables: Variables, key: jax.Array) -> str:
         """What to change, given variables that made a loss NaN."""
@@ -172,14 +173,15 @@ def _advance(
         variables, optimizer_state, loss = _update(task, optimizer.value, state, epoch_key)
         # Keep the variables that failed, so that the task can say why.
         variables = _where(jnp.isfinite(loss), variables, state.variables)
-        figures = {"train_loss": loss} | task.validate(variables)
+        figures, chosen = task.validate(variables)
+        figures, variables = {"train_loss": loss} | figures, variables | chosen
         figures = {name: value.astype(jnp.float32) for name, value in figures.items()}
         log = {name: log[name].at[state.epoch - first].set(figures[name]) for name in log}
         best = _track_best(state.best, variables, state.epoch, figures, monitor)
         failed = ~(jnp.isfinite(loss) & jnp.isfinite(figures["val_loss"]))
         return _State(variables, optimizer_state, state.epoch + 1, best, failed), log
 
-    names = ["train_loss", *jax.eval_shape(task.validate, state.variables)]
+    names = ["train_loss", *jax.eval_shape(task.validate, state.variables)[0]]
     log = {name: jnp.zeros(_MOST_EPOCHS_A_CALL, jnp.float32) for name in names}
     return lax.while_loop(going, epoch, (state, log))
 

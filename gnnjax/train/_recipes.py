@@ -9,15 +9,15 @@ from typing import Any
 from gnnjax import nn
 from gnnjax._arrays import check_choice
 
-MODELS: dict[str, Any] = {"gat": nn.GAT}
+MODELS: dict[str, Any] = {"gat": nn.GAT, "acmp": nn.ACMP}
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """How to build and train a model. Vary one with `dataclasses.replace`.
+    """How to build and train a model.
 
     Attributes:
-        model: "gat".
+        model: "gat" or "acmp".
         name: What `recipe` calls it.
         settings: Arguments of the module, besides `num_classes`.
         normalize_features: Divide each node's features by the sum of their magnitudes.
@@ -40,12 +40,19 @@ class Recipe:
     patience: int | None = 100
     monitor: str = "score"
 
+    def replace(self, changes: Mapping[str, Any]) -> "Recipe":
+        """A copy with `changes`, each of which names a field here or a setting of the module."""
+        own = {field.name for field in dataclasses.fields(self)} - {"model", "settings"}
+        fields = {name: value for name, value in changes.items() if name in own}
+        settings = {name: value for name, value in changes.items() if name not in own}
+        return dataclasses.replace(self, **fields, settings={**self.settings, **settings})
+
 
 def recipe(model: str, dataset: str | None = None, *, name: str | None = None) -> Recipe:
     """A model's named recipe, with what it changes for the data set.
 
     Args:
-        model: "gat".
+        model: "gat" or "acmp".
         dataset: A data set's name. One that the recipe does not know gets its general settings.
         name: By default, the model's best recipe for the data set.
 
@@ -60,7 +67,12 @@ def recipe(model: str, dataset: str | None = None, *, name: str | None = None) -
     if name is None:
         name = defaults.get(dataset, defaults["default"])
     check_choice(f"{model} recipe", name, tables)
-    general = tables[name]
-    special = general.pop("on", {}).get(dataset, {})
-    settings = general.get("settings", {}) | special.get("settings", {})
-    return Recipe(model, name, **(general | special | {"settings": settings}))
+    return _apply(tables, name, dataset, Recipe(model, name))
+
+
+def _apply(tables: dict[str, Any], name: str, dataset: str | None, start: Recipe) -> Recipe:
+    table = dict(tables[name])
+    if "extends" in table:
+        start = _apply(tables, table.pop("extends"), dataset, start)
+    special = table.pop("on", {}).get(dataset, {})
+    return start.replace(table | special)

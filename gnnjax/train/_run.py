@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import numbers
 
 import flax.linen as nn
 import jraph
@@ -67,6 +68,8 @@ def run(recipe: Recipe, dataset: Dataset, *, seed: int = 0, progress: bool = Tru
         progress=progress,
     )
     logits = predict(model, result.variables, graph)
+    if not np.isfinite(logits).all():
+        raise FloatingPointError("the trained model's logits are not finite")
     return Run(
         model,
         graph,
@@ -112,4 +115,7 @@ def _optimizer(
     name: str, learning_rate: float, weight_decay: float
 ) -> optax.GradientTransformation:
     check_choice("optimizer", name, _OPTIMIZERS)
+    for setting, value in (("learning_rate", learning_rate), ("weight_decay", weight_decay)):
+        if not (isinstance(value, numbers.Real) and value >= 0):
+            raise ValueError(f"{setting} must be a number of at least 0, got {value!r}")
     return optax.chain(optax.add_decayed_weights(weight_decay), _OPTIMIZERS[name](learning_rate))

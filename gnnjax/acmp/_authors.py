@@ -1,0 +1,87 @@
+"""The equation that the authors' code solves, which is not the paper's."""
+
+import jax
+import jax.numpy as jnp
+import jraph
+from jaxtyping import Array, Float
+
+from gnnjax._arrays import Scalar, Tensor, check_array, sum_dtype
+from gnnjax.acmp._arguments import checked_beta, like_nodes, per_channel, per_edge, state_of
+from gnnjax.acmp._field import double_well
+from gnnjax.graph._check import count_nodes
+from gnnjax.ops._blocks import take
+from gnnjax.ops._edges import edges_of, masked
+from gnnjax.ops._propagate import weighted_sum
+
+
+def authors_field(
+    graph: jraph.GraphsTuple,
+    weights: Float[Tensor, " E"],
+    loop_weights: Float[Tensor, " N"],
+    *,
+    alpha: Scalar,
+    delta: Scalar,
+    beta: Scalar = 0.0,
+    source: Float[Tensor, "N D"] | None = None,
+    fused: bool = True,
+) -> Float[Array, "N D"]:
+    """dx/dt as the authors' code has it. Solve it with `integrate`.
+
+    With j over the senders of node i's incoming edges and i itself, once::
+
+        dx_i/dt = alpha * (Σ_j (a_ij - beta) x_j - x_i) + delta * x_i (1 - x_i²) + source_i
+
+    Without the source it equals `field` only where each row of a - beta totals 1.
+
+    Args:
+        graph: Its nodes are x.
+        weights: a_ij for each edge. Loops in the edge list are left out.
+        loop_weights: a_ii for each node.
+        alpha: One number, or one a channel.
+        delta: One number, or one a channel.
+        beta: One number.
+        source: The authors use a learned multiple of x(0).
+        fused: Work in blocks of edges. Pass False for forward-mode derivatives.
+    """
+    x, edges = state_of(graph), edges_of(graph)
+    check_array("loop_weights", loop_weights, "floating-point", N=len(x))
+    if jnp.ndim(beta) != 0:
+        raise ValueError(
+            "beta must be one number in the authors' equation, since loops have it too"
+        )
+    beta = checked_beta(beta, 1, x.dtype)
+    weights = per_edge("weights", weights, len(edges.senders), x.dtype) - beta
+    weights = masked(edges.senders != edges.receivers, weights)
+    own = jnp.asarray(loop_weights, x.dtype) - beta - 1
+    interaction = weighted_sum(x, weights, edges, len(x), fused) + own[:, None] * x
+    rate = per_channel("alpha", alpha, x) * interaction
+    rate = rate + per_channel("delta", delta, x) * double_well(x)
+    if source is not None:
+        check_array("source", source, "floating-point", N=len(x), D=x.shape[1])
+        rate = rate + jnp.asarray(source, x.dtype)
+    return like_nodes(graph, rate)
+
+
+def authors_coupling(
+    graph: jraph.GraphsTuple, queries: Float[Tensor, "N H W"], keys: Float[Tensor, "N H W"]
+) -> tuple[Float[Array, " E"], Float[Array, " N"]]:
+    """The `weights` and `loop_weights` of the authors' code.
+
+    An edge's score is its receiver's query · its sender's key / √W. Squareplus makes the scores
+    positive, they are normalised over each *sender's* edges and loop, and the heads are averaged.
+    """
+    senders, receivers = edges_of(graph)
+    check_array("queries", queries, "floating-point", N=count_nodes(graph), H=None, W=None)
+    num_nodes, heads, width = queries.shape
+    check_array("keys", keys, "floating-point", N=num_nodes, H=heads, W=width)
+    q, k = (jnp.asarray(array, sum_dtype(queries, keys)) for array in (queries, keys))
+
+    def positive(q: jax.Array, k: jax.Array) -> jax.Array:
+        z = (q * k).sum(axis=-1) / width**0.5
+        # Squareplus, (z + √(z² + 4)) / 2, in a form that does not cancel to 0 for negative z.
+        return jnp.exp(jnp.arcsinh(z / 2))
+
+    edges = masked(senders != receivers, positive(take(q, receivers), take(k, senders)))
+    loops = positive(q, k)
+    totals = loops + jax.ops.segment_sum(edges, senders, num_nodes)
+    return (edges / take(totals, senders)).mean(axis=1), (loops / totals).mean(axis=1)

@@ -1,0 +1,232 @@
+"""Solving any ODE on a graph's nodes."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+from jaxtyping import Bool
+
+from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_count, is_traced
+from gnnjax.acmp._arguments import like_nodes, state_of
+from gnnjax.acmp._solvers import SOLVERS, FixedSteps, RootMeanSquare, estimates_error
+from gnnjax.ops._edges import masked
+
+RTOL, ATOL, MAX_STEPS = 1e-3, 1e-5, 4096
+
+_RESULTS = diffrax.RESULTS
+_STEP_COUNTS = ("num_steps", "num_accepted_steps", "num_rejected_steps")
+
+
+def integrate(
+    graph: jraph.GraphsTuple,
+    field: Callable[[jax.Array, jraph.GraphsTuple], Tensor],
+    *,
+    t1: Scalar,
+    ts: Any = None,
+    solver: str | diffrax.AbstractSolver = "dopri5",
+    step_size: Scalar | None = None,
+    rtol: Scalar = RTOL,
+    atol: Scalar = ATOL,
+    max_steps: int = MAX_STEPS,
+    node_mask: Bool[Tensor, " N"] | None = None,
+    controller: diffrax.AbstractStepSizeController | None = None,
+    adjoint: diffrax.AbstractAdjoint | None = None,
+) -> diffrax.Solution:
+    """Solves dx/dt = field(t, graph with nodes x) from x(0) = `graph.nodes`.
+
+    Args:
+        graph: Its nodes are x(0). The graphs of a batch share their steps.
+        field: Returns [N, D]. For `diffrax.BacksolveAdjoint` it must hold its parameters as a
+            pytree, such as a `jax.tree_util.Partial`, and not in a closure.
+        t1: The final time, at least 0.
+        ts: Increasing times in [0, t1] at which to keep the state; the solver steps onto each.
+            `t1` is added if they stop short of it. If either is traced they must end at `t1`.
+        solver: "dopri5", "euler", "midpoint", "rk4", or any diffrax solver.
+        step_size: Take fixed steps of at most this size. None means adaptive steps.
+        rtol: The relative tolerance of adaptive steps.
+        atol: Their absolute tolerance.
+        max_steps: The most steps between one kept time and the next.
+        node_mask: False for padding nodes, which then stand still and do not affect the steps.
+        controller: Any diffrax controller, in place of `rtol` and `atol`. It gets `step_size` as
+            its first step, and needs a norm of its own to ignore padding.
+        adjoint: Any diffrax adjoint. By default gradients go back through the solver's steps, from
+            a number of checkpoints that does not depend on `max_steps`.
+
+    Returns:
+        `.ys` holds the states at the times `.ts`, so `.ys[-1]` is x(t1), and `.stats` counts the
+        steps. Nothing is raised on the device: from the point of a failure on `.ys` is NaN, and
+        `.result` says why.
+
+    Example:
+        >>> graph = gnnjax.make_graph([[1.0]], [], [])
+        >>> decay = gnnjax.acmp.integrate(graph, lambda t, graph: -graph.nodes, t1=1.0)
+        >>> print(f"{decay.ys[-1, 0, 0]:.3f}")
+        0.368
+    """
+    x = state_of(graph)
+    if not callable(field):
+        raise TypeError(f"field must be a function of (t, graph), got {type(field).__name__}")
+    if isinstance(solver, str):
+        check_choice("solver", solver, SOLVERS)
+        solver = SOLVERS[solver]()
+    if step_size is None and controller is None and not estimates_error(solver):
+        raise ValueError(
+            f"step_size is needed, since {type(solver).__name__} cannot adapt its steps"
+        )
+    for name, value in (("step_size", step_size), ("atol", atol)):
+        _check_number(name, 1 if value is None else value, may_be_zero=False)
+    _check_number("rtol", rtol, may_be_zero=True)
+    check_count("max_steps", max_steps)
+    if node_mask is not None:
+        check_array("node_mask", node_mask, "boolean", N=len(x))
+    if isinstance(controller, diffrax.ConstantStepSize) and step_size is not None:
+        controller = None
+    settings = _Settings(
+        solver,
+        controller,
+        adjoint or _default_adjoint(x, max_steps),
+        *(None if v is None else jnp.asarray(v, x.dtype) for v in (step_size, rtol, atol)),
+        max_steps,
+    )
+    times, valid = _kept_times(t1, ts, x.dtype)
+    solution = _solve(field, graph._replace(nodes=None), x, node_mask, times, valid, settings)
+    return dataclasses.replace(solution, ys=like_nodes(graph, solution.ys))
+
+
+def advice(result: Any) -> str | None:
+    """What to change after a solve, or None if it went well."""
+    if result == _RESULTS.successful:
+        return None
+    if result == _RESULTS.max_steps_reached:
+        return "the ODE solve ran out of steps; raise max_steps, rtol or atol, or lower t1 or beta"
+    return "the ODE's state blew up; lower beta, t1, step_size or the learning rate, or raise delta"
+
+
+class _Settings(eqx.Module):
+    solver: diffrax.AbstractSolver
+    controller: diffrax.AbstractStepSizeController | None
+    adjoint: diffrax.AbstractAdjoint
+    step_size: Any
+    rtol: Any
+    atol: Any
+    max_steps: int
+
+
+def _check_number(name: str, value: Any, *, may_be_zero: bool) -> None:
+    if np.ndim(value) != 0:
+        raise ValueError(f"{name} must be one number, got shape {list(np.shape(value))}")
+    if not is_traced(value) and not (0 < float(value) < np.inf or (may_be_zero and value == 0)):
+        bound = "at least" if may_be_zero else "above"
+        raise ValueError(f"{name} must be finite and {bound} 0, got {value}")
+
+
+def _kept_times(t1: Any, ts: Any, dtype: np.dtype) -> tuple[jax.Array, jax.Array]:
+    """The times, which end at `t1`, and whether traced ones are in order."""
+    _check_number("t1", t1, may_be_zero=True)
+    ts = [t1] if ts is None else ts
+    ts = jnp.asarray(ts, dtype) if is_traced(ts) else np.asarray(ts, np.float64)
+    check_array("ts", ts, "floating-point", times=None)
+    if len(ts) == 0 or not (is_traced(ts) or (np.diff(ts, prepend=0) >= 0).all()):
+        raise ValueError(f"ts must hold increasing times from 0 up, got {ts}")
+    if not is_traced((ts, t1)) and not np.isclose(ts[-1], float(t1), rtol=1e-6, atol=0):
+        if ts[-1] > float(t1):
+            raise ValueError(f"ts must not pass t1={t1}, but ends at {ts[-1]}")
+        ts = np.append(ts, float(t1))
+    given = jnp.asarray(ts, dtype)
+    times = given.at[-1].set(jnp.asarray(t1, dtype))
+    increasing = (jnp.diff(given, prepend=0.0) >= 0).all() & jnp.isfinite(times[-1])
+    return times, increasing & jnp.isclose(given[-1], times[-1], rtol=1e-5, atol=0)
+
+
+def _default_adjoint(x: jax.Array, max_steps: int) -> diffrax.AbstractAdjoint:
+    """Sixteen checkpoints, or more while they fit in a cache. Further steps are computed again."""
+    checkpoints = int(np.clip(2**23 // max(x.size * x.dtype.itemsize, 1), 16, 128))
+    return diffrax.RecursiveCheckpointAdjoint(min(checkpoints, max_steps))
+
+
+@eqx.filter_jit
+def _solve(
+    field: Callable,
+    structure: jraph.GraphsTuple,
+    x: jax.Array,
+    node_mask: Any,
+    times: jax.Array,
+    valid: jax.Array,
+    settings: _Settings,
+) -> diffrax.Solution:
+    """One diffrax solve for each kept time, since `SaveAt(ts=...)` needs a host callback."""
+
+    def advance(carry: tuple, t1: jax.Array) -> tuple[tuple, tuple]:
+        t0, x0, earlier = carry
+        t1 = jnp.where(earlier == _RESULTS.successful, jnp.maximum(t0, t1), t0)
+        piece = _solve_piece((field, structure, node_mask), x0, t0, t1, settings)
+        x1 = piece.ys[0]
+        blew_up = (piece.result == _RESULTS.successful) & ~jnp.isfinite(x1).all()
+        result = _RESULTS.where(blew_up, _RESULTS.nonfinite, piece.result)
+        result = _RESULTS.where(earlier == _RESULTS.successful, result, earlier)
+        kept = x1 if node_mask is None else jnp.where(node_mask[:, None], x1, x)
+        # A product, so that the gradient of a failed solve is NaN as well.
+        kept = kept * jnp.where(result == _RESULTS.successful, 1, jnp.nan)
+        return (t1, x1, result), (kept, {name: piece.stats[name] for name in _STEP_COUNTS})
+
+    result = _RESULTS.where(valid, _RESULTS.successful, _RESULTS.nonfinite_input)
+    start = (jnp.zeros((), x.dtype), masked(node_mask, x), result)
+    if len(times) == 1:
+        (_, _, result), (ys, counts) = advance(start, times[0])
+        ys = ys[None]
+    else:
+        (_, _, result), (ys, counts) = jax.lax.scan(jax.checkpoint(advance), start, times)
+    stats = jax.tree.map(jnp.sum, counts) | {"max_steps": settings.max_steps}
+    unsaved = dict.fromkeys(
+        ("interpolation", "solver_state", "controller_state", "made_jump", "event_mask")
+    )
+    return diffrax.Solution(
+        t0=start[0], t1=times[-1], ts=times, ys=ys, stats=stats, result=result, **unsaved
+    )
+
+
+def _solve_piece(
+    args: tuple, x0: jax.Array, t0: jax.Array, t1: jax.Array, settings: _Settings
+) -> diffrax.Solution:
+    controller, first_step, node_mask = settings.controller, None, args[-1]
+    if controller is not None:
+        first_step = settings.step_size
+    elif settings.step_size is not None:
+        controller = FixedSteps(settings.step_size)
+    else:
+        real_share = 1.0 if node_mask is None else node_mask.astype(x0.dtype).mean()
+        # A state that overflows shrinks the step without end; this stops it long before max_steps.
+        smallest = jax.lax.stop_gradient(t1 - t0) * min(1e-12, float(jnp.finfo(x0.dtype).eps))
+        controller = diffrax.PIDController(
+            settings.rtol,
+            settings.atol,
+            dtmin=smallest,
+            force_dtmin=False,
+            norm=RootMeanSquare(jnp.asarray(real_share, x0.dtype)),
+        )
+    return diffrax.diffeqsolve(
+        diffrax.ODETerm(_rate),
+        settings.solver,
+        t0,
+        t1,
+        first_step,
+        x0,
+        args,
+        stepsize_controller=controller,
+        adjoint=settings.adjoint,
+        max_steps=settings.max_steps,
+        throw=False,
+    )
+
+
+def _rate(t: Any, x: Any, args: tuple) -> jax.Array:
+    field, structure, node_mask = args
+    rate = field(t, structure._replace(nodes=x))
+    check_array("field(t, graph)", rate, "floating-point", N=x.shape[0], D=x.shape[1])
+    return masked(node_mask, jnp.asarray(rate, x.dtype))

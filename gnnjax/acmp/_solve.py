@@ -1,0 +1,63 @@
+"""The paper's equation, solved."""
+
+from typing import Any
+
+import diffrax
+import jraph
+from jaxtyping import Bool, Float
+
+from gnnjax._arrays import Scalar, Tensor
+from gnnjax.acmp._field import Coupling, make_field
+from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, integrate
+from gnnjax.acmp._solvers import needs_forward_mode
+
+
+def solve(
+    graph: jraph.GraphsTuple,
+    weights: Float[Tensor, " E"] | Coupling,
+    *,
+    alpha: Scalar,
+    delta: Scalar,
+    beta: Scalar = 0.0,
+    trapping: bool = False,
+    t1: Scalar,
+    ts: Any = None,
+    solver: str | diffrax.AbstractSolver = "dopri5",
+    step_size: Scalar | None = None,
+    rtol: Scalar = RTOL,
+    atol: Scalar = ATOL,
+    max_steps: int = MAX_STEPS,
+    node_mask: Bool[Tensor, " N"] | None = None,
+    controller: diffrax.AbstractStepSizeController | None = None,
+    adjoint: diffrax.AbstractAdjoint | None = None,
+) -> diffrax.Solution:
+    """Solves `field` from x(0) = `graph.nodes` to the time `t1`.
+
+    `weights`, `alpha`, `delta`, `beta` and `trapping` are as in `field`. The other arguments and
+    the result are as in `integrate`: `.ys[-1]` is x(t1), or NaN if the solve failed. Gradients
+    reach x(0), `alpha`, `delta`, `beta`, the coupling and `t1`. For forward-mode derivatives pass
+    `adjoint=diffrax.ForwardMode()`.
+
+    Example:
+        Two nodes that repel settle at ±√3.
+
+        >>> graph = gnnjax.make_graph([[1.0], [-1.0]], [0], [1], undirected=True)
+        >>> solution = gnnjax.acmp.solve(graph, np.zeros(2), alpha=1, delta=1, beta=1, t1=10)
+        >>> print(solution.ys[-1, :, 0].round(2))
+        [ 1.73 -1.73]
+    """
+    fused = not needs_forward_mode(solver, adjoint)
+    return integrate(
+        graph,
+        make_field(graph, weights, alpha, delta, beta, trapping, fused),
+        t1=t1,
+        ts=ts,
+        solver=solver,
+        step_size=step_size,
+        rtol=rtol,
+        atol=atol,
+        max_steps=max_steps,
+        node_mask=node_mask,
+        controller=controller,
+        adjoint=adjoint,
+    )

@@ -1,0 +1,94 @@
+"""The solvers that have names, and their step sizes."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class Dopri5(diffrax.Dopri5):
+    """diffrax's Dopri5 with its stages written out.
+
+    diffrax loops over a buffer of stages and checkpoints that loop. On a large state, moving the
+    buffer costs more than the field does. The tableau and the steps are the same.
+    """
+
+    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> Any:
+        return terms.vf(t0, y0, args)
+
+    def step(
+        self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any
+    ) -> tuple:
+        control, rates = terms.contr(t0, t1), [solver_state]
+        if made_jump is not False:
+            rates = [terms.vf(t0, y0, args)]
+
+        def increment(coefficients: np.ndarray) -> Any:
+            def combine(*leaves: jax.Array) -> Any:
+                return sum(float(c) * k for c, k in zip(coefficients, leaves, strict=True) if c)
+
+            return terms.prod(jax.tree.map(combine, *rates), control)
+
+        for coefficients, fraction in zip(self.tableau.a_lower, self.tableau.c, strict=True):
+            y1 = jax.tree.map(jnp.add, y0, increment(coefficients))
+            rates.append(terms.vf(t0 + float(fraction) * (t1 - t0), y1, args))
+        stages = jax.tree.map(lambda *k: jnp.stack(k), *(terms.prod(f, control) for f in rates))
+        dense = {"y0": y0, "y1": y1, "k": stages}
+        return y1, increment(self.tableau.b_error), dense, rates[-1], diffrax.RESULTS.successful
+
+
+class RK4(diffrax.AbstractERK):
+    """The classical Runge-Kutta method. It has no error estimate."""
+
+    tableau: ClassVar[diffrax.ButcherTableau] = diffrax.ButcherTableau(
+        a_lower=(np.array([1 / 2]), np.array([0, 1 / 2]), np.array([0, 0, 1.0])),
+        b_sol=np.array([1, 2, 2, 1]) / 6,
+        b_error=np.zeros(4),
+        c=np.array([1 / 2, 1 / 2, 1]),
+    )
+    interpolation_cls: ClassVar[Callable] = diffrax.ThirdOrderHermitePolynomialInterpolation.from_k
+
+    def order(self, terms: Any) -> int:
+        return 4
+
+
+SOLVERS: dict[str, Callable[[], diffrax.AbstractSolver]] = {
+    "dopri5": Dopri5,
+    "euler": diffrax.Euler,
+    "midpoint": diffrax.Midpoint,
+    "rk4": RK4,
+}
+
+
+def estimates_error(solver: diffrax.AbstractSolver) -> bool:
+    return isinstance(solver, diffrax.AbstractAdaptiveSolver) and not isinstance(solver, RK4)
+
+
+def needs_forward_mode(solver: Any, adjoint: Any) -> bool:
+    """If so the field cannot use the fused kernel, which has a backward rule only."""
+    forward = (diffrax.ForwardMode, diffrax.DirectAdjoint, diffrax.ImplicitAdjoint)
+    return isinstance(solver, diffrax.AbstractImplicitSolver) or isinstance(adjoint, forward)
+
+
+class FixedSteps(diffrax.ConstantStepSize):
+    """Carries its own step, since diffrax checks a `dt0` through a host callback."""
+
+    step_size: jax.Array
+
+    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, dt0: Any, *rest: Any) -> Any:
+        return super().init(terms, t0, t1, y0, self.step_size, *rest)
+
+
+class RootMeanSquare(eqx.Module):
+    """The error norm of a state whose padding is zero, and only `real_share` of which counts."""
+
+    real_share: jax.Array
+
+    def __call__(self, error: Any) -> jax.Array:
+        leaves = jax.lax.stop_gradient(jax.tree.leaves(error))
+        total, size = sum(jnp.sum(leaf * leaf) for leaf in leaves), sum(x.size for x in leaves)
+        return jnp.sqrt(total / jnp.maximum(size * self.real_share, 1))

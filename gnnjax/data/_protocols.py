@@ -1,0 +1,40 @@
+"""Other ways to cut a citation graph, as GRAND's and ACMP's authors do."""
+
+import dataclasses
+
+import numpy as np
+import scipy.sparse
+import scipy.sparse.csgraph
+
+from gnnjax.data._dataset import Dataset, mask_of
+from gnnjax.graph._build import make_graph
+
+_DEVELOPMENT_NODES = 1500
+_TRAINING_NODES_A_CLASS = 20
+
+
+def keep_largest_component(dataset: Dataset) -> Dataset:
+    graph, num_nodes = dataset.graph, len(dataset.labels)
+    entries = (np.ones(len(graph.senders)), (graph.receivers, graph.senders))
+    adjacency = scipy.sparse.csr_array(entries, shape=(num_nodes, num_nodes))
+    _, component = scipy.sparse.csgraph.connected_components(adjacency, directed=False)
+    kept = component == np.bincount(component).argmax()
+    new_id, edges = np.cumsum(kept) - 1, kept[graph.senders]
+    ends = (new_id[end[edges]] for end in (graph.senders, graph.receivers))
+    names = ("labels", "train_mask", "val_mask", "test_mask")
+    rows = {name: getattr(dataset, name)[kept] for name in names}
+    return dataclasses.replace(dataset, graph=make_graph(graph.nodes[kept], *ends), **rows)
+
+
+def split_at_random(dataset: Dataset, seed: int) -> Dataset:
+    labels = np.asarray(dataset.labels)
+    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))
+    drawn, rest = np.split(shuffled, [_DEVELOPMENT_NODES])
+    by_class = [drawn[labels[drawn] == label] for label in range(dataset.num_classes)]
+    train = np.concatenate([nodes[:_TRAINING_NODES_A_CLASS] for nodes in by_class])
+    return dataclasses.replace(
+        dataset,
+        train_mask=mask_of(train, len(labels)),
+        val_mask=mask_of(np.setdiff1d(drawn, train), len(labels)),
+        test_mask=mask_of(rest, len(labels)),
+    )
