@@ -58,7 +58,7 @@ def energy(*, depth: int = 100, seed: int = 0) -> dict[str, np.ndarray]:
 
     def gcn_layer(graph: jraph.GraphsTuple, kernel: jax.Array, _: jax.Array) -> jax.Array:
         z = graph.nodes @ kernel
-        return ops.propagate(graph, z, weights) + loops[:, None] * z
+        return ops.propagate(graph, z, weights) + loops[:, None].astype(z.dtype) * z
 
     def gat_layer(graph: jraph.GraphsTuple, kernel: jax.Array, a: jax.Array) -> jax.Array:
         return gat.layer(graph, kernel[:, None], a[:1], a[1:]).nodes[:, 0]

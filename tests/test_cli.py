@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import gnnjax
 from gnnjax.cli import main
 
 
@@ -19,6 +20,27 @@ def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
 
     assert main(["train", "gat", "--set", "epochs=120", "--seed", "6"]) == 0
     assert f"test accuracy {second['test'][0]:.1%}" in capsys.readouterr().out
+
+
+def test_run_r_uses_split_r(real_data, monkeypatch):
+    real_data("geom-gcn")
+    seen, run = [], gnnjax.train.run
+
+    def watch(recipe, dataset, **options):
+        seen.append(dataset.test_mask)
+        return run(recipe, dataset, **options)
+
+    monkeypatch.setattr(gnnjax.train, "run", watch)
+    assert main(["train", "gat", "texas", "--runs", "2", "--seed", "7", "--set", "epochs=1"]) == 0
+    assert [mask.tolist() for mask in seen] == [
+        gnnjax.data.load("texas", split=split).test_mask.tolist() for split in (0, 1)
+    ]
+
+
+def test_a_study_prints_a_line_a_row(capsys, monkeypatch):
+    monkeypatch.setitem(gnnjax.studies._STUDIES, "beta", ("acmp", [{"beta": 0.01}]))
+    assert main(["study", "beta", "--set", "epochs=2"]) == 0
+    assert capsys.readouterr().out.startswith("beta=0.01, 1 run: test accuracy")
 
 
 @pytest.mark.parametrize(

@@ -24,9 +24,19 @@ class Model:
     tolerance: float = 2e-5
 
 
+def masked(graph, node_mask):
+    return {"node_mask": np.ones(graph.nodes.shape[0], bool) if node_mask is None else node_mask}
+
+
+# The graphs of a batch share their steps, so ACMP agrees with itself only as its tolerances ask.
+ODE = {"width": 4, "t1": 1.0, "beta": 0.1, "initial_delta": 0.3, "input_dropout": 0.3}
+ODE |= {"rtol": 1e-6, "atol": 1e-6}
 DROPOUT = {"input_dropout": 0.3, "attention_dropout": 0.3, "value_dropout": 0.3}
 MODELS = {
     "gat": Model(gnnjax.nn.GAT(3, hidden=(4,), heads=2, residual=True, **DROPOUT)),
+    "acmp": Model(gnnjax.nn.ACMP(3, **ODE), masked, 2e-4),
+    "acmp-gat": Model(gnnjax.nn.ACMP(3, coupling="gat", heads=2, **ODE), masked, 2e-4),
+    "acmp-authors": Model(gnnjax.nn.ACMP(3, equation="authors", **ODE), masked, 2e-4),
     "gatv2": Model(gnnjax.nn.GAT(3, hidden=(4,), heads=2, dynamic=True, use_edges=True, **DROPOUT)),
 }
 

@@ -61,6 +61,67 @@ def test_pubmed_with_a_stand_in_for_its_largest_file(real_data, monkeypatch, tmp
     assert masks(dataset).sum(axis=1).tolist() == [60, 500, 1000]
 
 
+@pytest.mark.parametrize(
+    ("name", "shape", "pairs", "sizes"),
+    [
+        ("texas", (183, 1703), 279, [87, 59, 37]),
+        ("wisconsin", (251, 1703), 450, [120, 80, 51]),
+        ("cornell", (183, 1703), 277, [87, 59, 37]),
+        ("cornell-2021", (183, 1703), 277, [87, 59, 37]),
+        ("actor", (7600, 932), 26_659, [3648, 2432, 1520]),
+    ],
+)
+def test_geom_gcn(real_data, name, shape, pairs, sizes):
+    real_data("geom-gcn")
+    first, last = data.load(name), data.load(name, split=9)
+    assert (first.graph.nodes.shape, first.num_classes) == (shape, 5)
+    assert len(distinct_pairs(first.graph)) == pairs
+    assert masks(first).dtype == bool
+    assert masks(first).sum(axis=1).tolist() == masks(last).sum(axis=1).tolist() == sizes
+    assert (masks(first) != masks(last)).any()
+
+
+def test_webkb_stays_directed_and_a_lines_first_node_receives(real_data):
+    lines = real_data("geom-gcn/new_data/texas/out1_graph_edges.txt").read_text().splitlines()[1:]
+    graph = data.load("texas").graph
+    assert sorted(lines) == sorted(map("{}\t{}".format, graph.receivers, graph.senders))
+    assert (len(graph.senders), (graph.senders == graph.receivers).sum()) == (325, 16)
+
+
+def test_the_two_cornells(real_data):
+    real_data("geom-gcn-2021")
+    assert np.bincount(data.load("cornell").labels).tolist() == [38, 16, 30, 82, 17]
+    assert np.bincount(data.load("cornell-2021").labels).tolist() == [33, 1, 18, 101, 30]
+
+
+def test_actors_rows_go_to_their_ids(real_data):
+    file = real_data("geom-gcn/new_data/film/out1_node_feature_label.txt")
+    actor = data.load("actor")
+    for line in file.read_text().splitlines()[1::500]:
+        node, ones, label = line.split("\t")
+        assert set(np.flatnonzero(actor.graph.nodes[int(node)])) == set(map(int, ones.split(",")))
+        assert actor.labels[int(node)] == int(label)
+
+
+@pytest.mark.parametrize(
+    ("name", "largest", "nodes", "pairs", "labelled"),
+    [("cora", True, 2485, 5069, 2485), ("citeseer", False, 3327, 4552, 3312)],
+)
+def test_random_splits(real_data, name, largest, nodes, pairs, labelled):
+    real_data("planetoid")
+    first, again, other = (
+        data.load(name, split=seed, random_split=True, largest_component=largest)
+        for seed in (3, 3, 40)
+    )
+    assert (len(first.labels), len(distinct_pairs(first.graph))) == (nodes, pairs)
+    assert homophily(first) > 0.7
+    assert set(np.bincount(first.labels[first.train_mask])) == {20}
+    assert (masks(first)[:2].sum(), masks(first).sum()) == (1500, labelled)
+    np.testing.assert_array_equal(masks(first).sum(axis=0), first.labels >= 0)
+    assert (masks(first) == masks(again)).all()
+    assert (masks(first) != masks(other)).any()
+
+
 def test_the_unpickler_runs_nothing_off_its_list(tmp_path):
     marker = tmp_path / "made"
 
@@ -95,7 +156,8 @@ def test_generated_graphs_follow_the_seed():
     ("call", "message"),
     [
         (lambda: data.load("kora"), "unknown data set 'kora'; choose from .*cora"),
-        (lambda: data.load("cora", split=1), "split must be .*cora has"),
+        (lambda: data.load("cora", split=1), "split must be below 1, .*cora has"),
+        (lambda: data.load("texas", split=10), "split must be below 10"),
         (lambda: data.generate(homophily=1.5), "homophily must lie in"),
         (lambda: data.generate(num_classes=1), "num_classes must be at least 2"),
     ],

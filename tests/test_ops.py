@@ -72,6 +72,16 @@ def test_propagate_and_its_gradients_equal_sparse_products(x64, fused, edges, we
         assert_close(d_weights, dots if weight_axes else dots.sum(-1), 1e-9)
 
 
+def test_gcn_weights_equal_the_dense_formula():
+    graph = random_graph(0)._replace(edges=np.random.default_rng(0).uniform(0, 3, 30))
+    ends = (graph.receivers, graph.senders)
+    adjacency = scipy.sparse.coo_array((graph.edges, ends), shape=(9, 9)).toarray()
+    np.fill_diagonal(adjacency, 0)
+    scale = (adjacency + np.eye(9)).sum(axis=1) ** -0.5
+    found = scipy.sparse.coo_array((np.asarray(ops.gcn_weights(graph)), ends), shape=(9, 9))
+    assert_close(found.toarray(), scale[:, None] * adjacency * scale)
+
+
 def test_primitives_take_graphs_without_features_or_edges():
     bare = star(2)._replace(nodes=None)
     assert_close(ops.edge_softmax(bare, np.zeros(2)), np.array([0.5, 0.5]))

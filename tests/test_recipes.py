@@ -38,6 +38,18 @@ def test_an_unknown_setting_is_named():
         train.run(train.Recipe("gat", settings={"head": 2}), gnnjax.data.load("generated"))
 
 
+def test_a_recipe_extends_another_on_each_data_set():
+    base, extended = (train.recipe("acmp", "texas", name=name) for name in ("paper", "paper-gat"))
+    assert extended.settings["coupling"] == "gat"
+    assert extended.settings["beta"] == base.settings["beta"]
+
+
+def test_acmp_learns_texas(real_data):
+    real_data("geom-gcn")
+    run = train.run(train.recipe("acmp", "texas"), gnnjax.data.load("texas"), progress=False)
+    assert run.val > 0.8
+
+
 def test_gat_learns_cora(real_data):
     real_data("planetoid")
     recipe = dataclasses.replace(train.recipe("gat", "cora"), epochs=200)

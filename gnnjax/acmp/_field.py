@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import jraph
 from jaxtyping import Array, Float
 
@@ -14,6 +15,7 @@ from gnnjax.acmp._coupling import GATCoupling, scores_of
 from gnnjax.ops._attention import attend_on_average
 from gnnjax.ops._edges import edges_of, masked
 from gnnjax.ops._propagate import weighted_sum
+from gnnjax.ops._tuned import materialize
 
 Coupling = Callable[[jraph.GraphsTuple], Tensor]
 
@@ -88,22 +90,24 @@ class Field:
     fused: bool = dataclasses.field(metadata={"static": True})
 
     def __call__(self, t: Scalar, graph: jraph.GraphsTuple) -> jax.Array:
-        x = state_of(graph)
-        interaction = self._interaction(graph, x)
+        store = materialize if self.fused else jnp.asarray
+        x = store(state_of(graph))
+        # The interaction is linear in its values. With alpha inside, only x is kept for gradients.
+        interaction = self._interaction(graph._replace(nodes=x), self.alpha * x)
         if self.trapping:
             interaction = interaction * (1 - x * x) ** 2
-        return self.alpha * interaction + self.delta * double_well(x)
+        return store(interaction + self.delta * double_well(x))
 
-    def _interaction(self, graph: jraph.GraphsTuple, x: jax.Array) -> jax.Array:
+    def _interaction(self, graph: jraph.GraphsTuple, values: jax.Array) -> jax.Array:
         if self.coupling is None:
-            return self.fixed.interaction(graph, x, self.fused)
+            return self.fixed.interaction(graph, values, self.fused)
         if isinstance(self.coupling, GATCoupling):
             scores = scores_of(self.coupling, graph)
-            mixed = attend_on_average(scores, x, self.fixed.weights, fused=self.fused)
-            return mixed - (1 + self.fixed.totals[:, None]) * x  # attention totals 1
+            mixed = attend_on_average(scores, values, self.fixed.weights, fused=self.fused)
+            return mixed - (1 + self.fixed.totals[:, None]) * values  # attention totals 1
         num_edges = len(self.fixed.weights)
-        weights = per_edge("weights(graph)", self.coupling(graph), num_edges, x.dtype)
-        return _Fixed.of(graph, weights + self.fixed.weights).interaction(graph, x, self.fused)
+        weights = per_edge("weights(graph)", self.coupling(graph), num_edges, values.dtype)
+        return _Fixed.of(graph, weights + self.fixed.weights).interaction(graph, values, self.fused)
 
 
 def make_field(

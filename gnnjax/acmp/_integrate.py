@@ -14,7 +14,7 @@ from jaxtyping import Bool
 
 from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_count, is_traced
 from gnnjax.acmp._arguments import like_nodes, state_of
-from gnnjax.acmp._solvers import SOLVERS, FixedSteps, RootMeanSquare, estimates_error
+from gnnjax.acmp._solvers import SOLVERS, Dopri5, FixedSteps, RootMeanSquare, estimates_error
 from gnnjax.ops._edges import masked
 
 RTOL, ATOL, MAX_STEPS = 1e-3, 1e-5, 4096
@@ -56,7 +56,8 @@ def integrate(
         controller: Any diffrax controller, in place of `rtol` and `atol`. It gets `step_size` as
             its first step, and needs a norm of its own to ignore padding.
         adjoint: Any diffrax adjoint. By default gradients go back through the solver's steps, from
-            a number of checkpoints that does not depend on `max_steps`.
+            a number of checkpoints that does not depend on `max_steps`. `BacksolveAdjoint` gives
+            no gradient to `t1`.
 
     Returns:
         `.ys` holds the states at the times `.ts`, so `.ys[-1]` is x(t1), and `.stats` counts the
@@ -74,14 +75,15 @@ def integrate(
         raise TypeError(f"field must be a function of (t, graph), got {type(field).__name__}")
     if isinstance(solver, str):
         check_choice("solver", solver, SOLVERS)
-        solver = SOLVERS[solver]()
+        guarded = solver == "dopri5" and step_size is None and controller is None
+        solver = Dopri5(adaptive=True) if guarded else SOLVERS[solver]()
     if step_size is None and controller is None and not estimates_error(solver):
         raise ValueError(
             f"step_size is needed, since {type(solver).__name__} cannot adapt its steps"
         )
     for name, value in (("step_size", step_size), ("atol", atol)):
-        _check_number(name, 1 if value is None else value, may_be_zero=False)
-    _check_number("rtol", rtol, may_be_zero=True)
+        check_number(name, 1 if value is None else value, may_be_zero=False)
+    check_number("rtol", rtol, may_be_zero=True)
     check_count("max_steps", max_steps)
     if node_mask is not None:
         check_array("node_mask", node_mask, "boolean", N=len(x))
@@ -118,7 +120,7 @@ class _Settings(eqx.Module):
     max_steps: int
 
 
-def _check_number(name: str, value: Any, *, may_be_zero: bool) -> None:
+def check_number(name: str, value: Any, *, may_be_zero: bool) -> None:
     if np.ndim(value) != 0:
         raise ValueError(f"{name} must be one number, got shape {list(np.shape(value))}")
     if not is_traced(value) and not (0 < float(value) < np.inf or (may_be_zero and value == 0)):
@@ -128,7 +130,7 @@ def _check_number(name: str, value: Any, *, may_be_zero: bool) -> None:
 
 def _kept_times(t1: Any, ts: Any, dtype: np.dtype) -> tuple[jax.Array, jax.Array]:
     """The times, which end at `t1`, and whether traced ones are in order."""
-    _check_number("t1", t1, may_be_zero=True)
+    check_number("t1", t1, may_be_zero=True)
     ts = [t1] if ts is None else ts
     ts = jnp.asarray(ts, dtype) if is_traced(ts) else np.asarray(ts, np.float64)
     check_array("ts", ts, "floating-point", times=None)

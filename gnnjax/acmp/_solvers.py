@@ -15,7 +15,13 @@ class Dopri5(diffrax.Dopri5):
 
     diffrax loops over a buffer of stages and checkpoints that loop. On a large state, moving the
     buffer costs more than the field does. The tableau and the steps are the same.
+
+    Attributes:
+        adaptive: Stop a trial step from overflowing, and have it rejected. Otherwise its infinities
+            would turn the gradient NaN, even though the step is thrown away.
     """
+
+    adaptive: bool = eqx.field(default=False, static=True)
 
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> Any:
         return terms.vf(t0, y0, args)
@@ -33,12 +39,35 @@ class Dopri5(diffrax.Dopri5):
 
             return terms.prod(jax.tree.map(combine, *rates), control)
 
+        limits = jax.tree.map(_growth_limit, y0)
         for coefficients, fraction in zip(self.tableau.a_lower, self.tableau.c, strict=True):
             y1 = jax.tree.map(jnp.add, y0, increment(coefficients))
+            if self.adaptive:
+                y1 = jax.tree.map(_cap, y1, limits)
             rates.append(terms.vf(t0 + float(fraction) * (t1 - t0), y1, args))
+        error = increment(self.tableau.b_error)
+        if self.adaptive:  # a stage that was capped and came back shows in the error by itself
+            error = jax.tree.map(_reject_if_capped, error, y1, limits)
         stages = jax.tree.map(lambda *k: jnp.stack(k), *(terms.prod(f, control) for f in rates))
         dense = {"y0": y0, "y1": y1, "k": stages}
-        return y1, increment(self.tableau.b_error), dense, rates[-1], diffrax.RESULTS.successful
+        return y1, error, dense, rates[-1], diffrax.RESULTS.successful
+
+
+def _growth_limit(y: jax.Array) -> jax.Array:
+    return 1e3 * (1 + jnp.abs(jax.lax.stop_gradient(y)).max(initial=0))
+
+
+def _reject_if_capped(error: jax.Array, y: jax.Array, limit: jax.Array) -> jax.Array:
+    return jnp.where(jnp.abs(y) >= limit, jnp.inf, error)
+
+
+@jax.custom_jvp
+def _cap(y: jax.Array, limit: jax.Array) -> jax.Array:
+    """Differentiated as the identity, which it is in every step that is kept."""
+    return jnp.clip(y, -limit, limit)
+
+
+_cap.defjvps(lambda tangent, *_: tangent, None)
 
 
 class RK4(diffrax.AbstractERK):
@@ -91,4 +120,6 @@ class RootMeanSquare(eqx.Module):
     def __call__(self, error: Any) -> jax.Array:
         leaves = jax.lax.stop_gradient(jax.tree.leaves(error))
         total, size = sum(jnp.sum(leaf * leaf) for leaf in leaves), sum(x.size for x in leaves)
-        return jnp.sqrt(total / jnp.maximum(size * self.real_share, 1))
+        norm = jnp.sqrt(total / jnp.maximum(size * self.real_share, 1))
+        # An overflow gives inf / inf. As NaN it would become the step size, and stall the solve.
+        return jnp.where(jnp.isnan(norm), jnp.inf, norm)

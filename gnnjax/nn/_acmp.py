@@ -15,7 +15,7 @@ from jaxtyping import Bool
 
 from gnnjax import acmp, ops
 from gnnjax._arrays import Scalar, Tensor, check_choice, check_count, sum_dtype
-from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, advice
+from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, advice, check_number
 from gnnjax.acmp._solvers import needs_forward_mode
 from gnnjax.graph._check import check_structure
 from gnnjax.nn._linear import Linear, head_kernel_init, head_vector_init
@@ -143,6 +143,7 @@ class ACMP(nn.Module):
             check_count(name, getattr(self, name))
         for name in ("input_dropout", "output_dropout"):
             check_rate(name, getattr(self, name))
+        check_number("t1", self.t1, may_be_zero=True)
         check_choice("equation", self.equation, ("paper", "authors"))
         named = isinstance(self.coupling, str)
         if named:

@@ -51,3 +51,20 @@ def exp(x: jax.Array) -> jax.Array:
 
 
 exp.defjvps(lambda tangent, result, _: tangent * result)
+
+
+@jax.custom_vjp
+def materialize(x: jax.Array) -> jax.Array:
+    """The identity, which makes XLA store `x` and its cotangent. It has no forward-mode rule.
+
+    XLA copies a cheap expression into each of its readers. A Runge-Kutta stage is read by all later
+    ones, so that multiplies the memory traffic. A scatter, here of nothing, stops the copying.
+    """
+    return _scatter_nothing(x)
+
+
+def _scatter_nothing(x: jax.Array) -> jax.Array:
+    return x.at[jnp.full(2, len(x))].add(0, mode="drop") if x.size else x
+
+
+materialize.defvjp(lambda x: (_scatter_nothing(x), None), lambda _, g: (_scatter_nothing(g),))
