@@ -16,9 +16,9 @@ from gnnjax.train import Recipe, recipe
 
 __all__ = ["NAMES", "energy", "recipes"]
 
-# For each study: the model, and the changes to its default recipe that make each row.
-_STUDIES: dict[str, tuple[str, list[dict[str, Any]]]] = {
-    "beta": ("acmp", [{"beta": beta} for beta in (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)]),
+# For each study: the model, its recipe, and the changes that make each row.
+_STUDIES: dict[str, tuple[str, str, list[dict[str, Any]]]] = {
+    "beta": ("acmp", "authors", [{"beta": beta} for beta in (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)]),
 }
 NAMES = ("energy", *_STUDIES)
 
@@ -31,13 +31,9 @@ def recipes(study: str, dataset: str | None = None) -> dict[str, Recipe]:
         0.3
     """
     check_choice("study", study, _STUDIES)
-    model, rows = _STUDIES[study]
-    return {
-        " ".join(f"{name}={value}" for name, value in row.items()): recipe(model, dataset).replace(
-            row
-        )
-        for row in rows
-    }
+    model, name, rows = _STUDIES[study]
+    start = recipe(model, dataset, name=name)
+    return {" ".join(f"{k}={v}" for k, v in row.items()): start.replace(row) for row in rows}
 
 
 def energy(*, depth: int = 100, seed: int = 0) -> dict[str, np.ndarray]:

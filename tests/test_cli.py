@@ -38,7 +38,7 @@ def test_run_r_uses_split_r(real_data, monkeypatch):
 
 
 def test_a_study_prints_a_line_a_row(capsys, monkeypatch):
-    monkeypatch.setitem(gnnjax.studies._STUDIES, "beta", ("acmp", [{"beta": 0.01}]))
+    monkeypatch.setitem(gnnjax.studies._STUDIES, "beta", ("acmp", "paper", [{"beta": 0.01}]))
     assert main(["study", "beta", "--set", "epochs=2"]) == 0
     assert capsys.readouterr().out.startswith("beta=0.01, 1 run: test accuracy")
 

@@ -74,5 +74,7 @@ def _apply(tables: dict[str, Any], name: str, dataset: str | None, start: Recipe
     table = dict(tables[name])
     if "extends" in table:
         start = _apply(tables, table.pop("extends"), dataset, start)
-    special = table.pop("on", {}).get(dataset, {})
-    return start.replace(table | special)
+    for names, changes in table.pop("on", {}).items():
+        if dataset in names.split():
+            table |= changes
+    return start.replace(table)
