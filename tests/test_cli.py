@@ -53,6 +53,8 @@ def test_a_study_prints_a_line_a_row(capsys, monkeypatch):
         ("gat --set learning_rate=fast", "learning_rate must be a number"),
         ("acmp --set t1=-1", "t1 must be finite and at least 0"),
         ("acmp --random-splits", "random_split and largest_component are for cora"),
+        ("gat --set residual=no", "residual must be true or false"),
+        ("acmp --set t1=long", "t1 cannot be the text 'long'"),
         ("gat --runs 0", "--runs must be at least 1"),
         ("gat --seed -1", "--seed must be at least 0"),
     ],

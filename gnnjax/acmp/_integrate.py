@@ -89,16 +89,13 @@ def integrate(
         check_array("node_mask", node_mask, "boolean", N=len(x))
     if isinstance(controller, diffrax.ConstantStepSize) and step_size is not None:
         controller = None
-    settings = _Settings(
-        solver,
-        controller,
-        adjoint or _default_adjoint(x, max_steps),
-        *(None if v is None else jnp.asarray(v, x.dtype) for v in (step_size, rtol, atol)),
-        max_steps,
-    )
+    adjoint = adjoint or _default_adjoint(x, max_steps)
+    step_size = None if step_size is None else jnp.asarray(step_size, x.dtype)
+    rtol, atol = jnp.asarray(rtol, x.dtype), jnp.asarray(atol, x.dtype)
+    settings = _Settings(solver, controller, adjoint, step_size, rtol, atol, max_steps)
     times, valid = _kept_times(t1, ts, x.dtype)
     solution = _solve(field, graph._replace(nodes=None), x, node_mask, times, valid, settings)
-    return dataclasses.replace(solution, ys=like_nodes(graph, solution.ys))
+    return dataclasses.replace(solution, ys=like_nodes(graph, jnp.asarray(solution.ys)))
 
 
 def advice(result: Any) -> str | None:
@@ -168,7 +165,7 @@ def _solve(
         t0, x0, earlier = carry
         t1 = jnp.where(earlier == _RESULTS.successful, jnp.maximum(t0, t1), t0)
         piece = _solve_piece((field, structure, node_mask), x0, t0, t1, settings)
-        x1 = piece.ys[0]
+        x1 = jnp.asarray(piece.ys)[0]
         blew_up = (piece.result == _RESULTS.successful) & ~jnp.isfinite(x1).all()
         result = _RESULTS.where(blew_up, _RESULTS.nonfinite, piece.result)
         result = _RESULTS.where(earlier == _RESULTS.successful, result, earlier)

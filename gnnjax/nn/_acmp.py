@@ -132,8 +132,9 @@ class ACMP(nn.Module):
             solution = acmp.solve(graph, self._coupling(graph), **coefficients, **options)
         self.sow("intermediates", "solve", SolveReport(solution.result, solution.stats))
 
-        times, num_nodes, _ = solution.ys.shape
-        states = nn.relu(solution.ys).reshape(times * num_nodes, self.width)
+        states = nn.relu(jnp.asarray(solution.ys))
+        times, num_nodes, _ = states.shape
+        states = states.reshape(times * num_nodes, self.width)
         logits = Linear(self.num_classes, self.output_dropout, name="decoder")(states, train)
         return logits.reshape(times, num_nodes, self.num_classes).astype(x.dtype)
 
@@ -150,7 +151,7 @@ class ACMP(nn.Module):
             check_choice("coupling", self.coupling, _COUPLINGS)
         if self.equation == "authors" and (self.trapping or not named or self.coupling != "gcn"):
             raise ValueError("coupling and trapping do not apply when equation is 'authors'")
-        if (np.diff(self.time_factors, prepend=0) < 0).any():
+        if np.ndim(self.time_factors) != 1 or (np.diff(self.time_factors, prepend=0) < 0).any():
             raise ValueError(f"time_factors must increase from 0 up, got {self.time_factors}")
 
     def _coefficient(self, name: str) -> Any:

@@ -105,7 +105,9 @@ def optimize(
     check_count("patience", epochs if patience is None else patience)
     check_choice("monitor", monitor, MONITORS)
     check_count("seed", seed, minimum=0)
-    patience = epochs if patience is None else patience
+    if seed >= 2**32:
+        raise ValueError(f"seed must be below 2**32, got {seed}")
+    patience = min(epochs if patience is None else patience, np.iinfo(np.int32).max)
     init_key, key = jax.random.split(jax.random.key(seed))
     task, static_optimizer = jax.device_put(task), Static(optimizer)
     state = _start(task, static_optimizer, init_key, variables)

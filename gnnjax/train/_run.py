@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import numbers
+from typing import Any
 
 import flax.linen as nn
 import jraph
@@ -84,11 +85,21 @@ def _build_model(recipe: Recipe, num_classes: int) -> nn.Module:
     check_choice("model", recipe.model, MODELS)
     module = MODELS[recipe.model]
     known = {f.name for f in dataclasses.fields(module)} - {"num_classes", "parent", "name"}
-    for name in recipe.settings:
+    for name, value in recipe.settings.items():
         check_choice(f"{recipe.model} setting", name, sorted(known))
+        _check_kind(name, value, getattr(module, name))
+    _check_kind("normalize_features", recipe.normalize_features, False)
     # Tuples keep the module hashable, so that its runs share one compiled program.
     settings = {k: tuple(v) if isinstance(v, list) else v for k, v in recipe.settings.items()}
     return module(num_classes=num_classes, **settings)
+
+
+def _check_kind(name: str, value: Any, default: Any) -> None:
+    """Settings come from the command line and from files, where a slip arrives as text."""
+    if isinstance(default, bool) and not isinstance(value, bool):
+        raise TypeError(f"{name} must be true or false, got {value!r}")
+    if isinstance(value, str) and not isinstance(default, str):
+        raise TypeError(f"{name} cannot be the text {value!r}; its default is {default!r}")
 
 
 def _preprocess(recipe: Recipe, graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
