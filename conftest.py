@@ -6,12 +6,16 @@ from pathlib import Path
 import hypothesis
 import jax
 import jaxtyping
+import jraph
 import numpy as np
 import optax
 import pytest
 
 import gnnjax
 
+# Tests spend their time compiling, and this halves it.
+jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile(
@@ -20,14 +24,17 @@ hypothesis.settings.register_profile(
     database=None,
     deadline=None,
     max_examples=15,
+    phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
     suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture],
 )
 hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _names_for_examples(doctest_namespace):
-    doctest_namespace.update(gnnjax=gnnjax, jax=jax, np=np, optax=optax)
+def _names_for_examples(doctest_namespace, tmp_path):
+    doctest_namespace.update(
+        gnnjax=gnnjax, jax=jax, jraph=jraph, np=np, optax=optax, tmp_path=tmp_path
+    )
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -7,7 +7,15 @@ from importlib.metadata import version
 
 import jax
 
-from benchmarks import acmp_solve, gat_epoch, gat_layer
+from benchmarks import (
+    acmp_solve,
+    gat_epoch,
+    gat_layer,
+    graph_bert_contexts,
+    graph_bert_epoch,
+    reading,
+    scale,
+)
 
 WORKLOADS = {
     "gat-layer": gat_layer.layer,
@@ -16,6 +24,13 @@ WORKLOADS = {
     "acmp-gcn": acmp_solve.gcn,
     "acmp-gat": acmp_solve.gat,
     "acmp-large": acmp_solve.large,
+    "contexts": graph_bert_contexts.contexts,
+    "graph-bert-epoch": graph_bert_epoch.epoch,
+    "graph-bert-batch": graph_bert_epoch.batch,
+    "reading": reading.edges,
+    "million": scale.million,
+    "devices": scale.devices,
+    "runs": scale.runs,
 }
 
 

@@ -15,7 +15,8 @@ from torch_geometric.nn import GATConv
 from torch_geometric.utils import add_self_loops
 
 import gnnjax
-from benchmarks.harness import Entrant, check_agreement, race, timed, to_torch, torch_entrant
+from benchmarks.harness import Entrant, check_agreement, race, to_torch, torch_entrant
+from benchmarks.isolated import timed
 
 EPOCHS_A_CALL = 100
 
@@ -38,7 +39,10 @@ def epoch(rounds: int) -> None:
         name: layer | {"score_bias": 0 * layer["score_bias"]}
         for name, layer in run.fit.variables["params"].items()
     }
-    logits = {"gnnjax": [gnnjax.train.predict(run.model, {"params": params}, run.graph)]}
+    graph = cora.graph._replace(
+        nodes=cora.graph.nodes / cora.graph.nodes.sum(axis=1, keepdims=True)
+    )
+    logits = {"gnnjax": [gnnjax.train.predict(run.predictor.model, {"params": params}, graph)]}
     for name, options in {
         "PyG": {},
         "PyG, compiled": {"compiled": True},

@@ -10,6 +10,8 @@ import jax
 import numpy as np
 import torch
 
+from benchmarks.isolated import timed
+
 # After a turn, idle threads still spin and the kernel is still reclaiming the freed memory. Either
 # would slow the next entrant.
 _SETTLE_SECONDS, _SETTLE_SECONDS_A_GB = 0.05, 1.5
@@ -49,12 +51,6 @@ def torch_entrant(name: str, function: Callable[[], Any], *, compiles: bool = Fa
 
 def to_torch(array: Any) -> torch.Tensor:
     return torch.tensor(np.asarray(array), device="cuda" if torch.cuda.is_available() else "cpu")
-
-
-def timed(function: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = function()
-    return time.perf_counter() - start, result
 
 
 def check_agreement(results: dict[str, Any], tolerance: float) -> None:

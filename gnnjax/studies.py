@@ -11,6 +11,7 @@ import numpy as np
 from gnnjax import acmp, gat, ops
 from gnnjax._arrays import check_choice, check_count
 from gnnjax.graph._build import make_graph
+from gnnjax.graph_bert._encoder import RESIDUALS
 from gnnjax.ops._gcn import gcn_weights_and_loops
 from gnnjax.train import Recipe, recipe
 
@@ -19,6 +20,31 @@ __all__ = ["NAMES", "energy", "recipes"]
 # For each study: the model, its recipe, and the changes that make each row.
 _STUDIES: dict[str, tuple[str, str, list[dict[str, Any]]]] = {
     "beta": ("acmp", "authors", [{"beta": beta} for beta in (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)]),
+    "residual": ("graph-bert", "authors", [{"residual": kind} for kind in RESIDUALS]),
+    "embedding": (
+        "graph-bert",
+        "authors",
+        [
+            {"residual": "none", "embeddings": names}
+            for names in (
+                ["features"],
+                ["role"],
+                ["slot"],
+                ["hop"],
+                ["features", "role", "slot", "hop"],
+            )
+        ],
+    ),
+    "context-size": ("graph-bert", "authors", [{"context_size": k} for k in (1, 3, 7, 10, 30, 50)]),
+    "pretraining": (
+        "graph-bert",
+        "authors",
+        [
+            {"epochs": 30, "pretrain": stages}
+            for stages in ([], ["attributes"], ["structure"], ["attributes", "structure"])
+        ],
+    ),
+    "depth": ("graph-bert", "authors", [{"depth": depth} for depth in (2, 10, 50)]),
 }
 NAMES = ("energy", *_STUDIES)
 

@@ -1,16 +1,21 @@
+import csv
 import json
 import subprocess
 import sys
+from pathlib import Path
 
+import chex
+import numpy as np
 import pytest
 
 import gnnjax
 from gnnjax.cli import main
+from gnnjax.train._trainer import Trainer
 
 
 def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
     def run(*flags):
-        assert main(["train", "gat", "--set", "epochs=120", "--json", *flags]) == 0
+        assert main(["train", "gat", "--json", *flags]) == 0
         return json.loads(capsys.readouterr().out)
 
     both, second = run("--runs", "2", "--seed", "5"), run("--seed", "6")
@@ -18,23 +23,102 @@ def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
     assert (both["val"][1:], both["test"][1:]) == (second["val"], second["test"])
     assert all(0.8 < score <= 1 for score in both["val"] + both["test"])
 
-    assert main(["train", "gat", "--set", "epochs=120", "--seed", "6"]) == 0
+    assert main(["train", "gat", "--seed", "6"]) == 0
     assert f"test accuracy {second['test'][0]:.1%}" in capsys.readouterr().out
 
 
 def test_run_r_uses_split_r(real_data, monkeypatch):
     real_data("geom-gcn")
-    seen, run = [], gnnjax.train.run
+    seen, job = [], Trainer.job
 
-    def watch(recipe, dataset, **options):
+    def watch(self, recipe, dataset, *rest):
         seen.append(dataset.test_mask)
-        return run(recipe, dataset, **options)
+        return job(self, recipe, dataset, *rest)
 
-    monkeypatch.setattr(gnnjax.train, "run", watch)
+    monkeypatch.setattr(Trainer, "job", watch)
     assert main(["train", "gat", "texas", "--runs", "2", "--seed", "7", "--set", "epochs=1"]) == 0
     assert [mask.tolist() for mask in seen] == [
         gnnjax.data.load("texas", split=split).test_mask.tolist() for split in (0, 1)
     ]
+
+
+SAVED = Path(__file__).parent / "saved"
+FILES = ["--edges", str(SAVED / "edges.csv"), "--nodes", str(SAVED / "nodes.csv")]
+
+
+def printed(capsys, *arguments):
+    assert main(list(map(str, arguments))) == 0
+    return capsys.readouterr().out
+
+
+def rows_of(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_from_files_to_predictions(capsys, tmp_path):
+    data, run, out = [*FILES, "--label", "label"], tmp_path / "run", tmp_path / "out.csv"
+    found = json.loads(printed(capsys, "info", *data, "--json"))
+    assert [found[name] for name in ("nodes", "edges", "features", "classes")] == [12, 32, 4, 2]
+    assert "homophily" in printed(capsys, "info", *data, "--header", "edges=yes")
+
+    search = [
+        "--out",
+        tmp_path / "search",
+        "--trials",
+        2,
+        "--runs",
+        1,
+        "--vary",
+        "learning_rate=0.01:0.1:log",
+    ]
+    assert "complete  learning_rate=" in printed(
+        capsys, "tune", "gat", *data, *search, "--set", "epochs=30"
+    )
+    printed(
+        capsys,
+        "train",
+        "gat",
+        *data,
+        "--recipe",
+        tmp_path / "search/recipe.toml",
+        "--out",
+        run,
+        "--curves",
+    )
+    assert sorted(path.suffix for path in run.iterdir()) == [".json", ".png", ".safetensors"]
+    printed(capsys, "predict", run, *FILES, "--out", out, "--embeddings")
+    rows, given = rows_of(out), rows_of(SAVED / "nodes.csv")
+    assert [row["id"] for row in rows] == [row["id"] for row in given]
+    assert sum(a["label"] == b["label"] for a, b in zip(rows, given, strict=True)) >= 9
+    assert len(rows[0]) == 2 + 2 + 64
+
+    assert main(["predict", str(run), *FILES[:3], str(out), "--out", str(out)]) == 1
+    assert "is an input" in capsys.readouterr().err
+
+
+def test_pretrain_fine_tune_and_cluster(capsys, tmp_path):
+    encoder, run = tmp_path / "encoder", tmp_path / "run"
+    small = [
+        "--set",
+        "depth=1",
+        "--set",
+        "pretrain_epochs=3",
+        "--set",
+        "pretrain=[attributes,both]",
+    ]
+    printed(capsys, "pretrain", *small, "--out", encoder)
+    scores = json.loads(
+        printed(capsys, "cluster", "--pretrained", encoder, "--json", "--out", tmp_path / "c.csv")
+    )
+    assert scores["adjusted_rand"][0] > 0.1
+    assert {row["cluster"] for row in rows_of(tmp_path / "c.csv")} == set("0123")
+
+    frozen = ["--pretrained", encoder, "--set", "frozen=true", "--set", "epochs=3", "--out", run]
+    for data, kept in (([], True), ([*FILES, "--label", "label"], False)):
+        printed(capsys, "train", "graph-bert", *data, *frozen)
+        before, after = (gnnjax.train.Predictor.load(x).variables["params"] for x in (encoder, run))
+        chex.assert_trees_all_equal(before["encoder"], after["encoder"])
+        assert np.array_equal(before["features"]["bias"], after["features"]["bias"]) == kept
 
 
 def test_a_study_prints_a_line_a_row(capsys, monkeypatch):
@@ -55,6 +139,13 @@ def test_a_study_prints_a_line_a_row(capsys, monkeypatch):
         ("acmp --random-splits", "random_split and largest_component are for cora"),
         ("gat --set residual=no", "residual must be true or false"),
         ("acmp --set t1=long", "t1 cannot be the text 'long'"),
+        ("graph-bert --set context_size=0", "size must be at least 1"),
+        ("graph-bert --set frozen=true", "frozen needs an encoder"),
+        ("gat --set hidden=8", "hidden must be a list"),
+        ("gat --set batch_size=8", "needs a fanout"),
+        ("gat cora --label y", "--label is for your own tables"),
+        ("gat --edges nowhere.csv --label y --header maybe", "--header takes yes|no"),
+        ("gat --edges nowhere.csv --nodes nowhere.csv --label y", "nowhere.csv"),
         ("gat --runs 0", "--runs must be at least 1"),
         ("gat --seed -1", "--seed must be at least 0"),
     ],
@@ -79,6 +170,7 @@ def test_importing_starts_no_backend_and_loads_nothing_heavy():
     program = """
 import sys, gnnjax
 from jax._src import xla_bridge
-print(xla_bridge.backends_are_initialized(), {"matplotlib", "pandas", "torch"} & set(sys.modules))
+heavy = {"matplotlib", "numba", "pandas", "pyarrow", "sklearn", "torch"}
+print(xla_bridge.backends_are_initialized(), heavy & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False set()\n"

@@ -28,6 +28,12 @@ def masked(graph, node_mask):
     return {"node_mask": np.ones(graph.nodes.shape[0], bool) if node_mask is None else node_mask}
 
 
+def with_context(graph, node_mask):
+    return {
+        "context": gnnjax.graph_bert.context(graph, size=3, normalization="symmetric", rounds=2)
+    }
+
+
 # The graphs of a batch share their steps, so ACMP agrees with itself only as its tolerances ask.
 ODE = {"width": 4, "t1": 1.0, "beta": 0.1, "initial_delta": 0.3, "input_dropout": 0.3}
 ODE |= {"rtol": 1e-6, "atol": 1e-6}
@@ -35,7 +41,13 @@ DROPOUT = {"input_dropout": 0.3, "attention_dropout": 0.3, "value_dropout": 0.3}
 MODELS = {
     "gat": Model(gnnjax.nn.GAT(3, hidden=(4,), heads=2, residual=True, **DROPOUT)),
     "acmp": Model(gnnjax.nn.ACMP(3, **ODE), masked, 2e-4),
-    "acmp-gat": Model(gnnjax.nn.ACMP(3, coupling="gat", heads=2, **ODE), masked, 2e-4),
+    # LeakyReLU's kink makes a gradient depend on where the steps fall, so these are fixed.
+    "acmp-gat": Model(
+        gnnjax.nn.ACMP(3, coupling="gat", heads=2, solver="midpoint", step_size=0.1, **ODE), masked
+    ),
+    "graph-bert": Model(
+        gnnjax.nn.GraphBert(3, width=8, depth=1, dropout=0.3, input_dropout=0.3), with_context
+    ),
     "acmp-authors": Model(gnnjax.nn.ACMP(3, equation="authors", **ODE), masked, 2e-4),
     "gatv2": Model(gnnjax.nn.GAT(3, hidden=(4,), heads=2, dynamic=True, use_edges=True, **DROPOUT)),
 }
@@ -75,7 +87,7 @@ class Subject:
         rngs = {} if key is None else {"dropout": key}
         variables = variables or self.variables
         out = self.module.apply(variables, graph, **extras, train=key is not None, rngs=rngs)
-        return out.nodes
+        return out.logits if hasattr(out, "logits") else out.nodes
 
     def _loss(self, variables, graph, extras, node_mask, key=None):
         return jnp.sum(jnp.sin(self.apply(graph, extras, key, variables)), where=node_mask[:, None])

@@ -4,6 +4,7 @@ import numpy as np
 import optax
 import pytest
 import scipy.special
+import sklearn.metrics
 from flax import nnx
 
 import gnnjax
@@ -154,6 +155,22 @@ def test_progress_goes_to_standard_error(capsys):
     out, err = capsys.readouterr()
     assert not out
     assert "/40" in err
+
+
+def test_roc_auc_equals_scikit_learns_with_ties_and_a_mask():
+    rng = np.random.default_rng(0)
+    logits, labels, mask = (
+        np.float32(rng.integers(4, size=(200, 2))),
+        rng.integers(2, size=200),
+        rng.random(200) < 0.5,
+    )
+    expected = sklearn.metrics.roc_auc_score(labels[mask], np.diff(logits)[mask, 0])
+    assert_close(train.roc_auc(logits, labels, mask=mask), expected)
+    assert np.isnan(train.roc_auc(logits, labels, mask=labels == 1))
+    result = fit(Linear(2), labels=np.int32(DATA.labels == 1), metric="roc_auc")
+    margins = np.diff(train.predict(Linear(2), result.variables, DATA.graph))[DATA.val_mask, 0]
+    expected = sklearn.metrics.roc_auc_score(DATA.labels[DATA.val_mask] == 1, margins)
+    assert_close(result.history["val_score"][result.best_epoch], expected)
 
 
 def test_metrics_do_not_hide_nan_or_an_empty_mask():

@@ -1,6 +1,7 @@
 """`nn.GATLayer` against PyG's stored results, which reference/make_pyg.py made."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -69,3 +70,12 @@ def test_outputs_attention_and_gradients(x64, conv, case):
         weights = np.concatenate([weights[graph.senders != graph.receivers], attention.loops])
     assert_close((out, weights), (under("")["out"], under("")["attention"]), 1e-10)
     assert_close(gradient, under("grad/"), 1e-10)
+
+    stand_in = SimpleNamespace(
+        state_dict=lambda: under("param/"), heads=2, out_channels=3, dropout=0.0, fill_value="mean"
+    )
+    vars(stand_in).update(
+        concat=layer.concat, add_self_loops=layer.self_loops, negative_slope=layer.negative_slope
+    )
+    converted, variables = gnnjax.convert.gat_layer_from_pyg(stand_in)
+    assert_close(jax.jit(converted.apply)(variables, graph).nodes, under("")["out"], 1e-10)

@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import pytest
 
+import gnnjax
 from gnnjax import nn
 from tests.gat_oracle import dense_gat
 from tests.support import assert_close, random_graph
@@ -24,6 +25,22 @@ def test_a_deep_network_equals_the_oracle_layer_by_layer():
             out = out.reshape(9, -1) + x @ weights["residual"]
             x = np.where(out > 0, out, np.expm1(out))
     assert_close(model.apply(variables, graph, edge_mask=edge_mask).nodes, out.mean(axis=1), 1e-4)
+
+
+@pytest.mark.parametrize(("norm", "axis"), [("layer", 1), ("batch", 0)])
+def test_norms_equal_their_formulas_and_ignore_padding(norm, axis):
+    graph, padded = random_graph(0), gnnjax.graph.pad(random_graph(0))
+    model = nn.GAT(3, hidden=(4,), heads=2, norm=norm, activation="relu")
+    variables = jax.jit(model.init)(KEY, graph)
+    x = dense_gat(graph, variables["params"]["layer0"])[0].reshape(9, -1)
+    options = {"train": True, "layer": 0, "node_mask": padded.node_mask, "mutable": "batch_stats"}
+    out, updated = model.apply(variables, padded.graph, **options)
+    normal = (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + 1e-5)
+    assert_close(out.nodes[:9], np.maximum(normal, 0), 1e-4)
+    if norm == "batch":
+        assert_close(
+            updated["batch_stats"]["norm0"], np.stack([0.1 * x.mean(0), 0.9 + 0.1 * x.var(0)])
+        )
 
 
 def test_initial_weights_have_the_fans_of_one_head():

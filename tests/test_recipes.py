@@ -1,11 +1,12 @@
 import dataclasses
 
 import numpy as np
+import optax
 import pytest
 
 import gnnjax
 from gnnjax import train
-from gnnjax.train import _run
+from gnnjax.train import _prepare
 from tests.support import assert_close
 
 
@@ -21,16 +22,19 @@ def test_normalising_keeps_zero_rows(width):
     features = np.zeros((3, width), np.float32)
     features[0, :2], features[2, 2] = (1, -3), 5
     recipe = train.Recipe("gat", normalize_features=True)
-    nodes = _run._preprocess(recipe, gnnjax.make_graph(features, [], [])).nodes
+    nodes = _prepare.preprocess(recipe, gnnjax.make_graph(features, [], []), {}).nodes
     assert isinstance(nodes, gnnjax.graph.SparseFeatures) == (width == 100)
     expected = np.array([[0.25, -0.75, 0], [0, 0, 0], [0, 0, 1]])
     assert_close(gnnjax.ops.project(nodes, np.eye(width, 3)), expected)
 
 
 def test_weight_decay_joins_the_gradient_before_adam():
-    optimizer, weight = _run._optimizer("adam", 0.1, 5e-4), np.float32(2)
-    step, _ = optimizer.update(np.float32(0), optimizer.init(weight), weight)
-    assert step == pytest.approx(-0.1, rel=1e-3)  # AdamW would take -1e-4
+    optimizer = _prepare.optimizer_of("adam", False, 2)
+    params = {"kernel": np.float32(2), "norm0_scale": np.float32(2)}
+    state = optax.tree_utils.tree_set(optimizer.init(params), learning_rate=0.1, weight_decay=5e-4)
+    for expected in (-0.1, -0.05, 0):  # along the cosine; AdamW would start at -1e-4
+        step, state = optimizer.update(dict.fromkeys(params, np.float32(0)), state, params)
+        assert_close(step, {"kernel": expected, "norm0_scale": 0})
 
 
 def test_an_unknown_setting_is_named():

@@ -9,9 +9,10 @@ from gnnjax._arrays import Scalar, Tensor, check_array, sum_dtype
 from gnnjax.acmp._arguments import checked_beta, like_nodes, per_channel, per_edge, state_of
 from gnnjax.acmp._field import double_well
 from gnnjax.graph._check import count_nodes
-from gnnjax.ops._blocks import take
+from gnnjax.ops._blocks import at_senders, take
 from gnnjax.ops._edges import edges_of, masked
 from gnnjax.ops._propagate import weighted_sum
+from gnnjax.ops._ring import sum_at_senders
 
 
 def authors_field(
@@ -70,7 +71,7 @@ def authors_coupling(
     An edge's score is its receiver's query · its sender's key / √W. Squareplus makes the scores
     positive, they are normalised over each *sender's* edges and loop, and the heads are averaged.
     """
-    senders, receivers = edges_of(graph)
+    senders, receivers = edges = edges_of(graph)
     check_array("queries", queries, "floating-point", N=count_nodes(graph), H=None, W=None)
     num_nodes, heads, width = queries.shape
     check_array("keys", keys, "floating-point", N=num_nodes, H=heads, W=width)
@@ -81,7 +82,7 @@ def authors_coupling(
         # Squareplus, (z + √(z² + 4)) / 2, in a form that does not cancel to 0 for negative z.
         return jnp.exp(jnp.arcsinh(z / 2))
 
-    edges = masked(senders != receivers, positive(take(q, receivers), take(k, senders)))
+    scores = masked(senders != receivers, positive(take(q, receivers), at_senders(edges, k)))
     loops = positive(q, k)
-    totals = loops + jax.ops.segment_sum(edges, senders, num_nodes)
-    return (edges / take(totals, senders)).mean(axis=1), (loops / totals).mean(axis=1)
+    totals = loops + sum_at_senders(edges, scores, num_nodes)
+    return (scores / at_senders(edges, totals)).mean(axis=1), (loops / totals).mean(axis=1)

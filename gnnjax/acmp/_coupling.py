@@ -58,7 +58,7 @@ def scores_of(coupling: GATCoupling, graph: jraph.GraphsTuple) -> Scores:
 
     inputs = Inputs(term("a_sender"), term("a_receiver"))
     logits = partial(_logits, coupling.negative_slope)
-    spread = additive_spread(inputs.sender, coupling.negative_slope)
+    spread = additive_spread(edges, inputs.sender, coupling.negative_slope)
     return Scores(logits, inputs, edges, edges.senders != edges.receivers, logits(inputs), spread)
 
 

@@ -16,6 +16,7 @@ from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_coun
 from gnnjax.acmp._arguments import like_nodes, state_of
 from gnnjax.acmp._solvers import SOLVERS, Dopri5, FixedSteps, RootMeanSquare, estimates_error
 from gnnjax.ops._edges import masked
+from gnnjax.ops._ring import ring_of, total
 
 RTOL, ATOL, MAX_STEPS = 1e-3, 1e-5, 4096
 
@@ -89,6 +90,8 @@ def integrate(
         check_array("node_mask", node_mask, "boolean", N=len(x))
     if isinstance(controller, diffrax.ConstantStepSize) and step_size is not None:
         controller = None
+    if controller is not None and ring_of(graph) is not None:
+        raise ValueError("a controller would step differently on each device; use rtol and atol")
     adjoint = adjoint or _default_adjoint(x, max_steps)
     step_size = None if step_size is None else jnp.asarray(step_size, x.dtype)
     rtol, atol = jnp.asarray(rtol, x.dtype), jnp.asarray(atol, x.dtype)
@@ -166,7 +169,8 @@ def _solve(
         t1 = jnp.where(earlier == _RESULTS.successful, jnp.maximum(t0, t1), t0)
         piece = _solve_piece((field, structure, node_mask), x0, t0, t1, settings)
         x1 = jnp.asarray(piece.ys)[0]
-        blew_up = (piece.result == _RESULTS.successful) & ~jnp.isfinite(x1).all()
+        faults = total(ring_of(structure), jnp.sum(~jnp.isfinite(x1).all(), dtype=jnp.int32))
+        blew_up = (piece.result == _RESULTS.successful) & (faults > 0)
         result = _RESULTS.where(blew_up, _RESULTS.nonfinite, piece.result)
         result = _RESULTS.where(earlier == _RESULTS.successful, result, earlier)
         kept = x1 if node_mask is None else jnp.where(node_mask[:, None], x1, x)
@@ -207,7 +211,7 @@ def _solve_piece(
             settings.atol,
             dtmin=smallest,
             force_dtmin=False,
-            norm=RootMeanSquare(jnp.asarray(real_share, x0.dtype)),
+            norm=RootMeanSquare(jnp.asarray(real_share, x0.dtype), ring_of(args[1])),
         )
     return diffrax.diffeqsolve(
         diffrax.ODETerm(_rate),

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gnnjax.ops._ring import Ring, total
+
 
 class Dopri5(diffrax.Dopri5):
     """diffrax's Dopri5 with its stages written out.
@@ -113,13 +115,18 @@ class FixedSteps(diffrax.ConstantStepSize):
 
 
 class RootMeanSquare(eqx.Module):
-    """The error norm of a state whose padding is zero, and only `real_share` of which counts."""
+    """The error norm of a state whose padding is zero, and only `real_share` of which counts.
+
+    It is the same on every device of a ring, so that they all take the same steps.
+    """
 
     real_share: jax.Array
+    ring: Ring | None
 
     def __call__(self, error: Any) -> jax.Array:
         leaves = jax.lax.stop_gradient(jax.tree.leaves(error))
-        total, size = sum(jnp.sum(leaf * leaf) for leaf in leaves), sum(x.size for x in leaves)
-        norm = jnp.sqrt(total / jnp.maximum(size * self.real_share, 1))
+        squares, size = sum(jnp.sum(leaf * leaf) for leaf in leaves), sum(x.size for x in leaves)
+        squares, real = total(self.ring, jnp.stack([squares, size * self.real_share]))
+        norm = jnp.sqrt(squares / jnp.maximum(real, 1))
         # An overflow gives inf / inf. As NaN it would become the step size, and stall the solve.
         return jnp.where(jnp.isnan(norm), jnp.inf, norm)

@@ -20,7 +20,6 @@ UPSTREAM = {
     "cornell-2021": (_OLD, "cornell"),
     "actor": (_CURRENT, "film"),
 }
-NUM_SPLITS = 10
 
 
 def load_geom_gcn(name: str, split: int) -> Dataset:

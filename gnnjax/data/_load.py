@@ -1,14 +1,24 @@
 """Data sets by name."""
 
+import dataclasses
+
 from gnnjax._arrays import check_choice, check_count
 from gnnjax.data import _geom_gcn
 from gnnjax.data._dataset import Dataset
+from gnnjax.data._download import Source, fetch
 from gnnjax.data._generate import generate
+from gnnjax.data._npz import read_npz
 from gnnjax.data._planetoid import load_planetoid
 from gnnjax.data._protocols import keep_largest_component, split_at_random
 
 _CITATIONS = ("cora", "citeseer", "pubmed")
-NAMES = ("generated", *_CITATIONS, *_geom_gcn.UPSTREAM)
+_HETEROPHILOUS = ("minesweeper", "tolokers", "chameleon-filtered")
+_HETEROPHILOUS_SOURCE = Source.on_github(
+    "heterophilous-graphs",
+    "yandex-research/heterophilous-graphs",
+    "a431395582e929d88271309716bea4fe24ce6318",
+)
+NAMES = ("generated", *_CITATIONS, *_geom_gcn.UPSTREAM, *_HETEROPHILOUS)
 
 
 def load(
@@ -40,6 +50,9 @@ def load(
         raise ValueError(f"split must be below {count}, the number that {name} has; got {split}")
     if name == "generated":
         return generate()
+    if name in _HETEROPHILOUS:
+        (path,) = fetch(_HETEROPHILOUS_SOURCE, [f"data/{name.replace('-', '_')}.npz"])
+        return dataclasses.replace(read_npz(path, split=split), name=name)
     if name not in _CITATIONS:
         return _geom_gcn.load_geom_gcn(name, split)
     dataset = load_planetoid(name)
@@ -49,4 +62,4 @@ def load(
 
 
 def count_splits(name: str) -> int:
-    return _geom_gcn.NUM_SPLITS if name in _geom_gcn.UPSTREAM else 1
+    return 10 if name in (*_geom_gcn.UPSTREAM, *_HETEROPHILOUS) else 1

@@ -11,10 +11,11 @@ import jraph
 
 from gnnjax._arrays import Scalar, Tensor, check_array, sum_dtype
 from gnnjax.ops._attention import Factors, Scores, additive_spread, attend, attention_weights
-from gnnjax.ops._blocks import Edges, Inputs
+from gnnjax.ops._blocks import Inputs
 from gnnjax.ops._dropout import check_rate, drop, factors, is_nonzero
 from gnnjax.ops._edges import edges_of, masked
 from gnnjax.ops._project import project_wide
+from gnnjax.ops._ring import Edges
 
 
 @jax.tree_util.register_dataclass
@@ -173,7 +174,7 @@ def _prepare(problem: Problem, fused: bool) -> tuple[Scores, jax.Array, Factors 
     elif inputs.edge is None:
         loops = logits(inputs)
         if problem.scoring.additive:
-            spread = additive_spread(inputs.sender, problem.negative_slope)
+            spread = additive_spread(edges, inputs.sender, problem.negative_slope)
     else:  # as in PyG, a loop's features are the mean of the node's incoming ones
         counts = masked(edge_mask, jnp.ones((len(edges.senders), 1), dtype))
         total, count = (

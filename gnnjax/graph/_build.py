@@ -14,6 +14,12 @@ from gnnjax.graph._sparse import SparseFeatures, from_matrix
 _MAX_INDEX = np.iinfo(np.int32).max
 
 
+class ConflictingWeights(ValueError):
+    """Two edges of one pair disagree. By their indices, `edges`, a reader finds the lines."""
+
+    edges: tuple[int, int]
+
+
 def make_graph(
     nodes: Any,
     senders: Any,
@@ -45,6 +51,10 @@ def make_graph(
     num_nodes = nodes.shape[0]
     senders = _as_indices("senders", senders, None)
     receivers = _as_indices("receivers", receivers, len(senders))
+    if max(num_nodes, len(senders) * (1 + undirected)) > _MAX_INDEX:
+        raise ValueError(
+            f"a graph holds at most {_MAX_INDEX} nodes and as many edges, as int32 can index"
+        )
     check_range(senders, receivers, num_nodes)
     if weights is not None:
         weights = _as_floats("weights", weights)
@@ -52,14 +62,12 @@ def make_graph(
         check_array("weights", weights, "floating-point", E=len(senders), **feature_axis)
         check_finite("weights", weights)
     if undirected:
-        senders, receivers, weights = _both_ways(senders, receivers, weights, num_nodes)
-    if max(num_nodes, len(senders)) > _MAX_INDEX:
-        raise ValueError(f"a graph holds at most {_MAX_INDEX} nodes and as many edges")
+        senders, receivers, weights = _both_ways(senders, receivers, weights)
     return jraph.GraphsTuple(
         nodes=nodes,
         edges=weights,
-        senders=senders.astype(np.int32),
-        receivers=receivers.astype(np.int32),
+        senders=senders.astype(np.int32, copy=not isinstance(senders.base, np.memmap)),
+        receivers=receivers.astype(np.int32, copy=not isinstance(receivers.base, np.memmap)),
         globals=None,
         n_node=np.array([num_nodes], np.int32),
         n_edge=np.array([len(senders)], np.int32),
@@ -118,10 +126,12 @@ def _as_indices(name: str, values: Any, length: int | None) -> np.ndarray:
 
 
 def _both_ways(
-    senders: np.ndarray, receivers: np.ndarray, weights: np.ndarray | None, num_nodes: int
+    senders: np.ndarray, receivers: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    senders, receivers = senders.astype(np.int64), receivers.astype(np.int64)
-    keys = np.concatenate([receivers * num_nodes + senders, senders * num_nodes + receivers])
+    halves = np.empty((2, len(senders), 2), "<i4")  # the low and the high half of each key
+    halves[0, :, 0] = halves[1, :, 1] = senders
+    halves[0, :, 1] = halves[1, :, 0] = receivers
+    keys = halves.view("<i8").ravel()
     if weights is None:
         keys.sort()
     else:
@@ -134,10 +144,12 @@ def _both_ways(
         clash = ~first[1:] & differs.any(axis=tuple(range(1, weights.ndim)))
         if clash.any():
             a, b = sorted(source[np.argmax(clash) :][:2])
-            raise ValueError(
+            error = ConflictingWeights(
                 f"weights[{a}] is {weights[a]} and weights[{b}] is {weights[b]}, but with "
                 f"undirected=True both belong to the pair ({senders[a]}, {receivers[a]})"
             )
+            error.edges = (a, b)
+            raise error
         weights = weights[source[first]]
-    receivers, senders = np.divmod(keys[first], max(num_nodes, 1))
+    senders, receivers = keys[first].view("<i4").reshape(-1, 2).T
     return senders, receivers, weights

@@ -24,12 +24,17 @@ def check(graph: jraph.GraphsTuple) -> None:
         Traceback (most recent call last):
         ValueError: senders[0] is out of range: edge 0 is 7 -> 1, and the graph has 3 nodes
     """
+    check_edges(graph)
+    for name in ("nodes", "edges"):
+        check_finite(f"graph.{name}", getattr(graph, name))
+
+
+def check_edges(graph: jraph.GraphsTuple) -> None:
+    """The part of `check` that reads no features."""
     check_structure(graph)
     if is_traced(graph):
         raise TypeError("graph is traced: check reads values, so call it outside jit and vmap")
-    none = np.zeros(0, np.int32)
-    senders = none if graph.senders is None else np.asarray(graph.senders)
-    receivers = none if graph.receivers is None else np.asarray(graph.receivers)
+    senders, receivers = ends_of(graph)
     n_node, n_edge = np.asarray(graph.n_node), np.asarray(graph.n_edge)
     _check_counts("n_node", n_node, "nodes", _row_counts(graph.nodes))
     _check_counts("n_edge", n_edge, "senders", [len(senders)])
@@ -37,8 +42,6 @@ def check(graph: jraph.GraphsTuple) -> None:
     check_range(senders, receivers, int(n_node.sum()))
     if len(n_node) > 1:
         _check_within_graphs(senders, receivers, n_node, n_edge)
-    for name in ("nodes", "edges"):
-        check_finite(f"graph.{name}", getattr(graph, name))
 
 
 def check_structure(graph: Any) -> None:
@@ -61,6 +64,23 @@ def count_nodes(graph: jraph.GraphsTuple) -> int:
     return int(np.sum(graph.n_node))
 
 
+def ends_of(graph: jraph.GraphsTuple) -> tuple[np.ndarray, np.ndarray]:
+    """The senders and the receivers, on the host."""
+    if graph.senders is None:
+        return np.zeros(0, np.int32), np.zeros(0, np.int32)
+    return np.asarray(graph.senders), np.asarray(graph.receivers)
+
+
+def as_nodes(name: str, nodes: Any, num_nodes: int) -> np.ndarray:
+    """A list of node indices, checked."""
+    nodes = np.asarray(nodes, None if np.size(nodes) else np.int32)
+    check_array(name, nodes, "integer", B=None)
+    if (outside := (nodes < 0) | (nodes >= num_nodes)).any():
+        index = np.argmax(outside)
+        raise ValueError(f"{name}[{index}] is {nodes[index]}, and the graph has {num_nodes} nodes")
+    return nodes.astype(np.int32)
+
+
 def check_range(senders: np.ndarray, receivers: np.ndarray, num_nodes: int) -> None:
     for name, ends in (("senders", senders), ("receivers", receivers)):
         if len(ends) and (ends.min() < 0 or ends.max() >= num_nodes):
@@ -76,10 +96,12 @@ def check_finite(name: str, features: Any) -> None:
         if isinstance(leaf, SparseFeatures):
             _check_sparse(name, leaf)
         elif jnp.issubdtype(leaf.dtype, jnp.floating):
-            finite = np.isfinite(values := np.asarray(leaf))
-            if not finite.all():
-                where = np.unravel_index(np.argmin(finite), finite.shape)
-                _refuse_value(name, where, values[where])
+            values = np.asarray(leaf)
+            step = max(1, 2**24 // max(1, values[:1].size))  # a memory map may not fit in memory
+            for start in range(0, len(values), step):
+                if not (finite := np.isfinite(values[start : start + step])).all():
+                    row, *rest = np.unravel_index(np.argmin(finite), finite.shape)
+                    _refuse_value(name, (start + row, *rest), values[(start + row, *rest)])
 
 
 def _refuse_value(name: str, where: tuple, value: Any) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from gnnjax._arrays import Tensor, check_count
 from gnnjax.graph._check import check, count_nodes
-from gnnjax.graph._sparse import SparseFeatures
+from gnnjax.graph._rows import extend
+from gnnjax.graph._sparse import SparseFeatures, is_sparse
 
 _SMALLEST_BUCKET = 32
 
@@ -82,8 +83,8 @@ def _pad_alike(
     graphs = jax.tree.map(np.asarray, list(graphs))
     num_nodes = _size("num_nodes", num_nodes, max(count_nodes(g) for g in graphs) + 1)
     num_edges = _size("num_edges", num_edges, max(int(g.n_edge.sum()) for g in graphs))
-    tables = jax.tree.leaves([g.nodes for g in graphs], is_leaf=_is_sparse)
-    num_entries = _bucket(max((len(t.values) for t in tables if _is_sparse(t)), default=0))
+    tables = jax.tree.leaves([g.nodes for g in graphs], is_leaf=is_sparse)
+    num_entries = _bucket(max((len(t.values) for t in tables if is_sparse(t)), default=0))
     return [_pad_one(graph, num_nodes, num_edges, num_entries) for graph in graphs]
 
 
@@ -91,29 +92,25 @@ def _pad_one(graph: jraph.GraphsTuple, num_nodes: int, num_edges: int, num_entri
     real_nodes, real_edges = count_nodes(graph), int(graph.n_edge.sum())
 
     def pad_nodes(table: Any) -> Any:
-        if not _is_sparse(table):
-            return _extend(table, num_nodes)
-        counts = _extend(table.counts, num_nodes)
+        if not is_sparse(table):
+            return extend(table, num_nodes)
+        counts = extend(table.counts, num_nodes)
         counts[-1] = num_entries - table.counts.sum()
-        values, columns = (_extend(x, num_entries) for x in (table.values, table.columns))
+        values, columns = (extend(x, num_entries) for x in (table.values, table.columns))
         return SparseFeatures(values, columns, counts, table.width)
 
     # Loops spread over all the padding nodes, since GPUs are slow to scatter into a single row.
     loops = real_nodes + np.arange(num_edges - real_edges) % (num_nodes - real_nodes)
     padded = jraph.GraphsTuple(
-        nodes=jax.tree.map(pad_nodes, graph.nodes, is_leaf=_is_sparse),
-        edges=jax.tree.map(lambda table: _extend(table, num_edges), graph.edges),
+        nodes=jax.tree.map(pad_nodes, graph.nodes, is_leaf=is_sparse),
+        edges=jax.tree.map(lambda table: extend(table, num_edges), graph.edges),
         senders=_append(graph.senders, loops),
         receivers=_append(graph.receivers, loops),
-        globals=jax.tree.map(lambda table: _extend(table, len(table) + 1), graph.globals),
+        globals=jax.tree.map(lambda table: extend(table, len(table) + 1), graph.globals),
         n_node=_append(graph.n_node, [num_nodes - real_nodes]),
         n_edge=_append(graph.n_edge, [num_edges - real_edges]),
     )
     return Padded(padded, np.arange(num_nodes) < real_nodes, np.arange(num_edges) < real_edges)
-
-
-def _is_sparse(table: Any) -> bool:
-    return isinstance(table, SparseFeatures)
 
 
 def _bucket(needed: int) -> int:
@@ -125,10 +122,6 @@ def _size(name: str, given: int | None, needed: int) -> int:
         return _bucket(needed)
     check_count(name, given, minimum=needed)
     return given
-
-
-def _extend(table: np.ndarray, rows: int) -> np.ndarray:
-    return np.concatenate([table, np.zeros((rows - len(table), *table.shape[1:]), table.dtype)])
 
 
 def _append(indices: np.ndarray | None, more: Any) -> np.ndarray:

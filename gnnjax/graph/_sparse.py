@@ -45,6 +45,24 @@ class SparseFeatures:
         return jnp.repeat(nodes, self.counts, total_repeat_length=len(self.values))
 
 
+def is_sparse(table: Any) -> bool:
+    return isinstance(table, SparseFeatures)
+
+
+def to_matrix(features: Any) -> Any:
+    """A SciPy CSR array if the features are sparse, and else a NumPy array."""
+    if not isinstance(features, SparseFeatures):
+        return np.asarray(features)
+    starts = np.concatenate([[0], np.cumsum(features.counts)])
+    values, columns = (np.asarray(x)[: starts[-1]] for x in (features.values, features.columns))
+    values = values.astype(np.float32 if values.itemsize < 4 else values.dtype, copy=False)
+    return scipy.sparse.csr_array((values, columns, starts), shape=features.shape)
+
+
+def dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if scipy.sparse.issparse(matrix) else np.asarray(matrix)
+
+
 def from_matrix(matrix: Any) -> SparseFeatures:
     """From a dense array or any SciPy sparse matrix."""
     if scipy.sparse.issparse(matrix):

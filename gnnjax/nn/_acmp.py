@@ -1,8 +1,8 @@
 """The Allen-Cahn message passing network."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import diffrax
@@ -14,10 +14,11 @@ import numpy as np
 from jaxtyping import Bool
 
 from gnnjax import acmp, ops
-from gnnjax._arrays import Scalar, Tensor, check_choice, check_count, sum_dtype
+from gnnjax._arrays import Scalar, Tensor, check_choice, check_count, is_traced, sum_dtype
 from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, advice, check_number
 from gnnjax.acmp._solvers import needs_forward_mode
 from gnnjax.graph._check import check_structure
+from gnnjax.nn._base import Precision
 from gnnjax.nn._linear import Linear, head_kernel_init, head_vector_init
 from gnnjax.ops._dropout import check_rate
 
@@ -37,12 +38,12 @@ class SolveReport:
         return advice(self.result)
 
 
-class ACMP(nn.Module):
+class ACMP(Precision):
     """Dropout, a linear map, the ODE on [0, t1], ReLU, dropout, and a linear map to the classes.
 
     It returns the graph with logits [N, num_classes] as its nodes, which are NaN if the solve
     failed. With `mutable="intermediates"`, `apply` also returns the solve's `.result` and `.stats`
-    under "solve". Call it with `node_mask` when the graph is padded.
+    under "solve", and x(t1) under "embedding". Call it with `node_mask` when the graph is padded.
 
     Attributes:
         num_classes: The number of logits.
@@ -61,6 +62,8 @@ class ACMP(nn.Module):
             outside training.
         input_dropout: On the features. Dropout needs `train=True` and a "dropout" key.
         output_dropout: On the final state.
+        dtype: Of the features and the logits. The solver's state is float32 or wider.
+        param_dtype: Of the parameters.
 
     `solver`, `step_size`, `rtol`, `atol`, `max_steps` and `adjoint` are as in `acmp.integrate`.
 
@@ -113,7 +116,9 @@ class ACMP(nn.Module):
     def _logits(self, graph: jraph.GraphsTuple, train: bool, node_mask: Any, ts: Any) -> jax.Array:
         self._check(graph)
         fused = not needs_forward_mode(self.solver, self.adjoint)
-        x = Linear(self.width, self.input_dropout, fused, name="encoder")(graph.nodes, train)
+        linear = partial(Linear, param_dtype=self.param_dtype)
+        encoder = linear(self.width, self.input_dropout, fused, name="encoder")
+        x = encoder(self.cast(graph).nodes, train)
         t1 = self.t1 if ts is None else ts[-1]
         if len(self.time_factors):
             selected = self.variable("selected", "time", jnp.float32, self.t1).value
@@ -132,10 +137,12 @@ class ACMP(nn.Module):
             solution = acmp.solve(graph, self._coupling(graph), **coefficients, **options)
         self.sow("intermediates", "solve", SolveReport(solution.result, solution.stats))
 
-        states = nn.relu(jnp.asarray(solution.ys))
+        states = jnp.asarray(solution.ys)
+        self.sow("intermediates", "embedding", states[-1])
+        states = nn.relu(states)
         times, num_nodes, _ = states.shape
         states = states.reshape(times * num_nodes, self.width)
-        logits = Linear(self.num_classes, self.output_dropout, name="decoder")(states, train)
+        logits = linear(self.num_classes, self.output_dropout, name="decoder")(states, train)
         return logits.reshape(times, num_nodes, self.num_classes).astype(x.dtype)
 
     def _check(self, graph: jraph.GraphsTuple) -> None:
@@ -156,10 +163,11 @@ class ACMP(nn.Module):
 
     def _coefficient(self, name: str) -> Any:
         initial = getattr(self, f"initial_{name}")
-        if not 0 < initial < 1:
+        if not is_traced(initial) and not 0 < initial < 1:
             raise ValueError(f"initial_{name} must lie strictly between 0 and 1, got {initial}")
-        start = nn.initializers.constant(math.log(initial / (1 - initial)))
-        return nn.sigmoid(self.param(f"{name}_logit", start, (self.width,), jnp.float32))
+        start = nn.initializers.constant(jnp.log(initial / (1 - initial)))
+        logit = self.param(f"{name}_logit", start, (self.width,), self.param_dtype)
+        return nn.sigmoid(logit.astype(sum_dtype(logit)))
 
     def _coupling(self, graph: jraph.GraphsTuple) -> Any:
         if not isinstance(self.coupling, str):
@@ -168,9 +176,9 @@ class ACMP(nn.Module):
             return ops.gcn_weights(graph)
         head = (self.heads, max(1, self.width // self.heads))
         attention = acmp.GATCoupling(
-            self.param("kernel", head_kernel_init, (self.width, *head), jnp.float32),
-            self.param("a_sender", head_vector_init, head, jnp.float32),
-            self.param("a_receiver", head_vector_init, head, jnp.float32),
+            self.param("kernel", head_kernel_init, (self.width, *head), self.param_dtype),
+            self.param("a_sender", head_vector_init, head, self.param_dtype),
+            self.param("a_receiver", head_vector_init, head, self.param_dtype),
         )
         return attention if self.coupling == "gat" else attention(graph)
 
@@ -178,11 +186,15 @@ class ACMP(nn.Module):
         x = graph.nodes
         queries, keys = (
             nn.DenseGeneral(
-                _AUTHORS_HEADS, kernel_init=nn.initializers.constant(1e-5), dtype=x.dtype, name=name
+                _AUTHORS_HEADS,
+                kernel_init=nn.initializers.constant(1e-5),
+                dtype=x.dtype,
+                param_dtype=self.param_dtype,
+                name=name,
             )(x)
             for name in ("query", "key")
         )
-        strength = self.param("source", nn.initializers.zeros, (), jnp.float32)
+        strength = self.param("source", nn.initializers.zeros, (), self.param_dtype)
         source = strength.astype(x.dtype) * jax.lax.stop_gradient(x)
         couplings = acmp.authors_coupling(graph, queries, keys)
         arguments = coefficients | {"beta": self.beta, "source": source, "fused": fused}

@@ -6,19 +6,23 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import jraph
+import numpy as np
 from jaxtyping import Bool
 
 from gnnjax import gat, ops
-from gnnjax._arrays import Scalar, Tensor, check_array, check_count
+from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_count
 from gnnjax.gat._core import edge_features_of
 from gnnjax.graph._check import check_structure
+from gnnjax.nn._base import Precision
 from gnnjax.nn._linear import head_kernel_init, head_vector_init
-from gnnjax.ops._dropout import is_nonzero
+from gnnjax.ops._dropout import check_rate, drop, factors, is_nonzero
+from gnnjax.ops._edges import edges_of
+
+_ACTIVATIONS: dict[str, Callable] = {"elu": nn.elu, "relu": nn.relu, "gelu": nn.gelu}
 
 
-class _Options(nn.Module, kw_only=True):
+class _Options(Precision, kw_only=True):
     """The options that a network hands to each of its layers."""
 
     dynamic: bool = False
@@ -54,6 +58,8 @@ class GATLayer(_Options):
         attention_dropout: On the attention weights.
         value_dropout: On the projected nodes, after the scores are taken.
         fused: Work in blocks of edges. Pass False for forward-mode derivatives.
+        dtype: Of the features and the output. By default, that of the features.
+        param_dtype: Of the parameters.
 
     Example:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
@@ -81,6 +87,7 @@ class GATLayer(_Options):
         check_count("heads", self.heads)
         check_structure(graph)
         check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
+        graph = self.cast(graph)
         num_nodes, features = graph.nodes.shape
         rates = (self.input_dropout, self.attention_dropout, self.value_dropout)
         key = self.make_rng("dropout") if train and any(map(is_nonzero, rates)) else None
@@ -99,12 +106,16 @@ class GATLayer(_Options):
         nodes = layer(graph, **arguments, value_dropout=self.value_dropout, fused=self.fused).nodes
 
         if self.use_bias:
-            bias = self.param("bias", nn.initializers.zeros, (self.heads, self.width), jnp.float32)
+            bias = self.param(
+                "bias", nn.initializers.zeros, (self.heads, self.width), self.param_dtype
+            )
             nodes = nodes + bias.astype(nodes.dtype)[None]
         nodes = nodes.reshape(num_nodes, self.heads * self.width) if self.concat else nodes.mean(1)
         if self.residual:
             shape = (features, nodes.shape[1])
-            kernel = self.param("residual", nn.initializers.glorot_uniform(), shape, jnp.float32)
+            kernel = self.param(
+                "residual", nn.initializers.glorot_uniform(), shape, self.param_dtype
+            )
             nodes = nodes + ops.project(graph.nodes, kernel, fused=self.fused)
         return graph._replace(nodes=nodes)
 
@@ -129,7 +140,7 @@ class GATLayer(_Options):
                 else (nn.initializers.glorot_uniform(), (features, self.heads))
             )
         return {
-            name: self.param(name, init, shape, jnp.float32)
+            name: self.param(name, init, shape, self.param_dtype)
             for name, (init, shape) in wanted.items()
         }
 
@@ -145,11 +156,16 @@ class GAT(_Options):
         hidden: The width of one head in each hidden layer, so its length sets the depth.
         heads: The number of heads in the hidden layers: one number, or one for each.
         output_heads: The number of heads that the last layer averages.
-        activation: Follows each hidden layer.
-        residual: Give each hidden layer a residual.
+        activation: Follows each hidden layer: "elu", "relu", "gelu" or a function.
+        residual: Give each hidden layer a linear residual.
+        norm: Before each activation: "none", "layer", or "batch", which keeps "batch_stats".
+        dropout: After each activation. One mask serves all heads, so it costs less than
+            `input_dropout`.
+        edge_dropout: The share of edges that a training pass leaves out of all its softmaxes.
 
     Every layer also gets `dynamic`, `use_edges`, `use_bias`, `self_loops`, `negative_slope`, the
-    three dropout rates and `fused`: see `GATLayer`. The parameters of layer i are under "layer{i}".
+    three dropout rates, `fused` and the dtypes: see `GATLayer`. The parameters of layer i are under
+    "layer{i}". The last layer's input is sown to "intermediates" as "embedding".
 
     Example:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
@@ -162,8 +178,11 @@ class GAT(_Options):
     hidden: Sequence[int] = (8,)
     heads: int | Sequence[int] = 8
     output_heads: int = 1
-    activation: Callable[[jax.Array], jax.Array] = nn.elu
+    activation: str | Callable[[jax.Array], jax.Array] = "elu"
     residual: bool = False
+    norm: str = "none"
+    dropout: Scalar = 0.0
+    edge_dropout: Scalar = 0.0
 
     @nn.compact
     def __call__(
@@ -172,17 +191,52 @@ class GAT(_Options):
         *,
         train: bool = False,
         edge_mask: Bool[Tensor, " E"] | None = None,
+        node_mask: Bool[Tensor, " N"] | None = None,
+        layer: int | None = None,
     ) -> jraph.GraphsTuple:
-        check_count("num_classes", self.num_classes)
-        check_count("output_heads", self.output_heads)
+        """`node_mask` keeps padding out of a batch norm. With `layer`, only that one is applied."""
+        self._check(layer)
         options = {name: getattr(self, name) for name in _SHARED}
+        if train and is_nonzero(self.edge_dropout):
+            shape = (len(edges_of(graph).senders),)
+            kept = factors(self.make_rng("dropout"), self.edge_dropout, shape, np.dtype("f")) > 0
+            edge_mask = kept if edge_mask is None else kept & edge_mask
         for index, (width, heads) in enumerate(self._hidden_layers()):
-            layer = GATLayer(width, heads, residual=self.residual, name=f"layer{index}", **options)
-            graph = layer(graph, train=train, edge_mask=edge_mask)
-            graph = graph._replace(nodes=self.activation(graph.nodes))
+            if layer in (None, index):
+                name = f"layer{index}"
+                module = GATLayer(width, heads, residual=self.residual, name=name, **options)
+                graph = module(graph, train=train, edge_mask=edge_mask)
+                graph = graph._replace(nodes=self._finish(f"norm{index}", graph, train, node_mask))
+        if layer not in (None, len(self.hidden)):
+            return graph
+        self.sow("intermediates", "embedding", graph.nodes)
         name = f"layer{len(self.hidden)}"
         last = GATLayer(self.num_classes, self.output_heads, concat=False, name=name, **options)
         return last(graph, train=train, edge_mask=edge_mask)
+
+    def _finish(self, name: str, graph: jraph.GraphsTuple, train: bool, node_mask: Any) -> Any:
+        nodes = graph.nodes
+        if self.norm == "layer":
+            nodes = self.layer_norm(name, nodes)
+        elif self.norm == "batch":
+            nodes = self.batch_norm(name, graph, train, node_mask)
+        nodes = (self.activation if callable(self.activation) else _ACTIVATIONS[self.activation])(
+            nodes
+        )
+        if train and is_nonzero(self.dropout):
+            nodes = drop(self.make_rng("dropout"), self.dropout, nodes)
+        return nodes
+
+    def _check(self, layer: int | None) -> None:
+        check_count("num_classes", self.num_classes)
+        check_count("output_heads", self.output_heads)
+        check_choice("norm", self.norm, ("none", "layer", "batch"))
+        if not callable(self.activation):
+            check_choice("activation", self.activation, _ACTIVATIONS)
+        for name in ("dropout", "edge_dropout"):
+            check_rate(name, getattr(self, name))
+        if layer not in (None, *range(len(self._hidden_layers()) + 1)):
+            raise ValueError(f"layer must be from 0 to {len(self.hidden)}, got {layer}")
 
     def _hidden_layers(self) -> list[tuple[int, int]]:
         if not isinstance(self.hidden, Sequence):

@@ -23,14 +23,15 @@ class Linear(nn.Module):
     dropout: Scalar = 0.0
     fused: bool = True
     kernel_init: Callable = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+    param_dtype: Any = jnp.float32
 
     @nn.compact
     def __call__(self, features: Any, train: bool = False) -> jax.Array:
         check_array("graph.nodes", features, "floating-point", N=None, F=None)
         kernel = self.param(
-            "kernel", self.kernel_init, (features.shape[1], self.width), jnp.float32
+            "kernel", self.kernel_init, (features.shape[1], self.width), self.param_dtype
         )
-        bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.width,), self.param_dtype)
         key = self.make_rng("dropout") if train and is_nonzero(self.dropout) else None
         out = ops.project(features, kernel, key=key, dropout=self.dropout, fused=self.fused)
         return out + bias.astype(out.dtype)[None]

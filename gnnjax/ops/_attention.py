@@ -7,8 +7,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from gnnjax.ops._blocks import Edges, Inputs, Message, gather, max_messages, sum_messages
+from gnnjax.ops._blocks import Inputs, Message, gather, max_messages, sum_messages
 from gnnjax.ops._edges import masked
+from gnnjax.ops._ring import Edges, largest
 from gnnjax.ops._softmax import finite_shift, nonzero, softmax_with_loops
 from gnnjax.ops._tuned import exp, scale
 
@@ -90,10 +91,10 @@ def leaky_relu(x: jax.Array, negative_slope: float) -> jax.Array:
     return jnp.where(x > 0, x, negative_slope * x)
 
 
-def additive_spread(sender_terms: jax.Array, negative_slope: float) -> jax.Array:
+def additive_spread(edges: Edges, sender_terms: jax.Array, negative_slope: float) -> jax.Array:
     """`Scores.spread` for LeakyReLU(sender's term + receiver's term)."""
     terms = jax.lax.stop_gradient(sender_terms)
-    ranges = terms.max(axis=0, initial=-jnp.inf) - terms.min(axis=0, initial=jnp.inf)
+    ranges = largest(edges.ring, jnp.stack([terms, -terms]).max(axis=1, initial=-jnp.inf)).sum(0)
     return ranges.max() * max(1, abs(negative_slope))
 
 
@@ -102,14 +103,14 @@ def _unnormalised(scores: Scores, fused: bool) -> tuple[Message, Inputs, jax.Arr
     inputs = scores.inputs._replace(edge=(scores.inputs.edge, scores.edge_mask))
     logits = partial(_masked_logits, scores.function)
 
-    def largest() -> jax.Array:
+    def maximum() -> jax.Array:
         return finite_shift(max_messages(logits, inputs, scores.edges, scores.loops, fused=fused))
 
     if scores.spread is None:
-        shift = largest()
+        shift = maximum()
     else:  # any shift near enough will do, and the loop's logit saves a pass over the edges
         near = scores.spread < _SAFE_SPREAD
-        shift = jax.lax.cond(near, lambda: jax.lax.stop_gradient(scores.loops), largest)
+        shift = jax.lax.cond(near, lambda: jax.lax.stop_gradient(scores.loops), maximum)
     inputs = inputs._replace(receiver=(inputs.receiver, shift))
     return partial(_shifted_exp, logits), inputs, jnp.exp(scores.loops - shift)
 

@@ -6,6 +6,7 @@ through one gather and one segment operation, and JAX differentiates it.
 """
 
 import math
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+from gnnjax.ops._ring import Edges, each_bucket, of_all_senders
 
 # Numbers in a block's widest array. A CPU wants blocks that stay in its cache, and an accelerator
 # as few blocks as its memory allows.
@@ -30,11 +33,6 @@ class Inputs(NamedTuple):
     receiver: Any = None
     edge: Any = None
     shared: Any = None
-
-
-class Edges(NamedTuple):
-    senders: jax.Array
-    receivers: jax.Array
 
 
 # Takes every traced value from its argument and none from its closure.
@@ -59,13 +57,12 @@ def max_messages(
     """The largest of `start` and the messages that each receiver gets, with no gradient."""
     inputs, start = lax.stop_gradient((inputs, start))
 
-    def step(largest: jax.Array, block: _Block) -> jax.Array:
-        rows, here = block.gather(inputs, edges)
+    def step(largest: jax.Array, _: _Block, rows: Inputs, here: Edges) -> jax.Array:
         return largest.at[here.receivers].max(message(rows), **_SCATTER)
 
     if not fused:
-        return step(start, _Block(0, len(edges.senders), None))
-    return _fold_blocks(step, start, inputs, edges)
+        return start.at[edges.receivers].max(message(gather(inputs, edges)), **_SCATTER)
+    return _fold_buckets(step, start, inputs, edges)
 
 
 def take(table: jax.Array, rows: jax.Array) -> jax.Array:
@@ -74,10 +71,14 @@ def take(table: jax.Array, rows: jax.Array) -> jax.Array:
     return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def at_senders(edges: Edges, table: jax.Array) -> jax.Array:
+    return take(of_all_senders(edges.ring, table), edges.senders)
+
+
 def gather(inputs: Inputs, edges: Edges) -> Inputs:
     """One row for each edge, from the tables of senders and receivers."""
     return inputs._replace(
-        sender=jax.tree.map(lambda table: take(table, edges.senders), inputs.sender),
+        sender=jax.tree.map(partial(at_senders, edges), inputs.sender),
         receiver=jax.tree.map(lambda table: take(table, edges.receivers), inputs.receiver),
     )
 
@@ -113,50 +114,62 @@ class _Block(NamedTuple):
 
 
 def _shapes(message: Message, inputs: Inputs, edges: Edges) -> Any:
-    return jax.eval_shape(lambda i, e: message(gather(i, e)), inputs, edges)
+    return jax.eval_shape(lambda i, e: message(gather(i, e)), inputs, Edges(*edges))
 
 
-def _fold_blocks(
-    step: Callable[[Any, _Block], Any], start: Any, inputs: Inputs, edges: Edges
-) -> Any:
+# From a carry, a block, its rows of the inputs and its edges, to the next carry.
+_Step = Callable[[Any, _Block, Inputs, Edges], Any]
+
+
+def _fold_buckets(step: _Step, start: Any, inputs: Inputs, edges: Edges) -> Any:
+    def visit(carry: Any, sender: Any, edge: Any, bucket: Edges) -> tuple:
+        here = inputs._replace(sender=sender, edge=edge)
+        return _fold_blocks(step, carry, here, bucket), sender, None
+
+    return each_bucket(visit, start, inputs.sender, inputs.edge, edges)[0]
+
+
+def _fold_blocks(step: _Step, start: Any, inputs: Inputs, edges: Edges) -> Any:
     num_edges = len(edges.senders)
     if num_edges == 0:
         return start
     tables = jax.tree.leaves((inputs.sender, inputs.receiver, inputs.edge))
     width = max(math.prod(table.shape[1:]) for table in tables)
 
+    def take_block(carry: Any, block: _Block) -> Any:
+        return step(carry, block, *block.gather(inputs, edges))
+
     def fold(num_blocks: int, start: Any) -> Any:
         size = math.ceil(num_edges / num_blocks)
         if size == num_edges:
-            return step(start, _Block(0, size, None))
+            return take_block(start, _Block(0, size, None))
 
         def advance(carry: Any, wanted: jax.Array) -> tuple[Any, None]:
             first = jnp.minimum(wanted, num_edges - size)
             is_new = jnp.arange(size, dtype=jnp.int32) >= wanted - first
-            return step(carry, _Block(first, size, is_new)), None
+            return take_block(carry, _Block(first, size, is_new)), None
 
         return lax.scan(advance, start, jnp.arange(0, num_edges, size, dtype=jnp.int32))[0]
 
     on_cpu, elsewhere = (
         max(1, math.ceil(num_edges * width / block)) for block in (CPU_BLOCK, ACCELERATOR_BLOCK)
     )
-    if on_cpu == elsewhere:
-        return fold(on_cpu, start)
+    if on_cpu == elsewhere or os.environ.get("GNNJAX_ACCELERATOR_BLOCKS") == "1":
+        return fold(elsewhere, start)
     return lax.platform_dependent(
         start, cpu=partial(fold, on_cpu), default=partial(fold, elsewhere)
     )
 
 
 def _forward(message: Message, num_nodes: int, inputs: Inputs, edges: Edges) -> Any:
-    def step(totals: Any, block: _Block) -> Any:
-        rows, here = block.gather(inputs, edges)
+    def step(totals: Any, block: _Block, rows: Inputs, here: Edges) -> Any:
         return jax.tree.map(partial(block.add_to_nodes, here.receivers), totals, message(rows))
 
     zeros = jax.tree.map(
         lambda rows: jnp.zeros((num_nodes, *rows.shape[1:]), rows.dtype),
         _shapes(message, inputs, edges),
     )
-    return _fold_blocks(step, zeros, inputs, edges), (inputs, edges)
+    return _fold_buckets(step, zeros, inputs, edges), (inputs, edges)
 
 
 def _backward(message: Message, _: int, saved: tuple[Inputs, Edges], cotangent: Any) -> Any:
@@ -168,8 +181,7 @@ def _backward(message: Message, _: int, saved: tuple[Inputs, Edges], cotangent: 
 
         return jax.tree.map(add_if_float, totals, rows, is_leaf=lambda leaf: leaf is None)
 
-    def step(totals: Inputs, block: _Block) -> Inputs:
-        rows, here = block.gather(inputs, edges)
+    def step(totals: Inputs, block: _Block, rows: Inputs, here: Edges) -> Inputs:
         incoming = jax.tree.map(lambda table: take(table, here.receivers), cotangent)
         if jax.tree.leaves(inputs.shared):  # the other sums skip the overlap by themselves
             incoming = jax.tree.map(block.new, incoming)
@@ -181,10 +193,24 @@ def _backward(message: Message, _: int, saved: tuple[Inputs, Edges], cotangent: 
             accumulate(jnp.add, totals.shared, new.shared),
         )
 
-    zeros = jax.tree.map(
-        lambda x: jnp.zeros_like(x) if jnp.issubdtype(x.dtype, jnp.floating) else None, inputs
+    def visit(stays: tuple, travels: tuple, edge: Any, bucket: Edges) -> tuple:
+        (d_receiver, d_shared), (sender, d_sender) = stays, travels
+        start = Inputs(d_sender, d_receiver, _float_zeros(edge), d_shared)
+        totals = _fold_blocks(step, start, inputs._replace(sender=sender, edge=edge), bucket)
+        return (totals.receiver, totals.shared), (sender, totals.sender), totals.edge
+
+    stays = _float_zeros((inputs.receiver, inputs.shared))
+    travels = (inputs.sender, _float_zeros(inputs.sender))
+    (d_receiver, d_shared), (_, d_sender), d_edge = each_bucket(
+        visit, stays, travels, inputs.edge, edges
     )
-    return _fold_blocks(step, zeros, inputs, edges), None
+    return Inputs(d_sender, d_receiver, d_edge, d_shared), None
+
+
+def _float_zeros(tree: Any) -> Any:
+    return jax.tree.map(
+        lambda x: jnp.zeros_like(x) if jnp.issubdtype(x.dtype, jnp.floating) else None, tree
+    )
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))

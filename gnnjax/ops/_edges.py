@@ -6,7 +6,7 @@ import jraph
 
 from gnnjax._arrays import Tensor
 from gnnjax.graph._check import check_structure
-from gnnjax.ops._blocks import Edges
+from gnnjax.ops._ring import Edges, ring_of
 
 
 def edges_of(graph: jraph.GraphsTuple) -> Edges:
@@ -14,7 +14,8 @@ def edges_of(graph: jraph.GraphsTuple) -> Edges:
     if graph.senders is None:
         none = jnp.zeros(0, jnp.int32)
         return Edges(none, none)
-    return Edges(jnp.asarray(graph.senders, jnp.int32), jnp.asarray(graph.receivers, jnp.int32))
+    senders, receivers = (jnp.asarray(x, jnp.int32) for x in (graph.senders, graph.receivers))
+    return Edges(senders, receivers, ring_of(graph))
 
 
 def masked(mask: Tensor | None, rows: jax.Array, fill: float = 0.0) -> jax.Array:

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from gnnjax._arrays import check_array, sum_dtype
 from gnnjax.graph._check import count_nodes
-from gnnjax.ops._blocks import take
+from gnnjax.ops._blocks import at_senders, take
 from gnnjax.ops._edges import edges_of
 
 
@@ -26,11 +26,11 @@ def gcn_weights(graph: jraph.GraphsTuple) -> Float[Array, " E"]:
 
 
 def gcn_weights_and_loops(graph: jraph.GraphsTuple) -> tuple[jax.Array, jax.Array]:
-    senders, receivers = edges_of(graph)
+    senders, receivers = edges = edges_of(graph)
     weights = jnp.ones(len(senders)) if graph.edges is None else graph.edges
     if getattr(weights, "shape", ())[1:] == (1,):
         weights = weights[:, 0]
     check_array("graph.edges, as edge weights,", weights, "floating-point", E=len(senders))
     weights = jnp.where(senders != receivers, jnp.asarray(weights, sum_dtype(weights)), 0)
     degree = 1 + jax.ops.segment_sum(weights, receivers, count_nodes(graph))
-    return weights / jnp.sqrt(take(degree, senders) * take(degree, receivers)), 1 / degree
+    return weights / jnp.sqrt(at_senders(edges, degree) * take(degree, receivers)), 1 / degree

@@ -8,9 +8,9 @@ from jaxtyping import Array, Float
 
 from gnnjax._arrays import Scalar, Tensor, check_array, check_rows, sum_dtype
 from gnnjax.graph import SparseFeatures
-from gnnjax.ops._blocks import Edges
 from gnnjax.ops._dropout import check_rate, drop, factors, factors_at, is_nonzero
 from gnnjax.ops._propagate import weighted_sum
+from gnnjax.ops._ring import Edges
 
 
 def project(

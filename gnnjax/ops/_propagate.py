@@ -9,8 +9,9 @@ from jaxtyping import Array, Float
 
 from gnnjax._arrays import Tensor, check_rows, sum_dtype
 from gnnjax.graph._check import count_nodes
-from gnnjax.ops._blocks import Edges, Inputs, sum_messages
+from gnnjax.ops._blocks import Inputs, sum_messages
 from gnnjax.ops._edges import edges_of
+from gnnjax.ops._ring import Edges
 from gnnjax.ops._tuned import scale
 
 

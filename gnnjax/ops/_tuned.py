@@ -60,11 +60,12 @@ def materialize(x: jax.Array) -> jax.Array:
     XLA copies a cheap expression into each of its readers. A Runge-Kutta stage is read by all later
     ones, so that multiplies the memory traffic. A scatter, here of nothing, stops the copying.
     """
-    return _scatter_nothing(x)
+    return store(x)
 
 
-def _scatter_nothing(x: jax.Array) -> jax.Array:
+def store(x: jax.Array) -> jax.Array:
+    """`materialize` for `x` alone, which works in every mode."""
     return x.at[jnp.full(2, len(x))].add(0, mode="drop") if x.size else x
 
 
-materialize.defvjp(lambda x: (_scatter_nothing(x), None), lambda _, g: (_scatter_nothing(g),))
+materialize.defvjp(lambda x: (store(x), None), lambda _, g: (store(g),))

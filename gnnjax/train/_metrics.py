@@ -1,5 +1,7 @@
 """Losses and scores of logits."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -47,12 +49,35 @@ def micro_f1(
     return _ratio(2 * predicted * true, predicted + true, logits, mask)
 
 
-def metric_name(labels: Tensor) -> str:
-    return "accuracy" if labels.ndim == 1 else "micro_f1"
+def roc_auc(
+    logits: Float[Tensor, "N C"],
+    labels: Integer[Tensor, " N"],
+    *,
+    mask: Bool[Tensor, " N"] | None = None,
+) -> Float[Array, ""]:
+    """For two classes: how often a node of class 1 outranks one of class 0. Ties count half.
+
+    It is NaN unless `mask` holds both classes.
+
+    Example:
+        >>> logits = np.array([[0.0, 1.0], [0.0, 2.0], [0.0, 3.0]])
+        >>> print(gnnjax.train.roc_auc(logits, np.array([0, 1, 0])))
+        0.5
+    """
+    check_array("logits", logits, "floating-point", N=None, C=2)
+    check_array("labels", labels, "integer", N=len(logits))
+    mask = jnp.ones(len(logits), bool) if mask is None else mask
+    check_array("mask", mask, "boolean", N=len(logits))
+    wide = jnp.asarray(logits, sum_dtype(logits))
+    margin, negative, positive = wide[:, 1] - wide[:, 0], mask & (labels == 0), mask & (labels == 1)
+    negatives = jnp.sort(jnp.where(negative, margin, jnp.inf))
+    below, up_to = (jnp.searchsorted(negatives, margin, side) for side in ("left", "right"))
+    beaten = (below.astype(jnp.float32) + up_to.astype(jnp.float32)) / 2
+    area = beaten.mean(where=positive) / jnp.sum(negative, dtype=jnp.float32)
+    return jnp.where(jnp.any(jnp.isnan(margin), where=mask), jnp.nan, area)
 
 
-def score(logits: jax.Array, labels: Tensor, mask: Tensor | None = None) -> jax.Array:
-    return (accuracy if labels.ndim == 1 else micro_f1)(logits, labels, mask=mask)
+METRICS: dict[str, Callable] = {"accuracy": accuracy, "micro_f1": micro_f1, "roc_auc": roc_auc}
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:

@@ -1,26 +1,24 @@
 """A recipe applied to a data set, from features to a test score."""
 
 import dataclasses
-import functools
-import numbers
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
-import jraph
 import numpy as np
-import optax
+from jax.sharding import Mesh
 
-from gnnjax._arrays import Tensor, check_array, check_choice
-from gnnjax.data import Dataset
-from gnnjax.graph import SparseFeatures, check, sparsify
-from gnnjax.train._fit import fit, predict
+from gnnjax._files import PathLike
+from gnnjax.data import NAMES, Dataset
+from gnnjax.train import _folder
 from gnnjax.train._loop import Fit
-from gnnjax.train._metrics import metric_name, score
-from gnnjax.train._recipes import MODELS, Recipe
-from gnnjax.train._targets import targets_in
-
-_OPTIMIZERS = {"adam": optax.adam, "adamax": optax.adamax}
-_SPARSE_BELOW = 0.1  # the share of non-zero features under which sparse storage is faster
+from gnnjax.train._many import optimize_many
+from gnnjax.train._metrics import METRICS
+from gnnjax.train._predict import all_outputs
+from gnnjax.train._predictor import Predictor
+from gnnjax.train._recipes import Recipe, as_table
+from gnnjax.train._targets import choose_metric, targets_in
+from gnnjax.train._trainer import Prepared, Trainer, padded_sizes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,105 +26,142 @@ class Run:
     """A trained model and its scores.
 
     Attributes:
-        model: The module that the recipe describes.
-        graph: The graph as the model saw it, after the recipe's preprocessing.
+        predictor: The model, to apply and to save.
         fit: Its variables and history.
-        metric: "accuracy" or "micro_f1".
+        metric: "accuracy", "micro_f1" or "roc_auc".
         val: The validation score of those variables.
-        test: Their test score, read once, after training.
+        test: Their test score, read once, after training; or None if there are no test nodes.
     """
 
-    model: nn.Module
-    graph: jraph.GraphsTuple
+    predictor: Predictor
     fit: Fit
     metric: str
     val: float
-    test: float
+    test: float | None
 
 
-def run(recipe: Recipe, dataset: Dataset, *, seed: int = 0, progress: bool = True) -> Run:
+def run(
+    recipe: Recipe,
+    dataset: Dataset,
+    *,
+    seed: int = 0,
+    pretrained: Predictor | None = None,
+    out: PathLike | None = None,
+    mesh: Mesh | None = None,
+    progress: bool = True,
+) -> Run:
     """Trains and tests as `gnnjax train` does.
+
+    Args:
+        recipe: The model and how to train it.
+        dataset: What to train it on.
+        seed: As in `fit`.
+        pretrained: A Graph-Bert whose encoder to start from. If its features differ in width or
+            schema, the maps that read them start anew.
+        out: A folder to save the run in. It holds a checkpoint meanwhile, so that the same call
+            goes on from where an interrupted one stopped.
+        mesh: As in `fit`.
+        progress: Show a bar on standard error.
 
     Example:
         >>> recipe = gnnjax.train.Recipe("gat", epochs=50)
         >>> gnnjax.train.run(recipe, gnnjax.data.load("generated"), progress=False).test > 0.8
         True
     """
-    model = _build_model(recipe, dataset.num_classes)
-    graph = _preprocess(recipe, dataset.graph)
-    test = targets_in("test_mask", dataset.test_mask, np.asarray(dataset.labels))
-    result = fit(
-        model,
-        graph,
-        dataset.labels,
-        train_mask=dataset.train_mask,
-        val_mask=dataset.val_mask,
-        optimizer=_optimizer(recipe.optimizer, recipe.learning_rate, recipe.weight_decay),
-        epochs=recipe.epochs,
-        patience=recipe.patience,
-        monitor=recipe.monitor,
-        seed=seed,
-        progress=progress,
+    options: dict[str, Any] = {"pretrained": pretrained, "out": out, "mesh": mesh}
+    return run_many(recipe, [dataset], seeds=[seed], progress=progress, **options)[0]
+
+
+def run_many(
+    recipe: Recipe,
+    datasets: Sequence[Dataset],
+    *,
+    seeds: Sequence[int],
+    pretrained: Predictor | None = None,
+    out: PathLike | None = None,
+    mesh: Mesh | None = None,
+    group_size: int | None = None,
+    progress: bool = True,
+) -> list[Run]:
+    """`run` for each data set, usually a split, with its seed, grouped as in `fit_many`.
+
+    `out` gets the run that validated best.
+    """
+    trainer = Trainer(progress, mesh, pretrained, None if out is None else Path(out))
+    runs = dict(each_run(trainer, recipe, datasets, seeds, group_size))
+    return [runs[index] for index in range(len(runs))]
+
+
+def run_pretraining(
+    recipe: Recipe,
+    dataset: Dataset,
+    *,
+    seed: int = 0,
+    mesh: Mesh | None = None,
+    progress: bool = True,
+) -> Predictor:
+    """Only the recipe's stages of pre-training, by default "attributes". It reads no label."""
+    recipe = recipe.replace({"pretrain": recipe.pretrain or ("attributes",)})
+    trainer = Trainer(progress, mesh)
+    prepared = trainer.prepare(recipe, dataset)
+    result = trainer.pretrain(recipe, prepared, seed)
+    return _predictor(recipe, dataset, prepared, result, None)
+
+
+def each_run(
+    trainer: Trainer,
+    recipe: Recipe,
+    datasets: Sequence[Dataset],
+    seeds: Sequence[int],
+    group_size: int | None,
+) -> Iterator[tuple[int, Run]]:
+    """The runs with their indices, as they finish."""
+    if isinstance(datasets, Dataset) or not 0 < len(datasets) == len(seeds):
+        raise ValueError("datasets and seeds must be lists with an entry for each run")
+    if trainer.folder is not None:  # before hours are spent
+        _folder.check_writable(trainer.folder)
+        as_table(recipe)
+    prepared, jobs, tests = [], [], []
+    for dataset, seed in zip(datasets, seeds, strict=True):
+        prepared.append(trainer.prepare(recipe, dataset))
+        test = None
+        if np.any(dataset.test_mask):
+            test = targets_in("test_mask", dataset.test_mask, np.asarray(dataset.labels))
+            choose_metric(dataset.metric, test)
+        tests.append(test)
+        jobs.append(trainer.job(recipe, dataset, seed, padded_sizes(datasets)))
+    runs = {}
+    for index, result in optimize_many(jobs, group_size, trainer.progress):
+        if isinstance(result, FloatingPointError):
+            raise result
+        dataset, labels = datasets[index], np.asarray(datasets[index].labels)
+        names = dataset.class_names or tuple(range(dataset.num_classes))
+        predictor = _predictor(recipe, dataset, prepared[index], result, names)
+        metric = choose_metric(dataset.metric, targets_in("val_mask", dataset.val_mask, labels))
+        val, score = float(result.history["val_score"][result.best_epoch]), None
+        if (test := tests[index]) is not None:
+            logits = all_outputs(prepared[index].feed, result.variables, embed=False)[test.nodes]
+            if not np.isfinite(logits).all():
+                raise FloatingPointError("the trained model's logits are not finite")
+            score = float(METRICS[metric](logits, test.labels))
+        runs[index] = Run(predictor, result, metric, val, score)
+        yield index, runs[index]
+    if trainer.folder is not None:
+        runs[max(sorted(runs), key=lambda index: runs[index].val)].predictor.save(trainer.folder)
+        _folder.remove_checkpoints(trainer.folder)
+
+
+def _predictor(
+    recipe: Recipe, dataset: Dataset, prepared: Prepared, result: Fit, names: Any
+) -> Predictor:
+    return Predictor(
+        recipe=recipe,
+        variables=result.variables,
+        num_features=dataset.graph.nodes.shape[1],
+        class_names=names,
+        multi_label=dataset.labels.ndim == 2,
+        schema=dataset.schema,
+        scaling=prepared.scaling,
+        history=result.history,
+        dataset_name=dataset.name if dataset.name in NAMES else None,
     )
-    logits = predict(model, result.variables, graph)
-    if not np.isfinite(logits).all():
-        raise FloatingPointError("the trained model's logits are not finite")
-    return Run(
-        model,
-        graph,
-        result,
-        metric=metric_name(dataset.labels),
-        val=float(result.history["val_score"][result.best_epoch]),
-        test=float(score(logits[test.nodes], test.labels)),
-    )
-
-
-def _build_model(recipe: Recipe, num_classes: int) -> nn.Module:
-    check_choice("model", recipe.model, MODELS)
-    module = MODELS[recipe.model]
-    known = {f.name for f in dataclasses.fields(module)} - {"num_classes", "parent", "name"}
-    for name, value in recipe.settings.items():
-        check_choice(f"{recipe.model} setting", name, sorted(known))
-        _check_kind(name, value, getattr(module, name))
-    _check_kind("normalize_features", recipe.normalize_features, False)
-    # Tuples keep the module hashable, so that its runs share one compiled program.
-    settings = {k: tuple(v) if isinstance(v, list) else v for k, v in recipe.settings.items()}
-    return module(num_classes=num_classes, **settings)
-
-
-def _check_kind(name: str, value: Any, default: Any) -> None:
-    """Settings come from the command line and from files, where a slip arrives as text."""
-    if isinstance(default, bool) and not isinstance(value, bool):
-        raise TypeError(f"{name} must be true or false, got {value!r}")
-    if isinstance(value, str) and not isinstance(default, str):
-        raise TypeError(f"{name} cannot be the text {value!r}; its default is {default!r}")
-
-
-def _preprocess(recipe: Recipe, graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
-    check(graph)
-    check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
-    if not isinstance(graph.nodes, SparseFeatures) and np.mean(graph.nodes != 0) < _SPARSE_BELOW:
-        graph = sparsify(graph)
-    return graph._replace(nodes=_normalize(graph.nodes)) if recipe.normalize_features else graph
-
-
-def _normalize(features: Tensor | SparseFeatures) -> Tensor | SparseFeatures:
-    if isinstance(features, SparseFeatures):
-        rows = np.repeat(np.arange(features.shape[0]), features.counts)
-        values = np.array(features.values, np.float64)
-        totals = np.bincount(rows, np.abs(values[: len(rows)]))[rows]
-        values[: len(rows)] /= np.where(totals == 0, 1, totals)
-        return dataclasses.replace(features, values=values.astype(features.dtype))
-    totals = np.abs(features).sum(axis=1, keepdims=True)
-    return features / np.where(totals == 0, 1, totals)
-
-
-@functools.cache  # the same object again, so that runs share one compiled program
-def _optimizer(
-    name: str, learning_rate: float, weight_decay: float
-) -> optax.GradientTransformation:
-    check_choice("optimizer", name, _OPTIMIZERS)
-    for setting, value in (("learning_rate", learning_rate), ("weight_decay", weight_decay)):
-        if not (isinstance(value, numbers.Real) and value >= 0):
-            raise ValueError(f"{setting} must be a number of at least 0, got {value!r}")
-    return optax.chain(optax.add_decayed_weights(weight_decay), _OPTIMIZERS[name](learning_rate))

@@ -4,12 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gnnjax._arrays import check_array
+from gnnjax._arrays import check_array, check_choice
+from gnnjax.train._metrics import METRICS
 
 
 class Targets(NamedTuple):
     nodes: Any
     labels: Any
+
+    def labels_of(self, nodes: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """For some of the nodes. Where `mask` is false, the first node's label stands in."""
+        return self.labels[np.searchsorted(self.nodes, nodes) * mask]
 
 
 def select_targets(
@@ -42,10 +47,18 @@ def targets_in(name: str, mask: Any, labels: np.ndarray) -> Targets:
     return Targets(nodes.astype(np.int32), chosen.astype(np.int32))
 
 
-def check_logits(shape: tuple[int, ...], num_nodes: int, *targets: Targets) -> None:
-    rows, classes = shape
-    if rows != num_nodes:
-        raise ValueError(f"the model gives {rows} rows of logits for {num_nodes} nodes")
+def choose_metric(metric: str | None, scored: Targets) -> str:
+    usual = "accuracy" if scored.labels.ndim == 1 else "micro_f1"
+    check_choice("metric", metric := metric or usual, METRICS)
+    if metric == "roc_auc":
+        if scored.labels.ndim != 1 or set(np.unique(scored.labels)) != {0, 1}:
+            raise ValueError("roc_auc needs two classes, with both among the nodes that it scores")
+    elif metric != usual:
+        raise ValueError(f"labels of rank {scored.labels.ndim} are scored by {usual}, not {metric}")
+    return metric
+
+
+def check_logits(classes: int, *targets: Targets) -> None:
     for nodes, labels in targets:
         if labels.ndim == 2 and labels.shape[1] != classes:
             raise ValueError(f"labels has {labels.shape[1]} columns for {classes} logits a node")

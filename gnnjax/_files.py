@@ -1,0 +1,45 @@
+"""Writing a file whole or not at all, and reading a small one."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
+PARTIAL = ".gnnjax-partial-"  # begins the name of what a killed process may leave behind
+
+
+@contextlib.contextmanager
+def replacing(path: Path, mode: str = "wb", **options: Any) -> Iterator[IO]:
+    """A file that takes the place of `path` once it is complete and on the disk."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder, so no file can be written there")
+    if path.exists() and not path.is_file():  # a pipe or a terminal cannot be replaced
+        with path.open(mode, **options) as file:
+            yield file
+        return
+    path = path.resolve()  # through a link, and not over it
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(PARTIAL + secrets.token_hex(8))
+    try:
+        with partial.open(mode, **options) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+    if os.name == "posix":
+        folder = os.open(path.parent, os.O_RDONLY)
+        with contextlib.suppress(OSError):  # some file systems cannot sync a folder
+            os.fsync(folder)
+        os.close(folder)
+
+
+def read_text(path: Path) -> str:
+    """A small text file as any editor may have saved it: UTF-8 or UTF-16, with any line ends."""
+    content = path.read_bytes()
+    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,103 @@
+"""The commands' flags, and their errors as one line."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from gnnjax import studies
+from gnnjax.cli import _commands, _sources
+from gnnjax.train._recipes import MODELS
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command line and returns its exit status."""
+    arguments = parse(sys.argv[1:] if argv is None else argv)
+    try:
+        arguments.command(arguments)
+    except (ValueError, TypeError, OSError, FloatingPointError, ImportError, MemoryError) as error:
+        print(f"gnnjax: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("gnnjax: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    main_parser, commands = parsers()
+    if argv and argv[0] in commands:  # so that DATASET may also follow the flags
+        return commands[argv[0]].parse_intermixed_args(argv[1:])
+    return main_parser.parse_args(argv)
+
+
+def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    parser = _Parser(prog="gnnjax", description="Graph neural networks in JAX.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(function: Callable) -> Callable:
+        about = function.__doc__
+        each = commands.add_parser(
+            function.__name__, help=about, description=about, allow_abbrev=False
+        )
+        each.set_defaults(command=function)
+        return each.add_argument
+
+    add = command(_commands.train)
+    add("model", choices=list(MODELS))
+    _add_training(add)
+    add("--pretrained", metavar="DIR", help="start from this saved Graph-Bert's encoder")
+    add("--out", metavar="DIR", help="save the run that validates best; resume an unfinished one")
+    add("--curves", action="store_true", help="also draw DIR/curves.png")
+
+    add = command(_commands.predict)
+    add("run", metavar="DIR", help="a saved run")
+    add("--out", metavar="FILE", required=True, help="a .csv, .tsv or .parquet file")
+    add("--embeddings", action="store_true", help="add each node's embedding")
+
+    add = command(_commands.info)
+    add("--json", action="store_true", help="print one JSON object")
+
+    add = command(_commands.pretrain)
+    _add_recipe(add)
+    add("--seed", metavar="S", type=int, default=0)
+    add("--out", metavar="DIR", required=True, help="where to save the encoder")
+
+    add = command(_commands.cluster)
+    _add_training(add)
+    add("--pretrained", metavar="DIR", help="embed with this saved run, and do not pre-train")
+    add("--clusters", metavar="K", type=int, help="by default, as many as there are classes")
+    add("--out", metavar="FILE", help="write the first run's clusters")
+
+    add = command(_commands.tune)
+    add("model", choices=list(MODELS))
+    _add_training(add, runs=2, seed=1000)
+    add("--trials", metavar="N", type=int, help="stop at this many (30 without --minutes)")
+    add("--minutes", metavar="M", type=float, help="start no trial after this long")
+    add("--vary", metavar="NAME=SPACE", action="append", help="LOW:HIGH, LOW:HIGH:log or [CHOICES]")
+    add("--out", metavar="DIR", required=True, help="for recipe.toml; resumes a search there")
+
+    add = command(_commands.study)
+    add("study", choices=studies.NAMES)
+    _add_training(add)
+
+    for each in commands.choices.values():
+        _sources.add_flags(each)
+    return parser, dict(commands.choices)
+
+
+def _add_recipe(add: Callable) -> None:
+    add("--recipe", metavar="NAME", help="a name or a .toml file; by default the data set's own")
+    add("--set", metavar="NAME=VALUE", action="append", default=[], help="change a setting")
+
+
+def _add_training(add: Callable, runs: int = 1, seed: int = 0) -> None:
+    _add_recipe(add)
+    add("--runs", metavar="N", type=int, default=runs, help="how many runs (%(default)s)")
+    add("--seed", metavar="S", type=int, default=seed, help="run r uses seed S + r, and split r")
+    add("--json", action="store_true", help="print the result as one JSON object")

@@ -1,0 +1,70 @@
+"""Recipes and search spaces from flags."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from gnnjax import train
+from gnnjax.train._recipes import check_recipe
+
+# What a pre-trained encoder was fed, and so must be fed again.
+_INHERITED = [
+    "normalize_features",
+    "standardize_features",
+    "context_size",
+    "context_normalization",
+    "role_rounds",
+]
+
+
+def recipe(
+    arguments: argparse.Namespace, model: str, pretrained: train.Predictor | None = None
+) -> train.Recipe:
+    name = arguments.recipe
+    if name is not None and (Path(name).suffix or Path(name).name != name):
+        found = train.Recipe.load(name)
+        if found.model != model:
+            raise ValueError(f"{name} is a recipe for {found.model}, not for {model}")
+    else:
+        found = train.recipe(model, arguments.dataset or arguments.edges or "generated", name=name)
+    if pretrained is not None:
+        if {model, pretrained.recipe.model} != {"graph-bert"}:
+            raise ValueError("--pretrained is for graph-bert, and must be a run of graph-bert")
+        if name is None:
+            inherited = {field: getattr(pretrained.recipe, field) for field in _INHERITED}
+            found = found.replace(inherited | dict(pretrained.recipe.settings))
+    found = found.replace(dict(map(setting, arguments.set)))
+    check_recipe(found)
+    return found
+
+
+def setting(text: str) -> tuple[str, Any]:
+    """NAME=VALUE."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"--set takes NAME=VALUE, got {text!r}")
+    return name, _value(value)
+
+
+def space(text: str) -> tuple[str, Any]:
+    """NAME=LOW:HIGH, NAME=LOW:HIGH:log or NAME=[CHOICES]."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(
+            f"--vary takes NAME=LOW:HIGH, NAME=LOW:HIGH:log or NAME=[CHOICES], got {text!r}"
+        )
+    return name, _value(value) if value.startswith("[") else tuple(map(_value, value.split(":")))
+
+
+def _value(text: str) -> Any:
+    """JSON, Python's constants, a list of bare words, or else text."""
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except json.JSONDecodeError:
+        if text.startswith("[") and text.endswith("]"):
+            return [_value(part.strip(" '\"")) for part in text[1:-1].split(",")]
+        try:
+            return float(text)  # such as .5
+        except ValueError:
+            return text

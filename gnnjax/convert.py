@@ -1,0 +1,246 @@
+"""From and to other libraries. None of them is imported until it is needed, and torch never is.
+
+pandas frames go straight into `data.read`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jraph
+import numpy as np
+import scipy.sparse
+
+from gnnjax import data
+from gnnjax._arrays import check_array
+from gnnjax._extras import need
+from gnnjax.data._splits import labelled, stratified
+from gnnjax.graph._build import make_graph
+from gnnjax.graph._check import check, count_nodes, ends_of
+from gnnjax.graph._sparse import dense, to_matrix
+from gnnjax.nn import GATLayer
+
+__all__ = [
+    "from_adjacency",
+    "from_networkx",
+    "from_pyg",
+    "gat_layer_from_pyg",
+    "to_adjacency",
+    "to_networkx",
+    "to_pandas",
+    "to_pyg",
+]
+_PARTS = ("train", "val", "test")
+
+
+def from_adjacency(nodes: Any, adjacency: Any) -> jraph.GraphsTuple:
+    """A graph from features and a dense or SciPy matrix whose entry [i, j] is the edge i → j.
+
+    The entries become `graph.edges`, unless they are all 1.
+
+    Example:
+        >>> graph = gnnjax.convert.from_adjacency(np.eye(2), np.array([[0, 2], [0, 0]]))
+        >>> print(graph.senders, graph.receivers, graph.edges)
+        [0] [1] [2.]
+    """
+    count = make_graph(nodes, [], []).nodes.shape[0]
+    if (shape := np.shape(adjacency)) != (count, count):
+        raise ValueError(f"adjacency must have shape [N={count}, N={count}], got {list(shape)}")
+    matrix = scipy.sparse.csr_array(
+        adjacency if scipy.sparse.issparse(adjacency) else np.asarray(adjacency),
+        dtype=np.float32,
+        copy=True,
+    )
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    entries = matrix.tocoo()
+    weights = None if (entries.data == 1).all() else entries.data
+    return make_graph(nodes, entries.row, entries.col, weights=weights)
+
+
+def to_adjacency(graph: jraph.GraphsTuple) -> scipy.sparse.csr_array:
+    """The matrix whose entry [i, j] totals the weights of the edges i → j, or else counts them."""
+    check(graph)
+    ends, count = ends_of(graph), count_nodes(graph)
+    weights = np.ones(len(ends[0]), np.float32) if graph.edges is None else np.asarray(graph.edges)
+    check_array("graph.edges, as edge weights,", weights, "floating-point", E=len(ends[0]))
+    return scipy.sparse.csr_array((weights, ends), shape=(count, count))
+
+
+def from_networkx(
+    graph: Any,
+    *,
+    features: str | Sequence[str] = (),
+    label: str | None = None,
+    weight: str | None = "weight",
+) -> data.Dataset:
+    """A data set from any networkx graph, whose node keys become `.node_ids`.
+
+    An undirected edge goes both ways, and a multigraph keeps its parallel edges. Attributes are
+    treated as `data.read` treats columns, and the labelled nodes are split 60/20/20.
+
+    Args:
+        graph: Its nodes keep their order.
+        features: The node attributes that make the features: numbers, categories or vectors.
+        label: The node attribute that holds the class, or a list of classes. A node may lack it.
+        weight: The edge attribute that holds the weight, if any edge has it. The others weigh 1.
+    """
+    from gnnjax.data._tables._networkx import read_networkx  # here, since pyarrow is slow to import
+
+    return read_networkx(
+        graph, [features] if isinstance(features, str) else list(features), label, weight
+    )
+
+
+def to_networkx(dataset: data.Dataset) -> Any:
+    """A `MultiDiGraph` whose nodes have "x" and "label", and whose edges may have "weight"."""
+    check(graph := dataset.graph)
+    result, ids = need("networkx", "convert").MultiDiGraph(), _ids(dataset)
+    for key, x, label in zip(ids, dense(to_matrix(graph.nodes)), _named(dataset), strict=True):
+        result.add_node(key, x=x, **({} if label is None else {"label": label}))
+    for edge, (sender, receiver) in enumerate(zip(*ends_of(graph), strict=True)):
+        weight = {} if graph.edges is None else {"weight": np.asarray(graph.edges[edge]).tolist()}
+        result.add_edge(ids[sender], ids[receiver], **weight)
+    return result
+
+
+def to_pandas(dataset: data.Dataset) -> tuple[Any, Any]:
+    """The edge and node tables, as `data.read(..., label="label", directed=True)` takes."""
+    check(graph := dataset.graph)
+    pandas, ids = need("pandas", "convert"), _ids(dataset)
+    edges = {
+        name: [ids[i] for i in end]
+        for name, end in zip(("source", "target"), ends_of(graph), strict=True)
+    }
+    if graph.edges is not None:
+        check_array("graph.edges, as edge weights,", graph.edges, "floating-point", E=None)
+        edges["weight"] = np.asarray(graph.edges).tolist()
+    split = np.select([getattr(dataset, f"{part}_mask") for part in _PARTS], _PARTS, "")
+    nodes = pandas.DataFrame(
+        {"id": ids, "label": pandas.Series(_named(dataset), dtype=object), "split": split}
+    )
+    return pandas.DataFrame(edges), nodes.join(
+        pandas.DataFrame(dense(to_matrix(graph.nodes))).add_prefix("x_")
+    )
+
+
+def from_pyg(source: Any, *, split: int = 0) -> data.Dataset:
+    """A data set from PyG's `Data`: x, edge_index, edge_weight or edge_attr, y and the three masks.
+
+    `split` chooses a column of masks that have several. Without masks it seeds a 60/20/20 split.
+    """
+
+    def get(name: str) -> Any:
+        return _array(getattr(source, name, None))
+
+    if get("x") is None or get("edge_index") is None:
+        raise ValueError("source must have x and edge_index, as PyG's Data for one graph does")
+    check_array("edge_index", get("edge_index"), "integer", ends=2, E=None)
+    weights = get("edge_attr") if get("edge_weight") is None else get("edge_weight")
+    graph = make_graph(get("x"), *get("edge_index"), weights=weights)
+    count = count_nodes(graph)
+    labels = np.full(count, -1) if get("y") is None else np.nan_to_num(get("y"), nan=-1)
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    if labels.shape[:1] != (count,) or (labels != labels.astype(np.int32)).any():
+        raise ValueError(f"y must hold whole-number classes for each of the {count} nodes")
+    masks = [get(f"{part}_mask") for part in _PARTS]
+    if all(mask is None for mask in masks):
+        return data.Dataset(graph, labels.astype(np.int32), *stratified(labels, seed=split))
+    splits = max(np.shape(mask)[1] if np.ndim(mask) == 2 else 1 for mask in masks)
+    if split not in range(splits):
+        raise ValueError(
+            f"split must be below {splits}, the number that the masks have; got {split}"
+        )
+    masks = [
+        np.zeros(count, bool) if m is None else m[:, split] if m.ndim == 2 else m for m in masks
+    ]
+    return data.Dataset(graph, labels.astype(np.int32), *(mask.astype(bool) for mask in masks))
+
+
+def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
+    """The arrays of PyG's `Data`, for `Data(**{k: torch.tensor(v) for k, v in arrays.items()})`."""
+    check(graph := dataset.graph)
+    arrays = {
+        "x": dense(to_matrix(graph.nodes)),
+        "edge_index": np.stack(ends_of(graph)).astype(np.int64),
+        "y": np.asarray(dataset.labels, np.int64),
+    }
+    if graph.edges is not None:
+        arrays["edge_weight" if graph.edges.ndim == 1 else "edge_attr"] = np.asarray(graph.edges)
+    return arrays | {
+        f"{part}_mask": np.asarray(getattr(dataset, f"{part}_mask")) for part in _PARTS
+    }
+
+
+def gat_layer_from_pyg(conv: Any) -> tuple[GATLayer, dict[str, Any]]:
+    """The `nn.GATLayer` and the variables that compute what a `GATConv` or a `GATv2Conv` does."""
+    state = {name: _array(value) for name, value in conv.state_dict().items()}
+    dynamic, edge_map = "att" in state, state.get("lin_edge.weight")
+    if not dynamic and "lin.weight" not in state:
+        raise ValueError("conv must be a GATv2Conv, or a GATConv with one number of input channels")
+    if edge_map is not None and conv.add_self_loops and conv.fill_value != "mean":
+        raise ValueError(f"only fill_value='mean' can be converted, got {conv.fill_value!r}")
+    heads, width = conv.heads, conv.out_channels
+
+    def kernel(matrix: np.ndarray) -> np.ndarray:
+        return matrix.T.reshape(-1, heads, width)
+
+    def bias(name: str) -> np.ndarray:
+        rows = state.get(name, np.zeros(width, np.float32)).reshape(-1, width)
+        return np.broadcast_to(rows, (heads, width)).copy()
+
+    params = {"bias": bias("bias")}
+    if dynamic:
+        params |= {
+            "kernel": kernel(state["lin_l.weight"]),
+            "sender_bias": bias("lin_l.bias"),
+            "a": state["att"][0],
+        }
+        params |= {
+            "receiver_kernel": kernel(state["lin_r.weight"]),
+            "receiver_bias": bias("lin_r.bias"),
+        }
+    else:
+        params |= {"kernel": kernel(state["lin.weight"]), "score_bias": np.zeros(heads, np.float32)}
+        params |= {"a_sender": state["att_src"][0], "a_receiver": state["att_dst"][0]}
+    if edge_map is not None:
+        params["edge_kernel"] = (
+            kernel(edge_map) if dynamic else (kernel(edge_map) * state["att_edge"]).sum(-1)
+        )
+    if "res.weight" in state:
+        params["residual"] = state["res.weight"].T
+    layer = GATLayer(
+        width,
+        heads,
+        concat=conv.concat,
+        residual="residual" in params,
+        dynamic=dynamic,
+        use_edges=edge_map is not None,
+        self_loops=conv.add_self_loops,
+        negative_slope=conv.negative_slope,
+        attention_dropout=conv.dropout,
+    )
+    return layer, {"params": params}
+
+
+def _array(tensor: Any) -> Any:
+    if not hasattr(tensor, "detach"):
+        return None if tensor is None else np.asarray(tensor)
+    tensor = tensor.detach().cpu().to_dense()
+    return np.array((tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy())
+
+
+def _ids(dataset: data.Dataset) -> Sequence[Any]:
+    return list(dataset.node_ids or range(len(dataset.labels)))
+
+
+def _named(dataset: data.Dataset) -> list[Any]:
+    """Each node's class, or its list of classes, or None."""
+    labels, names = np.asarray(dataset.labels), dataset.class_names or range(dataset.num_classes)
+    return [
+        None
+        if not known
+        else names[row]
+        if labels.ndim == 1
+        else [names[c] for c in np.flatnonzero(row)]
+        for row, known in zip(labels, labelled(labels), strict=True)
+    ]

@@ -1,0 +1,73 @@
+"""Your own graph, from tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gnnjax.data._dataset import Dataset
+from gnnjax.data._schema import Schema
+
+Key = str | int
+
+
+def read(
+    edges: Any,
+    nodes: Any = None,
+    *,
+    features: Any = None,
+    label: Key | Sequence[Key] | None = None,
+    label_separator: str | None = None,
+    unlabelled: Sequence[str] | None = None,
+    node_id: Key | None = None,
+    sender: Key | None = None,
+    receiver: Key | None = None,
+    weight: Key | None = None,
+    split_column: Key | None = None,
+    categorical: Sequence[Key] = (),
+    ignore: Sequence[Key] = (),
+    directed: bool | None = None,
+    schema: Schema | None = None,
+) -> Dataset:
+    r"""Reads an edge table and a node table: CSV, TSV, text or Parquet files, or pandas frames.
+
+    A file is a path, or a `File` to override what is detected. A column is given by its name, or by
+    its position from 0, or from -1 for the last. Whatever is merged, filled in or left out is
+    logged as a warning and kept in `.notes`; a fault is refused with its file, line and value.
+
+    Args:
+        edges: A row for each edge.
+        nodes: A row for each node. Its columns are features, unless they have another job. Without
+            it the nodes are those that the other files name.
+        features: A file of more features: (node, feature, value) rows, a row for each node, a JSON
+            map from node to feature ids, or an array in the nodes' order.
+        label: The column of classes, or several columns of zeros and ones.
+        label_separator: What separates several labels in one cell.
+        unlabelled: Labels that mean none, besides an empty cell.
+        node_id: By default the column named like "id" or "node", or else the first.
+        sender: By default the column named like "source" or "from", or else the first.
+        receiver: By default its counterpart, or else the second.
+        weight: By default the column named "weight", or a headerless table's third; or "none".
+        split_column: Holds "train", "val" or "test". By default the one named "split"; without
+            one, the labelled nodes are split as `data.split` does by default.
+        categorical: Columns to treat as categories whatever they hold.
+        ignore: Columns of the node table to leave out.
+        directed: Keep each row as one edge. Otherwise each distinct pair goes both ways.
+        schema: From an earlier data set or a `Predictor`: make the features and edges as then.
+
+    Example:
+        >>> _ = (tmp_path / "edges.csv").write_text("source,target\nann,bo\nbo,007\n")
+        >>> _ = (tmp_path / "nodes.csv").write_text("id;n;job\nann;1,5;cook\nbo;4;\n007;7;spy\n")
+        >>> data = gnnjax.data.read(tmp_path / "edges.csv", tmp_path / "nodes.csv", label="job")
+        >>> print(data.node_ids, data.class_names, data.labels, data.graph.nodes.ravel())
+        ('ann', 'bo', '007') ('cook', 'spy') [ 0 -1  1] [1.5 4.  7. ]
+    """
+    from gnnjax.data._tables._assemble import Reader  # here, since pyarrow is slow to import
+
+    absent = None if unlabelled is None else list(map(str, _as_list(unlabelled)))
+    chosen = (node_id, sender, receiver, weight)
+    columns = (split_column, _as_list(categorical), _as_list(ignore))
+    reader = Reader(_as_list(label), label_separator, absent, chosen, *columns, directed, schema)
+    return reader.read(edges, nodes, features)
+
+
+def _as_list(keys: Any) -> list[Any]:
+    return [] if keys is None else [keys] if isinstance(keys, str | int) else list(keys)

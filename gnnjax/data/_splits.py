@@ -1,0 +1,100 @@
+"""Dividing nodes, or whole graphs, into training, validation and test."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jraph
+import numpy as np
+
+from gnnjax._arrays import check_count
+from gnnjax.data._dataset import Dataset
+from gnnjax.graph import SparseFeatures
+from gnnjax.graph._check import check, count_nodes
+
+Masks = tuple[np.ndarray, np.ndarray, np.ndarray]
+FRACTIONS = (0.6, 0.2, 0.2)
+
+
+def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int = 0) -> Dataset:
+    """Splits each class's nodes anew; or, with several labels a node, all the labelled nodes.
+
+    Args:
+        dataset: Its unlabelled nodes join no part.
+        fractions: For training, validation and test. They total 1 at most. A class with too few
+            nodes fills the parts in that order.
+        seed: The same seed gives the same split.
+
+    Example:
+        >>> print(gnnjax.data.split(gnnjax.data.generate(num_nodes=100)).train_mask.sum())
+        60
+    """
+    check_count("seed", seed, minimum=0)
+    shares = np.asarray(fractions, float)
+    if shares.shape != (3,) or not ((shares >= 0).all() and shares.sum() <= 1 + 1e-9):
+        raise ValueError(f"fractions must be three shares that total 1 at most, got {fractions}")
+    train, val, test = stratified(np.asarray(dataset.labels), fractions, seed)
+    return dataclasses.replace(dataset, train_mask=train, val_mask=val, test_mask=test)
+
+
+def labelled(labels: np.ndarray) -> np.ndarray:
+    return np.asarray(labels >= 0 if labels.ndim == 1 else (labels >= 0).all(axis=1))
+
+
+def stratified(labels: np.ndarray, fractions: Any = FRACTIONS, seed: int = 0) -> Masks:
+    nodes = np.random.default_rng(seed).permutation(np.flatnonzero(labelled(labels)))
+    classes = labels[nodes] if labels.ndim == 1 else np.zeros(len(nodes), int)
+    order = np.argsort(classes, kind="stable")
+    _, starts, sizes = np.unique(classes[order], return_index=True, return_counts=True)
+    ends, end = [], np.zeros(len(sizes))
+    for share, total in zip(fractions, np.cumsum(fractions), strict=True):
+        ends.append(end := np.maximum(np.round(total * sizes), end + (share > 0)))
+    if fractions[2]:  # leave one for the test where the class allows it
+        ends[:2] = [
+            np.maximum(np.minimum(ends[i], sizes - 2 + i), np.minimum(ends[i], i + 1))
+            for i in (0, 1)
+        ]
+    ranks, parts = np.arange(len(nodes)) - np.repeat(starts, sizes), np.full(len(labels), 3)
+    parts[nodes[order]] = sum(ranks >= np.repeat(end, sizes) for end in ends)
+    return parts == 0, parts == 1, parts == 2
+
+
+def join(*, train: Sequence[tuple], val: Sequence[tuple], test: Sequence[tuple] = ()) -> Dataset:
+    """One data set of many graphs, for inductive learning: each graph is wholly in one part.
+
+    Each argument lists (graph, labels) pairs. `train.run` and `sample.GraphSampler` then train on
+    batches of the training graphs alone.
+
+    Example:
+        >>> drawn = [gnnjax.data.generate(num_nodes=n) for n in (20, 30, 40)]
+        >>> pairs = [(each.graph, each.labels) for each in drawn]
+        >>> data = gnnjax.data.join(train=pairs[:2], val=pairs[2:])
+        >>> print(data.graph.n_node, data.train_mask.sum())
+        [20 30 40] 50
+    """
+    graphs, labels, parts, first = [], [], [], None
+    for part, (name, pairs) in enumerate({"train": train, "val": val, "test": test}.items()):
+        for index, pair in enumerate(pairs):
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise TypeError(f"{name}[{index}] must be a pair (graph, labels)")
+            graph, own = pair[0], np.asarray(pair[1])
+            check(graph)
+            if len(own) != count_nodes(graph):
+                raise ValueError(
+                    f"{name}[{index}] has {len(own)} labels for {count_nodes(graph)} nodes"
+                )
+            layout = {
+                "features": (type(graph.nodes) is SparseFeatures, graph.nodes.shape[1:]),
+                "edge features": getattr(graph.edges, "shape", (0, "none"))[1:],
+                "labels": own.shape[1:],
+            }
+            for what, shape in (first := first or layout).items():
+                if layout[what] != shape:
+                    raise ValueError(f"{name}[{index}] has other {what} than the first graph has")
+            graphs.append(graph._replace(globals=None))
+            labels.append(own)
+            parts.append(np.where(labelled(own), part, -1))
+    if not graphs:
+        raise ValueError("train must list at least one graph")
+    masks = (np.concatenate(parts) == part for part in range(3))
+    return Dataset(jraph.batch_np(graphs), np.concatenate(labels), *masks)

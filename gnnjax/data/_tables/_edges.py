@@ -1,0 +1,139 @@
+"""The edge table."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jraph
+import numpy as np
+
+from gnnjax.data._file import option
+from gnnjax.data._tables._ids import Ids
+from gnnjax.data._tables._numbers import numbers
+from gnnjax.data._tables._parse import HeaderRule
+from gnnjax.data._tables._table import Key, Table, first_true, is_position, listed, plain
+from gnnjax.graph._build import ConflictingWeights, make_graph
+
+_ENDS = (
+    ("source", "target"),
+    ("source", "destination"),
+    ("sourceid", "targetid"),
+    ("sender", "receiver"),
+    ("senders", "receivers"),
+    ("src", "dst"),
+    ("src", "dest"),
+    ("src", "tgt"),
+    ("from", "to"),
+    ("fromid", "toid"),
+    ("fromnodeid", "tonodeid"),
+    ("id1", "id2"),
+    ("node1", "node2"),
+    ("start", "end"),
+)
+_WEIGHTS = ("weight", "weights", "edgeweight")
+
+
+def header_rule(ids: Ids | None, keys: tuple[Key | None, ...]) -> HeaderRule:
+    named = {plain(key) for key in keys if key not in (None, "none") and not is_position(key)}
+
+    def names(row: list[str]) -> bool:
+        cells = set(map(plain, row))
+        if named:
+            return named <= cells
+        return any(cells >= set(pair) for pair in _ENDS) and not (
+            ids and all(c in ids for c in row[:2])
+        )
+
+    return HeaderRule(names, lambda row: None if ids is None else any(c in ids for c in row[:2]))
+
+
+class EdgeTable:
+    def __init__(
+        self,
+        table: Table,
+        sender: Key | None,
+        receiver: Key | None,
+        weight: Key | None,
+        notes: list[str],
+    ) -> None:
+        self.table, self.notes = table, notes
+        if len(table.names) < 2:
+            raise ValueError(
+                f"{table.name} needs two columns of node ids, and has only {listed(table.names)}; "
+                f"check {option('separator')}"
+            )
+        self.weight = table.known_as(_WEIGHTS)
+        if weight is not None:
+            self.weight = None if weight == "none" else table.find("weight", weight)
+        self.ends = self._choose_ends(sender, receiver)
+        rest = [
+            i for i, name in enumerate(table.names) if name and i not in (*self.ends, self.weight)
+        ]
+        if weight is None and len(rest) == 1 and not table.has_header:
+            self.weight = rest.pop()
+            notes.append(
+                f"{table.name}: the third column is the weight; if not, "
+                f"set {option('weight')} to none"
+            )
+        if rest:
+            notes.append(
+                f"{table.name}: {listed([table.names[i] for i in rest])}: not used; "
+                f"see {option('weight')}"
+            )
+
+    def _choose_ends(self, sender: Key | None, receiver: Key | None) -> tuple[int, int]:
+        table = self.table
+        if (sender is None) != (receiver is None):
+            raise ValueError(f"give both {option('sender')} and {option('receiver')}, or neither")
+        if sender is not None and receiver is not None:
+            return table.find("sender", sender), table.find("receiver", receiver)
+        for pair in _ENDS:
+            first, second = (table.known_as([name]) for name in pair)
+            if first is not None and second is not None:
+                return first, second
+        free = [
+            i
+            for i, name in enumerate(table.names)
+            if i != self.weight and (name or len(table.names) == 2)
+        ]
+        if len(free) < 2 or (len(free) > 2 and table.known_as(["id", "edgeid", "index"]) == 0):
+            raise ValueError(
+                f"{table.name}: say which of {listed(table.names)} hold the edges' ends, "
+                f"with {option('sender')} and {option('receiver')}"
+            )
+        return free[0], free[1]
+
+    def look_up(self, ids: Ids) -> list[np.ndarray]:
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(lambda column: ids.look_up(self.table, column), self.ends))
+
+    def graph(
+        self, features: Any, ends: list[np.ndarray], directed: bool
+    ) -> tuple[jraph.GraphsTuple, int]:
+        """The graph, and how many rows were merged with another."""
+        table, weights = self.table, None
+        if self.weight is not None:
+            advice = f"; if this is no weight, set {option('weight')} to none"
+            weights = numbers(table, self.weight, advice).astype(np.float32)
+            if (row := first_true(np.isnan(weights))) is not None:
+                table.refuse(row, f"the weight is missing{advice}")
+        try:
+            graph = make_graph(features, *ends, undirected=not directed, weights=weights)
+        except ConflictingWeights as clash:
+            assert weights is not None
+            first, second = clash.edges
+            table.refuse(
+                second,
+                f"the pair {listed([table.cell(second, end) for end in self.ends])} has weight "
+                f"{weights[second]:g} here and {weights[first]:g} in {table.place(first)}; "
+                f"set {option('directed')} to keep every row as an edge",
+            )
+        if directed:
+            return graph, 0
+        loops = np.count_nonzero(graph.senders == graph.receivers)
+        merged = len(table) - (len(graph.senders) + loops) // 2
+        if merged:
+            self.notes.append(
+                f"{table.name}: edges go both ways, so {merged:,} of {len(table):,} rows repeat a "
+                f"pair and count once; see {option('directed')}"
+            )
+        return graph, int(merged)

@@ -1,0 +1,137 @@
+"""Each target's subgraph without edges."""
+
+import dataclasses
+import numbers
+from typing import Any
+
+import jax
+import jraph
+import numpy as np
+
+from gnnjax._arrays import Tensor, check_array, check_choice, check_count, check_fits, is_traced
+from gnnjax.graph._check import as_nodes, check, count_nodes
+from gnnjax.graph_bert import _structure
+
+# Each gives a recall of 0.99 on the citation graphs and on Tolokers.
+_TOLERANCES = {"column": 0.15, "symmetric": 0.05}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """K + 1 slots for each target: itself, and then other nodes by falling intimacy.
+
+    `context[rows]` keeps some of the targets.
+
+    Attributes:
+        node_ids: [B, K + 1]. A masked slot repeats the target.
+        roles: [B, K + 1], each node's Weisfeiler-Lehman role.
+        hops: [B, K + 1], the fewest edges from each node to the target, in the whole graph.
+        mask: [B, K + 1], false for the slots left over when too few nodes reach the target.
+        scores: [B, K + 1], the intimacy. Like `roles` and `hops`, it is 0 in a masked slot.
+        fingerprint: A hash of the graph's edges.
+        num_nodes: The graph's N.
+    """
+
+    node_ids: Tensor
+    roles: Tensor
+    hops: Tensor
+    mask: Tensor
+    scores: Tensor
+    fingerprint: Tensor
+    num_nodes: int = dataclasses.field(metadata={"static": True})
+
+    def __getitem__(self, rows: Any) -> "Context":
+        def take(table: Any) -> Any:
+            return (jax.numpy.asarray(table) if is_traced(rows) else table)[rows]
+
+        names = ("node_ids", "roles", "hops", "mask", "scores")
+        return dataclasses.replace(self, **{name: take(getattr(self, name)) for name in names})
+
+
+def context(
+    graph: jraph.GraphsTuple,
+    *,
+    size: int,
+    normalization: str = "column",
+    targets: Any = None,
+    teleport: float = 0.15,
+    rounds: int = 1,
+    method: str = "auto",
+    tolerance: float | None = None,
+    progress: bool = True,
+) -> Context:
+    """Chooses for each target i the `size` other nodes j with the largest intimacy S(i, j).
+
+    S = α (I − (1 − α) Ā)⁻¹, where A[i, j] is the weight of the edges j → i, so a context holds
+    nodes whose messages can reach the target. Scores that agree to 9 digits tie, and the lower
+    node comes first. It runs on the host, in a thread for each core.
+
+    Args:
+        graph: Any graph, also batched or padded. `graph.edges`, if any, are weights of 0 or more.
+        size: K.
+        normalization: Ā: "column" is the paper's A D⁻¹; "symmetric" is the authors' D^-½ A D^-½.
+        targets: The nodes to find contexts for. By default all.
+        teleport: α, in (0, 1].
+        rounds: Of Weisfeiler-Lehman colouring. After one a role is the number of other nodes that
+            send to the node; after more it is a 31-bit hash, which means the same in any graph.
+        method: "exact" inverts each connected component, of 10,000 nodes at most. "push" searches
+            near each target. "auto" inverts components of up to 1,000 nodes and pushes in others.
+        tolerance: Pushing ends when no residual exceeds this share of the K-th score. By default
+            0.15 for "column", where it bounds each score's error, and 0.05 for "symmetric".
+        progress: Show a bar on standard error, if it takes more than a second.
+
+    Example:
+        >>> path = gnnjax.make_graph(np.ones((4, 1)), [0, 1], [1, 2], undirected=True)
+        >>> found = gnnjax.graph_bert.context(path, size=3)
+        >>> print(found.node_ids[0], found.hops[0], found.mask[0])
+        [0 1 2 0] [0 1 2 0] [ True  True  True False]
+    """
+    check(graph)
+    check_count("size", size)
+    check_count("rounds", rounds)
+    check_choice("normalization", normalization, _structure.NORMALIZATIONS)
+    check_choice("method", method, ("auto", "exact", "push"))
+    tolerance = _TOLERANCES[normalization] if tolerance is None else tolerance
+    for name, value in (("teleport", teleport), ("tolerance", tolerance)):
+        if not (isinstance(value, numbers.Real) and 0 < float(value) <= 1):
+            raise ValueError(f"{name} must be a number in (0, 1], got {value!r}")
+    num_nodes = count_nodes(graph)
+    targets = as_nodes("targets", np.arange(num_nodes) if targets is None else targets, num_nodes)
+    check_fits(f"contexts of size {size}", 30 * len(targets) * (size + 1))
+    matrix = _structure.adjacency(graph)
+    roles, fingerprint = _structure.roles(matrix, rounds), _structure.fingerprint(graph)
+    matrix = _structure.normalized(matrix, normalization)
+
+    from gnnjax.graph_bert._intimacy import Search  # here, since Numba is slow to import
+
+    search = Search(matrix, targets, size, float(teleport), float(tolerance))
+    search.run(method, progress)
+    mask = search.hops >= 0
+    ids = np.where(mask, search.ids, targets[:, None])
+    tables = (roles[ids] * mask, search.hops * mask, mask, search.scores * mask)
+    return Context(ids, *tables, fingerprint, num_nodes)
+
+
+def check_context(graph: jraph.GraphsTuple, context: Any) -> None:
+    """Under `jit` it can compare only the numbers of nodes; outside, it compares the edges too."""
+    if not isinstance(context, Context):
+        raise TypeError(f"context must come from graph_bert.context, got {type(context).__name__}")
+    check_array("context.node_ids", context.node_ids, "integer", B=None, slots=None)
+    if context.num_nodes != count_nodes(graph):
+        raise ValueError(
+            f"the context was made for another graph: one of {context.num_nodes} nodes, "
+            f"and this has {count_nodes(graph)}"
+        )
+    if is_traced((graph.senders, graph.receivers, context.fingerprint)):
+        return
+    if np.asarray(context.fingerprint) != _structure.fingerprint(graph):
+        raise ValueError("the context was made for another graph: their edges differ")
+
+
+def check_whole(graph: jraph.GraphsTuple, context: Any) -> None:
+    check_context(graph, context)
+    if not np.array_equal(context.node_ids[:, 0], np.arange(context.num_nodes)):
+        raise ValueError(
+            "the context must have a row for every node, in order: make it without targets"
+        )

@@ -1,0 +1,132 @@
+"""The two pre-training losses."""
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from gnnjax import ops
+from gnnjax._arrays import Tensor, check_array, sum_dtype
+from gnnjax.graph._build import make_graph
+from gnnjax.graph._check import check, count_nodes
+from gnnjax.graph_bert._context import Context, check_whole
+from gnnjax.graph_bert._structure import gcn_matrix
+from gnnjax.ops._edges import edges_of, masked
+
+
+def reconstruction_loss(
+    features: Float[Tensor, "N F"],
+    reconstruction: Float[Tensor, "N F"],
+    *,
+    squared: bool = False,
+    node_mask: Bool[Tensor, " N"] | None = None,
+) -> Float[Array, ""]:
+    """The mean over nodes of ‖x − x̂‖₂, or with `squared` the authors' mean squared error.
+
+    Example:
+        >>> print(gnnjax.graph_bert.reconstruction_loss(np.array([[3.0, 4.0]]), np.zeros((1, 2))))
+        5.0
+    """
+    check_array("features", features, "floating-point", N=None, F=None)
+    rows, width = features.shape
+    check_array("reconstruction", reconstruction, "floating-point", N=rows, F=width)
+    dtype = sum_dtype(features, reconstruction)
+    count = _count(node_mask, rows, dtype)
+    errors = masked(node_mask, jnp.asarray(features, dtype) - jnp.asarray(reconstruction, dtype))
+    squares = (errors**2).sum(axis=1)
+    return (squares / width if squared else _safe_root(squares, 0)).sum() / count
+
+
+def recovery_target(graph: jraph.GraphsTuple, context: Context | None = None) -> jraph.GraphsTuple:
+    """The matrix T that structure recovery fits, as a graph with T[receiver, sender] on its edges.
+
+    With a context, T is the paper's S, cut to the entries that the context holds. Without one, it
+    is the authors' Â. It runs on the host.
+
+    Example:
+        >>> graph = gnnjax.make_graph(np.ones((2, 1)), [0], [1], undirected=True)
+        >>> print(gnnjax.graph_bert.recovery_target(graph).edges)
+        [0.5 0.5 0.5 0.5]
+    """
+    check(graph)
+    if context is None:
+        entries = gcn_matrix(graph).tocoo()
+        receivers, senders, values = entries.row, entries.col, entries.data
+    else:
+        check_whole(graph, context)
+        mask = np.asarray(context.mask)
+        receivers = np.nonzero(mask)[0]
+        senders, values = (np.asarray(table)[mask] for table in (context.node_ids, context.scores))
+    nodes = np.zeros((count_nodes(graph), 0), np.float32)
+    return make_graph(nodes, senders, receivers, weights=values.astype(np.float32))
+
+
+def recovery_loss(
+    target: jraph.GraphsTuple,
+    z: Float[Tensor, "N D"],
+    *,
+    node_mask: Bool[Tensor, " N"] | None = None,
+) -> Float[Array, ""]:
+    """‖T − Ŝ‖² / N², where Ŝ(i, j) is the cosine of z_i and z_j, in time linear in T's entries.
+
+    Args:
+        target: From `recovery_target`, or any graph with weights [E] and no repeated edge.
+        z: A zero row has cosine 0 with every row.
+        node_mask: False for the rows and columns to leave out.
+
+    Example:
+        >>> graph = gnnjax.make_graph(np.ones((2, 1)), [0], [1], undirected=True)
+        >>> target = gnnjax.graph_bert.recovery_target(graph)
+        >>> print(gnnjax.graph_bert.recovery_loss(target, np.eye(2)))
+        0.25
+    """
+    senders, receivers = edges_of(target)
+    check_array("target.edges", target.edges, "floating-point", E=len(senders))
+    check_array("z", z, "floating-point", N=count_nodes(target), D=None)
+    count = _count(node_mask, len(z), sum_dtype(z))
+    unit = _unit_rows(masked(node_mask, jnp.asarray(z)))
+    weights = jnp.asarray(target.edges, unit.dtype)
+    if node_mask is not None:
+        kept = jnp.asarray(node_mask)
+        weights = masked(kept[senders] & kept[receivers], weights)
+    gram = jnp.dot(unit.T, unit, precision="highest") / count
+    agreement = (unit * ops.propagate(target, unit, weights)).sum()
+    return (gram**2).sum() + ((weights**2).sum() - 2 * agreement) / count**2
+
+
+def sampled_recovery_loss(
+    z: jax.Array,
+    partners: jax.Array,
+    mask: jax.Array,
+    row_totals: jax.Array,
+    square: jax.Array,
+    num_nodes: jax.Array,
+) -> jax.Array:
+    """An unbiased estimate of `recovery_loss` from two or more distinct nodes, drawn evenly.
+
+    Each node's partner is drawn in proportion to its row of T. `square` is ‖T‖².
+    """
+    unit, count = _unit_rows(masked(mask, z)), _count(mask, len(z), sum_dtype(z))
+    own = ((unit**2).sum(axis=1) ** 2).sum()
+    pairs = (jnp.dot(unit.T, unit, precision="highest") ** 2).sum() - own
+    cosines = own / count + (num_nodes - 1) * pairs / jnp.maximum(count * (count - 1), 1)
+    agreement = (row_totals * (unit * _unit_rows(partners)).sum(axis=1)).sum() / count
+    return (cosines - 2 * agreement + square / num_nodes) / num_nodes
+
+
+def _unit_rows(z: jax.Array) -> jax.Array:
+    z = z.astype(sum_dtype(z))
+    return z / _safe_root((z**2).sum(axis=1, keepdims=True), 1)
+
+
+def _safe_root(squares: jax.Array, at_zero: float) -> jax.Array:
+    """The square root, with a finite gradient at 0. NaN stays NaN."""
+    return jnp.where(squares == 0, at_zero, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+
+
+def _count(node_mask: Tensor | None, rows: int, dtype: np.dtype) -> jax.Array:
+    if node_mask is None:
+        return jnp.asarray(rows, dtype)
+    check_array("node_mask", node_mask, "boolean", N=rows)
+    return jnp.maximum(jnp.sum(node_mask, dtype=dtype), 1)

@@ -1,0 +1,229 @@
+"""Figures, from the `plot` extra. Each function draws on `ax`, or new axes, and returns them."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jraph
+import numpy as np
+
+from gnnjax._arrays import Tensor, check_array, check_choice, check_count
+from gnnjax._extras import need
+from gnnjax.gat import Attention
+from gnnjax.graph._check import as_nodes, check, count_nodes, ends_of
+from gnnjax.graph_bert import Context
+from gnnjax.train import Fit
+
+__all__ = ["attention", "context", "curves", "embeddings", "energy", "wells"]
+
+# Okabe and Ito's palette, for colour-blind readers. Markers and dashes repeat what colours say.
+_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
+_MARKERS = "os^DvPX<>"
+_DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+_GREY = "#999999"
+_FIGURES = {
+    "train_loss": "training loss",
+    "val_loss": "validation loss",
+    "val_score": "validation score",
+}
+
+
+def curves(
+    fits: Sequence[Fit] | Mapping[str, Sequence[Fit]], *, figure: str = "val_score", ax: Any = None
+) -> Any:
+    """An entry of the history by epoch: the runs' mean, in a band from the lowest to the highest.
+
+    Args:
+        fits: The runs, or several named sets of them. A run that stopped early drops out.
+        figure: Which entry, such as "train_loss".
+        ax: Matplotlib axes.
+    """
+    groups = fits if isinstance(fits, Mapping) else {"": fits}
+    ax = _axes(ax)
+    for index, (name, runs) in enumerate(groups.items()):
+        if isinstance(runs, Fit) or len(runs) == 0:
+            raise ValueError("fits must be a list of at least one Fit")
+        check_choice("figure", figure, runs[0].history)
+        rows = itertools.zip_longest(*(run.history[figure] for run in runs), fillvalue=np.nan)
+        values = np.array(list(rows))
+        label = name if len(runs) == 1 else f"{name} mean and range of {len(runs)} runs".strip()
+        (line,) = ax.plot(np.nanmean(values, axis=1), label=_text(label), **_line(index))
+        band = (np.nanmin(values, axis=1), np.nanmax(values, axis=1))
+        ax.fill_between(range(len(values)), *band, color=line.get_color(), alpha=0.2, linewidth=0)
+    return _finish(ax, "epoch", _FIGURES.get(figure, figure))
+
+
+def attention(
+    graph: jraph.GraphsTuple,
+    weights: Attention,
+    node: int,
+    *,
+    head: int | None = None,
+    labels: Tensor | None = None,
+    most: int = 16,
+    ax: Any = None,
+) -> Any:
+    """A node among its senders, with each one's attention weight on an arrow.
+
+    Args:
+        graph: The graph that `weights` belong to.
+        weights: From `gat.attention`, or as a layer sows them.
+        node: The receiver.
+        head: By default, the mean of the heads.
+        labels: [N] classes, to mark the nodes by.
+        most: Show only this many edges, the heaviest.
+        ax: Matplotlib axes.
+    """
+    check(graph)
+    check_count("most", most)
+    (node,), (senders, receivers) = as_nodes("node", [node], count_nodes(graph)), ends_of(graph)
+    check_array("weights.edges", weights.edges, "floating-point", E=len(senders), H=None)
+    if head not in (None, *range(weights.edges.shape[1])):
+        raise ValueError(f"head must be below {weights.edges.shape[1]}, got {head}")
+    heads = slice(None) if head is None else [head]
+    edges, loops = (
+        np.asarray(x, np.float32)[:, heads].mean(axis=1) for x in (weights.edges, weights.loops)
+    )
+    incoming = np.flatnonzero((receivers == node) & (senders != node))
+    own = loops[node] + edges[(receivers == node) & (senders == node)].sum()
+    shown = incoming[np.argsort(-edges[incoming], kind="stable")[:most]]
+    angles = np.pi / 2 - 2 * np.pi * np.arange(len(shown)) / max(1, len(shown))
+    places, ax = np.stack([np.cos(angles), np.sin(angles)], axis=1), _axes(ax)
+    box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+    for place, edge in zip(places, shown, strict=True):
+        width = 0.5 + 4 * edges[edge] / max(edges[shown].max(), 1e-12)
+        arrow = {
+            "arrowstyle": "-|>",
+            "linewidth": width,
+            "color": _GREY,
+            "shrinkA": 10,
+            "shrinkB": 16,
+        }
+        ax.annotate("", (0, 0), place, arrowprops=arrow)
+        ax.text(*0.62 * place, f"{edges[edge]:.2f}", ha="center", va="center", bbox=box)
+        ax.text(*1.2 * place, str(senders[edge]), ha="center", va="center")
+    classes = None if labels is None else np.asarray(labels)[[node, *senders[shown]]]
+    _scatter(ax, np.vstack([[0, 0], places]), classes, None, size=160)
+    part = "" if len(shown) == len(incoming) else f"; {len(shown)} of {len(incoming)} edges"
+    title = f"Attention of node {node} ({own:.2f} on itself{part})"
+    ax.set(xlim=(-1.35, 1.35), ylim=(-1.35, 1.35), aspect="equal", title=title)
+    ax.set_axis_off()
+    return _finish(ax, "", "", outside=True)
+
+
+def embeddings(
+    rows: Tensor,
+    labels: Tensor | None = None,
+    *,
+    class_names: Sequence[Any] | None = None,
+    method: str = "tsne",
+    seed: int = 0,
+    ax: Any = None,
+) -> Any:
+    """Rows [N, D] in two dimensions, by "tsne" or "pca", marked by their classes [N]."""
+    check_array("rows", rows, "floating-point", N=None, D=None)
+    check_choice("method", method, ("tsne", "pca"))
+    points, name = np.asarray(rows, np.float32), "dimension"
+    if points.shape[1] < 2:
+        raise ValueError(f"rows must have at least two columns, got {points.shape[1]}")
+    if points.shape[1] > 2 and method == "pca":
+        reducer, name = (
+            need("sklearn.decomposition", "plot").PCA(2, random_state=seed),
+            "principal component",
+        )
+        points = reducer.fit_transform(points)
+    elif points.shape[1] > 2:
+        options = {"perplexity": min(30, (len(points) - 1) / 3), "random_state": seed}
+        points, name = (
+            need("sklearn.manifold", "plot").TSNE(**options).fit_transform(points),
+            "t-SNE",
+        )
+    _scatter(ax := _axes(ax), points, labels, class_names, size=10)
+    return _finish(ax, f"{name} 1", f"{name} 2", outside=True)
+
+
+def context(found: Context, row: int, *, labels: Tensor | None = None, ax: Any = None) -> Any:
+    """One row of a Graph-Bert context: each chosen node's intimacy, hops and class."""
+    (row,) = as_nodes("row", [row], len(found.node_ids))
+    mask = np.asarray(found.mask)[row]
+    nodes, scores, hops = (
+        np.asarray(x)[row][mask] for x in (found.node_ids, found.scores, found.hops)
+    )
+    slots, ax = np.arange(len(nodes)), _axes(ax)
+    ax.vlines(slots, 0, scores, color=_GREY, zorder=1)
+    classes = None if labels is None else np.asarray(labels)[nodes]
+    _scatter(ax, np.stack([slots, scores], axis=1), classes, None, size=90)
+    steps = ["target", *(f"{hop} hop{'s' * int(hop > 1)}" for hop in hops[1:])]
+    ax.set_xticks(slots, [f"{node}\n{step}" for node, step in zip(nodes, steps, strict=True)])
+    ax.set(ylim=(0, None), title=f"Context of node {nodes[0]}")
+    return _finish(ax, "node", "intimacy")
+
+
+def energy(energies: Mapping[str, Tensor], *, times: Tensor | None = None, ax: Any = None) -> Any:
+    """Each model's Dirichlet energy, as from `studies.energy`, at `times` or at 0, 1, 2, ..."""
+    ax = _axes(ax)
+    for index, (name, values) in enumerate(energies.items()):
+        steps = np.arange(len(values)) if times is None else times
+        ax.plot(steps, np.asarray(values), label=_text(name), **_line(index))
+    ax.set_yscale("log", nonpositive="clip")
+    return _finish(ax, "layers or time", "Dirichlet energy")
+
+
+def wells(solution: Any, *, channel: int = 0, labels: Tensor | None = None, ax: Any = None) -> Any:
+    """Each node's path in one channel of a solution from `acmp.solve` with several `ts`."""
+    states, times = np.asarray(solution.ys, np.float32), np.asarray(solution.ts)
+    if len(times) < 2 or channel not in range(states.shape[2]):
+        raise ValueError(f"solution needs several ts, and channel must be below {states.shape[2]}")
+    classes, ax = (
+        np.zeros(states.shape[1], int) if labels is None else np.asarray(labels),
+        _axes(ax),
+    )
+    check_array("labels", classes, "integer", N=states.shape[1])
+    for label in np.unique(classes):
+        lines = ax.plot(
+            times, states[:, classes == label, channel], alpha=0.6, linewidth=0.8, **_line(label)
+        )
+        if labels is not None:
+            lines[0].set_label(_name(label, None))
+    for well in (-1, 1):
+        ax.axhline(well, color="black", linewidth=0.8, linestyle=":")
+    return _finish(ax, "time", f"channel {channel} (the wells are at ±1)")
+
+
+def _axes(ax: Any) -> Any:
+    return need("matplotlib.pyplot", "plot").subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _line(index: int) -> dict[str, Any]:
+    return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
+
+
+def _scatter(ax: Any, points: np.ndarray, labels: Any, names: Any, size: int) -> None:
+    if labels is None:
+        ax.scatter(*points.T, s=size, color=_COLOURS[0], zorder=3)
+        return
+    check_array("labels", labels := np.asarray(labels), "integer", N=len(points))
+    for label in np.unique(labels):
+        colour = _GREY if label < 0 else _COLOURS[label % len(_COLOURS)]
+        style = {"color": colour, "marker": _MARKERS[label % len(_MARKERS)], "linewidths": 0}
+        ax.scatter(*points[labels == label].T, s=size, label=_name(label, names), zorder=3, **style)
+
+
+def _name(label: int, names: Sequence[Any] | None) -> str:
+    return "no label" if label < 0 else f"class {label}" if names is None else _text(names[label])
+
+
+def _text(name: Any) -> str:
+    """Matplotlib reads $...$ as mathematics, and hides a label that starts with an underscore."""
+    text = str(name).replace("$", r"\$")
+    return " " + text if text.startswith("_") else text
+
+
+def _finish(ax: Any, x: str, y: str, outside: bool = False) -> Any:
+    ax.set(xlabel=x, ylabel=y)
+    ax.spines[["top", "right"]].set_visible(False)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(
+            frameon=False, **({"loc": "center left", "bbox_to_anchor": (1, 0.5)} if outside else {})
+        )
+    return ax

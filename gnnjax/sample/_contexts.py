@@ -1,0 +1,70 @@
+"""Mini-batches for Graph-Bert."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jraph
+import numpy as np
+import scipy.sparse
+
+from gnnjax.graph._rows import extend
+from gnnjax.graph._sparse import dense, to_matrix
+from gnnjax.graph_bert import Context
+from gnnjax.graph_bert._context import check_whole
+from gnnjax.graph_bert._structure import fingerprint, gcn_matrix
+from gnnjax.sample._sampler import Batch, Sampler
+
+
+class ContextSampler(Sampler):
+    """Batches of targets, each with the distinct nodes of their contexts and no edges.
+
+    A batch gives the same outputs as the whole graph does, at a cost that does not depend on N.
+
+    Args:
+        graph: The whole graph.
+        context: That of all its nodes.
+        batch_size: The number of targets.
+        smoothed: Pass on the targets' rows of Â X, which the "graph_raw" residual needs.
+
+    Example:
+        >>> graph = gnnjax.data.generate(num_nodes=100).graph
+        >>> context = gnnjax.graph_bert.context(graph, size=3)
+        >>> batch = next(gnnjax.sample.ContextSampler(graph, context, batch_size=5).batches())
+        >>> batch.graph.nodes.shape, batch.inputs["context"].node_ids.shape
+        ((20, 32), (5, 4))
+    """
+
+    def __init__(
+        self, graph: jraph.GraphsTuple, context: Context, *, batch_size: int, smoothed: bool = True
+    ) -> None:
+        super().__init__(graph, batch_size)
+        check_whole(graph, context)
+        self.context = jax.tree.map(np.asarray, context)
+        self._smoothing = (gcn_matrix(graph), to_matrix(graph.nodes)) if smoothed else None
+
+    def cut(self, nodes: np.ndarray, size: int, rng: np.random.Generator) -> Batch:
+        context = self.context[nodes]
+        members, local = np.unique(context.node_ids.ravel(), return_inverse=True)
+        rows = min(self._num_nodes, size * context.node_ids.shape[1])
+        none = np.zeros(0, np.int32)
+        graph = self._subgraph(members, none, (none, none), rows, 0)
+        context = dataclasses.replace(
+            context,
+            node_ids=local.reshape(context.node_ids.shape).astype(np.int32),
+            fingerprint=fingerprint(graph),
+            num_nodes=rows,
+        )
+        inputs = {"context": jax.tree.map(lambda x: extend(x, size) if x.ndim else x, context)}
+        if self._smoothing is not None:
+            inputs["smoothed"] = extend(self._smooth(nodes, *self._smoothing), size)
+        return Batch(graph, inputs, extend(nodes, size), np.arange(size) < len(nodes))
+
+    def _smooth(self, nodes: np.ndarray, matrix: Any, features: Any) -> np.ndarray:
+        weights = matrix[nodes]
+        # Renumbered, since SciPy would otherwise read or convert every row of the features.
+        senders, columns = np.unique(weights.indices, return_inverse=True)
+        dtype = np.float64 if features.dtype == np.float64 else np.float32
+        entries = (weights.data.astype(dtype), columns, weights.indptr)
+        weights = scipy.sparse.csr_array(entries, shape=(len(nodes), len(senders)))
+        return dense(weights @ features[senders].astype(dtype, copy=False))

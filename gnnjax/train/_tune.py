@@ -1,0 +1,217 @@
+"""A search for the recipe that validates best. It needs the `tune` extra."""
+
+import contextlib
+import dataclasses
+import json
+import math
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from gnnjax._arrays import check_count
+from gnnjax._extras import need
+from gnnjax._files import PARTIAL, PathLike, read_text, replacing
+from gnnjax.data import Dataset
+from gnnjax.train._checkpoint import digest
+from gnnjax.train._many import optimize_many
+from gnnjax.train._recipes import Recipe, as_table, check_recipe, tables_of
+from gnnjax.train._space import Space
+from gnnjax.train._targets import select_targets
+from gnnjax.train._trainer import Trainer, padded_sizes
+
+_RECORD, _RECIPE = "search.json", "recipe.toml"
+_TRIALS_ON_AN_ACCELERATOR = 8
+_TRIALS_BEFORE_PRUNING = 4
+_TRIALS_BEFORE_CLEARING = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """One recipe that was tried.
+
+    Attributes:
+        changes: How it differs from the starting recipe. The first trial has none.
+        scores: The validation score of each run made.
+        state: "complete"; "pruned" if its first runs were below the median; or "diverged".
+    """
+
+    changes: dict[str, Any]
+    scores: list[float]
+    state: str
+
+    @property
+    def val(self) -> float:
+        """The mean of the scores, or NaN if there are none."""
+        return statistics.mean(self.scores) if self.scores else math.nan
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """The recipe of the best complete trial, and all the trials in the order they ran."""
+
+    recipe: Recipe
+    trials: list[Trial]
+
+
+def tune(
+    recipe: Recipe,
+    datasets: Sequence[Dataset],
+    *,
+    trials: int | None = None,
+    minutes: float | None = None,
+    space: Mapping[str, Any] | None = None,
+    seed: int = 1000,
+    out: PathLike | None = None,
+    group_size: int | None = None,
+    progress: bool = True,
+) -> Search:
+    """Searches around `recipe` with Optuna's TPE sampler. It reads no test label.
+
+    Args:
+        recipe: Where to start. It is also the first trial.
+        datasets: A trial makes run r on `datasets[r]` and takes the mean validation score. List
+            several splits, or one data set several times.
+        trials: Stop once there are this many, counting those of the search that is resumed.
+        minutes: Start no trial after this long. With neither budget, 30 trials are run.
+        space: For fields of the recipe and settings of the module: a tuple `(low, high)` or
+            `(low, high, "log")`, or a list of choices. Each model has a default.
+        seed: Run r uses `seed + r`. Test the recipe on other seeds.
+        out: A folder for "recipe.toml" and "search.json", which are written after every trial. A
+            search that finds them there goes on from them.
+        group_size: How many trials to vmap together; none of them is pruned. By default 8 on an
+            accelerator, and 1 on a CPU, where vmap gains nothing.
+        progress: Show a bar on standard error.
+    """
+    check_recipe(recipe)
+    if isinstance(datasets, Dataset) or len(datasets) == 0:
+        raise ValueError("datasets must be a list with a data set for each run of a trial")
+    if minutes is not None and not minutes > 0:
+        raise ValueError(f"minutes must be above 0, got {minutes}")
+    trials = 30 if trials is None and minutes is None else trials
+    size = 1 if jax.default_backend() == "cpu" else _TRIALS_ON_AN_ACCELERATOR
+    size = size if group_size is None else group_size
+    check_count("trials", 1 if trials is None else trials)
+    check_count("group_size", size)
+    check_count("seed", seed, minimum=0)
+    space = _default_space(recipe.model) if space is None else space
+    ranges = Space(need("optuna", "tune"), space, recipe)
+    known = [select_targets(d.labels, d.train_mask, d.val_mask, len(d.labels)) for d in datasets]
+    record = _Record(out, (recipe, list(space.items()), seed, known, [d.graph for d in datasets]))
+    done = record.read()
+
+    runner = _Runner(Trainer(progress=False), recipe, datasets, seed)
+    deadline = time.monotonic() + 60 * (minutes or math.inf)
+    with tqdm(initial=len(done), total=trials, unit="trial", disable=not progress) as bar:
+        while len(done) < (trials or math.inf) and (not done or time.monotonic() < deadline):
+            count = size if trials is None else min(size, trials - len(done))
+            batch: list[dict[str, Any]] = [] if done else [{}]
+            batch += ranges.propose(done, count - (not done), seed)
+            done += runner.together(batch) if size > 1 else [runner.alone(batch[0], done)]
+            record.write(done, _best(recipe, done))
+            if len(done) % _TRIALS_BEFORE_CLEARING == 0 and ranges.recompiles:
+                jax.clear_caches()  # thousands of programs would exhaust the memory maps
+            bar.set_postfix(best=max((t.val for t in done if t.state == "complete"), default=None))
+            bar.update(count)
+    if (best := _best(recipe, done)) is None:
+        raise FloatingPointError("every trial diverged; search lower learning rates")
+    return Search(best, done)
+
+
+def _default_space(model: str) -> dict[str, Any]:
+    return {name: tuple(bounds) for name, bounds in tables_of(model)["space"].items()}
+
+
+def _best(recipe: Recipe, trials: list[Trial]) -> Recipe | None:
+    if complete := [trial for trial in trials if trial.state == "complete"]:
+        return recipe.replace(max(complete, key=lambda t: t.val).changes | {"name": "searched"})
+    return None
+
+
+@dataclasses.dataclass
+class _Runner:
+    trainer: Trainer
+    recipe: Recipe
+    datasets: Sequence[Dataset]
+    seed: int
+
+    def alone(self, changes: dict[str, Any], earlier: list[Trial]) -> Trial:
+        scores: list[float] = []
+        for run in range(len(self.datasets)):
+            rivals = [statistics.mean(t.scores[:run]) for t in earlier if 0 < run <= len(t.scores)]
+            if len(rivals) >= _TRIALS_BEFORE_PRUNING and statistics.mean(scores) < np.median(
+                rivals
+            ):
+                return Trial(changes, scores, "pruned")
+            (score,) = self._scores([(changes, run)], 1)
+            if score is None:
+                return Trial(changes, scores, "diverged")
+            scores.append(score)
+        return Trial(changes, scores, "complete")
+
+    def together(self, batch: list[dict[str, Any]]) -> list[Trial]:
+        runs = range(len(self.datasets))
+        size = len(batch) * len(runs) if jax.default_backend() == "cpu" else None
+        scores = iter(self._scores([(changes, run) for changes in batch for run in runs], size))
+        trials = []
+        for changes in batch:
+            own = [score for _, score in zip(runs, scores, strict=False) if score is not None]
+            trials.append(Trial(changes, own, "complete" if len(own) == len(runs) else "diverged"))
+        return trials
+
+    def _scores(self, wanted: list[tuple[dict, int]], size: int | None) -> list[float | None]:
+        jobs, sizes = {}, padded_sizes(self.datasets)
+        for index, (changes, run) in enumerate(wanted):
+            with contextlib.suppress(FloatingPointError):  # pre-training may diverge too
+                recipe = self.recipe.replace(changes)
+                jobs[index] = self.trainer.job(recipe, self.datasets[run], self.seed + run, sizes)
+        scores: list[float | None] = [None] * len(wanted)
+        for place, fit in optimize_many(list(jobs.values()), size, progress=False):
+            if not isinstance(fit, FloatingPointError):
+                scores[list(jobs)[place]] = float(fit.history["val_score"][fit.best_epoch])
+        return scores
+
+
+class _Record:
+    """The search's folder, if it has one."""
+
+    def __init__(self, folder: PathLike | None, identity: tuple) -> None:
+        self.folder = None if folder is None else Path(folder)
+        self.identity = digest(identity).hex()
+        if folder is not None:
+            as_table(identity[0])
+
+    def read(self) -> list[Trial]:
+        if self.folder is None:
+            return []
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not (path := self.folder / _RECORD).exists():
+            if any(not file.name.startswith(PARTIAL) for file in self.folder.iterdir()):
+                raise FileExistsError(
+                    f"{self.folder} holds other files; choose a new or empty folder"
+                )
+            return []
+        try:
+            record = json.loads(read_text(path))
+            identity, trials = record["identity"], [Trial(**each) for each in record["trials"]]
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(f"{path} is damaged, or is not a gnnjax search") from error
+        if identity != self.identity:
+            raise ValueError(
+                f"{self.folder} holds a search with another recipe, space, seed or data; "
+                "choose another folder"
+            )
+        return trials
+
+    def write(self, trials: list[Trial], best: Recipe | None) -> None:
+        if self.folder is not None:
+            record = {"identity": self.identity, "trials": list(map(dataclasses.asdict, trials))}
+            with replacing(self.folder / _RECORD, "w", encoding="utf-8") as file:
+                json.dump(record, file, indent=1)
+            if best is not None:
+                best.save(self.folder / _RECIPE)

@@ -1,0 +1,79 @@
+from types import SimpleNamespace
+
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.sparse
+
+import gnnjax
+from gnnjax import convert
+from tests.support import assert_close
+
+DATA = gnnjax.data.generate(num_nodes=30, num_features=3)
+
+
+@pytest.mark.parametrize("kind", [np.array, scipy.sparse.coo_array, scipy.sparse.csc_matrix])
+def test_adjacency_goes_from_row_to_column(kind):
+    matrix = np.array([[0, 2, 0], [0, 0, 0], [1, 0, 3]])
+    graph = convert.from_adjacency(np.eye(3), kind(matrix))
+    assert np.array([graph.senders, graph.receivers, graph.edges]).T.tolist() == [
+        [0, 1, 2],
+        [2, 0, 1],
+        [2, 2, 3],
+    ]
+    assert (convert.to_adjacency(graph).toarray() == matrix).all()
+    with pytest.raises(ValueError, match=r"adjacency must have shape \[N=2, N=2\]"):
+        convert.from_adjacency(np.eye(2), kind(matrix))
+
+
+@pytest.mark.parametrize("kind", [nx.Graph, nx.DiGraph, nx.MultiGraph])
+def test_networkx_with_any_keys(kind):
+    source, keys = kind(), (1, "1", (0, 1), frozenset("a"))
+    for key, size, label in zip(keys, (1, 2, 3, 6), (7, 5, 7, None), strict=True):
+        source.add_node(key, size=size, x=[size, 0], town="AB"[size % 2], kind=label)
+    source.add_edges_from([(1, "1", {"weight": 2}), ("1", 1, {"weight": 2}), ((0, 1), 1), (1, 1)])
+    data = convert.from_networkx(source, features=["size", "x", "town"], label="kind")
+    assert (data.node_ids, data.class_names, data.labels.tolist()) == (keys, (5, 7), [1, 0, 1, -1])
+    assert data.graph.nodes[3].tolist() == [6, 6, 0, 1, 0]
+    assert (convert.to_adjacency(data.graph).toarray() == nx.to_numpy_array(source)).all()
+
+    back = convert.to_networkx(data)
+    assert list(back.nodes(data="label")) == list(source.nodes(data="kind"))
+    assert (nx.to_numpy_array(back) == nx.to_numpy_array(source)).all()
+    with pytest.raises(ValueError, match="no node has the attribute 'colour'"):
+        convert.from_networkx(source, features="colour")
+
+
+def test_keys_and_class_names_reach_the_predictions():
+    club = nx.relabel_nodes(nx.karate_club_graph(), lambda node: ("member", node))
+    data = convert.from_networkx(club, label="club")
+    found = gnnjax.train.run(
+        gnnjax.train.Recipe("gat", epochs=2), data, progress=False
+    ).predictor.predict(data)
+    assert (found.node_ids, found.class_names) == (tuple(club), ("Mr. Hi", "Officer"))
+
+
+def test_pandas_and_pyg_round_trips():
+    from_frames = gnnjax.data.read(*convert.to_pandas(DATA), label="label", directed=True)
+    from_arrays = convert.from_pyg(SimpleNamespace(**convert.to_pyg(DATA)))
+    for data in (from_frames, from_arrays):
+        for field in ("graph", "labels", "train_mask", "val_mask", "test_mask"):
+            assert_close(getattr(data, field), getattr(DATA, field), 0)
+
+
+def test_pygs_columns_of_masks_and_labels():
+    masks = np.array([[1, 0], [0, 1]], np.uint8)
+    source = SimpleNamespace(
+        x=np.eye(2),
+        edge_index=np.array([[0], [1]]),
+        y=np.array([[1.0], [np.nan]]),
+        train_mask=masks,
+    )
+    data = convert.from_pyg(source, split=1)
+    assert (data.labels.tolist(), data.train_mask.tolist(), data.graph.senders.tolist()) == (
+        [1, -1],
+        [False, True],
+        [0],
+    )
+    with pytest.raises(ValueError, match="split must be below 2"):
+        convert.from_pyg(source, split=2)

@@ -1,0 +1,152 @@
+import dataclasses
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import gnnjax
+from gnnjax import train
+from gnnjax.train import _many, _trainer
+from tests.support import assert_close
+
+DATA = gnnjax.data.generate(num_nodes=80, num_features=6)
+OTHER = gnnjax.data.split(DATA, fractions=(0.3, 0.4, 0.3))
+SPLITS = [DATA, OTHER, DATA]
+
+
+def sgd(learning_rate, weight_decay):
+    return optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(learning_rate, 0.9))
+
+
+TUNABLE = optax.inject_hyperparams(sgd)(0.0, 0.0)
+
+
+def fit_many(model, settings, **options):
+    masks = {
+        f"{p}_mask": np.stack([getattr(d, f"{p}_mask") for d in SPLITS]) for p in ("train", "val")
+    }
+    options = {
+        "seeds": [0, 1, 2],
+        "optimizer": TUNABLE,
+        "group_size": 3,
+        "progress": False,
+    } | options
+    return train.fit_many(model, DATA.graph, DATA.labels, **masks, settings=settings, **options)
+
+
+@pytest.mark.parametrize(
+    ("model", "own"),
+    [
+        (gnnjax.nn.GAT(4, heads=2), {"attention_dropout": [0.0, 0.3, 0.6]}),
+        (gnnjax.nn.ACMP(4, width=4), {"beta": [0, 0.02, 0.05], "t1": [1.0, 0.5, 2.0]}),
+        (gnnjax.nn.GraphBert(4, width=4, depth=1), {"dropout": [0.0, 0.3, 0.6]}),
+    ],
+    ids=["gat", "acmp", "graph-bert"],
+)
+def test_a_vmapped_run_equals_the_same_run_alone(model, own):
+    rates = {"learning_rate": [0.0, 0.1, 0.05], "weight_decay": [0, 0.01, 0]}
+    options = {"epochs": 12, "patience": 3, "monitor": "loss", "progress": False}
+    if isinstance(model, gnnjax.nn.GraphBert):
+        options["inputs"] = {"context": gnnjax.graph_bert.context(DATA.graph, size=2)}
+    fits = fit_many(model, own | rates, **options)
+    assert [len(each.history["val_loss"]) for each in fits] == [4, 12, 12]
+    alone = train.fit(
+        model.clone(**{name: values[1] for name, values in own.items()}),
+        DATA.graph,
+        DATA.labels,
+        train_mask=OTHER.train_mask,
+        val_mask=OTHER.val_mask,
+        optimizer=sgd(0.1, 0.01),
+        seed=1,
+        **options,
+    )
+    assert_close(fits[1], alone, 1e-4)
+
+
+def test_a_failed_run_and_bad_settings_are_named():
+    model = gnnjax.nn.GAT(4, heads=1)
+    with pytest.raises(FloatingPointError, match=r"run 1: .* became"):
+        fit_many(model, {"learning_rate": [0.1, 1e30, 0.1]}, epochs=5)
+    for settings, message in [
+        ({"dropout": [0, 0.5, 1.5]}, r"dropout must be a number in \[0, 1\), got 1.5"),
+        ({"dropout": [0.1]}, "must list 3 numbers"),
+        ({"momentum": [0, 0, 0]}, "momentum is neither a setting"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fit_many(model, settings)
+
+
+def test_groups_are_sized_by_the_devices_memory():
+    job = _trainer.Trainer(progress=False).job(train.Recipe("gat", settings={"heads": 1}), DATA, 0)
+
+    def runs(limit):
+        device = type("Device", (), {"memory_stats": lambda _: {"bytes_limit": limit}})()
+        return _many.runs_that_fit(job, device)
+
+    assert runs(1) == 1
+    assert runs(2 * 10**9) == pytest.approx(2 * runs(10**9), rel=0.01)
+
+
+def test_consistency_adds_its_formula_to_the_loss():
+    model = gnnjax.nn.GAT(4, heads=1)
+    masks = {"train_mask": DATA.train_mask, "val_mask": DATA.val_mask, "progress": False}
+    plain, both = (
+        train.fit(
+            model, DATA.graph, DATA.labels, **masks, optimizer=optax.sgd(0), epochs=1, consistency=c
+        )
+        for c in (None, train.Consistency(3.0, 0.25))
+    )
+    logits = train.predict(model, plain.variables, DATA.graph)
+    expected = 3 * ((jax.nn.softmax(logits) - jax.nn.softmax(4 * logits)) ** 2).sum(1).mean()
+    assert_close(both.history["train_loss"][0] - plain.history["train_loss"][0], expected)
+
+
+RECIPE = train.Recipe("gat", epochs=8, learning_rate=1e-4, settings={"heads": 1, "dropout": 0.1})
+SPACE = {"learning_rate": (1e-3, 0.3, "log"), "dropout": (0.05, 0.5), "patience": [2, 8]}
+
+
+def tune(datasets=(DATA, OTHER), **options):
+    return train.tune(
+        RECIPE, datasets, **{"space": SPACE, "trials": 11, "progress": False} | options
+    )
+
+
+def test_the_search_resumes_improves_and_ignores_test_labels(tmp_path):
+    whole = tune()
+    assert {trial.state for trial in whole.trials} == {"complete", "pruned"}
+    best = max(trial.val for trial in whole.trials if trial.state == "complete")
+    assert best > whole.trials[0].val + 0.2
+
+    noise = np.random.default_rng(0).integers(4, size=80)
+    scrambled = [
+        dataclasses.replace(d, labels=np.where(d.test_mask, noise, d.labels)) for d in (DATA, OTHER)
+    ]
+    assert len(tune(scrambled, trials=5, out=tmp_path).trials) == 5
+    assert tune(scrambled, out=tmp_path) == whole
+
+    assert train.Recipe.load(tmp_path / "recipe.toml") == whole.recipe
+    runs = train.run_many(whole.recipe, [DATA, OTHER], seeds=[1000, 1001], progress=False)
+    assert np.mean([run.val for run in runs]) == pytest.approx(best)
+    with pytest.raises(ValueError, match="holds a search with another"):
+        tune(out=tmp_path, seed=5)
+    assert len(tune(trials=None, minutes=1e-9).trials) == 1
+
+
+@pytest.mark.parametrize("group_size", [1, 4])
+def test_a_diverged_trial_does_not_end_the_search(group_size):
+    search = tune([DATA], space={"learning_rate": [0.05, 1e38]}, trials=8, group_size=group_size)
+    assert {trial.state for trial in search.trials} == {"complete", "diverged"}
+    assert search.recipe.learning_rate == 0.05
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ({"haeds": [1]}, "unknown gat setting"),
+        ({"dropout": (0, 0.5, "log")}, "the space of dropout"),
+    ],
+)
+def test_a_bad_space_is_named(space, message):
+    with pytest.raises(ValueError, match=message):
+        tune(space=space)
