@@ -142,12 +142,12 @@ def embeddings(
     return _finish(ax, f"{name} 1", f"{name} 2", outside=True)
 
 
-def context(found: Context, row: int, *, labels: Tensor | None = None, ax: Any = None) -> Any:
+def context(context: Context, row: int, *, labels: Tensor | None = None, ax: Any = None) -> Any:
     """One row of a Graph-Bert context: each chosen node's intimacy, hops and class."""
-    (row,) = as_nodes("row", [row], len(found.node_ids))
-    mask = np.asarray(found.mask)[row]
+    (row,) = as_nodes("row", [row], len(context.node_ids))
+    mask = np.asarray(context.mask)[row]
     nodes, scores, hops = (
-        np.asarray(x)[row][mask] for x in (found.node_ids, found.scores, found.hops)
+        np.asarray(x)[row][mask] for x in (context.node_ids, context.scores, context.hops)
     )
     slots, ax = np.arange(len(nodes)), _axes(ax)
     ax.vlines(slots, 0, scores, color=_GREY, zorder=1)

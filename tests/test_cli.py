@@ -15,7 +15,7 @@ from gnnjax.train._trainer import Trainer
 
 def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
     def run(*flags):
-        assert main(["train", "gat", "--json", *flags]) == 0
+        assert main(["train", "gat", "--set", "epochs=30", "--json", *flags]) == 0
         return json.loads(capsys.readouterr().out)
 
     both, second = run("--runs", "2", "--seed", "5"), run("--seed", "6")
@@ -23,7 +23,7 @@ def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
     assert (both["val"][1:], both["test"][1:]) == (second["val"], second["test"])
     assert all(0.8 < score <= 1 for score in both["val"] + both["test"])
 
-    assert main(["train", "gat", "--seed", "6"]) == 0
+    assert main(["train", "gat", "--set", "epochs=30", "--seed", "6"]) == 0
     assert f"test accuracy {second['test'][0]:.1%}" in capsys.readouterr().out
 
 

@@ -207,6 +207,12 @@ def test_numbers(files, cells, options, expected):
     assert features_of(files(nodes=nodes, formats={"nodes": options}))[0, 0] == np.float32(expected)
 
 
+def test_an_accent_is_one_letter_in_a_label_however_it_is_stored(files):
+    data = files(nodes="id,label\na,\u00e9\nb,e\u0301\nc,\u00c9.\n")
+    assert data.labels.tolist() == [1, 1, 0]
+    assert "look alike" in data.notes[-1]
+
+
 def test_several_labels_a_node(files):
     expected = [[1, 1], [0, 1], [-1, -1]]
     listed = files(nodes="id,label\na,p|q\nb,q\nc,\n", label_separator="|")
@@ -250,6 +256,7 @@ MATRIX = np.float32([[1, 0, 0, 1], [0, 0, 0, 0], [0, 1, 0, 0]])
     "features",
     [
         "node_id,feature_id,value\nc,1,1.0\na,0,1.0\na,3,1.0\na,3,1.0\n",
+        "value,note,feature,node\n1,p,1,c\n1,q,0,a\n1,r,3,a\n",
         "c 1\na 0\na 3\na 3\n",
         json.dumps({"c": [1], "a": [0, 3], "b": []}),
         json.dumps({"c": {"1": 1.0}, "a": {"0": 1, "3": 1}}).encode("utf-16"),
@@ -258,7 +265,7 @@ MATRIX = np.float32([[1, 0, 0, 1], [0, 0, 0, 0], [0, 1, 0, 0]])
         saved(np.save, MATRIX),
         saved(scipy.sparse.save_npz, scipy.sparse.csr_array(MATRIX)),
     ],
-    ids=["long", "pairs", "json-lists", "json-maps", "wide", "text", "npy", "npz"],
+    ids=["long", "reordered", "pairs", "json-lists", "json-maps", "wide", "text", "npy", "npz"],
 )
 def test_a_file_of_features(files, features):
     assert features_of(files(features=features)).tolist() == np.c_[[0.5, 1.5, -2], MATRIX].tolist()
@@ -275,6 +282,8 @@ def test_words_as_features_keep_their_columns_in_new_files(files):
     ("options", "message"),
     [
         ({"edges": "source,target\n\na,b\nb,Z\n"}, "edges, line 4: the node 'Z' is not in .*nodes"),
+        ({"edges": "source,target\na,B\n"}, "'B' is not the same as 'b'"),
+        ({"nodes": NODES + "Total,0,\n"}, "line 5: 'Total' has no edge and seems to be a row of"),
         ({"edges": "a,Z\nb,c\n"}, "edges, line 1: the node 'Z'"),
         ({"edges": "source,target\na,\nb,c\n"}, "edges, line 2: column 'target' has no node id"),
         ({"edges": EDGES + "a,b,c\n"}, "edges, line 4: the row 'a', 'b', 'c' has 3 cells"),

@@ -41,6 +41,7 @@ class Dataset:
     train_mask: Tensor
     val_mask: Tensor
     test_mask: Tensor
+    _: dataclasses.KW_ONLY
     name: str = _static("unnamed")
     metric: str | None = _static(None)
     node_ids: tuple[Any, ...] | None = _static(None)

@@ -118,7 +118,7 @@ class ACMP(Precision):
         fused = not needs_forward_mode(self.solver, self.adjoint)
         linear = partial(Linear, param_dtype=self.param_dtype)
         encoder = linear(self.width, self.input_dropout, fused, name="encoder")
-        x = encoder(self.cast(graph).nodes, train)
+        x = encoder(self._cast(graph).nodes, train)
         t1 = self.t1 if ts is None else ts[-1]
         if len(self.time_factors):
             selected = self.variable("selected", "time", jnp.float32, self.t1).value

@@ -22,7 +22,7 @@ class Precision(nn.Module, kw_only=True):
     dtype: Any = None
     param_dtype: Any = jnp.float32
 
-    def cast(self, graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
+    def _cast(self, graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
         """The graph with its features in `dtype`."""
         for name in ("dtype", "param_dtype"):
             if (dtype := getattr(self, name)) is not None and not _is_float(dtype):
@@ -35,13 +35,13 @@ class Precision(nn.Module, kw_only=True):
             return graph._replace(nodes=dataclasses.replace(nodes, values=values))
         return graph._replace(nodes=nodes.astype(jnp.dtype(self.dtype)))
 
-    def layer_norm(self, name: str, rows: jax.Array, epsilon: float = 1e-5) -> jax.Array:
+    def _layer_norm(self, name: str, rows: jax.Array, epsilon: float = 1e-5) -> jax.Array:
         flat = rows.reshape(-1, rows.shape[-1]).astype(sum_dtype(rows))
         flat -= flat.mean(axis=1, keepdims=True)
         flat *= jax.lax.rsqrt((flat**2).mean(axis=1, keepdims=True) + epsilon)
         return self._rescale(name, flat).reshape(rows.shape).astype(rows.dtype)
 
-    def batch_norm(
+    def _batch_norm(
         self, name: str, graph: jraph.GraphsTuple, train: bool, node_mask: Any
     ) -> jax.Array:
         """Over the real nodes of all devices, which Flax's cannot do when their counts differ."""

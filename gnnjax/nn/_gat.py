@@ -15,7 +15,7 @@ from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_coun
 from gnnjax.gat._core import edge_features_of
 from gnnjax.graph._check import check_structure
 from gnnjax.nn._base import Precision
-from gnnjax.nn._linear import head_kernel_init, head_vector_init
+from gnnjax.nn._linear import Linear, head_kernel_init, head_vector_init
 from gnnjax.ops._dropout import check_rate, drop, factors, is_nonzero
 from gnnjax.ops._edges import edges_of
 
@@ -87,7 +87,7 @@ class GATLayer(_Options):
         check_count("heads", self.heads)
         check_structure(graph)
         check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
-        graph = self.cast(graph)
+        graph = self._cast(graph)
         num_nodes, features = graph.nodes.shape
         rates = (self.input_dropout, self.attention_dropout, self.value_dropout)
         key = self.make_rng("dropout") if train and any(map(is_nonzero, rates)) else None
@@ -162,6 +162,7 @@ class GAT(_Options):
         dropout: After each activation. One mask serves all heads, so it costs less than
             `input_dropout`.
         edge_dropout: The share of edges that a training pass leaves out of all its softmaxes.
+        linear_output: Make the last layer a linear map of each node, with no attention.
 
     Every layer also gets `dynamic`, `use_edges`, `use_bias`, `self_loops`, `negative_slope`, the
     three dropout rates, `fused` and the dtypes: see `GATLayer`. The parameters of layer i are under
@@ -183,6 +184,7 @@ class GAT(_Options):
     norm: str = "none"
     dropout: Scalar = 0.0
     edge_dropout: Scalar = 0.0
+    linear_output: bool = False
 
     @nn.compact
     def __call__(
@@ -211,15 +213,20 @@ class GAT(_Options):
             return graph
         self.sow("intermediates", "embedding", graph.nodes)
         name = f"layer{len(self.hidden)}"
+        if self.linear_output:
+            linear = Linear(
+                self.num_classes, fused=self.fused, param_dtype=self.param_dtype, name=name
+            )
+            return graph._replace(nodes=linear(self._cast(graph).nodes))
         last = GATLayer(self.num_classes, self.output_heads, concat=False, name=name, **options)
         return last(graph, train=train, edge_mask=edge_mask)
 
     def _finish(self, name: str, graph: jraph.GraphsTuple, train: bool, node_mask: Any) -> Any:
         nodes = graph.nodes
         if self.norm == "layer":
-            nodes = self.layer_norm(name, nodes)
+            nodes = self._layer_norm(name, nodes)
         elif self.norm == "batch":
-            nodes = self.batch_norm(name, graph, train, node_mask)
+            nodes = self._batch_norm(name, graph, train, node_mask)
         nodes = (self.activation if callable(self.activation) else _ACTIVATIONS[self.activation])(
             nodes
         )

@@ -108,7 +108,7 @@ class _Encoder(_Options):
         return linear(tokens.reshape(-1, tokens.shape[-1])).reshape(*tokens.shape[:2], width)
 
     def _normalize(self, name: str, tokens: jax.Array) -> jax.Array:
-        return self.layer_norm(name, tokens, epsilon=1e-12)
+        return self._layer_norm(name, tokens, epsilon=1e-12)
 
     def _drop(self, tokens: jax.Array, train: bool) -> jax.Array:
         return drop(self._key(self.dropout, train), self.dropout, tokens)
@@ -171,7 +171,7 @@ class GraphBert(_Options):
         smoothed: Tensor | None = None,
     ) -> Encoding:
         self._check(graph, context)
-        graph = self.cast(graph)
+        graph = self._cast(graph)
         ids = jnp.asarray(context.node_ids)
         if "features" in self.embeddings:
             tokens = masked(context.mask, self._embed(graph, train)[ids])

@@ -57,7 +57,7 @@ class NeighborSampler(Sampler):
             num_edges = min(num_edges + level, len(self._senders))
         return self._explore(nodes, self.fanout, size, num_edges, rng)
 
-    def blocks(self, features: Any) -> Iterator[Batch]:
+    def _blocks(self, features: Any) -> Iterator[Batch]:
         """Runs of nodes with all their incoming edges, for applying one layer to `features`."""
         budget = max(self._most, min(_EDGES_A_BLOCK, len(self._senders)))
         size = min(self._num_nodes, 1 + budget * self._num_nodes // max(1, len(self._senders)))

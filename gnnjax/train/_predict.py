@@ -55,7 +55,7 @@ def all_outputs(feed: Feed, variables: Variables, embed: bool) -> np.ndarray:
         features = feed.graph.nodes
         for layer in range(len(feed.model.hidden) + (not embed)):
             apply = partial(_layer, Static(feed.model), layer, variables)
-            blocks = prefetch(feed.sampler.blocks(features))
+            blocks = prefetch(feed.sampler._blocks(features))
             features = _collect(((apply(b.graph), b.nodes, b.mask) for b in blocks), feed.num_nodes)
         return features
     if feed.mesh is not None:  # they may lie on another mesh

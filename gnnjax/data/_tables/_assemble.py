@@ -22,6 +22,8 @@ from gnnjax.data._tables._labels import read_labels, read_split
 from gnnjax.data._tables._parse import HeaderRule, parse
 from gnnjax.data._tables._table import Key, Table, from_frame, is_position, plain
 
+_TOTALS = ("total", "totals", "grandtotal", "sum")
+
 
 @dataclasses.dataclass
 class Reader:
@@ -72,6 +74,13 @@ class Reader:
             ids = _with_nodes_of(file, ids)
             node_table, id_column = Table(table.name, ["id"], [ids.texts]), 0
         ends = edge_table.look_up(ids)
+        last = ids.texts[-1].as_py()
+        if plain(last) in _TOTALS and not any((end == len(ids) - 1).any() for end in ends):
+            node_table.refuse(
+                len(ids) - 1,
+                f"{last!r} has no edge and seems to be a row of totals; remove it, "
+                "or move it up if it is a node",
+            )
 
         directed = (given or Schema()).directed if self.directed is None else self.directed
         schema = given or Schema(

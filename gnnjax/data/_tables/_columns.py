@@ -32,7 +32,7 @@ def plan_columns(
                 )
             )
             continue
-        categories = tuple(filter(None, factorize(table.text(index))[1]))
+        categories = tuple(filter(None, factorize(table.words(index))[1]))
         too_many = len(categories) > _MOST_CATEGORIES or _FEWEST_NAMES < len(categories) == len(
             table
         )
@@ -73,7 +73,7 @@ def encode_columns(table: Table, plans: Sequence[Column], notes: list[str]) -> n
             features[start + 1 : start + 1 + plan.flagged] = missing
             gaps += [plan.name] * bool(missing.any())
             continue
-        cells = table.text(index)
+        cells = table.words(index)
         codes = np.asarray(pc.index_in(cells, pa.array(plan.categories, pa.string())).fill_null(-1))
         features[start + codes[codes >= 0], codes >= 0] = 1
         if unseen := list(filter(None, pc.unique(cells.filter(codes < 0)).to_pylist())):

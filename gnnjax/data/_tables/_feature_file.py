@@ -42,10 +42,10 @@ class FeatureFile:
             self._read_json(to_utf8(file, content, notes))
         else:
             rule = HeaderRule(
-                lambda row: plain(row[0]) in ID_NAMES and row[0] not in ids,
+                lambda row: any(plain(cell) in ID_NAMES for cell in row) and row[0] not in ids,
                 lambda row: row[0] in ids or None,
             )
-            self.table = parse(file, content, rule, notes)
+            self.table = _in_order(parse(file, content, rule, notes), notes)
             self.layout = file.layout or _detect_layout(self.table, ids)
             if self.layout == "array":
                 columns = [_complete(self.table, index) for index in range(len(self.table.names))]
@@ -185,6 +185,19 @@ class FeatureFile:
 
 class _Fraction(str):
     """A JSON number with a decimal point, which is no feature id."""
+
+
+def _in_order(table: Table, notes: list[str]) -> Table:
+    """With the node first, and then the feature and the value if the header names them."""
+    node, feature, value = map(table.known_as, (ID_NAMES, _FEATURE_NAMES, ["value"]))
+    named = [node, feature, value] if None not in (node, feature, value) else [node]
+    first = [index for index in named if index is not None]
+    rest = [index for index in range(len(table.names)) if index not in first]
+    if len(first) == 3 and rest:
+        notes.append(f"{table.name}: {listed([table.names[i] for i in rest])}: not used")
+        rest = []
+    names, columns = ([each[i] for i in first + rest] for each in (table.names, table.columns))
+    return dataclasses.replace(table, names=names, columns=columns)
 
 
 def _complete(table: Table, column: int) -> np.ndarray:

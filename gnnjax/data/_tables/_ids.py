@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnnjax.data._tables._table import Table, first_true
+from gnnjax.data._tables._table import Table, first_true, likeness
 
 _SPARSEST_LOOKUP = 16  # slots in a table of whole-number ids, for each id
 MOST_NODES = 2**31 - 1
@@ -68,9 +68,10 @@ class Ids:
             _filled(table, column)
             count = np.count_nonzero(nodes < 0)
             others = f", like {count - 1:,} more in that column" if count > 1 else ""
-            table.refuse(
-                row, f"the node {table.cell(row, column)!r} is not in {self.origin}{others}"
-            )
+            wanted = table.cell(row, column)
+            twins = (x for x in self.texts[:100_000].to_pylist() if likeness(x) == likeness(wanted))
+            hint = next((f"; {wanted!a} is not the same as {twin!a}" for twin in twins), "")
+            table.refuse(row, f"the node {wanted!r} is not in {self.origin}{others}{hint}")
         return nodes
 
     def _find(self, cells: pa.ChunkedArray) -> np.ndarray:

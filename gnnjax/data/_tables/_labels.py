@@ -11,7 +11,7 @@ from gnnjax._arrays import check_fits
 from gnnjax.data._file import option
 from gnnjax.data._splits import Masks
 from gnnjax.data._tables._numbers import MISSING, numbers
-from gnnjax.data._tables._table import Table, factorize, first_true, listed
+from gnnjax.data._tables._table import Table, factorize, first_true, likeness, listed
 from gnnjax.data._tables._text import NUMBER
 
 _PARTS = {
@@ -44,7 +44,7 @@ def read_labels(
         return _from_lists(
             [None if row is None else list(map(str, row)) for row in cells.to_pylist()]
         )
-    codes, values = factorize(table.text(column))
+    codes, values = factorize(table.words(column))
     absent = {"", *(_usual_absences(table, values, notes) if unlabelled is None else unlabelled)}
     if separator:
         lists = [None if v in absent else [x.strip() for x in v.split(separator)] for v in values]
@@ -77,11 +77,10 @@ def _usual_absences(table: Table, values: list[str], notes: list[str]) -> list[s
 
 
 def _note_near_twins(table: Table, names: list[str], notes: list[str]) -> None:
-    counts = collections.Counter(name.casefold() for name in names)
-    if twins := [name for name in names if counts[name.casefold()] > 1]:
+    counts = collections.Counter(likeness(name) for name in names)
+    if twins := [name for name in names if counts[likeness(name)] > 1]:
         notes.append(
-            f"{table.name}: the labels {listed(twins)} differ only in case, "
-            "and are different classes"
+            f"{table.name}: the labels {listed(twins)} look alike, and are different classes"
         )
 
 

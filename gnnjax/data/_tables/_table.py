@@ -51,6 +51,15 @@ class Table:
             ) from None
         return cells.fill_null("") if cells.null_count else cells
 
+    def words(self, column: int) -> pa.ChunkedArray:
+        """As `text`, with each accent spelled one way. Not for ids, which must never merge."""
+        cells = self.text(column)
+        if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+            return cells
+        distinct = pc.unique(cells)
+        composed = pa.array(unicodedata.normalize("NFC", x) for x in distinct.to_pylist())
+        return pc.take(composed, pc.index_in(cells, distinct))
+
     def cell(self, row: Any, column: int) -> str:
         return self.text(column)[int(row)].as_py()
 
@@ -77,6 +86,11 @@ class Table:
 
 def plain(name: Any) -> str:
     return re.sub(r"[\s_\-#.]", "", unicodedata.normalize("NFC", str(name))).casefold()
+
+
+def likeness(text: str) -> str:
+    """Equal for texts that a reader could take for each other."""
+    return unicodedata.normalize("NFKC", text).casefold().strip(" .")
 
 
 def is_position(key: Any) -> bool:

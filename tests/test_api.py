@@ -1,0 +1,109 @@
+"""What a release promises: its names, signatures, flags, recipes' names and parameter paths.
+
+api.json holds them. To record additions, run `python -m tests.test_api`; it refuses to lose any.
+"""
+
+import inspect
+import json
+from pathlib import Path
+
+import jax
+import pytest
+from flax.traverse_util import flatten_dict
+
+import gnnjax
+from docs import make_reference as reference
+from gnnjax.cli._main import parsers
+from gnnjax.train._recipes import MODELS, tables_of
+from tests.support import random_graph
+
+SNAPSHOT = Path(__file__).with_name("api.json")
+NETWORKS = [
+    ("GAT", {"residual": True, "norm": "batch", "use_edges": True}),
+    ("GAT", {"dynamic": True, "norm": "layer", "use_edges": True}),
+    ("GraphBert", {}),
+    ("GraphBert", {"layer": "paper", "positions": "sinusoid"}),
+    ("ACMP", {"coupling": "gat", "time_factors": (1,)}),
+    ("ACMP", {"equation": "authors"}),
+]
+
+
+def facts_of(value):
+    """A positional parameter keeps its place, and any parameter its name and its default."""
+    if not callable(value):
+        return [] if isinstance(value, property) else list(value)
+    parts = reference.parameters(value)
+    count = parts.index("*") if "*" in parts else len(parts)
+    return [f"{place}: {part}" for place, part in enumerate(parts[:count])] + parts[count + 1 :]
+
+
+def surface():
+    found = {}
+    for path, value in reference.public().items():
+        found[path] = facts_of(value)
+        for name, method in reference.methods(value).items() if inspect.isclass(value) else ():
+            found[f"{path}.{name}"] = facts_of(method)
+    for command, parser in parsers()[1].items():
+        flags = found[f"gnnjax {command}"] = []
+        for action in parser._actions:
+            name = action.option_strings[-1] if action.option_strings else action.dest
+            flags.append(f"{name}={action.default!r}" + " (required)" * action.required)
+            flags += [f"{name}: {choice}" for choice in action.choices or ()]
+    for model in MODELS:
+        found[f"recipes of {model}"] = sorted(tables_of(model).keys() - {"default", "space"})
+    graph = random_graph(0, edge_features=1)
+    graph = graph._replace(edges=abs(graph.edges))
+    for name, settings in NETWORKS:
+        inputs = [gnnjax.graph_bert.context(graph, size=2)] * (name == "GraphBert")
+        model = getattr(gnnjax.nn, name)(3, **settings)
+        variables = flatten_dict(
+            jax.eval_shape(model.init, jax.random.key(0), graph, *inputs), sep="/"
+        )
+        found[f"variables of {name} {settings}"] = [
+            f"{k} {list(v.shape)}" for k, v in variables.items()
+        ]
+    return found
+
+
+def breaks(promised, found):
+    lost = [f"{path} is gone" for path in promised if path not in found]
+    for path in promised.keys() & found.keys():
+        lost += [f"{path} lost {fact}" for fact in promised[path] if fact not in found[path]]
+        if (" " not in path and not path.endswith("NAMES")) or path.startswith("gnnjax "):
+            new = set(found[path]) - set(promised[path])
+            required = [
+                f for f in new if f.endswith("(required)") or ("=" not in f and " " not in path)
+            ]
+            lost += [f"{path} now requires {fact}" for fact in required]
+    return lost
+
+
+def test_nothing_promised_is_removed_or_changed_and_additions_are_recorded():
+    promised, found = json.loads(SNAPSHOT.read_text("utf-8")), surface()
+    assert breaks(promised, found) == []
+    assert found == promised, "record the additions: python -m tests.test_api"
+
+
+@pytest.mark.parametrize(
+    ("now", "broken"),
+    [
+        ({}, True),
+        ({"f": ["0: a", "b=2"]}, True),
+        ({"f": ["0: c=0", "1: a", "b=1"]}, True),
+        ({"f": ["0: a", "b=1", "c"]}, True),
+        ({"f": ["0: a", "b=1", "c=0"], "g": ["0: x"]}, False),
+    ],
+)
+def test_what_counts_as_a_break(now, broken):
+    assert bool(breaks({"f": ["0: a", "b=1"]}, now)) == broken
+
+
+def test_the_reference_is_up_to_date():
+    assert reference.PAGE.read_text("utf-8") == reference.render(), "run docs/make_reference.py"
+
+
+if __name__ == "__main__":
+    current = surface()
+    if SNAPSHOT.exists() and (faults := breaks(json.loads(SNAPSHOT.read_text("utf-8")), current)):
+        raise SystemExit("\n".join(faults))
+    SNAPSHOT.write_text(json.dumps(current, indent=1) + "\n", encoding="utf-8")
