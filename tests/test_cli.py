@@ -146,6 +146,7 @@ def test_a_study_prints_a_line_a_row(capsys, monkeypatch):
         ("gat cora --label y", "--label is for your own tables"),
         ("gat --edges nowhere.csv --label y --header maybe", "--header takes yes|no"),
         ("gat --edges nowhere.csv --nodes nowhere.csv --label y", "nowhere.csv"),
+        ("gat --metric roc_auc", "roc_auc needs two classes"),
         ("gat --runs 0", "--runs must be at least 1"),
         ("gat --seed -1", "--seed must be at least 0"),
     ],

@@ -1,6 +1,7 @@
 """The flags that say which data to use."""
 
 import argparse
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from gnnjax import data
 from gnnjax._arrays import check_choice
 from gnnjax.data._load import count_splits
 from gnnjax.data._npz import read_with_count
+from gnnjax.train._metrics import METRICS
 
 _FILES = ("edges", "nodes", "features")
 _COLUMNS = {
@@ -37,6 +39,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("dataset", nargs="?", help=f"{', '.join(data.NAMES)}, or an .npz file")
     add("--random-splits", action="store_true", help="draw each run's split")
     add("--fractions", nargs=3, type=float, metavar="F", help="split anew into these shares")
+    add("--metric", choices=list(METRICS), help="score by this, and not as the data set is")
     add("--largest-component", action="store_true", help="keep only that of a citation graph")
 
     add = parser.add_argument_group("your own files").add_argument
@@ -88,7 +91,7 @@ def load(
         shares: dict[str, Any] = {"fractions": arguments.fractions} if arguments.fractions else {}
         seeds = [run * arguments.random_splits for run in range(runs)]
         datasets = [data.split(d, seed=s, **shares) for d, s in zip(datasets, seeds, strict=True)]
-    return datasets
+    return [dataclasses.replace(d, metric=arguments.metric or d.metric) for d in datasets]
 
 
 def check_output(arguments: argparse.Namespace) -> None:

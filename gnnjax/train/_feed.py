@@ -25,6 +25,8 @@ from gnnjax.train._state import Static
 Wanted = Callable[[np.ndarray, np.ndarray], Any]
 _OPTIONAL = ("node_mask", "edge_mask", "smoothed")  # left out for a model that does not take them
 
+_MOST_CONTEXTS = 4096  # that prediction encodes at once
+
 
 class Feed:
     """Checks a model's arguments once, and then binds the model to any of the nodes."""
@@ -104,7 +106,9 @@ class Feed:
     ) -> Iterator[Bound]:
         """Mini-batches if there is a sampler, shuffled if there is a generator."""
         if not self.streams:
-            yield self.whole(nodes, wanted)
+            size = len(nodes) if self.sampler is None else min(len(nodes), _MOST_CONTEXTS)
+            for first in range(0, len(nodes), size):
+                yield self.whole(nodes[first : first + size], wanted, size)
             return
         size = self.sampler.batch_size // self.devices
         yield from self.bind_groups(self.sampler.groups(nodes, size, rng), size, wanted, rng)
