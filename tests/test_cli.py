@@ -10,6 +10,7 @@ import pytest
 
 import gnnjax
 from gnnjax.cli import main
+from gnnjax.train._recipes import build_model
 from gnnjax.train._trainer import Trainer
 
 
@@ -121,10 +122,19 @@ def test_pretrain_fine_tune_and_cluster(capsys, tmp_path):
         assert np.array_equal(before["features"]["bias"], after["features"]["bias"]) == kept
 
 
-def test_a_study_prints_a_line_a_row(capsys, monkeypatch):
-    monkeypatch.setitem(gnnjax.studies._STUDIES, "beta", ("acmp", "paper", [{"beta": 0.01}]))
-    assert main(["study", "beta", "--set", "epochs=2"]) == 0
-    assert capsys.readouterr().out.startswith("beta=0.01, 1 run: test accuracy")
+def test_each_row_of_a_study_is_what_train_gives(capsys, monkeypatch):
+    rows = [{"hidden": []}, {"hidden": [], "self_loops": False}]
+    monkeypatch.setitem(gnnjax.studies._STUDIES, "beta", ("gat", "general", rows))
+    _, last = printed(capsys, "study", "beta", "--set", "epochs=9").splitlines()
+    flags = ["--set", "epochs=9", "--set", "hidden=[]", "--set", "self_loops=false"]
+    alone = printed(capsys, "train", "gat", *flags).strip()
+    assert last == "hidden=[] self_loops=False, 1 run" + alone.partition("1 run")[2]
+
+
+@pytest.mark.parametrize("study", sorted(gnnjax.studies._STUDIES))
+def test_every_row_of_a_study_is_a_valid_recipe(study):
+    recipes = gnnjax.studies.recipes(study, "cora").values()
+    assert len({repr(build_model(recipe, 7)) + repr(recipe) for recipe in recipes}) > 2
 
 
 @pytest.mark.parametrize(

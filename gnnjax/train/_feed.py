@@ -1,5 +1,6 @@
 """From a graph or a sampler, and some of its nodes, to what the devices work on."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -68,7 +69,13 @@ class Feed:
                 if isinstance(value, Context):
                     check_whole(self.graph, value)
         self.num_nodes = count_nodes(self.graph)
-        self._on_device: Any = None
+        self._on_device: list[Any] = []  # filled when first needed, and shared with copies
+
+    def with_model(self, model: nn.Module) -> "Feed":
+        """For another setting of the same model."""
+        feed = copy.copy(self)
+        feed.model = model
+        return feed
 
     def identity(self) -> tuple:
         """What a checkpoint must have been made with."""
@@ -95,8 +102,8 @@ class Feed:
 
     def with_whole_graph(self, nodes: np.ndarray, wanted: Wanted, size: int) -> Bound:
         """As `whole`, on one device, where the model's output has a row for every node."""
-        if self._on_device is None:
-            self._on_device = jax.device_put((self.graph, self.inputs))
+        if not self._on_device:
+            self._on_device.extend(jax.device_put((self.graph, self.inputs)))
         return Bound(
             Static(self.model), Share(*self._on_device, *_rows(nodes, nodes, size, wanted))
         )

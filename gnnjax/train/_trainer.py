@@ -86,7 +86,7 @@ class Trainer:
                 key,
                 Prepared(ready, scaling, context, Feed(model, *source, self.mesh)),
             )
-        return self._last[2]
+        return dataclasses.replace(self._last[2], feed=self._last[2].feed.with_model(model))
 
     def job(self, recipe: Recipe, dataset: Dataset, seed: int, sizes: Any = None) -> Job:
         prepared = self.prepare(recipe, dataset)
