@@ -29,12 +29,12 @@ def test_normalising_keeps_zero_rows(width):
 
 
 def test_weight_decay_joins_the_gradient_before_adam():
-    optimizer = _prepare.optimizer_of("adam", False, 2)
-    params = {"kernel": np.float32(2), "norm0_scale": np.float32(2)}
+    optimizer = _prepare.optimizer_of("adam", 2)
+    params = {"kernel": np.float32(2)}
     state = optax.tree_utils.tree_set(optimizer.init(params), learning_rate=0.1, weight_decay=5e-4)
     for expected in (-0.1, -0.05, 0):  # along the cosine; AdamW would start at -1e-4
         step, state = optimizer.update(dict.fromkeys(params, np.float32(0)), state, params)
-        assert_close(step, {"kernel": expected, "norm0_scale": 0})
+        assert_close(step, {"kernel": expected})
 
 
 def test_an_unknown_setting_is_named():

@@ -22,6 +22,7 @@ from gnnjax.ops._edges import masked
 _EMBEDDINGS = ("features", "role", "slot", "hop")
 _TABLE_ROWS = 100
 _SPREAD = 0.02
+_MOST_UNROLLED = 2
 weight_init = nn.initializers.normal(_SPREAD)
 
 
@@ -69,9 +70,31 @@ class _Encoder(_Options):
         if self.layer == "bert":
             tokens = self._normalize("input_norm", tokens)
         tokens = self._drop(tokens, train)
+        if self.depth > _MOST_UNROLLED and not self.is_initializing():
+            return masked(context.mask, self._loop(tokens, context.mask, residual, train))
         for index in range(self.depth):
             tokens = self._layer(f"layer{index}", tokens, context.mask, train) + residual[:, None]
         return masked(context.mask, tokens)
+
+    def _loop(self, tokens: jax.Array, mask: Tensor, residual: jax.Array, train: bool) -> jax.Array:
+        """The same layers as a scan, since fifty written out take many minutes to compile."""
+        params, unbound = self.variables["params"], self.clone(parent=None)
+        parts = [name.removeprefix("layer0") for name in params if name.startswith("layer0_")]
+        layers = [{part: params[f"layer{i}{part}"] for part in parts} for i in range(self.depth)]
+        stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *layers)
+        drops = train and any(map(is_nonzero, (self.dropout, self.attention_dropout)))
+        rngs = {"dropout": jax.random.split(self.make_rng("dropout"), self.depth)} if drops else {}
+
+        def step(tokens: jax.Array, layer: tuple) -> tuple[jax.Array, None]:
+            variables, arguments = {"params": layer[0]}, (tokens, mask, train)
+            out: Any = unbound.apply(variables, *arguments, rngs=layer[1], method="_unnamed_layer")
+            return out + residual[:, None], None
+
+        return jax.lax.scan(step, tokens, (stacked, rngs))[0]
+
+    @nn.compact
+    def _unnamed_layer(self, tokens: jax.Array, mask: Tensor, train: bool) -> jax.Array:
+        return self._layer("", tokens, mask, train)
 
     def _embed(self, name: str, positions: jax.Array) -> jax.Array:
         sinusoid = graph_bert.position_embedding(positions, self.width)
@@ -81,7 +104,7 @@ class _Encoder(_Options):
             f"{name}_table", weight_init, (_TABLE_ROWS, self.width), self.param_dtype
         )
         gain = self.param(f"{name}_gain", nn.initializers.constant(_SPREAD), (), self.param_dtype)
-        listed = table[jnp.minimum(positions, _TABLE_ROWS - 1)]
+        listed = jnp.asarray(table)[jnp.minimum(positions, _TABLE_ROWS - 1)]
         beyond = gain * sinusoid.astype(table.dtype)
         return jnp.where(positions[..., None] < _TABLE_ROWS, listed, beyond)
 

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from typing import Any
 
-import jax
 import jraph
 import numpy as np
 import optax
@@ -83,13 +82,13 @@ def source_of(
 
 
 @functools.cache  # the same object again, so that runs share one compiled program
-def optimizer_of(name: str, decay_norms: bool, cosine_steps: int | None) -> Any:
+def optimizer_of(name: str, cosine_steps: int | None) -> Any:
     """`Job.tuned` sets its learning rate and its decay."""
     check_choice("optimizer", name, _OPTIMIZERS)
 
     def build(learning_rate: Any, weight_decay: Any) -> optax.GradientTransformation:
         steps = [
-            optax.add_decayed_weights(weight_decay, None if decay_norms else _outside_norms),
+            optax.add_decayed_weights(weight_decay),
             _OPTIMIZERS[name](learning_rate),
         ]
         if cosine_steps is not None:
@@ -97,10 +96,6 @@ def optimizer_of(name: str, decay_norms: bool, cosine_steps: int | None) -> Any:
         return optax.chain(*steps)
 
     return optax.inject_hyperparams(build, hyperparam_dtype=np.float32)(0.0, 0.0)
-
-
-def _outside_norms(params: Any) -> Any:
-    return jax.tree.map_with_path(lambda path, _: "norm" not in path[-1].key, params)
 
 
 def check_features(graph: jraph.GraphsTuple) -> None:

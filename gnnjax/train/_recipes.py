@@ -34,7 +34,6 @@ class Recipe:
         learning_rate: The optimizer's.
         schedule: "constant", or "cosine" to lower the learning rate to 0 over the epochs.
         weight_decay: Adds this multiple of each parameter to its gradient, which is not AdamW.
-        decay_norms: Whether the norms' scales and biases decay too.
         epochs: As in `fit`.
         patience: As in `fit`.
         monitor: As in `fit`.
@@ -66,7 +65,6 @@ class Recipe:
     learning_rate: float = 0.005
     schedule: str = "constant"
     weight_decay: float = 0.0
-    decay_norms: bool = True
     epochs: int = 1000
     patience: int | None = 100
     monitor: str = "score"

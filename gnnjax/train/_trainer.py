@@ -122,7 +122,7 @@ class Trainer:
                 else [0]
             )
             steps = recipe.epochs * len(batches)
-        optimizer = _prepare.optimizer_of(recipe.optimizer, recipe.decay_norms, steps)
+        optimizer = _prepare.optimizer_of(recipe.optimizer, steps)
         tuned = {
             name: np.float32(getattr(recipe, name)) for name in ("learning_rate", "weight_decay")
         }
