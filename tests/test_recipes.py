@@ -50,7 +50,11 @@ def test_a_recipe_extends_another_on_each_data_set():
 
 def test_acmp_learns_texas(real_data):
     real_data("geom-gcn")
-    run = train.run(train.recipe("acmp", "texas").replace({"epochs": 60}), gnnjax.data.load("texas"), progress=False)
+    run = train.run(
+        train.recipe("acmp", "texas").replace({"epochs": 60}),
+        gnnjax.data.load("texas"),
+        progress=False,
+    )
     assert run.val > 0.8
 
 
