@@ -1,5 +1,6 @@
 """Reading an edge file into a graph, beside a bare pandas.read_csv of it."""
 
+import logging
 import tempfile
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from benchmarks.isolated import in_new_process, timed
 
 
 def edges(rounds: int) -> None:
-    print("\nReading an edge file with a node for every ten rows\n")
+    print(f"\nAn edge file with a node for every ten rows, beside pandas {pandas.__version__}\n")
     print(
         "| rows | ids | gnnjax, s | pandas, s | gnnjax / pandas | gnnjax's peak, "
         "GB |\n|--:|---|--:|--:|--:|--:|"
@@ -38,5 +39,6 @@ def edges(rounds: int) -> None:
 
 
 def _best_seconds(reader: str, path: Path, rounds: int) -> float:
+    logging.getLogger("gnnjax").disabled = True  # its notes would break up the table
     read = gnnjax.data.read if reader == "gnnjax" else pandas.read_csv
     return min(timed(lambda: read(path))[0] for _ in range(rounds))

@@ -157,6 +157,23 @@ def test_hashtags_and_padded_numbers_are_ids(files):
     assert files(f"1,{10**18}\n{10**30},1\n", None).graph.n_node == [3]
 
 
+@pytest.mark.parametrize("odd", ["007", "-0", "+7", "-7", "7.0", "1e3", "0xF4240", str(2**32 + 7)])
+@pytest.mark.parametrize("end", ["", "\n", "\n\n"])
+def test_one_odd_id_far_below_plain_numbers_stays_itself(files, odd, end):
+    pairs = [(str(n), str(n + 1)) for n in range(1000)] + [("1000000", odd)]
+    text = "source,target\n" + "\n".join(map(",".join, pairs)) + end
+    assert edges_of(files(text, None, directed=True)) == pairs
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "uint64"])
+def test_integer_columns_are_ids_to_their_limits(dtype):
+    limits = np.iinfo(dtype)
+    for low in (limits.min, 1):
+        frame = pd.DataFrame({"source": [low, 5], "target": [5, limits.max]}, dtype=dtype)
+        expected = [(str(low), "5"), ("5", str(limits.max))]
+        assert edges_of(read(frame, directed=True)) == expected
+
+
 def test_headerless_tables(files):
     data = files("a b 0.5\nb c 2\n", "a 0.5 x\nb 1.5 y\nc -2 x\n", label=-1)
     assert (data.labels.tolist(), data.graph.edges.tolist()) == ([0, 1, 0], [0.5, 0.5, 2, 2])

@@ -1,5 +1,6 @@
 """Building graphs on the host."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax.numpy as jnp
@@ -61,8 +62,10 @@ def make_graph(
         feature_axis = {"Fe": None} if weights.ndim > 1 else {}
         check_array("weights", weights, "floating-point", E=len(senders), **feature_axis)
         check_finite("weights", weights)
-    if undirected:
-        senders, receivers, weights = _both_ways(senders, receivers, weights)
+    if undirected and weights is None:
+        senders, receivers = _both_ways(senders, receivers, num_nodes)
+    elif undirected:
+        senders, receivers, weights = _both_ways_weighted(senders, receivers, weights)
     return jraph.GraphsTuple(
         nodes=nodes,
         edges=weights,
@@ -126,30 +129,40 @@ def _as_indices(name: str, values: Any, length: int | None) -> np.ndarray:
 
 
 def _both_ways(
-    senders: np.ndarray, receivers: np.ndarray, weights: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    senders: np.ndarray, receivers: np.ndarray, num_nodes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """By SciPy's counting sort, since NumPy's sort is several times slower on some CPUs."""
+    present, shape = np.ones(len(senders), bool), (num_nodes, num_nodes)
+    senders, receivers = (ends.astype(np.int32, copy=False) for ends in (senders, receivers))
+    with ThreadPoolExecutor(2) as pool:
+        forward, backward = pool.map(
+            lambda ends: scipy.sparse.csr_array((present, ends), shape),
+            [(receivers, senders), (senders, receivers)],
+        )
+    both = forward + backward
+    return both.indices, np.repeat(np.arange(num_nodes, dtype=np.int32), np.diff(both.indptr))
+
+
+def _both_ways_weighted(
+    senders: np.ndarray, receivers: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     halves = np.empty((2, len(senders), 2), "<i4")  # the low and the high half of each key
     halves[0, :, 0] = halves[1, :, 1] = senders
     halves[0, :, 1] = halves[1, :, 0] = receivers
     keys = halves.view("<i8").ravel()
-    if weights is None:
-        keys.sort()
-    else:
-        order = np.argsort(keys, kind="stable")
-        keys, source = keys[order], np.tile(np.arange(len(senders)), 2)[order]
+    order = np.argsort(keys, kind="stable")
+    keys, source = keys[order], np.tile(np.arange(len(senders)), 2)[order]
     first = np.ones(len(keys), bool)
     first[1:] = keys[1:] != keys[:-1]
-    if weights is not None:
-        differs = weights[source[1:]] != weights[source[:-1]]
-        clash = ~first[1:] & differs.any(axis=tuple(range(1, weights.ndim)))
-        if clash.any():
-            a, b = sorted(source[np.argmax(clash) :][:2])
-            error = ConflictingWeights(
-                f"weights[{a}] is {weights[a]} and weights[{b}] is {weights[b]}, but with "
-                f"undirected=True both belong to the pair ({senders[a]}, {receivers[a]})"
-            )
-            error.edges = (a, b)
-            raise error
-        weights = weights[source[first]]
+    differs = weights[source[1:]] != weights[source[:-1]]
+    clash = ~first[1:] & differs.any(axis=tuple(range(1, weights.ndim)))
+    if clash.any():
+        a, b = sorted(source[np.argmax(clash) :][:2])
+        error = ConflictingWeights(
+            f"weights[{a}] is {weights[a]} and weights[{b}] is {weights[b]}, but with "
+            f"undirected=True both belong to the pair ({senders[a]}, {receivers[a]})"
+        )
+        error.edges = (a, b)
+        raise error
     senders, receivers = keys[first].view("<i4").reshape(-1, 2).T
-    return senders, receivers, weights
+    return senders, receivers, weights[source[first]]

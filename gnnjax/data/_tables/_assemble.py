@@ -17,7 +17,7 @@ from gnnjax.data._schema import Schema
 from gnnjax.data._tables import _edges
 from gnnjax.data._tables._columns import encode_columns, plan_columns
 from gnnjax.data._tables._feature_file import ID_NAMES, FeatureFile
-from gnnjax.data._tables._ids import Ids
+from gnnjax.data._tables._ids import Ids, Mentions
 from gnnjax.data._tables._labels import read_labels, read_split
 from gnnjax.data._tables._parse import HeaderRule, parse
 from gnnjax.data._tables._table import Key, Table, from_frame, is_position, plain
@@ -63,8 +63,7 @@ class Reader:
             raise ValueError(
                 f"the model's edges had weights, and {table.name} has none; see {option('weight')}"
             )
-        mentions = [table.text(end) for end in edge_table.ends] if ids is None else []
-        ids = Ids.mentioned_in(mentions, table.name) if ids is None else ids
+        ids = Ids.mentioned_in(edge_table.mentions, table.name) if ids is None else ids
         file = (
             None
             if features is None
@@ -127,7 +126,7 @@ class Reader:
         if hasattr(source, "iloc"):
             return from_frame(argument, _with_index(source) if argument == "nodes" else source)
         file = as_file(argument, source)
-        return parse(file, content_of(file), rule, self.notes)
+        return parse(file, content_of(file), rule, self.notes, integers=argument == "edges")
 
     def _node_rule(self) -> HeaderRule:
         keys = [*self.label, self.chosen[0], self.split_column]
@@ -185,7 +184,8 @@ def _with_nodes_of(file: FeatureFile | None, ids: Ids) -> Ids:
             raise ValueError(f"the rows of {file.name} need a node table, or ids that count from 0")
         counted = pa.chunked_array([np.arange(file.array.shape[0])]).cast(pa.string())
         return Ids(counted, f"{file.name}, whose rows are the nodes from 0 up")
-    ids = ids if file is None else Ids.mentioned_in([ids.texts, *file.mentions()], ids.origin)
+    if file is not None:
+        ids = Ids.mentioned_in(list(map(Mentions, [ids.texts, *file.mentions()])), ids.origin)
     if len(ids) == 0:
         raise ValueError(f"{ids.origin} has no edges, and there is no node table")
     return ids

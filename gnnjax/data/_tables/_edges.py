@@ -1,13 +1,13 @@
 """The edge table."""
 
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import jraph
 import numpy as np
 
 from gnnjax.data._file import option
-from gnnjax.data._tables._ids import Ids
+from gnnjax.data._tables._ids import Ids, Mentions, in_threads
 from gnnjax.data._tables._numbers import numbers
 from gnnjax.data._tables._parse import HeaderRule
 from gnnjax.data._tables._table import Key, Table, first_true, is_position, listed, plain
@@ -65,6 +65,7 @@ class EdgeTable:
         if weight is not None:
             self.weight = None if weight == "none" else table.find("weight", weight)
         self.ends = self._choose_ends(sender, receiver)
+        self.mentions = in_threads(partial(Mentions.of_table, table), self.ends)
         rest = [
             i for i, name in enumerate(table.names) if name and i not in (*self.ends, self.weight)
         ]
@@ -103,8 +104,7 @@ class EdgeTable:
         return free[0], free[1]
 
     def look_up(self, ids: Ids) -> list[np.ndarray]:
-        with ThreadPoolExecutor(2) as pool:
-            return list(pool.map(lambda column: ids.look_up(self.table, column), self.ends))
+        return in_threads(partial(ids.look_up, self.table), self.ends, self.mentions)
 
     def graph(
         self, features: Any, ends: list[np.ndarray], directed: bool

@@ -7,16 +7,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet
 
 from gnnjax._arrays import check_fits
 from gnnjax.data._file import File, check_unpacked, option
-from gnnjax.data._tables import _text
+from gnnjax.data._tables import _rows, _text
 from gnnjax.data._tables._table import Table, decoded, listed
 from gnnjax.data._tables._text import NUMBER, SAMPLE, Record
 
-_ROWS_A_CHUNK = 2**16
 _MOST_TITLE_ROWS = 10
 
 
@@ -32,7 +30,10 @@ class HeaderRule(NamedTuple):
     data: Callable[[list[str]], bool | None] = lambda cells: None
 
 
-def parse(file: File, content: bytes, rule: HeaderRule, notes: list[str]) -> Table:
+def parse(
+    file: File, content: bytes, rule: HeaderRule, notes: list[str], *, integers: bool = False
+) -> Table:
+    """With `integers`, a file of nothing but plain whole numbers may give columns of them."""
     if content.startswith(b"PAR1"):
         return _parquet(file, content)
     name, content = str(file.path), _text.to_utf8(file, content, notes)
@@ -48,9 +49,12 @@ def parse(file: File, content: bytes, rule: HeaderRule, notes: list[str]) -> Tab
         every = _text.records(name, content, offset, separator)
         return (record for record in every if not _is_comment(record, separator, width))
 
-    columns = _read_quickly(content, offset, separator, width)
+    columns = None
+    if integers and all(cell.isdecimal() for record in sample[first:] for cell in record.cells):
+        columns = _rows.as_integers(content, offset, separator, width)
+    columns = columns or _rows.as_plain_text(content, offset, separator, width)
     if columns is None:
-        columns = _read_any(name, rows(), width)
+        columns = _rows.from_records(name, rows(), width)
         _note_comments(name, content, offset, separator, columns, notes)
     names = header or [f"column {index}" for index in range(width)]
     kept = [  # spreadsheets add columns of nothing
@@ -58,6 +62,7 @@ def parse(file: File, content: bytes, rule: HeaderRule, notes: list[str]) -> Tab
         for index, column in enumerate(columns)
         if (header and header[index])
         or len(column) == 0
+        or pa.types.is_integer(column.type)
         or pc.max(pc.binary_length(column)).as_py()
     ]
 
@@ -197,55 +202,6 @@ def _is_header(file: File, row: list[str], below: list[list[str]], rule: HeaderR
         f"{file.path}: the first row, {listed(row, 4)}, may be a header or data; "
         "set header (--header yes or no)"
     )
-
-
-def _read_quickly(content: bytes, offset: int, separator: str, width: int) -> list | None:
-    """By Arrow, unless the rows need more than splitting and trimming."""
-    if content.find(b"#", offset) >= 0 and re.compile(rb"(?m)^ *#|[ \t]#[ \t]").search(
-        content, offset
-    ):
-        return None
-    if (separator == " " and content.find(b"\t", offset) >= 0) or not separator.isascii():
-        return None
-    names = list(map(str, range(width)))
-    try:
-        columns = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(content)[offset:]),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2**23),
-            pyarrow.csv.ParseOptions(delimiter=separator, quote_char=False),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-            ),
-        ).columns
-    except pa.ArrowInvalid:
-        return None
-    if not content.isascii() or any(
-        content.find(c.encode(), offset) >= 0 for c in " \t" if c != separator
-    ):
-        columns = list(map(pc.utf8_trim_whitespace, columns))
-    if content.find(b'"', offset) >= 0:
-        if not all(
-            pc.all(pc.match_substring_regex(c, '^("[^"]*"|[^"]*)$')).as_py() for c in columns
-        ):
-            return None
-        columns = [pc.utf8_trim(column, '"') for column in columns]
-    may_be_blank = columns if separator == " " else columns[:1]
-    return None if any(pc.min(pc.binary_length(c)).as_py() == 0 for c in may_be_blank) else columns
-
-
-def _read_any(name: str, rows: Iterator[Record], width: int) -> list[pa.ChunkedArray]:
-    chunks: list[list] = [[] for _ in range(width)]
-    while batch := list(itertools.islice(rows, max(1, _ROWS_A_CHUNK // width))):
-        for record in batch:
-            if len(record.cells) < width or any(record.cells[width:]):
-                raise ValueError(
-                    f"{name}, line {record.line}: the row {listed(record.cells, 4)} has "
-                    f"{len(record.cells)} cells, and the table has {width}; mend it, or check "
-                    f"{option('separator')} and {option('skip')}"
-                )
-        for chunk, cells in zip(chunks, zip(*(r.cells for r in batch), strict=False), strict=False):
-            chunk.append(pa.array(cells, pa.string()))
-    return [pa.chunked_array(chunk, pa.string()) for chunk in chunks]
 
 
 def _parquet(file: File, content: bytes) -> Table:

@@ -18,7 +18,7 @@ Key = str | int  # a column's name, or its position from 0 or from the end
 
 @dataclasses.dataclass
 class Table:
-    """Columns from a text file are strings, and those from Parquet or pandas keep their types."""
+    """Columns from a text file are strings or integers; Parquet and pandas keep their types."""
 
     name: str
     names: list[str]
@@ -105,6 +105,12 @@ def listed(names: Sequence[Any], most: int = 8) -> str:
 def first_true(flags: Any) -> int | None:
     flags = np.asarray(flags)
     return int(np.argmax(flags)) if flags.any() else None
+
+
+def count_digits(whole: np.ndarray) -> int:
+    """Of all these numbers, none negative, written in the plain way."""
+    powers = range(1, len(str(whole.max(initial=0))))
+    return len(whole) + sum(int(np.count_nonzero(whole >= 10**n)) for n in powers)
 
 
 def factorize(cells: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
