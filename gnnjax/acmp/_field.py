@@ -15,6 +15,7 @@ from gnnjax.acmp._coupling import GATCoupling, scores_of
 from gnnjax.ops._attention import attend_on_average
 from gnnjax.ops._edges import edges_of, masked
 from gnnjax.ops._propagate import weighted_sum
+from gnnjax.ops._tiles import Tiles, tile, tiled_sum, worth_tiling
 from gnnjax.ops._tuned import materialize
 
 Coupling = Callable[[jraph.GraphsTuple], Tensor]
@@ -65,6 +66,7 @@ class _Fixed:
 
     weights: jax.Array
     totals: jax.Array
+    tiles: tuple[Tiles, Tiles] | None = None
 
     @classmethod
     def of(cls, graph: jraph.GraphsTuple, weights: jax.Array) -> "_Fixed":
@@ -73,7 +75,10 @@ class _Fixed:
         return cls(weights, jax.ops.segment_sum(weights, receivers, len(graph.nodes)))
 
     def interaction(self, graph: jraph.GraphsTuple, x: jax.Array, fused: bool) -> jax.Array:
-        neighbours = weighted_sum(x, self.weights, edges_of(graph), len(x), fused)
+        if self.tiles is None:
+            neighbours = weighted_sum(x, self.weights, edges_of(graph), len(x), fused)
+        else:
+            neighbours = tiled_sum(x, self.tiles)
         return neighbours - self.totals[:, None] * x
 
 
@@ -97,6 +102,13 @@ class Field:
         if self.trapping:
             interaction = interaction * (1 - x * x) ** 2
         return store(interaction + self.delta * double_well(x))
+
+    def for_many_calls(self, graph: jraph.GraphsTuple) -> "Field":
+        edges, (num_nodes, width) = edges_of(graph), graph.nodes.shape
+        if self.coupling is not None or not self.fused or not worth_tiling(edges, width):
+            return self
+        fixed = dataclasses.replace(self.fixed, tiles=tile(edges, self.fixed.weights, num_nodes))
+        return dataclasses.replace(self, fixed=fixed)
 
     def _interaction(self, graph: jraph.GraphsTuple, values: jax.Array) -> jax.Array:
         if self.coupling is None:

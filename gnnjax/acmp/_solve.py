@@ -49,7 +49,7 @@ def solve(
     fused = not needs_forward_mode(solver, adjoint)
     return integrate(
         graph,
-        make_field(graph, weights, alpha, delta, beta, trapping, fused),
+        make_field(graph, weights, alpha, delta, beta, trapping, fused).for_many_calls(graph),
         t1=t1,
         ts=ts,
         solver=solver,

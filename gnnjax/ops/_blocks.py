@@ -51,6 +51,17 @@ def sum_messages(
     )
 
 
+def add_messages(
+    message: Message, inputs: Inputs, receivers: jax.Array, start: jax.Array
+) -> jax.Array:
+    """Adds messages made from `edge` and `shared` alone to `start`, on one device."""
+
+    def step(totals: jax.Array, block: _Block, rows: Inputs, here: Edges) -> jax.Array:
+        return block.add_to_nodes(here.receivers, totals, message(rows))
+
+    return _fold_blocks(step, start, inputs, Edges(receivers, receivers), start.shape[1])
+
+
 def max_messages(
     message: Message, inputs: Inputs, edges: Edges, start: jax.Array, *, fused: bool
 ) -> jax.Array:
@@ -129,12 +140,12 @@ def _fold_buckets(step: _Step, start: Any, inputs: Inputs, edges: Edges) -> Any:
     return each_bucket(visit, start, inputs.sender, inputs.edge, edges)[0]
 
 
-def _fold_blocks(step: _Step, start: Any, inputs: Inputs, edges: Edges) -> Any:
+def _fold_blocks(step: _Step, start: Any, inputs: Inputs, edges: Edges, width: int = 1) -> Any:
     num_edges = len(edges.senders)
     if num_edges == 0:
         return start
     tables = jax.tree.leaves((inputs.sender, inputs.receiver, inputs.edge))
-    width = max(math.prod(table.shape[1:]) for table in tables)
+    width = max(width, *(math.prod(table.shape[1:]) for table in tables))
 
     def take_block(carry: Any, block: _Block) -> Any:
         return step(carry, block, *block.gather(inputs, edges))

@@ -56,8 +56,8 @@ def weighted_sum(
     """`propagate` from any table of senders to `num_nodes` receivers, in the summing dtype."""
     dtype = sum_dtype(values, weights)
     inputs = jax.tree.map(lambda x: x.astype(dtype), Inputs(sender=values, edge=weights))
-    return sum_messages(_weighted, inputs, edges, num_nodes, fused=fused)
+    return sum_messages(weighted, inputs, edges, num_nodes, fused=fused)
 
 
-def _weighted(rows: Inputs) -> jax.Array:
+def weighted(rows: Inputs) -> jax.Array:
     return rows.sender if rows.edge is None else scale(rows.edge, rows.sender)
