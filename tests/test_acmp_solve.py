@@ -5,6 +5,7 @@ from functools import partial
 
 import diffrax
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest

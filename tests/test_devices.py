@@ -1,6 +1,7 @@
 """Several devices, which conftest.py simulates on the CPU, and lowering for accelerators."""
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import jraph
 import numpy as np
