@@ -50,6 +50,7 @@ def curves(
         (line,) = ax.plot(np.nanmean(values, axis=1), label=_text(label), **_line(index))
         band = (np.nanmin(values, axis=1), np.nanmax(values, axis=1))
         ax.fill_between(range(len(values)), *band, color=line.get_color(), alpha=0.2, linewidth=0)
+    ax.locator_params(axis="x", integer=True)
     return _finish(ax, "epoch", _FIGURES.get(figure, figure))
 
 
@@ -139,7 +140,7 @@ def embeddings(
             "t-SNE",
         )
     _scatter(ax := _axes(ax), points, labels, class_names, size=10)
-    return _finish(ax, f"{name} 1", f"{name} 2", outside=True)
+    return _finish(ax, f"{name} 1", f"{name} 2", outside=True, markerscale=2)
 
 
 def context(context: Context, row: int, *, labels: Tensor | None = None, ax: Any = None) -> Any:
@@ -156,7 +157,7 @@ def context(context: Context, row: int, *, labels: Tensor | None = None, ax: Any
     steps = ["target", *(f"{hop} hop{'s' * int(hop > 1)}" for hop in hops[1:])]
     ax.set_xticks(slots, [f"{node}\n{step}" for node, step in zip(nodes, steps, strict=True)])
     ax.set(ylim=(0, None), title=f"Context of node {nodes[0]}")
-    return _finish(ax, "node", "intimacy")
+    return _finish(ax, "node", "intimacy", outside=True)
 
 
 def energy(energies: Mapping[str, Tensor], *, times: Tensor | None = None, ax: Any = None) -> Any:
@@ -219,11 +220,10 @@ def _text(name: Any) -> str:
     return " " + text if text.startswith("_") else text
 
 
-def _finish(ax: Any, x: str, y: str, outside: bool = False) -> Any:
+def _finish(ax: Any, x: str, y: str, outside: bool = False, **legend: Any) -> Any:
     ax.set(xlabel=x, ylabel=y)
     ax.spines[["top", "right"]].set_visible(False)
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(
-            frameon=False, **({"loc": "center left", "bbox_to_anchor": (1, 0.5)} if outside else {})
-        )
+        place = {"loc": "center left", "bbox_to_anchor": (1, 0.5)} if outside else {}
+        ax.legend(frameon=False, **place, **legend)
     return ax
