@@ -80,6 +80,7 @@ def test_a_tiled_solve_has_the_gradient_of_scipys(x64, adjoint):
 
 
 def test_tiled_solves_vmap_and_lower_for_accelerators():
+    jax.clear_caches()  # JAX keeps the float64 constants that an earlier test traced
     graphs = [random_graph(seed) for seed in (0, 1)]
 
     @jax.jit
