@@ -12,6 +12,7 @@ import optax
 import pytest
 
 import gnnjax
+from tests.kernels import KERNELS, use_kernel
 
 # Tests spend their time compiling, and this halves it.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -64,6 +65,13 @@ def x64():
     jax.config.update("jax_enable_x64", True)
     yield
     jax.config.update("jax_enable_x64", False)
+
+
+@pytest.fixture(params=KERNELS)
+def ready(request, monkeypatch):
+    """Runs a test on each kernel. It gives the function that readies a graph for that kernel."""
+    yield use_kernel(monkeypatch, request.param)
+    jax.clear_caches()
 
 
 @pytest.fixture

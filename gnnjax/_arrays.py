@@ -12,14 +12,21 @@ import numpy as np
 Tensor: TypeAlias = jax.Array | np.ndarray
 Scalar: TypeAlias = int | float | np.number | Tensor
 
-_KINDS = {"floating-point": jnp.floating, "integer": jnp.integer, "boolean": jnp.bool_}
+_KINDS: dict[str, list[type]] = {
+    "floating-point": [jnp.floating],
+    "integer": [jnp.integer],
+    "boolean": [jnp.bool_],
+    "boolean or floating-point": [jnp.bool_, jnp.floating],
+    "real": [jnp.integer, jnp.floating],
+    "any": [jnp.generic],
+}
 
 
 def check_array(name: str, array: Any, kind: str, **axes: int | None) -> None:
     """Requires a dtype of `kind` and the named `axes`, of which None leaves the size free."""
     if not (hasattr(array, "shape") and hasattr(array, "dtype")):
         raise TypeError(f"{name} must be a NumPy or JAX array, got {type(array).__name__}")
-    if not jnp.issubdtype(array.dtype, _KINDS[kind]):
+    if not any(jnp.issubdtype(array.dtype, each) for each in _KINDS[kind]):
         raise TypeError(f"{name} must have a dtype that is {kind}, got {array.dtype}")
     if len(array.shape) != len(axes) or any(
         size not in (None, found) for size, found in zip(axes.values(), array.shape, strict=True)
@@ -28,10 +35,10 @@ def check_array(name: str, array: Any, kind: str, **axes: int | None) -> None:
         raise ValueError(f"{name} must have shape [{wanted}], got {list(array.shape)}")
 
 
-def check_rows(name: str, array: Any, **axis: int) -> None:
-    """Requires floating-point numbers with the one named `axis` first, and any axes after it."""
+def check_rows(name: str, array: Any, kind: str = "floating-point", **axis: int | None) -> None:
+    """Requires a dtype of `kind`, the one named `axis` first, and any axes after it."""
     trailing = {f"D{i}": None for i in range(1, len(getattr(array, "shape", ())))}
-    check_array(name, array, "floating-point", **axis, **trailing)
+    check_array(name, array, kind, **axis, **trailing)
 
 
 def check_count(name: str, value: Any, minimum: int = 1) -> None:
@@ -39,6 +46,18 @@ def check_count(name: str, value: Any, minimum: int = 1) -> None:
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if int(value) < minimum:
         raise ValueError(f"{name} must be at least {minimum}, got {value}")
+
+
+def check_rate(name: str, rate: Scalar) -> None:
+    if np.ndim(rate) != 0 or not (is_traced(rate) or 0 <= float(rate) < 1):
+        raise ValueError(f"{name} must be a number in [0, 1), got {rate}")
+
+
+def check_not_negative(name: str, array: Any) -> None:
+    """Of a vector whose values can be seen, and so not under `jit`."""
+    if array is not None and not is_traced(array) and not (np.asarray(array) >= 0).all():
+        index = np.argmin(np.asarray(array) >= 0)
+        raise ValueError(f"{name}[{index}] is {np.asarray(array)[index]}, but must be at least 0")
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
@@ -63,12 +82,28 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_nonzero(rate: Scalar) -> bool:
+    """False only if the rate is known to be 0, so that dropout can be left out of the program."""
+    return is_traced(rate) or bool(np.any(np.asarray(rate) != 0))
+
+
+def is_float(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
+
+
 def sum_dtype(*arrays: Any) -> np.dtype:
     """The dtype to accumulate in: the widest of the arrays' floats, and float32 at the least."""
     wide = any(array is not None and array.dtype == np.float64 for array in arrays)
     return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
 
 
-def expand_to(array: jax.Array, rank: int) -> jax.Array:
+def expand_to(array: Any, rank: int) -> jax.Array:
     """Appends axes of size 1, so that `array` broadcasts from the left."""
     return array.reshape(array.shape + (1,) * (rank - array.ndim))
+
+
+def masked(mask: Tensor | None, rows: jax.Array, fill: Any = 0) -> jax.Array:
+    """`rows` where `mask`, which covers their leading axes, is true or absent; else `fill`."""
+    if mask is None:
+        return rows
+    return jnp.where(expand_to(mask, rows.ndim), rows, jnp.asarray(fill, rows.dtype))

@@ -12,7 +12,6 @@ from gnnjax import acmp, gat, ops
 from gnnjax._arrays import check_choice, check_count
 from gnnjax.graph._build import make_graph
 from gnnjax.graph_bert._encoder import RESIDUALS
-from gnnjax.ops._gcn import gcn_weights_and_loops
 from gnnjax.train import Recipe, recipe
 
 __all__ = ["NAMES", "energy", "recipes"]
@@ -76,7 +75,7 @@ def energy(*, depth: int = 100, seed: int = 0) -> dict[str, np.ndarray]:
     linked = rng.random((100, 100)) < np.where(side[:, None] == side, 0.9, 0.1)
     features = rng.normal(0.5 * side[:, None], 2, (100, 2)).astype(np.float32)
     graph = make_graph(features, *np.nonzero(np.triu(linked, 1)), undirected=True)
-    weights, loops = gcn_weights_and_loops(graph)
+    weights, loops = ops.gcn_weights(graph), ops.gcn_loop_weights(graph)
 
     def gcn_layer(graph: jraph.GraphsTuple, kernel: jax.Array, _: jax.Array) -> jax.Array:
         z = graph.nodes @ kernel

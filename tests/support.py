@@ -1,5 +1,8 @@
 """Random graphs and comparisons."""
 
+import math
+import re
+
 import jax
 import numpy as np
 
@@ -48,3 +51,10 @@ def finite_differences(function, arrays, step=1e-6):
             up, down = (function(arrays | {name: array + sign * nudge}) for sign in (1, -1))
             gradient[name][index] = (up - down) / (2 * step)
     return gradient
+
+
+def largest_array(function, *arguments):
+    """The most numbers in any array of the function's program for a CPU."""
+    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()
+    shapes = re.findall(r"tensor<((?:\d+x)+)", text)
+    return max(math.prod(map(int, shape.split("x")[:-1])) for shape in shapes)

@@ -8,7 +8,7 @@ import pytest
 
 import gnnjax
 from gnnjax import acmp
-from gnnjax.ops import _blocks
+from gnnjax.ops import _kernels
 from tests.acmp_oracle import dense_field, matrix
 from tests.gat_oracle import dense_gat
 from tests.support import assert_close, assert_finite, finite_differences, random_graph, random_like
@@ -52,7 +52,7 @@ def test_the_field_and_its_gradients(x64, kind, trapping, fused):
 
 
 def test_the_fused_coupling_over_many_blocks_and_with_huge_logits(x64):
-    graph = random_graph(0, nodes=200, edges=_blocks.CPU_BLOCK // 16 + 3, features=32, dtype=float)
+    graph = random_graph(0, nodes=200, edges=_kernels.CPU_BLOCK // 16 + 3, features=32, dtype=float)
     weights = random_like(
         0, {"kernel": (32, 2, 4), "a_sender": (2, 4), "a_receiver": (2, 4)}, float
     )

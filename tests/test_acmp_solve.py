@@ -13,6 +13,7 @@ import scipy.linalg
 
 import gnnjax
 from gnnjax import acmp
+from gnnjax.acmp import _piece
 from tests.acmp_oracle import dense_field, matrix, scipy_solve
 from tests.support import assert_close, assert_finite, finite_differences, random_graph, random_like
 
@@ -139,6 +140,43 @@ def test_a_field_of_ones_own_may_use_time_and_closures(x64):
 
     expected = GRAPH.nodes.sum() * np.exp(-2 * 0.3)
     assert_close(jax.value_and_grad(final)(0.3), (expected, -2 * expected), 1e-8)
+
+
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.grad])
+def test_second_derivatives_equal_the_closed_forms(x64, outer):
+    def both(function):
+        return jax.jit(outer(jax.grad(function)))(0.3), jax.jit(jax.jacfwd(function))(0.3)
+
+    def exact(x0):
+        return x0 / jnp.sqrt(x0**2 + (1 - x0**2) * np.exp(-2))
+
+    found = both(lambda x0: lone_well(x0, max_steps=200, **TIGHT).ys[-1, 0, 0])
+    assert_close(found, both(exact), 1e-7)
+
+
+@pytest.mark.parametrize("slots", [2, 3, 7])
+def test_a_tape_with_few_slots_gives_diffraxs_gradient(x64, monkeypatch, slots):
+    monkeypatch.setattr(_piece, "_checkpoints", lambda piece: slots)
+    jax.clear_caches()
+
+    def finals(x, t1s, adjoint):
+        def final(t1):
+            graph, options = GRAPH._replace(nodes=x), {"rtol": 1e-7, "adjoint": adjoint}
+            solution = acmp.solve(graph, WEIGHTS, **TERMS, t1=t1, **options)
+            return jnp.sin(solution.ys).sum(), solution.stats
+
+        values, stats = jax.vmap(final)(t1s)
+        return values.sum(), stats
+
+    ours, theirs = (
+        jax.jit(jax.grad(partial(finals, adjoint=adjoint), (0, 1), has_aux=True))(
+            5 * GRAPH.nodes, np.array([0.0, 0.1, 9.0])
+        )
+        for adjoint in (None, diffrax.RecursiveCheckpointAdjoint(64))
+    )
+    assert ours[1]["num_accepted_steps"][-1] > 3 * slots
+    assert ours[1]["num_rejected_steps"][-1] > 0
+    assert_close(ours, theirs, 1e-9)
 
 
 class TestPitfalls:

@@ -167,6 +167,14 @@ def test_gradients_are_finite(model, graph, scale):
     assert_finite(model.gradient(model.variables, *arguments))
 
 
+def test_forward_mode_agrees_with_the_gradient(model):
+    graph = weighted_graph(0)
+    arguments = (graph, model.prepare(graph), np.ones(9, bool), jax.random.key(0))
+    along = jax.jit(lambda v: jax.jvp(lambda v: model._loss(v, *arguments), (v,), (v,))[1])
+    products = jax.tree.map(np.vdot, model.gradient(model.variables, *arguments), model.variables)
+    assert_close(along(model.variables), sum(jax.tree.leaves(products)), 1e-3)
+
+
 def test_a_graph_without_edges(model):
     graph = weighted_graph(0, edges=0)
     assert_finite(model.gradient(model.variables, graph, model.prepare(graph), np.ones(9, bool)))

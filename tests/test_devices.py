@@ -1,5 +1,7 @@
 """Several devices, which conftest.py simulates on the CPU, and lowering for accelerators."""
 
+from functools import partial
+
 import jax
 import jax.export
 import jax.numpy as jnp
@@ -10,7 +12,6 @@ import pytest
 
 import gnnjax
 from gnnjax import nn, sample, train
-from gnnjax.ops import _blocks
 from gnnjax.train import _state, _trainer
 from tests.support import assert_close, random_graph
 
@@ -149,21 +150,17 @@ def test_a_whole_training_step_lowers_for_tpu_and_cuda(model):
     assert "f64" not in text
 
 
-def test_the_accelerators_blocks_give_the_same_values_when_most_edges_are_padding(monkeypatch):
-    padded = gnnjax.graph.pad(with_hub(), num_edges=2000).graph
+def test_each_kernel_gives_the_same_values_when_most_edges_are_padding(ready):
     layer = nn.GATLayer(3, heads=2)
-    variables = jax.jit(layer.init)(jax.random.key(0), padded)
+    variables = jax.jit(layer.init)(jax.random.key(0), with_hub())
 
-    def gradient(graph):
-        jax.clear_caches()
-        return jax.jit(
-            jax.value_and_grad(lambda v: jnp.sin(layer.apply(v, graph).nodes[:37]).sum())
-        )(variables)
+    @partial(jax.jit, static_argnums=2)
+    @jax.value_and_grad
+    def loss(variables, graph, fused):
+        return jnp.sin(layer.clone(fused=fused).apply(variables, graph).nodes[:37]).sum()
 
-    monkeypatch.setattr(_blocks, "CPU_BLOCK", 100)
-    small_blocks = gradient(with_hub())
-    monkeypatch.setenv("GNNJAX_ACCELERATOR_BLOCKS", "1")
-    assert_close(gradient(padded), small_blocks, 1e-4)
+    padded = ready(gnnjax.graph.pad(with_hub(), num_edges=2000).graph)
+    assert_close(loss(variables, padded, True), loss(variables, with_hub(), False), 1e-4)
 
 
 @pytest.mark.parametrize("name", ["gat", "acmp", "graph-bert"])

@@ -1,7 +1,5 @@
 """The pure GAT functions, against a dense oracle and against each other."""
 
-import math
-import re
 from functools import partial
 
 import chex
@@ -13,9 +11,16 @@ import pytest
 
 import gnnjax
 from gnnjax import gat
-from gnnjax.ops import _blocks
+from gnnjax.ops import _kernels
 from tests.gat_oracle import dense_gat
-from tests.support import assert_close, assert_finite, finite_differences, random_graph, random_like
+from tests.support import (
+    assert_close,
+    assert_finite,
+    finite_differences,
+    largest_array,
+    random_graph,
+    random_like,
+)
 
 KINDS = {
     "static": (gat.layer, gat.attention),
@@ -79,7 +84,7 @@ def test_equals_the_dense_oracle(x64, kind, fused, self_loops, extras):
 
 @each_kind
 def test_many_uneven_blocks_equal_the_plain_path_with_dropout(x64, kind):
-    edges = 3 * _blocks.CPU_BLOCK // 64 + 5
+    edges = 3 * _kernels.CPU_BLOCK // 64 + 5
     graph = random_graph(2, nodes=300, edges=edges, edge_features=2, dtype=np.float64)
     weights = weights_for(kind, heads=8, width=8, dtype=np.float64)
     options = DROPOUT | {"key": jax.random.key(0), "edge_mask": np.arange(edges) % 7 > 0}
@@ -96,17 +101,14 @@ def test_no_array_has_a_row_of_values_for_each_edge(kind):
     graph = random_graph(0, nodes=100, edges=edges, edge_features=2)
     weights = weights_for(kind, heads=heads, width=width)
 
-    def largest_array(fused):
+    def largest(fused):
         def loss(weights, graph, key):
             return KINDS[kind][0](graph, **weights, key=key, fused=fused, **DROPOUT).nodes.sum()
 
-        traced = jax.jit(jax.grad(loss)).trace(weights, graph, jax.random.key(0))
-        text = traced.lower(lowering_platforms=("cpu",)).as_text()
-        shapes = re.findall(r"tensor<((?:\d+x)+)", text)
-        return max(math.prod(map(int, shape.split("x")[:-1])) for shape in shapes)
+        return largest_array(jax.grad(loss), weights, graph, jax.random.key(0))
 
-    assert largest_array(fused=True) <= edges * heads
-    assert largest_array(fused=False) >= edges * heads * width
+    assert largest(fused=True) <= edges * heads
+    assert largest(fused=False) >= edges * heads * width
 
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
@@ -321,7 +323,8 @@ def test_the_authors_weights_classify_844_of_coras_test_nodes(real_data):
         ({"a_receiver": None}, TypeError, "a_receiver must be a NumPy or JAX array"),
         ({"score_bias": np.ones(2, int)}, TypeError, "score_bias .* floating-point"),
         ({"edge_kernel": np.ones((1, 2))}, ValueError, "graph.edges is None"),
-        ({"edge_mask": np.ones(30)}, TypeError, "edge_mask .* boolean"),
+        ({"edge_mask": np.ones(30, int)}, TypeError, "edge_mask .* boolean"),
+        ({"edge_mask": -np.ones(30)}, ValueError, r"edge_mask\[0\] is -1.0"),
         ({"edge_mask": np.ones(3, bool)}, ValueError, "edge_mask .*E=30"),
         ({"attention_dropout": 1.0}, ValueError, r"attention_dropout .* \[0, 1\)"),
         ({"graph": np.ones((9, 5))}, TypeError, "graph must be a jraph.GraphsTuple"),

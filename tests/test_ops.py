@@ -9,7 +9,7 @@ import scipy.stats
 
 import gnnjax
 from gnnjax import ops
-from gnnjax.ops import _blocks, _dropout
+from gnnjax.ops import _dropout, _kernels
 from tests.support import assert_close, assert_finite, random_graph
 
 
@@ -53,7 +53,7 @@ def test_bfloat16_sums_in_float32():
 
 
 @pytest.mark.parametrize("fused", [True, False])
-@pytest.mark.parametrize("edges", [0, 30, 2 * _blocks.CPU_BLOCK // 12 + 7])
+@pytest.mark.parametrize("edges", [0, 30, 2 * _kernels.CPU_BLOCK // 12 + 7])
 @pytest.mark.parametrize("weight_axes", [None, (), (3,)])
 def test_propagate_and_its_gradients_equal_sparse_products(x64, fused, edges, weight_axes):
     graph, rng = random_graph(0, edges=edges), np.random.default_rng(0)

@@ -7,18 +7,22 @@ import jax.numpy as jnp
 import jraph
 import numpy as np
 
-from gnnjax._arrays import check_array, is_traced, sum_dtype
-from gnnjax.graph import SparseFeatures
-from gnnjax.graph._check import check_structure
+from gnnjax._arrays import check_array, is_traced, masked, sum_dtype
+from gnnjax.graph import SparseFeatures, count_edges
 
 
 def state_of(graph: jraph.GraphsTuple) -> jax.Array:
     """`graph.nodes`, in the dtype to compute in."""
-    check_structure(graph)
+    count_edges(graph)  # which checks that it is a graph
     if isinstance(graph.nodes, SparseFeatures):
         raise TypeError("graph.nodes is the ODE's state and must be dense; use ops.project first")
     check_array("graph.nodes", graph.nodes, "floating-point", N=None, D=None)
     return jnp.asarray(graph.nodes, sum_dtype(graph.nodes))
+
+
+def without_loops(graph: jraph.GraphsTuple, rows: jax.Array) -> jax.Array:
+    """Zeroes the rows of the loops in the edge list."""
+    return rows if graph.senders is None else masked(graph.senders != graph.receivers, rows)
 
 
 def like_nodes(graph: jraph.GraphsTuple, array: jax.Array) -> jax.Array:

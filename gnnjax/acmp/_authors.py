@@ -5,14 +5,18 @@ import jax.numpy as jnp
 import jraph
 from jaxtyping import Array, Float
 
+from gnnjax import ops
 from gnnjax._arrays import Scalar, Tensor, check_array, sum_dtype
-from gnnjax.acmp._arguments import checked_beta, like_nodes, per_channel, per_edge, state_of
+from gnnjax.acmp._arguments import (
+    checked_beta,
+    like_nodes,
+    per_channel,
+    per_edge,
+    state_of,
+    without_loops,
+)
 from gnnjax.acmp._field import double_well
-from gnnjax.graph._check import count_nodes
-from gnnjax.ops._blocks import at_senders, take
-from gnnjax.ops._edges import edges_of, masked
-from gnnjax.ops._propagate import weighted_sum
-from gnnjax.ops._ring import sum_at_senders
+from gnnjax.graph import count_edges, count_nodes
 
 
 def authors_field(
@@ -42,23 +46,24 @@ def authors_field(
         delta: One number, or one a channel.
         beta: One number.
         source: The authors use a learned multiple of x(0).
-        fused: Work in blocks of edges. Pass False for forward-mode derivatives.
+        fused: False takes all the edges at once, with plain gathers and scatters.
     """
-    x, edges = state_of(graph), edges_of(graph)
-    check_array("loop_weights", loop_weights, "floating-point", N=len(x))
+    x = state_of(graph)
+    check_array("loop_weights", loop_weights, "floating-point", N=x.shape[0])
     if jnp.ndim(beta) != 0:
         raise ValueError(
             "beta must be one number in the authors' equation, since loops have it too"
         )
     beta = checked_beta(beta, 1, x.dtype)
-    weights = per_edge("weights", weights, len(edges.senders), x.dtype) - beta
-    weights = masked(edges.senders != edges.receivers, weights)
+    weights = per_edge("weights", weights, count_edges(graph), x.dtype) - beta
     own = jnp.asarray(loop_weights, x.dtype) - beta - 1
-    interaction = weighted_sum(x, weights, edges, len(x), fused) + own[:, None] * x
+    interaction = (
+        ops.propagate(graph, x, without_loops(graph, weights), fused=fused) + own[:, None] * x
+    )
     rate = per_channel("alpha", alpha, x) * interaction
     rate = rate + per_channel("delta", delta, x) * double_well(x)
     if source is not None:
-        check_array("source", source, "floating-point", N=len(x), D=x.shape[1])
+        check_array("source", source, "floating-point", N=x.shape[0], D=x.shape[1])
         rate = rate + jnp.asarray(source, x.dtype)
     return like_nodes(graph, rate)
 
@@ -71,7 +76,6 @@ def authors_coupling(
     An edge's score is its receiver's query · its sender's key / √W. Squareplus makes the scores
     positive, they are normalised over each *sender's* edges and loop, and the heads are averaged.
     """
-    senders, receivers = edges = edges_of(graph)
     check_array("queries", queries, "floating-point", N=count_nodes(graph), H=None, W=None)
     num_nodes, heads, width = queries.shape
     check_array("keys", keys, "floating-point", N=num_nodes, H=heads, W=width)
@@ -82,7 +86,9 @@ def authors_coupling(
         # Squareplus, (z + √(z² + 4)) / 2, in a form that does not cancel to 0 for negative z.
         return jnp.exp(jnp.arcsinh(z / 2))
 
-    scores = masked(senders != receivers, positive(take(q, receivers), at_senders(edges, k)))
+    scores = without_loops(
+        graph, positive(ops.gather(graph, q, at="receivers"), ops.gather(graph, k))
+    )
     loops = positive(q, k)
-    totals = loops + sum_at_senders(edges, scores, num_nodes)
-    return (scores / at_senders(edges, totals)).mean(axis=1), (loops / totals).mean(axis=1)
+    totals = loops + ops.aggregate(graph, lambda _, __, score: score, edge=scores, at="senders")
+    return (scores / ops.gather(graph, totals)).mean(axis=1), (loops / totals).mean(axis=1)

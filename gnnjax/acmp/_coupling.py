@@ -1,16 +1,14 @@
 """GAT's attention as a coupling."""
 
 import dataclasses
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 import jraph
 
-from gnnjax._arrays import Tensor, check_array, sum_dtype
-from gnnjax.ops._attention import Scores, additive_spread, attention_weights, leaky_relu
-from gnnjax.ops._blocks import Inputs
-from gnnjax.ops._edges import edges_of
+from gnnjax import ops
+from gnnjax._arrays import Tensor, check_array
+from gnnjax.acmp._arguments import state_of
 
 
 @jax.tree_util.register_dataclass
@@ -18,8 +16,8 @@ from gnnjax.ops._edges import edges_of
 class GATCoupling:
     """A function from a graph to [E]: its GAT attention weights, averaged over the heads.
 
-    As the `weights` of `field` or `solve` it follows the state, on the fused kernel. To freeze it
-    at x(0), call it once and pass the array. The softmax includes each node's own loop.
+    As the `weights` of `field` or `solve` it follows the state. To freeze it at x(0), call it once
+    and pass the array. The softmax includes each node's own loop.
 
     Attributes:
         kernel: [D, H, W], from the state to H heads of width W.
@@ -40,27 +38,21 @@ class GATCoupling:
     negative_slope: float = dataclasses.field(default=0.2, metadata={"static": True})
 
     def __call__(self, graph: jraph.GraphsTuple) -> jax.Array:
-        return attention_weights(scores_of(self, graph), None)[0].mean(axis=1)
+        x = state_of(graph)
+        check_array("kernel", self.kernel, "floating-point", D=x.shape[1], H=None, W=None)
+        _, heads, width = self.kernel.shape
 
+        def term(name: str) -> jax.Array:
+            check_array(name, a := getattr(self, name), "floating-point", H=heads, W=width)
+            # Only the scores need the projection, so it folds into the vectors.
+            kernel = (jnp.asarray(self.kernel, x.dtype) * a.astype(x.dtype)[None]).sum(-1)
+            return ops.project(x, kernel)
 
-def scores_of(coupling: GATCoupling, graph: jraph.GraphsTuple) -> Scores:
-    edges = edges_of(graph)
-    check_array("graph.nodes", graph.nodes, "floating-point", N=None, D=None)
-    check_array("kernel", coupling.kernel, "floating-point", D=graph.nodes.shape[1], H=None, W=None)
-    _, heads, width = coupling.kernel.shape
-    x = jnp.asarray(graph.nodes, sum_dtype(graph.nodes))
+        def score(sender: jax.Array, receiver: jax.Array, _: None) -> jax.Array:
+            total = sender + receiver
+            return jnp.where(total > 0, total, self.negative_slope * total)
 
-    def term(name: str) -> jax.Array:
-        vector = getattr(coupling, name)
-        check_array(name, vector, "floating-point", H=heads, W=width)
-        # Only the scores need the projection, so it folds into the vectors.
-        return x @ (jnp.asarray(coupling.kernel, x.dtype) * vector.astype(x.dtype)[None]).sum(-1)
-
-    inputs = Inputs(term("a_sender"), term("a_receiver"))
-    logits = partial(_logits, coupling.negative_slope)
-    spread = additive_spread(edges, inputs.sender, coupling.negative_slope)
-    return Scores(logits, inputs, edges, edges.senders != edges.receivers, logits(inputs), spread)
-
-
-def _logits(negative_slope: float, rows: Inputs) -> jax.Array:
-    return leaky_relu(rows.sender + rows.receiver, negative_slope)
+        weights, _ = ops.attention_weights(
+            graph, score, sender=term("a_sender"), receiver=term("a_receiver"), self_loops=True
+        )
+        return weights.mean(axis=1)

@@ -5,18 +5,20 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import jraph
 from jaxtyping import Array, Float
 
+from gnnjax import ops
 from gnnjax._arrays import Scalar, Tensor
-from gnnjax.acmp._arguments import checked_beta, like_nodes, per_channel, per_edge, state_of
-from gnnjax.acmp._coupling import GATCoupling, scores_of
-from gnnjax.ops._attention import attend_on_average
-from gnnjax.ops._edges import edges_of, masked
-from gnnjax.ops._propagate import weighted_sum
-from gnnjax.ops._tiles import Tiles, tile, tiled_sum, worth_tiling
-from gnnjax.ops._tuned import materialize
+from gnnjax.acmp._arguments import (
+    checked_beta,
+    like_nodes,
+    per_channel,
+    per_edge,
+    state_of,
+    without_loops,
+)
+from gnnjax.graph import count_edges
 
 Coupling = Callable[[jraph.GraphsTuple], Tensor]
 
@@ -47,7 +49,7 @@ def field(
         delta: The double well's strength: one number, or one a channel.
         beta: The repulsion, at least 0: one number, or one an edge.
         trapping: Multiply the interaction by (1 - x_i²)², which holds a feature in its well.
-        fused: Work in blocks of edges. Pass False for forward-mode derivatives.
+        fused: False takes all the edges at once, with plain gathers and scatters.
 
     Example:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
@@ -61,65 +63,35 @@ def field(
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class _Fixed:
-    """Edge weights a - beta with each node's total, worked out once and not at each stage."""
-
-    weights: jax.Array
-    totals: jax.Array
-    tiles: tuple[Tiles, Tiles] | None = None
-
-    @classmethod
-    def of(cls, graph: jraph.GraphsTuple, weights: jax.Array) -> "_Fixed":
-        senders, receivers = edges_of(graph)
-        weights = masked(senders != receivers, weights)  # a loop pulls by x_i - x_i
-        return cls(weights, jax.ops.segment_sum(weights, receivers, len(graph.nodes)))
-
-    def interaction(self, graph: jraph.GraphsTuple, x: jax.Array, fused: bool) -> jax.Array:
-        if self.tiles is None:
-            neighbours = weighted_sum(x, self.weights, edges_of(graph), len(x), fused)
-        else:
-            neighbours = tiled_sum(x, self.tiles)
-        return neighbours - self.totals[:, None] * x
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
 class Field:
-    """The equation with its checked coefficients. As a pytree it suits every diffrax adjoint."""
+    """The equation with its checked coefficients. As a pytree it keeps a solve compiled."""
 
-    coupling: Coupling | None  # None if it is an array, and so part of `fixed`
-    fixed: _Fixed
+    coupling: Coupling | None
+    forces: tuple[jax.Array, jax.Array]  # of a - beta; or of -beta alone, if a follows the state
     alpha: jax.Array
     delta: jax.Array
     trapping: bool = dataclasses.field(metadata={"static": True})
     fused: bool = dataclasses.field(metadata={"static": True})
 
     def __call__(self, t: Scalar, graph: jraph.GraphsTuple) -> jax.Array:
-        store = materialize if self.fused else jnp.asarray
-        x = store(state_of(graph))
-        # The interaction is linear in its values. With alpha inside, only x is kept for gradients.
-        interaction = self._interaction(graph._replace(nodes=x), self.alpha * x)
+        x = ops.store(state_of(graph))
+        w, totals = self.forces
+        if self.coupling is not None:
+            a = self.coupling(graph._replace(nodes=x))
+            w, totals = _forces(graph, per_edge("weights(graph)", a, w.shape[0], x.dtype) + w)
+        # Σ_j w_ij (x_j - x_i), with x_i taken out of the sum
+        interaction = self.alpha * (
+            ops.propagate(graph, x, w, fused=self.fused) - totals[:, None] * x
+        )
         if self.trapping:
-            interaction = interaction * (1 - x * x) ** 2
-        return store(interaction + self.delta * double_well(x))
+            interaction *= (1 - x * x) ** 2
+        return ops.store(interaction + self.delta * double_well(x))
 
-    def for_many_calls(self, graph: jraph.GraphsTuple) -> "Field":
-        edges, (num_nodes, width) = edges_of(graph), graph.nodes.shape
-        if self.coupling is not None or not self.fused or not worth_tiling(edges, width):
-            return self
-        fixed = dataclasses.replace(self.fixed, tiles=tile(edges, self.fixed.weights, num_nodes))
-        return dataclasses.replace(self, fixed=fixed)
 
-    def _interaction(self, graph: jraph.GraphsTuple, values: jax.Array) -> jax.Array:
-        if self.coupling is None:
-            return self.fixed.interaction(graph, values, self.fused)
-        if isinstance(self.coupling, GATCoupling):
-            scores = scores_of(self.coupling, graph)
-            mixed = attend_on_average(scores, values, self.fixed.weights, fused=self.fused)
-            return mixed - (1 + self.fixed.totals[:, None]) * values  # attention totals 1
-        num_edges = len(self.fixed.weights)
-        weights = per_edge("weights(graph)", self.coupling(graph), num_edges, values.dtype)
-        return _Fixed.of(graph, weights + self.fixed.weights).interaction(graph, values, self.fused)
+def _forces(graph: jraph.GraphsTuple, w: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The edges' weights, and each node's total. A loop pulls by x_i - x_i, so it is left out."""
+    w = without_loops(graph, w)
+    return w, ops.aggregate(graph, lambda _, __, weight: weight, edge=w)
 
 
 def make_field(
@@ -131,13 +103,13 @@ def make_field(
     trapping: bool,
     fused: bool,
 ) -> Field:
-    x, num_edges = state_of(graph), len(edges_of(graph).senders)
+    x, num_edges = state_of(graph), count_edges(graph)
     fixed = -checked_beta(beta, num_edges, x.dtype)
     if not callable(weights):
         fixed = fixed + per_edge("weights", weights, num_edges, x.dtype)
     return Field(
         coupling=weights if callable(weights) else None,
-        fixed=_Fixed.of(graph, fixed),
+        forces=_forces(graph, fixed),
         alpha=per_channel("alpha", alpha, x),
         delta=per_channel("delta", delta, x),
         trapping=bool(trapping),

@@ -12,16 +12,15 @@ import jraph
 import numpy as np
 from jaxtyping import Bool
 
-from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_count, is_traced
+from gnnjax import ops
+from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_count, is_traced, masked
 from gnnjax.acmp._arguments import like_nodes, state_of
-from gnnjax.acmp._solvers import SOLVERS, Dopri5, FixedSteps, RootMeanSquare, estimates_error
-from gnnjax.ops._edges import masked
-from gnnjax.ops._ring import ring_of, total
+from gnnjax.acmp._piece import Piece, Settings, solve_piece
+from gnnjax.acmp._solvers import SOLVERS, Dopri5, estimates_error
 
 RTOL, ATOL, MAX_STEPS = 1e-3, 1e-5, 4096
 
 _RESULTS = diffrax.RESULTS
-_STEP_COUNTS = ("num_steps", "num_accepted_steps", "num_rejected_steps")
 
 
 def integrate(
@@ -43,8 +42,7 @@ def integrate(
 
     Args:
         graph: Its nodes are x(0). The graphs of a batch share their steps.
-        field: Returns [N, D]. For `diffrax.BacksolveAdjoint` it must hold its parameters as a
-            pytree, such as a `jax.tree_util.Partial`, and not in a closure.
+        field: Returns [N, D]. It may close over weights.
         t1: The final time, at least 0.
         ts: Increasing times in [0, t1] at which to keep the state; the solver steps onto each.
             `t1` is added if they stop short of it. If either is traced they must end at `t1`.
@@ -57,8 +55,8 @@ def integrate(
         controller: Any diffrax controller, in place of `rtol` and `atol`. It gets `step_size` as
             its first step, and needs a norm of its own to ignore padding.
         adjoint: Any diffrax adjoint. By default gradients go back through the solver's steps, from
-            a number of checkpoints that does not depend on `max_steps`. `BacksolveAdjoint` gives
-            no gradient to `t1`.
+            a number of checkpoints that does not depend on `max_steps`; forward mode and higher
+            derivatives work too. `BacksolveAdjoint` gives no gradient to `t1`.
 
     Returns:
         `.ys` holds the states at the times `.ts`, so `.ys[-1]` is x(t1), and `.stats` counts the
@@ -87,15 +85,14 @@ def integrate(
     check_number("rtol", rtol, may_be_zero=True)
     check_count("max_steps", max_steps)
     if node_mask is not None:
-        check_array("node_mask", node_mask, "boolean", N=len(x))
+        check_array("node_mask", node_mask, "boolean", N=x.shape[0])
     if isinstance(controller, diffrax.ConstantStepSize) and step_size is not None:
         controller = None
-    if controller is not None and ring_of(graph) is not None:
+    if controller is not None and ops.sum_over_devices(graph, 1) > 1:
         raise ValueError("a controller would step differently on each device; use rtol and atol")
-    adjoint = adjoint or _default_adjoint(x, max_steps)
     step_size = None if step_size is None else jnp.asarray(step_size, x.dtype)
     rtol, atol = jnp.asarray(rtol, x.dtype), jnp.asarray(atol, x.dtype)
-    settings = _Settings(solver, controller, adjoint, step_size, rtol, atol, max_steps)
+    settings = Settings(solver, controller, adjoint, step_size, rtol, atol, max_steps)
     times, valid = _kept_times(t1, ts, x.dtype)
     solution = _solve(field, graph._replace(nodes=None), x, node_mask, times, valid, settings)
     return dataclasses.replace(solution, ys=like_nodes(graph, jnp.asarray(solution.ys)))
@@ -108,16 +105,6 @@ def advice(result: Any) -> str | None:
     if result == _RESULTS.max_steps_reached:
         return "the ODE solve ran out of steps; raise max_steps, rtol or atol, or lower t1 or beta"
     return "the ODE's state blew up; lower beta, t1, step_size or the learning rate, or raise delta"
-
-
-class _Settings(eqx.Module):
-    solver: diffrax.AbstractSolver
-    controller: diffrax.AbstractStepSizeController | None
-    adjoint: diffrax.AbstractAdjoint
-    step_size: Any
-    rtol: Any
-    atol: Any
-    max_steps: int
 
 
 def check_number(name: str, value: Any, *, may_be_zero: bool) -> None:
@@ -146,12 +133,6 @@ def _kept_times(t1: Any, ts: Any, dtype: np.dtype) -> tuple[jax.Array, jax.Array
     return times, increasing & jnp.isclose(given[-1], times[-1], rtol=1e-5, atol=0)
 
 
-def _default_adjoint(x: jax.Array, max_steps: int) -> diffrax.AbstractAdjoint:
-    """Sixteen checkpoints, or more while they fit in a cache. Further steps are computed again."""
-    checkpoints = int(np.clip(2**23 // max(x.size * x.dtype.itemsize, 1), 16, 128))
-    return diffrax.RecursiveCheckpointAdjoint(min(checkpoints, max_steps))
-
-
 @eqx.filter_jit
 def _solve(
     field: Callable,
@@ -160,23 +141,24 @@ def _solve(
     node_mask: Any,
     times: jax.Array,
     valid: jax.Array,
-    settings: _Settings,
+    settings: Settings,
 ) -> diffrax.Solution:
     """One diffrax solve for each kept time, since `SaveAt(ts=...)` needs a host callback."""
 
     def advance(carry: tuple, t1: jax.Array) -> tuple[tuple, tuple]:
         t0, x0, earlier = carry
         t1 = jnp.where(earlier == _RESULTS.successful, jnp.maximum(t0, t1), t0)
-        piece = _solve_piece((field, structure, node_mask), x0, t0, t1, settings)
-        x1 = jnp.asarray(piece.ys)[0]
-        faults = total(ring_of(structure), jnp.sum(~jnp.isfinite(x1).all(), dtype=jnp.int32))
-        blew_up = (piece.result == _RESULTS.successful) & (faults > 0)
-        result = _RESULTS.where(blew_up, _RESULTS.nonfinite, piece.result)
+        x1, (outcome, counts) = solve_piece(
+            Piece(field, structure, node_mask, x0, t0, t1, settings)
+        )
+        faults = ops.sum_over_devices(structure, jnp.sum(~jnp.isfinite(x1).all(), dtype=jnp.int32))
+        blew_up = (outcome == _RESULTS.successful) & (faults > 0)
+        result = _RESULTS.where(blew_up, _RESULTS.nonfinite, outcome)
         result = _RESULTS.where(earlier == _RESULTS.successful, result, earlier)
         kept = x1 if node_mask is None else jnp.where(node_mask[:, None], x1, x)
         # A product, so that the gradient of a failed solve is NaN as well.
         kept = kept * jnp.where(result == _RESULTS.successful, 1, jnp.nan)
-        return (t1, x1, result), (kept, {name: piece.stats[name] for name in _STEP_COUNTS})
+        return (t1, x1, result), (kept, counts)
 
     result = _RESULTS.where(valid, _RESULTS.successful, _RESULTS.nonfinite_input)
     start = (jnp.zeros((), x.dtype), masked(node_mask, x), result)
@@ -192,44 +174,3 @@ def _solve(
     return diffrax.Solution(
         t0=start[0], t1=times[-1], ts=times, ys=ys, stats=stats, result=result, **unsaved
     )
-
-
-def _solve_piece(
-    args: tuple, x0: jax.Array, t0: jax.Array, t1: jax.Array, settings: _Settings
-) -> diffrax.Solution:
-    controller, first_step, node_mask = settings.controller, None, args[-1]
-    if controller is not None:
-        first_step = settings.step_size
-    elif settings.step_size is not None:
-        controller = FixedSteps(settings.step_size)
-    else:
-        real_share = 1.0 if node_mask is None else node_mask.astype(x0.dtype).mean()
-        # A state that overflows shrinks the step without end; this stops it long before max_steps.
-        smallest = jax.lax.stop_gradient(t1 - t0) * min(1e-12, float(jnp.finfo(x0.dtype).eps))
-        controller = diffrax.PIDController(
-            settings.rtol,
-            settings.atol,
-            dtmin=smallest,
-            force_dtmin=False,
-            norm=RootMeanSquare(jnp.asarray(real_share, x0.dtype), ring_of(args[1])),
-        )
-    return diffrax.diffeqsolve(
-        diffrax.ODETerm(_rate),
-        settings.solver,
-        t0,
-        t1,
-        first_step,
-        x0,
-        args,
-        stepsize_controller=controller,
-        adjoint=settings.adjoint,
-        max_steps=settings.max_steps,
-        throw=False,
-    )
-
-
-def _rate(t: Any, x: Any, args: tuple) -> jax.Array:
-    field, structure, node_mask = args
-    rate = field(t, structure._replace(nodes=x))
-    check_array("field(t, graph)", rate, "floating-point", N=x.shape[0], D=x.shape[1])
-    return masked(node_mask, jnp.asarray(rate, x.dtype))

@@ -9,7 +9,6 @@ from jaxtyping import Bool, Float
 from gnnjax._arrays import Scalar, Tensor
 from gnnjax.acmp._field import Coupling, make_field
 from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, integrate
-from gnnjax.acmp._solvers import needs_forward_mode
 
 
 def solve(
@@ -35,8 +34,7 @@ def solve(
 
     `weights`, `alpha`, `delta`, `beta` and `trapping` are as in `field`. The other arguments and
     the result are as in `integrate`: `.ys[-1]` is x(t1), or NaN if the solve failed. Gradients
-    reach x(0), `alpha`, `delta`, `beta`, the coupling and `t1`. For forward-mode derivatives pass
-    `adjoint=diffrax.ForwardMode()`.
+    reach x(0), `alpha`, `delta`, `beta`, the coupling and `t1`.
 
     Example:
         Two nodes that repel settle at ±√3.
@@ -46,10 +44,9 @@ def solve(
         >>> print(solution.ys[-1, :, 0].round(2))
         [ 1.73 -1.73]
     """
-    fused = not needs_forward_mode(solver, adjoint)
     return integrate(
         graph,
-        make_field(graph, weights, alpha, delta, beta, trapping, fused).for_many_calls(graph),
+        make_field(graph, weights, alpha, delta, beta, trapping, fused=True),
         t1=t1,
         ts=ts,
         solver=solver,

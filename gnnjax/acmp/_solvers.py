@@ -7,9 +7,10 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import jraph
 import numpy as np
 
-from gnnjax.ops._ring import Ring, total
+from gnnjax import ops
 
 
 class Dopri5(diffrax.Dopri5):
@@ -99,12 +100,6 @@ def estimates_error(solver: diffrax.AbstractSolver) -> bool:
     return isinstance(solver, diffrax.AbstractAdaptiveSolver) and not isinstance(solver, RK4)
 
 
-def needs_forward_mode(solver: Any, adjoint: Any) -> bool:
-    """If so the field cannot use the fused kernel, which has a backward rule only."""
-    forward = (diffrax.ForwardMode, diffrax.DirectAdjoint, diffrax.ImplicitAdjoint)
-    return isinstance(solver, diffrax.AbstractImplicitSolver) or isinstance(adjoint, forward)
-
-
 class FixedSteps(diffrax.ConstantStepSize):
     """Carries its own step, since diffrax checks a `dt0` through a host callback."""
 
@@ -117,16 +112,18 @@ class FixedSteps(diffrax.ConstantStepSize):
 class RootMeanSquare(eqx.Module):
     """The error norm of a state whose padding is zero, and only `real_share` of which counts.
 
-    It is the same on every device of a ring, so that they all take the same steps.
+    It is the same on every device of a mesh, so that they all take the same steps.
     """
 
     real_share: jax.Array
-    ring: Ring | None
+    graph: jraph.GraphsTuple
 
     def __call__(self, error: Any) -> jax.Array:
         leaves = jax.lax.stop_gradient(jax.tree.leaves(error))
         squares, size = sum(jnp.sum(leaf * leaf) for leaf in leaves), sum(x.size for x in leaves)
-        squares, real = total(self.ring, jnp.stack([squares, size * self.real_share]))
+        squares, real = ops.sum_over_devices(
+            self.graph, jnp.stack([squares, size * self.real_share])
+        )
         norm = jnp.sqrt(squares / jnp.maximum(real, 1))
         # An overflow gives inf / inf. As NaN it would become the step size, and stall the solve.
         return jnp.where(jnp.isnan(norm), jnp.inf, norm)

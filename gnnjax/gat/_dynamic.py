@@ -1,18 +1,14 @@
 """GATv2's layer, whose ranking of senders depends on the receiver."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import jraph
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Shaped
 
 from gnnjax._arrays import Scalar, Tensor
-from gnnjax.gat._core import Attention, Scoring, Weight, output, pose, weights_of
-from gnnjax.ops._attention import leaky_relu
-from gnnjax.ops._blocks import Inputs
-from gnnjax.ops._tuned import dot_by_head
+from gnnjax.gat._arguments import checked
+from gnnjax.gat._equations import Attention, dynamic, output, weights_of
 
 
 def dynamic_layer(
@@ -26,7 +22,7 @@ def dynamic_layer(
     edge_kernel: Float[Tensor, "Fe H D"] | None = None,
     self_loops: bool = True,
     negative_slope: float = 0.2,
-    edge_mask: Bool[Tensor, " E"] | None = None,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
     key: jax.Array | None = None,
     input_dropout: Scalar = 0.0,
     attention_dropout: Scalar = 0.0,
@@ -51,8 +47,8 @@ def dynamic_layer(
     """
     weights = _weights(kernel, receiver_kernel, a, sender_bias, receiver_bias, edge_kernel)
     rates = (input_dropout, attention_dropout, value_dropout)
-    problem = pose(DYNAMIC, graph, weights, self_loops, negative_slope, edge_mask, key, rates)
-    return graph._replace(nodes=output(problem, fused=fused))
+    given = checked(graph, weights, self_loops, negative_slope, edge_mask, key, rates, fused)
+    return graph._replace(nodes=output(dynamic, graph, given))
 
 
 def dynamic_attention(
@@ -66,49 +62,25 @@ def dynamic_attention(
     edge_kernel: Float[Tensor, "Fe H D"] | None = None,
     self_loops: bool = True,
     negative_slope: float = 0.2,
-    edge_mask: Bool[Tensor, " E"] | None = None,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
     key: jax.Array | None = None,
     input_dropout: Scalar = 0.0,
     attention_dropout: Scalar = 0.0,
 ) -> Attention:
     """The weights that `dynamic_layer` applies when given the same arguments and key."""
     weights = _weights(kernel, receiver_kernel, a, sender_bias, receiver_bias, edge_kernel)
-    rates = (input_dropout, attention_dropout, 0.0)
-    return weights_of(
-        pose(DYNAMIC, graph, weights, self_loops, negative_slope, edge_mask, key, rates)
-    )
+    rates = (input_dropout, attention_dropout)
+    given = checked(graph, weights, self_loops, negative_slope, edge_mask, key, rates)
+    return weights_of(dynamic, graph, given)
 
 
-def _weights(kernel: Any, receiver_kernel: Any, a: Any, *optional: Any) -> list[Weight]:
+def _weights(kernel: Any, receiver_kernel: Any, a: Any, *optional: Any) -> dict[str, Any]:
     sender_bias, receiver_bias, edge_kernel = optional
-    return [
-        Weight("kernel", kernel, "F H D"),
-        Weight("receiver_kernel", receiver_kernel, "F H D"),
-        Weight("a", a, "H D"),
-        Weight("sender_bias", sender_bias, "H D", optional=True),
-        Weight("receiver_bias", receiver_bias, "H D", optional=True),
-        Weight("edge_kernel", edge_kernel, "Fe H D", optional=True),
-    ]
-
-
-def _prepare(
-    weights: dict[str, Any], project: Callable[[jax.Array], jax.Array]
-) -> tuple[jax.Array, Inputs]:
-    both = project(jnp.concatenate([weights["kernel"], weights["receiver_kernel"]], axis=-1))
-    sender, receiver = jnp.split(both, 2, axis=-1)
-    if weights["sender_bias"] is not None:
-        sender = sender + weights["sender_bias"][None]
-    if weights["receiver_bias"] is not None:
-        receiver = receiver + weights["receiver_bias"][None]
-    return sender, Inputs(sender, receiver, shared=(weights["a"], weights["edge_kernel"]))
-
-
-def _logits(rows: Inputs, negative_slope: float) -> jax.Array:
-    a, edge_kernel = rows.shared
-    total = rows.sender + rows.receiver
-    if rows.edge is not None:
-        total = total + jnp.tensordot(rows.edge, edge_kernel, axes=1)
-    return dot_by_head(leaky_relu(total, negative_slope), a)[0]
-
-
-DYNAMIC = Scoring(_prepare, _logits, additive=False)
+    return {
+        "kernel": (kernel, "F H D"),
+        "receiver_kernel": (receiver_kernel, "F H D"),
+        "a": (a, "H D"),
+        "sender_bias": (sender_bias, "H D?"),
+        "receiver_bias": (receiver_bias, "H D?"),
+        "edge_kernel": (edge_kernel, "Fe H D?"),
+    }

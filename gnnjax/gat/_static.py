@@ -1,17 +1,14 @@
 """GAT's layer, whose ranking of senders is the same for every receiver."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jraph
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Shaped
 
 from gnnjax._arrays import Scalar, Tensor
-from gnnjax.gat._core import Attention, Scoring, Weight, output, pose, weights_of
-from gnnjax.ops._attention import leaky_relu
-from gnnjax.ops._blocks import Inputs
-from gnnjax.ops._tuned import dot_by_head
+from gnnjax.gat._arguments import checked
+from gnnjax.gat._equations import Attention, output, static, weights_of
 
 
 def layer(
@@ -24,7 +21,7 @@ def layer(
     edge_kernel: Float[Tensor, "Fe H"] | None = None,
     self_loops: bool = True,
     negative_slope: float = 0.2,
-    edge_mask: Bool[Tensor, " E"] | None = None,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
     key: jax.Array | None = None,
     input_dropout: Scalar = 0.0,
     attention_dropout: Scalar = 0.0,
@@ -49,13 +46,13 @@ def layer(
             of the node's incoming ones.
         self_loops: Let each node attend to itself once, whatever loops the edge list has.
         negative_slope: The LeakyReLU's.
-        edge_mask: False for the edges to leave out.
+        edge_mask: False or 0 for the edges to leave out. Any other number, which must be positive,
+            multiplies the edge's exp(e_ij), so its gradient says how much the edge mattered.
         key: None means no dropout.
         input_dropout: On h, with a mask for each head.
         attention_dropout: On the weights, after the softmax.
         value_dropout: On z, after the scores are taken.
-        fused: Work in blocks of edges, with no [E, H, D] array. Pass False for forward-mode
-            derivatives (`jax.jvp`, `jax.jacfwd`).
+        fused: False takes all the edges at once, with plain gathers and scatters.
 
     Returns:
         The graph with nodes [N, H, D], before any bias or activation.
@@ -68,8 +65,8 @@ def layer(
     """
     weights = _weights(kernel, a_sender, a_receiver, score_bias, edge_kernel)
     rates = (input_dropout, attention_dropout, value_dropout)
-    problem = pose(STATIC, graph, weights, self_loops, negative_slope, edge_mask, key, rates)
-    return graph._replace(nodes=output(problem, fused=fused))
+    given = checked(graph, weights, self_loops, negative_slope, edge_mask, key, rates, fused)
+    return graph._replace(nodes=output(static, graph, given))
 
 
 def attention(
@@ -82,7 +79,7 @@ def attention(
     edge_kernel: Float[Tensor, "Fe H"] | None = None,
     self_loops: bool = True,
     negative_slope: float = 0.2,
-    edge_mask: Bool[Tensor, " E"] | None = None,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
     key: jax.Array | None = None,
     input_dropout: Scalar = 0.0,
     attention_dropout: Scalar = 0.0,
@@ -97,38 +94,17 @@ def attention(
         [0.5] [0.5 1. ]
     """
     weights = _weights(kernel, a_sender, a_receiver, score_bias, edge_kernel)
-    rates = (input_dropout, attention_dropout, 0.0)
-    return weights_of(
-        pose(STATIC, graph, weights, self_loops, negative_slope, edge_mask, key, rates)
-    )
+    rates = (input_dropout, attention_dropout)
+    given = checked(graph, weights, self_loops, negative_slope, edge_mask, key, rates)
+    return weights_of(static, graph, given)
 
 
-def _weights(kernel: Any, a_sender: Any, a_receiver: Any, *optional: Any) -> list[Weight]:
+def _weights(kernel: Any, a_sender: Any, a_receiver: Any, *optional: Any) -> dict[str, Any]:
     score_bias, edge_kernel = optional
-    return [
-        Weight("kernel", kernel, "F H D"),
-        Weight("a_sender", a_sender, "H D"),
-        Weight("a_receiver", a_receiver, "H D"),
-        Weight("score_bias", score_bias, "H", optional=True),
-        Weight("edge_kernel", edge_kernel, "Fe H", optional=True),
-    ]
-
-
-def _prepare(
-    weights: dict[str, Any], project: Callable[[jax.Array], jax.Array]
-) -> tuple[jax.Array, Inputs]:
-    values = project(weights["kernel"])
-    sender, receiver = dot_by_head(values, weights["a_sender"], weights["a_receiver"])
-    if weights["score_bias"] is not None:
-        receiver = receiver + weights["score_bias"][None]
-    return values, Inputs(sender, receiver, shared=weights["edge_kernel"])
-
-
-def _logits(rows: Inputs, negative_slope: float) -> jax.Array:
-    total = rows.sender + rows.receiver
-    if rows.edge is not None:
-        total = total + rows.edge @ rows.shared
-    return leaky_relu(total, negative_slope)
-
-
-STATIC = Scoring(_prepare, _logits, additive=True)
+    return {
+        "kernel": (kernel, "F H D"),
+        "a_sender": (a_sender, "H D"),
+        "a_receiver": (a_receiver, "H D"),
+        "score_bias": (score_bias, "H?"),
+        "edge_kernel": (edge_kernel, "Fe H?"),
+    }

@@ -56,7 +56,7 @@ def make_graph(
         raise ValueError(
             f"a graph holds at most {_MAX_INDEX} nodes and as many edges, as int32 can index"
         )
-    check_range(senders, receivers, num_nodes)
+    check_range(senders, receivers, num_nodes, num_nodes)
     if weights is not None:
         weights = _as_floats("weights", weights)
         feature_axis = {"Fe": None} if weights.ndim > 1 else {}

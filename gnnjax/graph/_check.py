@@ -8,6 +8,7 @@ import jraph
 import numpy as np
 
 from gnnjax._arrays import check_array, is_traced
+from gnnjax.graph._share import ring_of
 from gnnjax.graph._sparse import SparseFeatures
 
 
@@ -29,8 +30,10 @@ def check(graph: jraph.GraphsTuple) -> None:
         check_finite(f"graph.{name}", getattr(graph, name))
 
 
-def check_edges(graph: jraph.GraphsTuple) -> None:
-    """The part of `check` that reads no features."""
+def check_edges(
+    graph: jraph.GraphsTuple, num_senders: int | None = None, num_receivers: int | None = None
+) -> None:
+    """The part of `check` that reads no features. Either count makes the graph bipartite."""
     check_structure(graph)
     if is_traced(graph):
         raise TypeError("graph is traced: check reads values, so call it outside jit and vmap")
@@ -39,8 +42,9 @@ def check_edges(graph: jraph.GraphsTuple) -> None:
     _check_counts("n_node", n_node, "nodes", _row_counts(graph.nodes))
     _check_counts("n_edge", n_edge, "senders", [len(senders)])
     _check_counts("n_edge", n_edge, "edges", _row_counts(graph.edges))
-    check_range(senders, receivers, int(n_node.sum()))
-    if len(n_node) > 1:
+    counts = (int(n_node.sum()) if n is None else n for n in (num_senders, num_receivers))
+    check_range(senders, receivers, *counts)
+    if len(n_node) > 1 and num_senders is None and num_receivers is None:
         _check_within_graphs(senders, receivers, n_node, n_edge)
 
 
@@ -49,19 +53,33 @@ def check_structure(graph: Any) -> None:
     if not isinstance(graph, jraph.GraphsTuple):
         raise TypeError(f"graph must be a jraph.GraphsTuple, got {type(graph).__name__}")
     check_array("graph.n_node", graph.n_node, "integer", graphs=None)
-    check_array("graph.n_edge", graph.n_edge, "integer", graphs=len(graph.n_node))
+    check_array("graph.n_edge", graph.n_edge, "integer", graphs=graph.n_node.shape[0])
     if graph.senders is not None or graph.receivers is not None:
         check_array("graph.senders", graph.senders, "integer", E=None)
-        check_array("graph.receivers", graph.receivers, "integer", E=len(graph.senders))
+        check_array("graph.receivers", graph.receivers, "integer", E=graph.senders.shape[0])
 
 
 def count_nodes(graph: jraph.GraphsTuple) -> int:
-    """N, padding included, as a number known at trace time."""
+    """N, padding included, as a number known at trace time. It checks the graph's shapes too.
+
+    Example:
+        >>> gnnjax.graph.count_nodes(gnnjax.make_graph(np.ones((3, 2)), [0], [1]))
+        3
+    """
+    check_structure(graph)
     if counts := _row_counts(graph.nodes):
         return counts[0]
+    if ring := ring_of(graph):
+        return ring.nodes
     if is_traced(graph.n_node):
         raise ValueError("graph.nodes is None and n_node is traced, so the node count is unknown")
     return int(np.sum(graph.n_node))
+
+
+def count_edges(graph: jraph.GraphsTuple) -> int:
+    """E, as `count_nodes` gives N."""
+    check_structure(graph)
+    return 0 if graph.senders is None else graph.senders.shape[0]
 
 
 def ends_of(graph: jraph.GraphsTuple) -> tuple[np.ndarray, np.ndarray]:
@@ -81,13 +99,17 @@ def as_nodes(name: str, nodes: Any, num_nodes: int) -> np.ndarray:
     return nodes.astype(np.int32)
 
 
-def check_range(senders: np.ndarray, receivers: np.ndarray, num_nodes: int) -> None:
-    for name, ends in (("senders", senders), ("receivers", receivers)):
-        if len(ends) and (ends.min() < 0 or ends.max() >= num_nodes):
-            edge = np.argmax((ends < 0) | (ends >= num_nodes))
+def check_range(
+    senders: np.ndarray, receivers: np.ndarray, num_senders: int, num_receivers: int
+) -> None:
+    sides = (("senders", senders, num_senders), ("receivers", receivers, num_receivers))
+    for name, ends, count in sides:
+        if len(ends) and (ends.min() < 0 or ends.max() >= count):
+            edge = np.argmax((ends < 0) | (ends >= count))
+            kind = "nodes" if num_senders == num_receivers else name
             raise ValueError(
                 f"{name}[{edge}] is out of range: edge {edge} is {senders[edge]} -> "
-                f"{receivers[edge]}, and the graph has {num_nodes} nodes"
+                f"{receivers[edge]}, and the graph has {count} {kind}"
             )
 
 

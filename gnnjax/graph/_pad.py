@@ -10,6 +10,7 @@ import numpy as np
 
 from gnnjax._arrays import Tensor, check_count
 from gnnjax.graph._check import check, count_nodes
+from gnnjax.graph._prepare import Prepared, prepare
 from gnnjax.graph._rows import extend
 from gnnjax.graph._sparse import SparseFeatures, is_sparse
 
@@ -35,7 +36,7 @@ def pad(
     """Pads a graph or a batch on the host. Real nodes and edges keep their indices.
 
     Args:
-        graph: What to pad.
+        graph: What to pad. A prepared one is prepared again.
         num_nodes: N after padding, at least one more than before. By default the next power of
             two, and at least 32.
         num_edges: E after padding. By default a power of two as well.
@@ -85,7 +86,10 @@ def _pad_alike(
     num_edges = _size("num_edges", num_edges, max(int(g.n_edge.sum()) for g in graphs))
     tables = jax.tree.leaves([g.nodes for g in graphs], is_leaf=is_sparse)
     num_entries = _bucket(max((len(t.values) for t in tables if is_sparse(t)), default=0))
-    return [_pad_one(graph, num_nodes, num_edges, num_entries) for graph in graphs]
+    padded = [_pad_one(graph, num_nodes, num_edges, num_entries) for graph in graphs]
+    if any(isinstance(graph, Prepared) for graph in graphs):
+        return [dataclasses.replace(each, graph=prepare(each.graph)) for each in padded]
+    return padded
 
 
 def _pad_one(graph: jraph.GraphsTuple, num_nodes: int, num_edges: int, num_entries: int) -> Padded:

@@ -31,6 +31,9 @@ class SparseFeatures:
     counts: Tensor
     width: int = dataclasses.field(metadata={"static": True})
 
+    # A prepared graph sets this and carries it. It is no field, so changed features have none.
+    _layout = None
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.counts.shape[-1], self.width
@@ -39,10 +42,21 @@ class SparseFeatures:
     def dtype(self) -> np.dtype:
         return self.values.dtype
 
+    def astype(self, dtype: Any) -> "SparseFeatures":
+        """The same entries, with their values in `dtype`."""
+        return dataclasses.replace(self, values=self.values.astype(dtype))._with_layout(
+            self._layout
+        )
+
     def rows(self) -> jax.Array:
         """The row of each stored entry."""
         nodes = jnp.arange(self.shape[0], dtype=jnp.int32)
         return jnp.repeat(nodes, self.counts, total_repeat_length=len(self.values))
+
+    def _with_layout(self, layout: Any) -> "SparseFeatures":
+        features = dataclasses.replace(self)
+        object.__setattr__(features, "_layout", layout)
+        return features
 
 
 def is_sparse(table: Any) -> bool:

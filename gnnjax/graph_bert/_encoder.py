@@ -9,12 +9,17 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Integer
 
 from gnnjax import ops
-from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_count, sum_dtype
-from gnnjax.graph._check import check_structure
-from gnnjax.ops._dropout import check_rate, drop
-from gnnjax.ops._edges import masked
-from gnnjax.ops._gcn import gcn_weights_and_loops
-from gnnjax.ops._tuned import store
+from gnnjax._arrays import (
+    Scalar,
+    Tensor,
+    check_array,
+    check_choice,
+    check_count,
+    check_rate,
+    masked,
+    sum_dtype,
+)
+from gnnjax.graph import count_nodes
 
 RESIDUALS = ("none", "raw", "graph_raw")
 
@@ -38,7 +43,7 @@ def position_embedding(positions: Integer[Tensor, " *B"], width: int) -> Float[A
     quarter_turns = (entries % 2 << 30).astype(np.uint32)  # which make a sine a cosine
     wrapped = column * whole.astype(np.uint32) + quarter_turns
     angle = wrapped.astype(jnp.float32) + column.astype(jnp.float32) * rest.astype(np.float32)
-    return store(jnp.sin(angle * (2 * math.pi / 2**32)))
+    return ops.store(jnp.sin(angle * (2 * math.pi / 2**32)))
 
 
 def self_attention(
@@ -75,15 +80,17 @@ def self_attention(
     dtype, wide = tokens.dtype, sum_dtype(tokens)
     rows = tokens.reshape(count * slots, features)
     matrix = jnp.asarray(kernel, dtype).reshape(features, 3 * heads * width)
-    projected = jnp.dot(rows, matrix, preferred_element_type=wide)
+    projected = jnp.dot(rows, matrix, precision="highest", preferred_element_type=wide)
     if bias is not None:
         check_array("bias", bias, "floating-point", qkv=3, H=heads, D=width)
         projected += jnp.asarray(bias, wide).reshape(1, -1)
     queries, keys, values = jnp.moveaxis(projected.reshape(count, slots, 3, heads, width), 2, 0)
-    logits = jnp.einsum("bqhd,bkhd->bhqk", queries, keys) / math.sqrt(width)
+    logits = jnp.einsum("bqhd,bkhd->bhqk", queries, keys, precision="highest") / math.sqrt(width)
     # A finite floor, so that a subgraph that is all padding gives no NaN.
     weights = jax.nn.softmax(jnp.where(mask[:, None, None, :], logits, jnp.finfo(wide).min))
-    mixed = jnp.einsum("bhqk,bkhd->bqhd", drop(key, dropout, weights), values)
+    mixed = jnp.einsum(
+        "bhqk,bkhd->bqhd", ops.dropout(weights, key=key, rate=dropout), values, precision="highest"
+    )
     return masked(mask, mixed).astype(dtype)
 
 
@@ -99,14 +106,13 @@ def residual(
         >>> print(gnnjax.graph_bert.residual(graph, np.ones((1, 1))).ravel())
         [3. 3.]
     """
-    check_structure(graph)
+    count_nodes(graph)  # which checks that it is a graph
     check_choice("residual", kind, RESIDUALS)
     projected = ops.project(graph.nodes, kernel)
     if kind != "graph_raw":
         return projected if kind == "raw" else jnp.zeros_like(projected)
-    weights, loops = gcn_weights_and_loops(graph)
-    own = loops[:, None].astype(projected.dtype) * projected
-    return ops.propagate(graph, projected, weights) + own
+    own = ops.gcn_loop_weights(graph)[:, None].astype(projected.dtype) * projected
+    return ops.propagate(graph, projected, ops.gcn_weights(graph)) + own
 
 
 def fuse(tokens: Float[Tensor, "B T D"], mask: Bool[Tensor, "B T"]) -> Float[Array, "B D"]:

@@ -7,12 +7,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from gnnjax import ops
-from gnnjax._arrays import Tensor, check_array, sum_dtype
+from gnnjax._arrays import Tensor, check_array, masked, sum_dtype
 from gnnjax.graph._build import make_graph
-from gnnjax.graph._check import check, count_nodes
+from gnnjax.graph._check import check, count_edges, count_nodes
 from gnnjax.graph_bert._context import Context, check_whole
 from gnnjax.graph_bert._structure import gcn_matrix
-from gnnjax.ops._edges import edges_of, masked
 
 
 def reconstruction_loss(
@@ -81,15 +80,14 @@ def recovery_loss(
         >>> print(gnnjax.graph_bert.recovery_loss(target, np.eye(2)))
         0.25
     """
-    senders, receivers = edges_of(target)
-    check_array("target.edges", target.edges, "floating-point", E=len(senders))
+    check_array("target.edges", target.edges, "floating-point", E=count_edges(target))
     check_array("z", z, "floating-point", N=count_nodes(target), D=None)
     count = _count(node_mask, len(z), sum_dtype(z))
     unit = _unit_rows(masked(node_mask, jnp.asarray(z)))
     weights = jnp.asarray(target.edges, unit.dtype)
     if node_mask is not None:
-        kept = jnp.asarray(node_mask)
-        weights = masked(kept[senders] & kept[receivers], weights)
+        kept = ops.gather(target, node_mask) & ops.gather(target, node_mask, at="receivers")
+        weights = masked(kept, weights)
     gram = jnp.dot(unit.T, unit, precision="highest") / count
     agreement = (unit * ops.propagate(target, unit, weights)).sum()
     return (gram**2).sum() + ((weights**2).sum() - 2 * agreement) / count**2

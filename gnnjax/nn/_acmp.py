@@ -14,13 +14,19 @@ import numpy as np
 from jaxtyping import Bool
 
 from gnnjax import acmp, ops
-from gnnjax._arrays import Scalar, Tensor, check_choice, check_count, is_traced, sum_dtype
+from gnnjax._arrays import (
+    Scalar,
+    Tensor,
+    check_choice,
+    check_count,
+    check_rate,
+    is_traced,
+    sum_dtype,
+)
 from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, advice, check_number
-from gnnjax.acmp._solvers import needs_forward_mode
-from gnnjax.graph._check import check_structure
+from gnnjax.graph import count_nodes
 from gnnjax.nn._base import Precision
 from gnnjax.nn._linear import Linear, head_kernel_init, head_vector_init
-from gnnjax.ops._dropout import check_rate
 
 _COUPLINGS = ("gcn", "gat", "frozen_gat")
 _AUTHORS_HEADS = (8, 16)  # and their width
@@ -115,9 +121,8 @@ class ACMP(Precision):
     @nn.compact
     def _logits(self, graph: jraph.GraphsTuple, train: bool, node_mask: Any, ts: Any) -> jax.Array:
         self._check(graph)
-        fused = not needs_forward_mode(self.solver, self.adjoint)
         linear = partial(Linear, param_dtype=self.param_dtype)
-        encoder = linear(self.width, self.input_dropout, fused, name="encoder")
+        encoder = linear(self.width, self.input_dropout, name="encoder")
         x = encoder(self._cast(graph).nodes, train)
         t1 = self.t1 if ts is None else ts[-1]
         if len(self.time_factors):
@@ -130,7 +135,7 @@ class ACMP(Precision):
         options |= {"t1": t1, "ts": ts, "node_mask": node_mask}
         coefficients = {name: self._coefficient(name) for name in ("alpha", "delta")}
         if self.equation == "authors":
-            field = self._authors_field(graph, fused, coefficients)
+            field = self._authors_field(graph, coefficients)
             solution = acmp.integrate(graph, field, **options)
         else:
             coefficients |= {"beta": self.beta, "trapping": self.trapping}
@@ -146,7 +151,7 @@ class ACMP(Precision):
         return logits.reshape(times, num_nodes, self.num_classes).astype(x.dtype)
 
     def _check(self, graph: jraph.GraphsTuple) -> None:
-        check_structure(graph)
+        count_nodes(graph)  # which checks that it is a graph
         for name in ("num_classes", "width", "heads"):
             check_count(name, getattr(self, name))
         for name in ("input_dropout", "output_dropout"):
@@ -182,13 +187,14 @@ class ACMP(Precision):
         )
         return attention if self.coupling == "gat" else attention(graph)
 
-    def _authors_field(self, graph: jraph.GraphsTuple, fused: bool, coefficients: Any) -> Callable:
+    def _authors_field(self, graph: jraph.GraphsTuple, coefficients: Any) -> Callable:
         x = graph.nodes
         queries, keys = (
             nn.DenseGeneral(
                 _AUTHORS_HEADS,
                 kernel_init=nn.initializers.constant(1e-5),
                 dtype=x.dtype,
+                precision="highest",
                 param_dtype=self.param_dtype,
                 name=name,
             )(x)
@@ -197,7 +203,7 @@ class ACMP(Precision):
         strength = self.param("source", nn.initializers.zeros, (), self.param_dtype)
         source = strength.astype(x.dtype) * jax.lax.stop_gradient(x)
         couplings = acmp.authors_coupling(graph, queries, keys)
-        arguments = coefficients | {"beta": self.beta, "source": source, "fused": fused}
+        arguments = coefficients | {"beta": self.beta, "source": source}
         return jax.tree_util.Partial(_authors_rate, couplings, arguments)
 
 

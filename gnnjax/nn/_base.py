@@ -1,6 +1,5 @@
 """What all the modules share."""
 
-import dataclasses
 import inspect
 from typing import Any
 
@@ -10,10 +9,8 @@ import jax.numpy as jnp
 import jraph
 import numpy as np
 
-from gnnjax._arrays import sum_dtype
-from gnnjax.graph import SparseFeatures
-from gnnjax.ops._edges import masked
-from gnnjax.ops._ring import ring_of, total
+from gnnjax import ops
+from gnnjax._arrays import masked, sum_dtype
 
 
 class Precision(nn.Module, kw_only=True):
@@ -30,9 +27,6 @@ class Precision(nn.Module, kw_only=True):
         nodes = graph.nodes
         if self.dtype is None or not _is_float(getattr(nodes, "dtype", int)):
             return graph
-        if isinstance(nodes, SparseFeatures):
-            values = nodes.values.astype(jnp.dtype(self.dtype))
-            return graph._replace(nodes=dataclasses.replace(nodes, values=values))
         return graph._replace(nodes=nodes.astype(jnp.dtype(self.dtype)))
 
     def _layer_norm(self, name: str, rows: jax.Array, epsilon: float = 1e-5) -> jax.Array:
@@ -54,7 +48,7 @@ class Precision(nn.Module, kw_only=True):
             def average(values: jax.Array) -> jax.Array:
                 both = (values, jnp.ones_like(values[:, :1]))
                 sums = [masked(node_mask, x).sum(axis=0, keepdims=True) for x in both]
-                above, below = total(ring_of(graph), sums)
+                above, below = ops.sum_over_devices(graph, sums)
                 return above / jnp.maximum(below, 1)
 
             mean = average(rows)

@@ -6,18 +6,25 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import jraph
-import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Shaped
 
 from gnnjax import gat, ops
-from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_count
-from gnnjax.gat._core import edge_features_of
-from gnnjax.graph._check import check_structure
+from gnnjax._arrays import (
+    Scalar,
+    Tensor,
+    check_array,
+    check_choice,
+    check_count,
+    check_rate,
+    is_nonzero,
+    masked,
+)
+from gnnjax.gat._arguments import edge_features_of
+from gnnjax.graph import count_edges
 from gnnjax.nn._base import Precision
 from gnnjax.nn._linear import Linear, head_kernel_init, head_vector_init
-from gnnjax.ops._dropout import check_rate, drop, factors, is_nonzero
-from gnnjax.ops._edges import edges_of
 
 _ACTIVATIONS: dict[str, Callable] = {"elu": nn.elu, "relu": nn.relu, "gelu": nn.gelu}
 
@@ -57,7 +64,7 @@ class GATLayer(_Options):
             "dropout" key.
         attention_dropout: On the attention weights.
         value_dropout: On the projected nodes, after the scores are taken.
-        fused: Work in blocks of edges. Pass False for forward-mode derivatives.
+        fused: False takes all the edges at once, with plain gathers and scatters.
         dtype: Of the features and the output. By default, that of the features.
         param_dtype: Of the parameters.
 
@@ -81,11 +88,11 @@ class GATLayer(_Options):
         graph: jraph.GraphsTuple,
         *,
         train: bool = False,
-        edge_mask: Bool[Tensor, " E"] | None = None,
+        edge_mask: Shaped[Tensor, " E"] | None = None,
     ) -> jraph.GraphsTuple:
         check_count("width", self.width)
         check_count("heads", self.heads)
-        check_structure(graph)
+        count_edges(graph)  # which checks that it is a graph
         check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
         graph = self._cast(graph)
         num_nodes, features = graph.nodes.shape
@@ -192,7 +199,7 @@ class GAT(_Options):
         graph: jraph.GraphsTuple,
         *,
         train: bool = False,
-        edge_mask: Bool[Tensor, " E"] | None = None,
+        edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
         layer: int | None = None,
     ) -> jraph.GraphsTuple:
@@ -200,9 +207,9 @@ class GAT(_Options):
         self._check(layer)
         options = {name: getattr(self, name) for name in _SHARED}
         if train and is_nonzero(self.edge_dropout):
-            shape = (len(edges_of(graph).senders),)
-            kept = factors(self.make_rng("dropout"), self.edge_dropout, shape, np.dtype("f")) > 0
-            edge_mask = kept if edge_mask is None else kept & edge_mask
+            ones = jnp.ones(count_edges(graph), jnp.float32)
+            kept = ops.dropout(ones, key=self.make_rng("dropout"), rate=self.edge_dropout) > 0
+            edge_mask = kept if edge_mask is None else masked(kept, jnp.asarray(edge_mask))
         for index, (width, heads) in enumerate(self._hidden_layers()):
             if layer in (None, index):
                 name = f"layer{index}"
@@ -231,7 +238,7 @@ class GAT(_Options):
             nodes
         )
         if train and is_nonzero(self.dropout):
-            nodes = drop(self.make_rng("dropout"), self.dropout, nodes)
+            nodes = ops.dropout(nodes, key=self.make_rng("dropout"), rate=self.dropout)
         return nodes
 
     def _check(self, layer: int | None) -> None:

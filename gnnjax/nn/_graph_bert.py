@@ -10,14 +10,21 @@ import jax.numpy as jnp
 import jraph
 
 from gnnjax import graph_bert, ops
-from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_count
-from gnnjax.graph._check import check_structure, count_nodes
+from gnnjax._arrays import (
+    Scalar,
+    Tensor,
+    check_array,
+    check_choice,
+    check_count,
+    check_rate,
+    is_nonzero,
+    masked,
+)
+from gnnjax.graph import count_nodes
 from gnnjax.graph_bert._context import Context, check_context
 from gnnjax.graph_bert._encoder import RESIDUALS
 from gnnjax.nn._base import Precision, accepted
 from gnnjax.nn._linear import Linear
-from gnnjax.ops._dropout import check_rate, drop, is_nonzero
-from gnnjax.ops._edges import masked
 
 _EMBEDDINGS = ("features", "role", "slot", "hop")
 _TABLE_ROWS = 100
@@ -134,7 +141,7 @@ class _Encoder(_Options):
         return self._layer_norm(name, tokens, epsilon=1e-12)
 
     def _drop(self, tokens: jax.Array, train: bool) -> jax.Array:
-        return drop(self._key(self.dropout, train), self.dropout, tokens)
+        return ops.dropout(tokens, key=self._key(self.dropout, train), rate=self.dropout)
 
     def _key(self, rate: Scalar, train: bool) -> jax.Array | None:
         return self.make_rng("dropout") if train and is_nonzero(rate) else None
@@ -244,7 +251,7 @@ class GraphBert(_Options):
         )
 
     def _check(self, graph: jraph.GraphsTuple, context: Context) -> None:
-        check_structure(graph)
+        count_nodes(graph)  # which checks that it is a graph
         check_context(graph, context)
         for name in ("width", "depth", "heads", "feed_forward"):
             check_count(name, getattr(self, name))

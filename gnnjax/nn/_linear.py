@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from gnnjax import ops
-from gnnjax._arrays import Scalar, check_array
-from gnnjax.ops._dropout import is_nonzero
+from gnnjax._arrays import Scalar, check_array, is_nonzero
 
 # Glorot's fans are those of one head, as in GAT's code: (F, D), and (D, 1) for a vector.
 head_kernel_init = nn.initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=(1,))

@@ -1,8 +1,30 @@
 """Primitives on the device, for writing layers. They take arrays and return arrays."""
 
-from gnnjax.ops._gcn import gcn_weights
+from gnnjax.ops._aggregate import aggregate
+from gnnjax.ops._attend import attend, attention_weights
+from gnnjax.ops._dropout import dropout
+from gnnjax.ops._gather import gather
+from gnnjax.ops._gcn import gcn_loop_weights, gcn_weights
+from gnnjax.ops._heads import dot_by_head
+from gnnjax.ops._pool import pool, sum_over_devices
 from gnnjax.ops._project import project
 from gnnjax.ops._propagate import propagate
 from gnnjax.ops._softmax import edge_softmax
+from gnnjax.ops._store import store
 
-__all__ = ["edge_softmax", "gcn_weights", "project", "propagate"]
+__all__ = [
+    "aggregate",
+    "attend",
+    "attention_weights",
+    "dot_by_head",
+    "dropout",
+    "edge_softmax",
+    "gather",
+    "gcn_loop_weights",
+    "gcn_weights",
+    "pool",
+    "project",
+    "propagate",
+    "store",
+    "sum_over_devices",
+]

@@ -5,47 +5,62 @@ is also several times cheaper than `jax.random`'s generator.
 """
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
-from gnnjax._arrays import Scalar, is_traced, sum_dtype
-
-
-def check_rate(name: str, rate: Scalar) -> None:
-    if np.ndim(rate) != 0 or not (is_traced(rate) or 0 <= float(rate) < 1):
-        raise ValueError(f"{name} must be a number in [0, 1), got {rate}")
+from gnnjax._arrays import Scalar, Tensor, check_rate, check_rows, is_nonzero, sum_dtype
 
 
-def is_nonzero(rate: Scalar) -> bool:
-    """False only if the rate is known to be 0, so that dropout can be left out of the program."""
-    return is_traced(rate) or bool(np.any(np.asarray(rate) != 0))
+def dropout(
+    array: Float[Tensor, " R *D"], *, key: jax.Array | None, rate: Scalar
+) -> Float[Array, " R *D"]:
+    """Zeroes each entry with probability `rate`, and divides the others by 1 - `rate`.
+
+    An entry's draw depends on the key, its row and its column alone, so padding changes none.
+
+    Args:
+        array: Its trailing axes, flattened, count as the columns.
+        key: None means no dropout.
+        rate: The share of entries to drop. It may be traced.
+
+    Example:
+        >>> print(np.unique(gnnjax.ops.dropout(np.ones(99), key=jax.random.key(0), rate=0.5)))
+        [0. 2.]
+    """
+    check_rows("array", array, rows=None)
+    check_rate("rate", rate)
+    rows = jnp.asarray(array)
+    if key is None or not is_nonzero(rate):
+        return rows
+    return rows * factors(key, rate, rows.shape, sum_dtype(rows)).astype(rows.dtype)
 
 
-def factors_at(
-    key: jax.Array, rate: Scalar, rows: jax.Array, columns: jax.Array, dtype: np.dtype
-) -> jax.Array:
-    """0 with probability `rate`, else 1 / (1 - rate), for `rows` broadcast against `columns`."""
-    row_seed, column_seed = jax.random.bits(key, (2,), jnp.uint32)
-    bits = _mix(
-        _mix(rows.astype(jnp.uint32) + row_seed) ^ _mix(columns.astype(jnp.uint32) + column_seed)
-    )
-    rate = jnp.asarray(rate, dtype)
-    kept = bits >> 8 >= (rate * 2**24).astype(jnp.uint32)
-    return jnp.where(kept, 1 / (1 - rate), 0)
+class Draws(NamedTuple):
+    """The mask of every row and column, in a form that can go to a message function."""
+
+    seeds: jax.Array
+    rate: jax.Array
+
+    @classmethod
+    def of(cls, key: jax.Array, rate: Scalar, dtype: np.dtype) -> "Draws":
+        return cls(jax.random.bits(key, (2,), jnp.uint32), jnp.asarray(rate, dtype))
+
+    def factors(self, rows: jax.Array, columns: jax.Array) -> jax.Array:
+        """0 with probability `rate`, else 1 / (1 - rate), for `rows` broadcast with `columns`."""
+        row_bits = _mix(rows.astype(jnp.uint32) + self.seeds[0])
+        bits = _mix(row_bits ^ _mix(columns.astype(jnp.uint32) + self.seeds[1]))
+        kept = bits >> 8 >= (self.rate * 2**24).astype(jnp.uint32)
+        return jnp.where(kept, 1 / (1 - self.rate), 0)
 
 
 def factors(key: jax.Array, rate: Scalar, shape: tuple[int, ...], dtype: np.dtype) -> jax.Array:
-    """The factors of a whole array. Its trailing axes, flattened, count as the columns."""
+    """The factors of a whole array."""
     rows, columns = jnp.arange(shape[0]), jnp.arange(math.prod(shape[1:]))
-    return factors_at(key, rate, rows[:, None], columns[None, :], dtype).reshape(shape)
-
-
-def drop(key: jax.Array | None, rate: Scalar, array: jax.Array) -> jax.Array:
-    if key is None or not is_nonzero(rate):
-        return array
-    return array * factors(key, rate, array.shape, sum_dtype(array)).astype(array.dtype)
+    return Draws.of(key, rate, dtype).factors(rows[:, None], columns[None, :]).reshape(shape)
 
 
 def _mix(bits: jax.Array) -> jax.Array:

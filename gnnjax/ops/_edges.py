@@ -1,25 +1,37 @@
-"""A graph's sizes and edge list, as the primitives need them."""
+"""A graph's edge list and mask, checked, as the kernels take them."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import jraph
+import numpy as np
 
-from gnnjax._arrays import Tensor
+from gnnjax._arrays import check_array, is_float
 from gnnjax.graph._check import check_structure
-from gnnjax.ops._ring import Edges, ring_of
+from gnnjax.graph._share import RemoteSenders
+from gnnjax.ops._kernels.plan import Edges, Place
+
+ENDS = {"senders": Place.SENDER, "receivers": Place.RECEIVER}
 
 
 def edges_of(graph: jraph.GraphsTuple) -> Edges:
     check_structure(graph)
-    if graph.senders is None:
-        none = jnp.zeros(0, jnp.int32)
-        return Edges(none, none)
-    senders, receivers = (jnp.asarray(x, jnp.int32) for x in (graph.senders, graph.receivers))
-    return Edges(senders, receivers, ring_of(graph))
+    senders, receivers, ring = graph.senders, graph.receivers, None
+    if senders is None:
+        senders = receivers = np.zeros(0, np.int32)
+    elif isinstance(senders, RemoteSenders):
+        senders, ring = senders._indices, senders.ring
+    senders, receivers = (jnp.asarray(ends, jnp.int32) for ends in (senders, receivers))
+    return Edges(senders, receivers, None, getattr(graph, "layout", None), ring)
 
 
-def masked(mask: Tensor | None, rows: jax.Array, fill: float = 0.0) -> jax.Array:
-    """`rows` where `mask`, which covers their leading axes, is true or absent; else `fill`."""
-    if mask is None:
-        return rows
-    return jnp.where(mask.reshape(mask.shape + (1,) * (rows.ndim - mask.ndim)), rows, fill)
+def masked_edges(graph: jraph.GraphsTuple, edge_mask: Any) -> tuple[Edges, jax.Array | None]:
+    """The edges less those that are False in the mask; and its numbers, if it has those."""
+    edges = edges_of(graph)
+    if edge_mask is None:
+        return edges, None
+    check_array("edge_mask", edge_mask, "boolean or floating-point", E=edges.count)
+    if is_float(edge_mask):
+        return edges, jnp.asarray(edge_mask)
+    return edges.where(jnp.asarray(edge_mask)), None

@@ -1,16 +1,26 @@
 """The linear map of node features, dense or sparse."""
 
 import math
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from gnnjax._arrays import Scalar, Tensor, check_array, check_rows, sum_dtype
+from gnnjax._arrays import (
+    Scalar,
+    Tensor,
+    check_array,
+    check_rate,
+    check_rows,
+    is_nonzero,
+    sum_dtype,
+)
 from gnnjax.graph import SparseFeatures
-from gnnjax.ops._dropout import check_rate, drop, factors, factors_at, is_nonzero
-from gnnjax.ops._propagate import weighted_sum
-from gnnjax.ops._ring import Edges
+from gnnjax.ops._dropout import Draws, factors
+from gnnjax.ops._fold import NO_INPUTS, Inputs, fold
+from gnnjax.ops._kernels.plan import Edges, Place
 
 
 def project(
@@ -24,14 +34,14 @@ def project(
     """Computes `features @ kernel`, after dropout on the features.
 
     With sparse features both cost in proportion to the stored entries, and the same key drops the
-    same entries as it does of the dense array.
+    same entries as it does of the dense array. The product is in full float32 on every device.
 
     Args:
         features: A row for each node.
         kernel: [F, D], or [F, H, D] for H heads that each draw a dropout mask of their own.
         key: None means no dropout.
         dropout: The share of entries to drop.
-        fused: Work in blocks of sparse entries. Pass False for forward-mode derivatives.
+        fused: False takes all the sparse entries at once, with a plain gather and scatter.
 
     Example:
         >>> graph = gnnjax.graph.sparsify(gnnjax.make_graph(np.eye(3), [0], [1]))
@@ -44,41 +54,41 @@ def project(
         raise ValueError(f"kernel must have shape [F, D] or [F, H, D], got {list(kernel.shape)}")
     check_rate("dropout", dropout)
     key = key if is_nonzero(dropout) else None
-    projected = project_wide(features, jnp.asarray(kernel), key, dropout, fused)
-    return projected.astype(jax.dtypes.canonicalize_dtype(features.dtype))
-
-
-def project_wide(
-    features: Tensor | SparseFeatures,
-    kernel: jax.Array,
-    key: jax.Array | None,
-    rate: Scalar,
-    fused: bool,
-) -> jax.Array:
-    """`project` without its checks, in the summing dtype."""
     num_nodes, width = features.shape
     dtype = sum_dtype(features, kernel)
     heads = kernel.shape[1] if kernel.ndim == 3 else 1
-    by_head = kernel.astype(dtype).reshape(width, heads, kernel.shape[-1])
+    by_head = jnp.asarray(kernel, dtype).reshape(width, heads, kernel.shape[-1])
     if isinstance(features, SparseFeatures):
-        projected = _project_sparse(features, by_head, key, rate, fused)
+        draws = None if key is None else Draws.of(key, dropout, dtype)
+        projected = _project_sparse(features, features._layout, by_head, draws, fused)
     elif key is None or heads == 1:
+        rows = jnp.asarray(features, dtype)
+        rows = rows if key is None else rows * factors(key, dropout, rows.shape, dtype)
         matrix = by_head.reshape(width, math.prod(kernel.shape[1:]))
-        projected = drop(key, rate, jnp.asarray(features, dtype)) @ matrix
+        projected = jnp.dot(rows, matrix, precision="highest")
     else:
-        kept = factors(key, rate, (num_nodes, heads, width), dtype).swapaxes(0, 1)
-        projected = jnp.einsum("hnf,fhd->nhd", kept * jnp.asarray(features, dtype)[None], by_head)
-    return projected.reshape(num_nodes, *kernel.shape[1:])
+        rows = factors(key, dropout, (num_nodes, heads, width), dtype).swapaxes(0, 1)
+        rows *= jnp.asarray(features, dtype)[None]
+        projected = jnp.einsum("hnf,fhd->nhd", rows, by_head, precision="highest")
+    projected = projected.reshape(num_nodes, *kernel.shape[1:])
+    return projected.astype(jax.dtypes.canonicalize_dtype(features.dtype))
 
 
+@partial(jax.jit, static_argnames="fused")
 def _project_sparse(
-    features: SparseFeatures, kernel: jax.Array, key: jax.Array | None, rate: Scalar, fused: bool
+    features: SparseFeatures, layout: Any, kernel: jax.Array, draws: Draws | None, fused: bool
 ) -> jax.Array:
     """Propagation on the bipartite graph that links each feature to the nodes that have it."""
-    width, heads, _ = kernel.shape
+    (num_nodes, width), heads = features.shape, kernel.shape[1]
     rows, columns = features.rows(), jnp.asarray(features.columns, jnp.int32)
-    weights = jnp.asarray(features.values, kernel.dtype)
-    if key is not None:
+    weights = features.values.astype(kernel.dtype)[:, None]
+    if draws is not None:
         slots = columns[:, None] + width * jnp.arange(heads, dtype=jnp.int32)[None]
-        weights = weights[:, None] * factors_at(key, rate, rows[:, None], slots, kernel.dtype)
-    return weighted_sum(kernel, weights, Edges(columns, rows), features.shape[0], fused)
+        weights *= draws.factors(rows[:, None], slots)
+
+    def weighted(rows: Inputs) -> jax.Array:
+        return rows.edge["weight"][..., None] * rows.sender["kernel"]
+
+    inputs = NO_INPUTS.plus(sender={"kernel": kernel}, edge={"weight": weights})
+    edges = Edges(columns, rows, layout=layout)
+    return fold(edges, weighted, inputs, Place.RECEIVER, num_nodes, fused=fused)

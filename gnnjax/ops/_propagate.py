@@ -3,16 +3,14 @@
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import jraph
 from jaxtyping import Array, Float
 
-from gnnjax._arrays import Tensor, check_rows, sum_dtype
-from gnnjax.graph._check import count_nodes
-from gnnjax.ops._blocks import Inputs, sum_messages
+from gnnjax._arrays import Tensor, check_rows, expand_to, sum_dtype
 from gnnjax.ops._edges import edges_of
-from gnnjax.ops._ring import Edges
-from gnnjax.ops._tuned import scale
+from gnnjax.ops._fold import NO_INPUTS, Inputs, fold
+from gnnjax.ops._function import sizes
+from gnnjax.ops._kernels.plan import Edges, Place
 
 
 def propagate(
@@ -29,7 +27,7 @@ def propagate(
         values: A row for each node, such as [N, D] or [N, H, D].
         weights: [E], or [E, H] for values [N, H, D]: its axes match the values' from the left.
             None means ones.
-        fused: Work in blocks of edges. Pass False for forward-mode derivatives.
+        fused: False takes all the edges at once, with a plain gather and scatter.
 
     Example:
         >>> graph = gnnjax.make_graph([[1.0], [3.0], [5.0]], senders=[1, 2], receivers=[0, 0])
@@ -37,27 +35,27 @@ def propagate(
         [5.5 0.  0. ]
     """
     edges = edges_of(graph)
-    check_rows("values", values, N=count_nodes(graph))
+    check_rows("values", values, N=sizes(graph, values, None, None)[1])
     if weights is not None:
-        check_rows("weights", weights, E=len(edges.senders))
+        check_rows("weights", weights, E=edges.count)
         if weights.shape[1:] != values.shape[1 : weights.ndim]:
             raise ValueError(
                 f"weights must be [E] followed by leading axes of a row of values, "
                 f"{list(values.shape[1:])}; got {list(weights.shape)}"
             )
-    values = jnp.asarray(values)
-    return weighted_sum(values, weights, edges, len(values), fused).astype(values.dtype)
+    return _propagate(edges, values, weights, fused)
 
 
-@partial(jax.jit, static_argnums=(3, 4))
-def weighted_sum(
-    values: jax.Array, weights: jax.Array | None, edges: Edges, num_nodes: int, fused: bool
+@partial(jax.jit, static_argnums=3)
+def _propagate(
+    edges: Edges, values: jax.Array, weights: jax.Array | None, fused: bool
 ) -> jax.Array:
-    """`propagate` from any table of senders to `num_nodes` receivers, in the summing dtype."""
     dtype = sum_dtype(values, weights)
-    inputs = jax.tree.map(lambda x: x.astype(dtype), Inputs(sender=values, edge=weights))
-    return sum_messages(weighted, inputs, edges, num_nodes, fused=fused)
 
+    def weighted(rows: Inputs) -> jax.Array:
+        value, weight = rows.sender["value"].astype(dtype), rows.edge["weight"]
+        return value if weight is None else expand_to(weight.astype(dtype), value.ndim) * value
 
-def weighted(rows: Inputs) -> jax.Array:
-    return rows.sender if rows.edge is None else scale(rows.edge, rows.sender)
+    inputs = NO_INPUTS.plus(sender={"value": values}, edge={"weight": weights})
+    sums = fold(edges, weighted, inputs, Place.RECEIVER, values.shape[0], fused=fused)
+    return sums.astype(values.dtype)

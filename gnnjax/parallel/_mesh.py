@@ -1,16 +1,20 @@
 """Placing a share on each device of a mesh, and running a function on each share."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from gnnjax.parallel._equinox import ignore_manual_meshes
+from gnnjax.graph._share import ADVICE, RemoteSenders
 
 AXIS = "gnnjax"
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def flatten(mesh: Any) -> Mesh:
@@ -49,15 +53,40 @@ def map_shares(mesh: Mesh, function: Callable, shares: Any, *common: Any) -> Any
     """Stacks `function(share, *common)` of each device."""
 
     def on_device(share: Any, common: tuple) -> Any:
-        result = function(jax.tree.map(lambda x: x[0], share), *common)
+        try:
+            result = function(jax.tree.map(lambda x: x[0], share), *common)
+        except Exception as error:
+            if RemoteSenders.__name__ in str(error):  # JAX knows only that it is not an array
+                raise TypeError(ADVICE) from error
+            raise
         return jax.tree.map(lambda x: jnp.asarray(x)[None], result)
 
-    ignore_manual_meshes()
     split = PartitionSpec(AXIS)
-    # diffrax's loops and our custom derivatives do not declare which values vary between devices.
+    # diffrax's loops do not declare which values vary between devices.
     options: dict[str, Any] = {"in_specs": (split, PartitionSpec()), "check_vma": False}
-    return jax.shard_map(on_device, mesh=mesh, out_specs=split, **options)(shares, common)
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):  # in place of the caller's
+        return jax.shard_map(on_device, mesh=mesh, out_specs=split, **options)(shares, common)
 
 
 def everywhere(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec())
+
+
+def on_its_own_devices(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For a function that places its arrays itself: it runs outside of `jax.set_mesh`.
+
+    Arrays belong to a mesh, so under one they go in and out through the host.
+    """
+
+    def to_host(tree: Any) -> Any:
+        return jax.tree.map(lambda x: jax.device_get(x) if isinstance(x, jax.Array) else x, tree)
+
+    @functools.wraps(function)
+    def wrapped(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        if jax.sharding.get_abstract_mesh().empty:
+            return function(*arguments, **options)
+        arguments, options = to_host((arguments, options))
+        with jax.set_mesh(Mesh(np.empty((), object), ())):
+            return to_host(function(*arguments, **options))
+
+    return wrapped

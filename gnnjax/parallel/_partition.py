@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from gnnjax._arrays import Tensor, check_array
 from gnnjax.graph._check import check_edges, check_finite, count_nodes, ends_of
 from gnnjax.graph._rows import Rows, extend
-from gnnjax.ops._ring import Ring
+from gnnjax.graph._share import RemoteSenders, Ring
 from gnnjax.parallel._mesh import AXIS, flatten, map_shares, place
 
 _HUBS_A_DEVICE = 256  # so many of the largest degrees are placed one by one
@@ -25,9 +25,10 @@ class Partition:
     """A graph spread over P devices. Every array has the device as its first axis.
 
     Attributes:
-        graph: Each device's nodes and their incoming edges, padded to one size.
+        graph: Each device's nodes and their incoming edges, padded to one size. `n_node` and
+            `n_edge` count its real part of each graph, and it has all of `globals`.
         node_mask: [P, n], true for the real nodes.
-        edge_mask: [P, e], true for the real edges that `partition`'s `edge_mask` keeps.
+        edge_mask: [P, e], `partition`'s `edge_mask`, or true, for the real edges; else false or 0.
         node_ids: [P, n], each node's index in the whole graph.
         mesh: The devices.
     """
@@ -42,10 +43,20 @@ class Partition:
         """Calls `function(share, *arguments)` on each device, and stacks the results.
 
         A share is this record without its first axis. On its graph, `ops`, `gat`, `acmp.solve` and
-        the modules fetch other devices' rows by themselves; do not index by its senders. Use it
-        under `jit`, and take gradients outside it.
+        the modules fetch other devices' rows by themselves. Its senders refuse to be an index: use
+        `ops.gather`. To combine the nodes of all devices, use `ops.pool` or `ops.sum_over_devices`.
+        Call this under `jit`, and take gradients outside it.
         """
-        return map_shares(self.mesh, function, self, *arguments)
+        shares = dataclasses.replace(self, graph=with_remote_senders(self))
+        return map_shares(self.mesh, function, shares, *arguments)
+
+
+def with_remote_senders(parts: Partition) -> jraph.GraphsTuple:
+    """The stacked graph, marked so that the primitives treat each part of it as a share."""
+    if parts.mesh.size == 1:
+        return parts.graph
+    ring = Ring(AXIS, parts.mesh.size, parts.node_mask.shape[1])
+    return parts.graph._replace(senders=RemoteSenders(parts.graph.senders, ring))
 
 
 def partition(
@@ -57,8 +68,7 @@ def partition(
 ) -> Partition:
     """Spreads a graph over all the devices of a mesh, with about as many edges on each.
 
-    Every process reads the edges' ends, but only its own devices' features. `graph.globals` and
-    the boundaries between the graphs of a batch are left behind.
+    Every process reads the edges' ends, but only its own devices' features.
 
     Example:
         >>> mesh = jax.make_mesh((jax.device_count(),), ("devices",))
@@ -68,10 +78,10 @@ def partition(
         >>> jax.jit(lambda parts: parts.map(inflow))(parts)[parts.node_mask].shape
         (1000, 32)
     """
-    return Layout(graph, mesh).place(node_mask, edge_mask)
+    return Placement(graph, mesh).place(node_mask, edge_mask)
 
 
-class Layout:
+class Placement:
     """Where each node goes: `device[i]` and `row[i]`."""
 
     def __init__(self, graph: jraph.GraphsTuple, mesh: Mesh) -> None:
@@ -95,12 +105,12 @@ class Layout:
 
     def place(self, node_mask: Tensor | None, edge_mask: Tensor | None) -> Partition:
         masks = []
-        for name, mask, axis in (
-            ("node_mask", node_mask, {"N": len(self.row)}),
-            ("edge_mask", edge_mask, {"E": len(self._owner)}),
+        for name, mask, kind, axis in (
+            ("node_mask", node_mask, "boolean", {"N": len(self.row)}),
+            ("edge_mask", edge_mask, "boolean or floating-point", {"E": len(self._owner)}),
         ):
             masks.append(np.ones(tuple(axis.values()), bool) if mask is None else np.asarray(mask))
-            check_array(name, masks[-1], "boolean", **axis)
+            check_array(name, masks[-1], kind, **axis)
         features = Rows(self.graph.nodes)
         entries = max(map(features.entries, self.members))
         return place(self.mesh, lambda index: self._share(index, features, entries, *masks))
@@ -110,6 +120,7 @@ class Layout:
     ) -> Partition:
         ring, members = self.ring, self.members[index]
         edges = np.flatnonzero(self._owner == index)
+        n_node, n_edge = map(_counts, (members, edges), (self.graph.n_node, self.graph.n_edge))
         edges = edges[np.argsort(self._bucket[edges], kind="stable")]
         bucket = self._bucket[edges]
         slots = bucket * self._room + np.arange(len(edges)) - np.searchsorted(bucket, bucket)
@@ -126,14 +137,21 @@ class Layout:
             edges=jax.tree.map(lambda table: lay_out(np.asarray(table)[edges]), self.graph.edges),
             senders=lay_out(senders + bucket * ring.nodes, ring.nodes - 1),
             receivers=lay_out(receivers, ring.nodes - 1),
-            globals=ring,
-            n_node=np.array([ring.nodes], np.int32),
-            n_edge=np.array([ring.devices * self._room], np.int32),
+            globals=self.graph.globals,
+            n_node=n_node,
+            n_edge=n_edge,
         )
         for name in ("nodes", "edges"):
             check_finite(f"device {index}'s share of graph.{name}", getattr(graph, name))
         real, ids = (extend(x, ring.nodes) for x in (node_mask[members], members.astype(np.int32)))
         return Partition(graph, real, lay_out(edge_mask[edges]), ids, self.mesh)
+
+
+def _counts(indices: np.ndarray, sizes: Any) -> np.ndarray:
+    """How many of the sorted `indices` lie in each of the runs with those `sizes`."""
+    return np.diff(np.searchsorted(indices, np.cumsum(np.asarray(sizes))), prepend=0).astype(
+        np.int32
+    )
 
 
 def _deal(degrees: np.ndarray, devices: int) -> np.ndarray:

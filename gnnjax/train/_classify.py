@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gnnjax._arrays import Scalar, sum_dtype
-from gnnjax.ops._edges import masked
+from gnnjax._arrays import Scalar, masked, sum_dtype
 from gnnjax.train._bound import Bound, logits_of
 from gnnjax.train._feed import Feed
 from gnnjax.train._loop import Stream, prefetch

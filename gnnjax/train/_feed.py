@@ -10,22 +10,26 @@ import jraph
 import numpy as np
 from jax.sharding import Mesh
 
-from gnnjax.graph._check import check, count_nodes
+from gnnjax.graph._check import check, count_edges, count_nodes
+from gnnjax.graph._prepare import Prepared, prepare
 from gnnjax.graph._rows import extend
 from gnnjax.graph_bert import Context
 from gnnjax.graph_bert._context import check_whole
-from gnnjax.nn import GraphBert
+from gnnjax.nn import ACMP, GraphBert
 from gnnjax.nn._base import accepted
 from gnnjax.parallel._mesh import everywhere, flatten, place
-from gnnjax.parallel._partition import Layout
+from gnnjax.parallel._partition import Placement, with_remote_senders
 from gnnjax.sample import Batch, ContextSampler, Sampler
 from gnnjax.train._bound import Bound, Share
+from gnnjax.train._spreads import check_spreads
 from gnnjax.train._state import Static
 
 # From the nodes of a share's rows, and their mask, to `Share.wanted`.
 Wanted = Callable[[np.ndarray, np.ndarray], Any]
 _OPTIONAL = ("node_mask", "edge_mask", "smoothed")  # left out for a model that does not take them
 
+# Numbers in all the messages of a sum. For fewer, tiles save less than they take to compile.
+_FEWEST_TO_PREPARE = 2**18
 _MOST_CONTEXTS = 4096  # that prediction encodes at once
 
 
@@ -93,17 +97,18 @@ class Feed:
             return self._bind(lambda i: self._cut(groups[i], each, rng, wanted))
         if self.mesh is None:
             return self.with_whole_graph(nodes, wanted, size)
-        groups = [nodes[self._layout.device[nodes] == index] for index in range(self.devices)]
+        groups = [nodes[self._placement.device[nodes] == index] for index in range(self.devices)]
         size = max(map(len, groups))
         rows = place(
-            self.mesh, lambda i: _rows(self._layout.row[groups[i]], groups[i], size, wanted)
+            self.mesh, lambda i: _rows(self._placement.row[groups[i]], groups[i], size, wanted)
         )
         return Bound(Static(self.model), Share(*self._shares, *rows), mesh=self.mesh)
 
     def with_whole_graph(self, nodes: np.ndarray, wanted: Wanted, size: int) -> Bound:
         """As `whole`, on one device, where the model's output has a row for every node."""
         if not self._on_device:
-            self._on_device.extend(jax.device_put((self.graph, self.inputs)))
+            graph = prepare(self.graph) if self._worth_preparing() else self.graph
+            self._on_device.extend(jax.device_put((graph, self.inputs)))
         return Bound(
             Static(self.model), Share(*self._on_device, *_rows(nodes, nodes, size, wanted))
         )
@@ -132,6 +137,15 @@ class Feed:
 
         for first in range(0, len(groups), self.devices):
             yield self._bind(lambda device, first=first: cut(first + device))
+
+    def _worth_preparing(self) -> bool:
+        """On a CPU it pays only where one weighted sum is taken many times, as in a solve."""
+        if isinstance(self.graph, Prepared) or self.graph.senders is None:
+            return False
+        if jax.default_backend() != "cpu":
+            return True
+        numbers = count_edges(self.graph) * self.model.width if isinstance(self.model, ACMP) else 0
+        return numbers >= _FEWEST_TO_PREPARE
 
     def _bind(self, share: Callable[..., Share]) -> Bound:
         shares = share(0) if self.mesh is None else place(self.mesh, share)
@@ -165,11 +179,12 @@ class Feed:
                 f"{', '.join(sorted(others))}; put other arrays in graph.nodes or graph.edges"
             )
         assert self.mesh is not None
-        self._layout = Layout(self.graph, self.mesh)
-        parts = self._layout.place(self.inputs.get("node_mask"), self.inputs.get("edge_mask"))
+        self._placement = Placement(self.graph, self.mesh)
+        parts = self._placement.place(self.inputs.get("node_mask"), self.inputs.get("edge_mask"))
+        check_spreads(self.model, self.graph, self.mesh)
         masks = {"node_mask": parts.node_mask}
         masks |= {"edge_mask": parts.edge_mask} if "edge_mask" in self.inputs else {}
-        self._shares = (parts.graph, self._taken(masks))
+        self._shares = (with_remote_senders(parts), self._taken(masks))
 
 
 def _rows(rows: np.ndarray, nodes: np.ndarray, size: int, wanted: Wanted) -> tuple:

@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 
 from gnnjax._arrays import Tensor, check_choice
 from gnnjax._files import PathLike
+from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import Sampler
 from gnnjax.train._checkpoint import Checkpoint
 from gnnjax.train._classify import Consistency, classification
@@ -22,6 +23,7 @@ from gnnjax.train._state import Rule, Static, Variables
 from gnnjax.train._targets import choose_metric, select_targets
 
 
+@on_its_own_devices
 def fit(
     model: nn.Module,
     graph: jraph.GraphsTuple | Sampler,
@@ -100,6 +102,7 @@ def fit(
     return optimize(job, progress)
 
 
+@on_its_own_devices
 def fit_many(
     model: nn.Module,
     graph: jraph.GraphsTuple | Sampler,

@@ -11,12 +11,14 @@ import numpy as np
 from jax.sharding import Mesh
 
 from gnnjax.nn import GAT
+from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import NeighborSampler, Sampler
 from gnnjax.train._feed import Feed, nothing
 from gnnjax.train._loop import prefetch
 from gnnjax.train._state import Static, Variables
 
 
+@on_its_own_devices
 def predict(
     model: nn.Module,
     variables: Variables,
@@ -33,6 +35,7 @@ def predict(
     return all_outputs(Feed(model, graph, inputs, mesh), variables, embed=False)
 
 
+@on_its_own_devices
 def embed(
     model: nn.Module,
     variables: Variables,

@@ -18,6 +18,7 @@ from gnnjax.graph._sparse import dense, to_matrix
 from gnnjax.graph_bert._losses import sampled_recovery_loss
 from gnnjax.nn import Encoding, GraphBert
 from gnnjax.nn._graph_bert import weight_init
+from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import ContextSampler
 from gnnjax.train._bound import Bound
 from gnnjax.train._feed import Feed, nothing
@@ -29,6 +30,7 @@ _READS_FEATURES = ("features", "embedder", "token_residual")
 ENCODER = ("encoder", *_READS_FEATURES)
 
 
+@on_its_own_devices
 def pretrain(
     model: GraphBert,
     graph: jraph.GraphsTuple,

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 
 from gnnjax._files import PathLike
 from gnnjax.data import NAMES, Dataset
+from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.train import _folder
 from gnnjax.train._loop import Fit
 from gnnjax.train._many import optimize_many
@@ -72,6 +73,7 @@ def run(
     return run_many(recipe, [dataset], seeds=[seed], progress=progress, **options)[0]
 
 
+@on_its_own_devices
 def run_many(
     recipe: Recipe,
     datasets: Sequence[Dataset],
@@ -92,6 +94,7 @@ def run_many(
     return [runs[index] for index in range(len(runs))]
 
 
+@on_its_own_devices
 def run_pretraining(
     recipe: Recipe,
     dataset: Dataset,

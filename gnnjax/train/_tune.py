@@ -18,6 +18,7 @@ from gnnjax._arrays import check_count
 from gnnjax._extras import need
 from gnnjax._files import PARTIAL, PathLike, read_text, replacing
 from gnnjax.data import Dataset
+from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.train._checkpoint import digest
 from gnnjax.train._many import optimize_many
 from gnnjax.train._recipes import Recipe, as_table, check_recipe, tables_of
@@ -59,6 +60,7 @@ class Search:
     trials: list[Trial]
 
 
+@on_its_own_devices
 def tune(
     recipe: Recipe,
     datasets: Sequence[Dataset],

@@ -1,0 +1,65 @@
+"""The senders of one device's share of a graph, as inside `parallel.Partition.map`."""
+
+import dataclasses
+from typing import Any, NamedTuple, NoReturn
+
+import jax
+
+ADVICE = (
+    "on a mesh most senders lie on other devices, so graph.senders cannot be read or indexed by; "
+    "take their rows with ops.gather(graph, table), or use ops.aggregate or ops.attend"
+)
+
+
+class Ring(NamedTuple):
+    """A device holds `nodes` rows and their incoming edges, in one bucket for each device.
+
+    Bucket s has the edges whose senders lie s devices further on, and numbers those senders from
+    s * `nodes`.
+    """
+
+    axis: str
+    devices: int
+    nodes: int
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class RemoteSenders:
+    """Stands in for `graph.senders`. It is no array, so that nothing can index a table by it.
+
+    It has a shape, and it can be compared with the receivers to find the loops.
+    """
+
+    _indices: Any
+    ring: Ring = dataclasses.field(metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._indices.shape
+
+    @property
+    def size(self) -> int:
+        return self._indices.size
+
+    @property
+    def dtype(self) -> Any:
+        return self._indices.dtype
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __eq__(self, other: object) -> Any:
+        return self._indices == other
+
+    def __ne__(self, other: object) -> Any:
+        return self._indices != other
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(ADVICE)
+
+    __array__ = __getitem__ = __iter__ = __index__ = astype = _refuse
+
+
+def ring_of(graph: Any) -> Ring | None:
+    return graph.senders.ring if isinstance(graph.senders, RemoteSenders) else None

@@ -1,0 +1,68 @@
+"""Every way that a primitive can be run, and dense float64 formulas for what it must give."""
+
+import jax
+import numpy as np
+
+import gnnjax
+from gnnjax.ops import _kernels
+
+# Whether the graph is prepared, whether an accelerator's kernels run, and the numbers in a block.
+KERNELS = {
+    "one block": (False, False, 2**30),
+    "blocks": (False, False, 50),
+    "tiles": (True, False, 50),
+    "accelerator's tiles": (True, True, 2**30),
+    "accelerator's unrolled tiles in blocks": (True, True, 50),
+}
+
+
+def use_kernel(monkeypatch, name, block_scale=1):
+    """Chooses the kernel, and gives what a graph must go through to reach it."""
+    prepared, accelerator, block = KERNELS[name]
+    jax.clear_caches()
+    monkeypatch.setenv("GNNJAX_ACCELERATOR_BLOCKS", str(int(accelerator)))
+    for size in ("CPU_BLOCK", "ACCELERATOR_BLOCK"):
+        monkeypatch.setattr(_kernels, size, block * block_scale)
+    return gnnjax.graph.prepare if prepared else lambda graph, **_: graph
+
+
+def with_hubs(seed, nodes=12, edges=70):
+    """Directed and unsorted, with loops and repeats, a hub each way, and a lone last node."""
+    rng = np.random.default_rng(seed)
+    ends = rng.integers(nodes - 1, size=(2, edges))
+    ends[0, : edges // 2], ends[1, edges // 3 : -edges // 8] = 1, 2
+    return gnnjax.make_graph(np.zeros((nodes, 1)), *rng.permutation(ends, axis=1))
+
+
+def reduce_by_loop(messages, nodes, count, reduce, gates=None):
+    gates = np.ones(len(nodes)) if gates is None else np.float64(gates)
+    result = np.zeros((count, *messages.shape[1:]))
+    for node in np.unique(nodes[gates != 0]):
+        own = (nodes == node) & (gates != 0)
+        rows = (messages[own].T * gates[own]).T
+        mean = rows.sum(axis=0) / gates[own].sum()
+        result[node] = mean if reduce == "mean" else getattr(rows, reduce)(axis=0)
+    return result
+
+
+def softmax_by_loop(logits, receivers, gates=None):
+    gates = np.ones(len(receivers)) if gates is None else np.float64(gates)
+    weights = np.zeros(logits.shape)
+    for node in np.unique(receivers[gates != 0]):
+        own = (receivers == node) & (gates != 0)
+        terms = gates[own, None] * np.exp(logits[own] - logits[own].max(axis=0))
+        weights[own] = terms / terms.sum(axis=0)
+    return weights
+
+
+def slope(function, arrays, direction, step=1e-6):
+    """The derivative along a direction, by central differences."""
+    up, down = (
+        function({name: x + sign * step * direction[name] for name, x in arrays.items()})
+        for sign in (1, -1)
+    )
+    return (up - down) / (2 * step)
+
+
+def inner(first, second):
+    return sum((first[name] * second[name]).sum() for name in first)
