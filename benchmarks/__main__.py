@@ -9,10 +9,12 @@ import jax
 
 from benchmarks import (
     acmp_solve,
+    attention,
     gat_epoch,
     gat_layer,
     graph_bert_contexts,
     graph_bert_epoch,
+    h100,
     reading,
     scale,
 )
@@ -21,6 +23,7 @@ WORKLOADS = {
     "gat-layer": gat_layer.layer,
     "gat-scaling": gat_layer.scaling,
     "gat-epoch": gat_epoch.epoch,
+    "attention": attention.layer,
     "acmp-gcn": acmp_solve.gcn,
     "acmp-gat": acmp_solve.gat,
     "acmp-large": acmp_solve.large,
@@ -28,6 +31,8 @@ WORKLOADS = {
     "graph-bert-epoch": graph_bert_epoch.epoch,
     "graph-bert-batch": graph_bert_epoch.batch,
     "reading": reading.edges,
+    "prepare": scale.prepare,
+    "h100": h100.report,
     "million": scale.million,
     "devices": scale.devices,
     "runs": scale.runs,
@@ -42,6 +47,7 @@ def main() -> None:
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
 
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
     warnings.filterwarnings("ignore", message="Sparse (CSR|invariant)")
     packages = ", ".join(f"{p} {version(p)}" for p in ("jax", "torch", "torch-geometric", "jraphx"))
     print(f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores; {packages}")

@@ -19,8 +19,9 @@ import torchdiffeq
 import gnnjax
 from benchmarks import graphs
 from benchmarks.harness import Entrant, check_agreement, jax_entrant, race, to_torch, torch_entrant
+from benchmarks.programs import T1, acmp_solve
 
-WIDTH, T1 = 64, 10.0
+WIDTH = 64
 ALPHA, DELTA = np.full(WIDTH, 0.5, np.float32), np.full(WIDTH, 0.1, np.float32)
 _rng = np.random.default_rng(0)
 ATTENTION = tuple(
@@ -34,7 +35,7 @@ def gcn(rounds: int) -> None:
         graph = graphs.named(name, WIDTH)
         weights = np.asarray(gnnjax.ops.gcn_weights(graph))
         entrants = [
-            _ours(graph, weights),
+            *_ours(graph, weights),
             _torchdiffeq("torchdiffeq, scatter", graph, _scatter(graph, weights)),
             _torchdiffeq("torchdiffeq, CSR", graph, _csr(graph, weights)),
         ]
@@ -44,7 +45,7 @@ def gcn(rounds: int) -> None:
 def gat(rounds: int) -> None:
     graph = graphs.named("cora", WIDTH)
     entrants = [
-        _ours(graph, gnnjax.acmp.GATCoupling(*ATTENTION)),
+        *_ours(graph, gnnjax.acmp.GATCoupling(*ATTENTION)),
         _torchdiffeq("torchdiffeq, PyG's softmax", graph, _attention(graph)),
     ]
     _compare(f"ACMP-GAT on {graphs.describe('cora', graph)}", entrants, rounds)
@@ -65,8 +66,10 @@ def large(rounds: int) -> None:
         updates, state = optimizer.update(jax.grad(loss)(params), state)
         return optax.apply_updates(params, updates), state
 
-    entrant = jax_entrant("gnnjax", step, params, optimizer.init(params), graph, labels)
-    race(f"ACMP training step on {graphs.describe('large', graph)}", [entrant], rounds=1)
+    both = {"gnnjax, prepared": gnnjax.graph.prepare(graph), "gnnjax": graph}
+    state = optimizer.init(params)
+    entrants = [jax_entrant(name, step, params, state, g, labels) for name, g in both.items()]
+    race(f"ACMP training step on {graphs.describe('large', graph)}", entrants, rounds=1)
 
 
 def _compare(title: str, entrants: list[Entrant], rounds: int) -> None:
@@ -75,16 +78,9 @@ def _compare(title: str, entrants: list[Entrant], rounds: int) -> None:
     race(title, entrants, rounds)
 
 
-def _ours(graph: jraph.GraphsTuple, weights: Any) -> Entrant:
-    def both_passes(graph: jraph.GraphsTuple, weights: Any, alpha: Any, delta: Any) -> tuple:
-        def final(x: jax.Array, alpha: jax.Array, delta: jax.Array) -> jax.Array:
-            start = graph._replace(nodes=x)
-            return gnnjax.acmp.solve(start, weights, alpha=alpha, delta=delta, t1=T1).ys[-1]
-
-        out, pull = jax.vjp(final, graph.nodes, alpha, delta)
-        return out, *pull(out)
-
-    return jax_entrant("gnnjax", both_passes, graph, weights, ALPHA, DELTA)
+def _ours(graph: jraph.GraphsTuple, weights: Any) -> list[Entrant]:
+    both = {"gnnjax, prepared": gnnjax.graph.prepare(graph), "gnnjax": graph}
+    return [jax_entrant(name, acmp_solve, g, weights, ALPHA, DELTA) for name, g in both.items()]
 
 
 def _torchdiffeq(name: str, graph: jraph.GraphsTuple, interaction: Callable) -> Entrant:

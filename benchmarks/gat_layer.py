@@ -4,9 +4,6 @@ Each entrant returns the output, and the gradients of the kernel, both attention
 features. The peers get their self-loops added beforehand, outside the timing.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import jraph
@@ -17,7 +14,7 @@ import torch_geometric.nn
 from flax import nnx
 
 import gnnjax
-from benchmarks import graphs
+from benchmarks import graphs, programs
 from benchmarks.harness import Entrant, check_agreement, jax_entrant, race, to_torch, torch_entrant
 
 FEATURES, HEADS, WIDTH = 64, 8, 8
@@ -34,12 +31,16 @@ def layer(rounds: int) -> None:
         graph = graphs.named(name)
         loops = np.arange(len(graph.nodes), dtype=np.int32)
         index = np.stack([np.r_[graph.senders, loops], np.r_[graph.receivers, loops]])
+        looped = graph._replace(senders=index[0], receivers=index[1])
         entrants = [
-            _ours("gnnjax", graph),
+            jax_entrant(
+                "gnnjax, prepared", programs.gat_layer(), WEIGHTS, gnnjax.graph.prepare(graph)
+            ),
+            jax_entrant("gnnjax", programs.gat_layer(), WEIGHTS, graph),
             _pyg(graph.nodes, index, compiled=False),
             _pyg(graph.nodes, index, compiled=True),
-            _in_jax("JraphX", _jraphx_layer, graph.nodes, index),
-            _in_jax("jraph", _jraph_layer, graph.nodes, index),
+            jax_entrant("JraphX", programs.layer_passes(_jraphx_layer), WEIGHTS, looped),
+            jax_entrant("jraph", programs.layer_passes(_jraph_layer), WEIGHTS, looped),
         ]
         check_agreement({entrant.name: entrant.run() for entrant in entrants}, 2e-3)
         race(f"GAT layer on {graphs.describe(name, graph)}", entrants, rounds)
@@ -50,39 +51,24 @@ def scaling(rounds: int) -> None:
     entrants = []
     for nodes, edges in ((1, 1), (1, 0.1), (0.1, 0.1), (10, 10)):
         graph = graphs.power_law(int(nodes * graphs.LARGE_NODES), int(edges * graphs.LARGE_PAIRS))
-        entrants.append(_ours(graphs.describe("gnnjax", graph), graph))
+        name = graphs.describe("gnnjax", graph)
+        entrants.append(jax_entrant(name, programs.gat_layer(), WEIGHTS, graph))
     race("GAT layer at several sizes", entrants, rounds)
 
 
-def _in_jax(name: str, function: Callable, nodes: np.ndarray, structure: Any) -> Entrant:
-    def both_passes(weights: tuple, nodes: jax.Array, structure: Any) -> tuple:
-        out, pull = jax.vjp(lambda w, x: function(w, x, structure), weights, nodes)
-        d_weights, d_nodes = pull(out)
-        return out, *d_weights, d_nodes
-
-    return jax_entrant(name, both_passes, WEIGHTS, nodes, structure)
-
-
-def _ours(name: str, graph: jraph.GraphsTuple) -> Entrant:
-    def function(weights: tuple, nodes: jax.Array, graph: jraph.GraphsTuple) -> jax.Array:
-        return gnnjax.gat.layer(graph._replace(nodes=nodes), *weights).nodes
-
-    return _in_jax(name, function, graph.nodes, graph._replace(nodes=None))
-
-
-def _jraph_layer(weights: tuple, nodes: jax.Array, index: jax.Array) -> jax.Array:
-    (kernel, a_sender, a_receiver), (senders, receivers) = weights, index
+def _jraph_layer(weights: tuple, graph: jraph.GraphsTuple) -> jax.Array:
+    (kernel, a_sender, a_receiver), (nodes, _, receivers, senders, *_) = weights, graph
     z = jnp.tensordot(nodes, kernel, 1)
     logits = (z * a_sender).sum(-1)[senders] + (z * a_receiver).sum(-1)[receivers]
     attention = jraph.segment_softmax(jax.nn.leaky_relu(logits, 0.2), receivers, len(nodes))
     return jraph.segment_sum(attention[..., None] * z[senders], receivers, len(nodes))
 
 
-def _jraphx_layer(weights: tuple, nodes: jax.Array, index: jax.Array) -> jax.Array:
+def _jraphx_layer(weights: tuple, graph: jraph.GraphsTuple) -> jax.Array:
     conv = jraphx.nn.GATConv(FEATURES, WIDTH, **_PEER_OPTIONS, rngs=nnx.Rngs(0))
     conv.lin.kernel = nnx.Param(weights[0].reshape(FEATURES, -1))
     conv.att_src, conv.att_dst = map(nnx.Param, weights[1:])
-    return conv(nodes, index)
+    return conv(graph.nodes, jnp.stack([graph.senders, graph.receivers]))
 
 
 def _pyg(nodes: np.ndarray, index: np.ndarray, *, compiled: bool) -> Entrant:

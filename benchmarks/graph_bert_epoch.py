@@ -12,7 +12,6 @@ import gnnjax
 from benchmarks import graphs
 from benchmarks.harness import Entrant, check_agreement, race, to_torch, torch_entrant
 from benchmarks.isolated import timed
-from gnnjax.graph_bert._structure import gcn_matrix
 
 EPOCHS_A_CALL = 150
 
@@ -66,7 +65,7 @@ class _Torch:
             jax.tree.leaves(self.p), 0.01, weight_decay=5e-4, fused=True
         )
         x, self.parts = data.graph.nodes, {}
-        smoothed = np.float32(gcn_matrix(data.graph) @ x)
+        smoothed = np.asarray(gnnjax.graph_bert.residual(data.graph, np.eye(x.shape[1], dtype="f")))
         for part, mask in (("train", data.train_mask), ("val", data.val_mask)):
             rows = np.ones_like(mask) if all_rows else mask
             own = context[rows]

@@ -1,10 +1,13 @@
 """The graphs that the benchmarks run on."""
 
+import os
+import pickle
+from pathlib import Path
+
 import jraph
 import numpy as np
 
 import gnnjax
-from gnnjax.data import _download, _planetoid
 
 LARGE_NODES, LARGE_PAIRS = 169_343, 1_166_243  # as in ogbn-arxiv
 
@@ -13,9 +16,13 @@ def named(name: str, features: int = 64) -> jraph.GraphsTuple:
     """The structure of "cora", "pubmed" or "large", with random features."""
     if name == "large":
         return power_law(LARGE_NODES, LARGE_PAIRS, features)
-    (path,) = _download.fetch(_planetoid.SOURCE, [f"data/ind.{name}.graph"])
-    neighbours = _planetoid.unpickle(path)
-    return _with_features(len(neighbours), *_planetoid.citations(neighbours), features)
+    local = Path(os.environ.get("GNNJAX_DATA", ""), f"planetoid/data/ind.{name}.graph")
+    if not local.exists():
+        graph = gnnjax.data.load(name).graph
+        return _with_features(len(graph.nodes), graph.senders, graph.receivers, features)
+    neighbours = pickle.loads(local.read_bytes())  # alone, so that the features need not be there
+    a, b = np.array([(i, j) for i, others in neighbours.items() for j in others if i != j]).T
+    return _with_features(len(neighbours), a, b, features)
 
 
 def power_law(num_nodes: int, num_pairs: int, features: int = 64) -> jraph.GraphsTuple:

@@ -11,7 +11,6 @@ import optax
 import gnnjax
 from benchmarks import graphs
 from benchmarks.isolated import in_new_process, timed
-from gnnjax.train import _state
 
 MILLION = (1_000_000, 10_000_000)  # nodes and pairs
 TRAINING_NODES, BATCH = 25_600, 512
@@ -30,10 +29,18 @@ def million(_: int) -> None:
         print(f"| {name} | {seconds:.1f} | {peak:.1f} |", flush=True)
     for model in ("GAT", "Graph-Bert"):
         (seconds, compiles), peak = in_new_process(_sampled, model)
-        name = (
-            f"{model}: an epoch of {TRAINING_NODES // BATCH} batches of {BATCH}; {compiles} compile"
-        )
+        name = f"{model}: {TRAINING_NODES // BATCH} batches of {BATCH}; {compiles} new compiles"
         print(f"| {name} | {seconds:.1f} | {peak:.1f} |", flush=True)
+
+
+def prepare(_: int) -> None:
+    seconds, peak = in_new_process(_prepare)
+    print(f"\nPreparing 20 million edges takes {seconds:.1f} s; the process peaks at {peak:.1f} GB")
+
+
+def _prepare() -> float:
+    graph = graphs.power_law(*MILLION)
+    return timed(lambda: gnnjax.graph.prepare(graph))[0]
 
 
 def _contexts() -> float:
@@ -41,22 +48,24 @@ def _contexts() -> float:
     return timed(lambda: gnnjax.graph_bert.context(graph, size=7, progress=False))[0]
 
 
-def _seconds_an_epoch(model: Any, source: Any, labels: np.ndarray) -> float:
-    """Of a second fit, which compiles nothing."""
+def _seconds_an_epoch(model: Any, source: Any, labels: np.ndarray) -> tuple[float, int]:
+    """Of a second fit on other batches, and the number of programs that it compiled."""
     nodes = np.arange(len(labels))
     masks = {"train_mask": nodes < TRAINING_NODES, "val_mask": nodes >= len(nodes) - BATCH}
     options = {"optimizer": optax.adam(0.01), "epochs": 1, "progress": False} | masks
     first = gnnjax.train.fit(model, source, labels, **options)
-    seconds, second = timed(
-        lambda: gnnjax.train.fit(model, source, labels, variables=first.variables, **options)
-    )
+    options["variables"] = first.variables
+    gnnjax.train.fit(model, source, labels, **options)  # a start from variables compiles too
+    events: list[str] = []
+    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    seconds, second = timed(lambda: gnnjax.train.fit(model, source, labels, seed=1, **options))
     assert second.history["train_loss"][0] < first.history["train_loss"][0]
-    return seconds
+    return seconds, sum(name.endswith("backend_compile_duration") for name in events)
 
 
 def _whole_graph() -> float:
     graph = graphs.power_law(*MILLION)
-    return _seconds_an_epoch(gnnjax.nn.GAT(8), graph, graph.nodes[:, :8].argmax(axis=1))
+    return _seconds_an_epoch(gnnjax.nn.GAT(8), graph, graph.nodes[:, :8].argmax(axis=1))[0]
 
 
 def _sampled(name: str) -> tuple[float, int]:
@@ -72,8 +81,7 @@ def _sampled(name: str) -> tuple[float, int]:
             gnnjax.nn.GraphBert(8),
             gnnjax.sample.ContextSampler(graph, context, batch_size=BATCH),
         )
-    seconds = _seconds_an_epoch(model, sampler, graph.nodes[:, :8].argmax(axis=1))
-    return seconds, _state.update._cache_size()
+    return _seconds_an_epoch(model, sampler, graph.nodes[:, :8].argmax(axis=1))
 
 
 def devices(_: int) -> None:

@@ -1,5 +1,7 @@
 """`aggregate`, `gather` and `pool`, against loops in NumPy."""
 
+import itertools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ import pytest
 
 import gnnjax
 from gnnjax import ops
+from gnnjax.ops._kernels.plan import Plan
 from tests.kernels import inner, reduce_by_loop, slope, with_hubs
 from tests.support import assert_close, assert_finite, largest_array, random_graph, random_like
 
@@ -103,6 +106,23 @@ def test_ties_share_the_gradient_and_extremes_may_be_negative(ready):
 
     assert largest(graph.nodes)[:, 0].tolist() == [-2, 0, 0, 0]
     assert jax.grad(lambda x: largest(x).sum())(graph.nodes)[:, 0].tolist() == [0, 0.5, 0.5, 0]
+
+
+def test_a_maximum_keeps_its_gradient_when_passes_round_differently(monkeypatch):
+    passes, messages = itertools.count(1), Plan.messages
+
+    def rounded(plan, tables, *rest):
+        nudge = 1 + 2e-7 * (next(passes) % 3)
+        return messages(plan, [x * nudge if x.shape == (4, 1, 1) else x for x in tables], *rest)
+
+    monkeypatch.setattr(Plan, "messages", rounded)
+    graph = gnnjax.make_graph(np.zeros((4, 1)), [1, 1, 2, 3], [0, 0, 0, 0])
+
+    def largest(x):
+        return ops.aggregate(graph, lambda x, *_: (x - 3).ravel(), sender=x, reduce="max").sum()
+
+    gradient = jax.grad(largest)(np.float32([0, 3, 2.99, 1]).reshape(4, 1, 1))
+    assert_close(gradient.ravel(), np.array([0, 1, 0, 0]))
 
 
 @pytest.mark.parametrize("fused", [True, False])

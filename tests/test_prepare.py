@@ -107,7 +107,11 @@ def test_a_change_that_goes_round_replace_is_refused_or_nan():
     assert_close(inflow(graph), by_loop(GRAPH))
     with pytest.raises(ValueError, match="read-only"):
         graph.senders[0] = 3
-    assert np.isnan(inflow(eqx.tree_at(lambda g: g.senders, graph, graph.senders[::-1]))).all()
+    stale = eqx.tree_at(lambda g: g.senders, graph, graph.senders[::-1])
+    assert np.isnan(inflow(stale)).all()
+    with pytest.raises(ValueError, match="prepare it again"):
+        gnnjax.graph.check(stale)
+    assert_close(inflow(prepare(stale)), by_loop(stale))
 
 
 def test_changed_sizes_and_features_never_meet_their_old_layouts():
@@ -189,11 +193,25 @@ def test_training_prepares_where_that_pays(monkeypatch, backend, model, edges, p
     assert hasattr(feed.whole(np.arange(3), _feed.nothing).share.graph, "layout") == prepared
 
 
-def test_a_prepared_graph_trains_as_the_plain_one_does():
-    data = gnnjax.data.generate(num_nodes=60)
-    recipe = gnnjax.train.recipe("gat").replace({"epochs": 3})
-    both = (data, dataclasses.replace(data, graph=prepare(data.graph)))
-    assert_close(*(gnnjax.train.run(recipe, each, progress=False).fit for each in both), 1e-4)
+@pytest.mark.parametrize(
+    ("model", "changes"),
+    [("gat", {}), ("gat", {"batch_size": 8, "fanout": [3, 3]}), ("graph-bert", {"depth": 1})],
+)
+def test_training_gives_the_same_result_prepared_and_not(monkeypatch, model, changes):
+    data, calls = gnnjax.data.generate(num_nodes=60), []
+    data = dataclasses.replace(data, graph=gnnjax.graph.sparsify(data.graph))
+    recipe = gnnjax.train.recipe(model).replace(
+        {"epochs": 2, "standardize_features": False} | changes
+    )
+    monkeypatch.setattr(_feed, "prepare", lambda graph: calls.append(1) or prepare(graph))
+    plain = gnnjax.train.run(recipe, data, prepare=False, progress=False).fit
+    assert not calls
+    assert_close(
+        gnnjax.train.run(recipe, data, prepare=True, progress=False).fit.history,
+        plain.history,
+        1e-4,
+    )
+    assert calls
 
 
 def test_bad_input():

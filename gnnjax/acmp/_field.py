@@ -80,12 +80,10 @@ class Field:
             a = self.coupling(graph._replace(nodes=x))
             w, totals = _forces(graph, per_edge("weights(graph)", a, w.shape[0], x.dtype) + w)
         # Σ_j w_ij (x_j - x_i), with x_i taken out of the sum
-        interaction = self.alpha * (
-            ops.propagate(graph, x, w, fused=self.fused) - totals[:, None] * x
-        )
+        interaction = ops.propagate(graph, x, w, fused=self.fused) - totals[:, None] * x
         if self.trapping:
             interaction *= (1 - x * x) ** 2
-        return ops.store(interaction + self.delta * double_well(x))
+        return ops.store(self.alpha * interaction + self.delta * double_well(x))
 
 
 def _forces(graph: jraph.GraphsTuple, w: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -30,7 +30,7 @@ def train(arguments: Namespace) -> None:
     pretrained = training.Predictor.load(arguments.pretrained) if arguments.pretrained else None
     recipe = _settings.recipe(arguments, arguments.model, pretrained)
     folder = None if arguments.out is None else Path(arguments.out)
-    trainer = Trainer(sys.stderr.isatty(), None, pretrained, folder)
+    trainer = Trainer(sys.stderr.isatty(), None, pretrained, folder, arguments.prepare)
     runs = _repeat(trainer, recipe, _labelled(arguments), arguments)
     if folder is not None:
         _say(f"saved to {folder}" + (": the run that validated best" if len(runs) > 1 else ""))

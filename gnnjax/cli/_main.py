@@ -54,6 +54,11 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add("--pretrained", metavar="DIR", help="start from this saved Graph-Bert's encoder")
     add("--out", metavar="DIR", help="save the run that validates best; resume an unfinished one")
     add("--curves", action="store_true", help="also draw DIR/curves.png")
+    add(
+        "--prepare",
+        action=argparse.BooleanOptionalAction,
+        help="lay the edges out first; by default on an accelerator, and where it is faster",
+    )
 
     add = command(_commands.predict)
     add("run", metavar="DIR", help="a saved run")

@@ -8,6 +8,7 @@ import jraph
 import numpy as np
 
 from gnnjax._arrays import check_array, is_traced
+from gnnjax.graph._layout import checksum
 from gnnjax.graph._share import ring_of
 from gnnjax.graph._sparse import SparseFeatures
 
@@ -26,6 +27,9 @@ def check(graph: jraph.GraphsTuple) -> None:
         ValueError: senders[0] is out of range: edge 0 is 7 -> 1, and the graph has 3 nodes
     """
     check_edges(graph)
+    layout = getattr(graph, "layout", None)
+    if layout is not None and layout.checksum != checksum(*ends_of(graph), np):
+        raise ValueError("the graph's edges changed after graph.prepare; prepare it again")
     for name in ("nodes", "edges"):
         check_finite(f"graph.{name}", getattr(graph, name))
 

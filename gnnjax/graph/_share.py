@@ -1,6 +1,7 @@
 """The senders of one device's share of a graph, as inside `parallel.Partition.map`."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import jax
@@ -46,6 +47,10 @@ class RemoteSenders:
     def dtype(self) -> Any:
         return self._indices.dtype
 
+    @property
+    def ndim(self) -> int:
+        return self._indices.ndim
+
     def __len__(self) -> int:
         return len(self._indices)
 
@@ -59,6 +64,10 @@ class RemoteSenders:
         raise TypeError(ADVICE)
 
     __array__ = __getitem__ = __iter__ = __index__ = astype = _refuse
+
+
+# Otherwise JAX 0.7 fails to index by it with an error that names nothing.
+Sequence.register(RemoteSenders)
 
 
 def ring_of(graph: Any) -> Ring | None:

@@ -1,7 +1,5 @@
 """Any message, reduced at each node."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,9 +9,10 @@ from jaxtyping import Shaped
 
 from gnnjax._arrays import Tensor, check_choice, check_rows, expand_to, is_float, masked, sum_dtype
 from gnnjax.ops._edges import ENDS, masked_edges
-from gnnjax.ops._fold import NO_INPUTS, Inputs, Message, fold, one_row, with_derivative_of
+from gnnjax.ops._extremes import extremes
+from gnnjax.ops._fold import NO_INPUTS, Inputs, Message, fold, one_row
 from gnnjax.ops._function import RowFunction, check_tables, sizes, trace
-from gnnjax.ops._kernels.plan import MAX, MIN, Edges, Place, Reduction
+from gnnjax.ops._kernels.plan import MAX, MIN, Edges, Place
 
 REDUCTIONS = ("sum", "mean", "max", "min")
 
@@ -96,8 +95,8 @@ def reduced(
     if gates is not None and reduce in ("max", "min"):
         edges = edges.where(gates != 0)
 
-    def over_edges(message: Message, inputs: Inputs, **options: Any) -> Any:
-        return fold(edges, message, inputs, into, count, fused=fused, **options)
+    def over_edges(message: Message, inputs: Inputs) -> Any:
+        return fold(edges, message, inputs, into, count, fused=fused)
 
     def gated(rows: Inputs) -> Any:
         def widen(x: jax.Array) -> jax.Array:
@@ -109,9 +108,8 @@ def reduced(
         return jax.tree.map(widen, message(rows))
 
     if reduce in ("max", "min"):
-        inputs = inputs.plus(edge={"id": jnp.arange(edges.count, dtype=jnp.int32)})
-        end = "sender" if into is Place.SENDER else "receiver"
-        results = _extremes(over_edges, gated, inputs, MAX if reduce == "max" else MIN, end)
+        reduction = MAX if reduce == "max" else MIN
+        results = extremes(edges, gated, inputs, into, count, reduction, fused)
     else:
         results = over_edges(gated, inputs)
     if reduce == "mean":
@@ -140,38 +138,3 @@ def _divide_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
 
 def _inverse(totals: jax.Array) -> jax.Array:
     return masked(totals != 0, 1 / masked(totals != 0, totals, 1))
-
-
-def _extremes(
-    over_edges: Callable, message: Message, inputs: Inputs, reduction: Reduction, end: str
-) -> Any:
-    """The derivative is that of the mean of the messages that reach the extreme.
-
-    The backward pass may round a message differently, so one such edge is remembered by its id.
-    """
-
-    def each_leaf(function: Callable, *names: str) -> Message:
-        def of_rows(rows: Inputs) -> Any:
-            tables = (getattr(rows, end)[name] for name in names)
-            return jax.tree.map(partial(function, rows.edge["id"]), message(rows), *tables)
-
-        return of_rows
-
-    def id_if_best(ids: jax.Array, x: jax.Array, best: jax.Array) -> jax.Array:
-        return jnp.where(x == best, expand_to(ids, x.ndim), -1)
-
-    def if_best(ids: jax.Array, x: jax.Array, best: jax.Array, winner: jax.Array) -> tuple:
-        wins = (x == best) | (expand_to(ids, x.ndim) == winner)
-        return masked(wins, x), wins.astype(x.dtype)
-
-    def finish(best: jax.Array, winner: jax.Array, ties: tuple) -> jax.Array:
-        best = with_derivative_of(best, divide(*ties)) if is_float(best) else best
-        return masked(winner != MAX.identity(winner.dtype), best)
-
-    best = over_edges(message, inputs, reduction=reduction)
-    inputs = inputs.plus(**{end: {"best": best}})
-    winners = over_edges(each_leaf(id_if_best, "best"), inputs, reduction=MAX)
-    ties = over_edges(
-        each_leaf(if_best, "best", "winner"), inputs.plus(**{end: {"winner": winners}})
-    )
-    return jax.tree.map(finish, best, winners, ties)

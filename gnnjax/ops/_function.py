@@ -96,7 +96,8 @@ def trace(name: str, function: RowFunction, sender: Any, receiver: Any, edge: An
 
     try:
         # First in the caller's own trace, where a Flax module can make its parameters.
-        call(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), one_row(inputs, 2)))
+        with jax.debug_nans(False), jax.debug_infs(False):
+            call(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), one_row(inputs, 2)))
         many, result = jax.make_jaxpr(call, return_shape=True)(one_row(inputs, _ROWS))
     except (TypeError, ValueError) as error:
         error.add_note(

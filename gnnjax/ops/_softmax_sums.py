@@ -9,6 +9,7 @@ from jax import lax
 from gnnjax._arrays import is_float, masked
 from gnnjax.ops._fold import Inputs, with_derivative_of
 from gnnjax.ops._softmax import Softmax
+from gnnjax.ops._store import store
 
 _SAFE = 20.0  # exp of it, even cubed in a second derivative, fits in float32
 
@@ -29,7 +30,7 @@ def kept(rows: Inputs, terms: jax.Array) -> jax.Array:
     if "draws" not in rows.shared:
         return terms
     heads = jnp.arange(terms.shape[1])
-    return terms * rows.shared["draws"].factors(rows.edge["id"][:, None], heads[None])
+    return terms * store(rows.shared["draws"].factors(rows.edge["id"][:, None], heads[None]))
 
 
 def _sums(softmax: Softmax, shift: jax.Array, least: float = 0.0) -> Sums:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from gnnjax.graph._check import check, count_edges, count_nodes
-from gnnjax.graph._prepare import Prepared, prepare
+from gnnjax.graph._prepare import prepare
 from gnnjax.graph._rows import extend
 from gnnjax.graph_bert import Context
 from gnnjax.graph_bert._context import check_whole
@@ -42,13 +42,14 @@ class Feed:
         source: jraph.GraphsTuple | Sampler,
         inputs: Mapping[str, Any] | None,
         mesh: Mesh | None,
+        prepare: bool | None = None,
     ) -> None:
         if not isinstance(model, nn.Module):
             raise TypeError(
                 f"model must be an instance of a Flax Linen module, got {type(model).__name__}; "
                 "wrap an NNX module with flax.nnx.bridge.to_linen"
             )
-        self.model, self.inputs = model, dict(inputs or {})
+        self.model, self.inputs, self._prepare = model, dict(inputs or {}), prepare
         self.mesh = None if mesh is None else flatten(mesh)
         self.devices = 1 if self.mesh is None else self.mesh.size
         self.sharding = None if self.mesh is None else everywhere(self.mesh)
@@ -107,8 +108,7 @@ class Feed:
     def with_whole_graph(self, nodes: np.ndarray, wanted: Wanted, size: int) -> Bound:
         """As `whole`, on one device, where the model's output has a row for every node."""
         if not self._on_device:
-            graph = prepare(self.graph) if self._worth_preparing() else self.graph
-            self._on_device.extend(jax.device_put((graph, self.inputs)))
+            self._on_device.extend(jax.device_put((self._ready(self.graph), self.inputs)))
         return Bound(
             Static(self.model), Share(*self._on_device, *_rows(nodes, nodes, size, wanted))
         )
@@ -140,12 +140,14 @@ class Feed:
 
     def _worth_preparing(self) -> bool:
         """On a CPU it pays only where one weighted sum is taken many times, as in a solve."""
-        if isinstance(self.graph, Prepared) or self.graph.senders is None:
-            return False
         if jax.default_backend() != "cpu":
             return True
-        numbers = count_edges(self.graph) * self.model.width if isinstance(self.model, ACMP) else 0
-        return numbers >= _FEWEST_TO_PREPARE
+        solves = isinstance(self.model, ACMP) and not self.streams
+        return solves and count_edges(self.graph) * self.model.width >= _FEWEST_TO_PREPARE
+
+    def _ready(self, graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
+        wanted = self._worth_preparing() if self._prepare is None else self._prepare
+        return prepare(graph) if wanted else graph
 
     def _bind(self, share: Callable[..., Share]) -> Bound:
         shares = share(0) if self.mesh is None else place(self.mesh, share)
@@ -155,7 +157,8 @@ class Feed:
         batch: Batch = self.sampler.cut(nodes, size, rng)
         nodes, mask = np.asarray(batch.nodes), np.asarray(batch.mask)
         rows = np.arange(len(nodes), dtype=np.int32)
-        return Share(batch.graph, self._taken(batch.inputs), rows, nodes, mask, wanted(nodes, mask))
+        graph = self._ready(batch.graph)
+        return Share(graph, self._taken(batch.inputs), rows, nodes, mask, wanted(nodes, mask))
 
     def _taken(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         needed = {name: value for name, value in inputs.items() if name not in _OPTIONAL}
@@ -173,6 +176,8 @@ class Feed:
             )
 
     def _partition(self) -> None:
+        if self._prepare:
+            raise ValueError("prepare does not apply to a graph that is spread over a mesh")
         if others := set(self.inputs) - set(_OPTIONAL[:2]):
             raise ValueError(
                 f"a mesh can spread only the inputs node_mask and edge_mask, not "

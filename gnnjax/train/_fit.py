@@ -42,6 +42,7 @@ def fit(
     variables: Variables | None = None,
     frozen: Sequence[str] = (),
     mesh: Mesh | None = None,
+    prepare: bool | None = None,
     checkpoint: PathLike | None = None,
     progress: bool = True,
 ) -> Fit:
@@ -73,6 +74,8 @@ def fit(
         variables: Start from these, and not from `model.init`.
         frozen: Names in `variables["params"]` that training leaves as they are.
         mesh: Use all its devices: each takes a part of every mini-batch, or else of the graph.
+        prepare: Whether to apply `graph.prepare` to the graph or to each mini-batch. By default yes
+            on an accelerator, and on a CPU for ACMP on all but small graphs.
         checkpoint: A file that holds the fit's state, written every ten seconds and at the end. If
             it is there, the fit goes on from it, and ends where an uninterrupted one would.
         progress: Show a bar on standard error.
@@ -90,7 +93,7 @@ def fit(
         >>> print(gnnjax.train.accuracy(logits, data.labels, mask=data.test_mask) > 0.7)
         True
     """
-    feed, rule = Feed(model, graph, inputs, mesh), make_rule(optimizer, monitor, frozen)
+    feed, rule = Feed(model, graph, inputs, mesh, prepare), make_rule(optimizer, monitor, frozen)
     train, val = select_targets(labels, train_mask, val_mask, feed.num_nodes)
     metric = choose_metric(metric, val)
     task = classification(feed, model, train, val, metric, consistency)
@@ -121,6 +124,7 @@ def fit_many(
     consistency: Consistency | None = None,
     variables: Variables | None = None,
     frozen: Sequence[str] = (),
+    prepare: bool | None = None,
     group_size: int | None = None,
     progress: bool = True,
 ) -> list[Fit]:
@@ -148,7 +152,7 @@ def fit_many(
         >>> [bool(each.history["val_score"].max() > 0.7) for each in fits]
         [False, True]
     """
-    feed, rule = Feed(model, graph, inputs, None), make_rule(optimizer, monitor, frozen)
+    feed, rule = Feed(model, graph, inputs, None, prepare), make_rule(optimizer, monitor, frozen)
     if np.ndim(seeds) != 1 or len(seeds) == 0:
         raise ValueError(f"seeds must list a seed for each run, got {seeds!r}")
     count, settings = len(seeds), dict(settings or {})

@@ -49,6 +49,7 @@ def run(
     pretrained: Predictor | None = None,
     out: PathLike | None = None,
     mesh: Mesh | None = None,
+    prepare: bool | None = None,
     progress: bool = True,
 ) -> Run:
     """Trains and tests as `gnnjax train` does.
@@ -62,6 +63,7 @@ def run(
         out: A folder to save the run in. It holds a checkpoint meanwhile, so that the same call
             goes on from where an interrupted one stopped.
         mesh: As in `fit`.
+        prepare: As in `fit`.
         progress: Show a bar on standard error.
 
     Example:
@@ -70,7 +72,9 @@ def run(
         True
     """
     options: dict[str, Any] = {"pretrained": pretrained, "out": out, "mesh": mesh}
-    return run_many(recipe, [dataset], seeds=[seed], progress=progress, **options)[0]
+    return run_many(recipe, [dataset], seeds=[seed], prepare=prepare, progress=progress, **options)[
+        0
+    ]
 
 
 @on_its_own_devices
@@ -82,6 +86,7 @@ def run_many(
     pretrained: Predictor | None = None,
     out: PathLike | None = None,
     mesh: Mesh | None = None,
+    prepare: bool | None = None,
     group_size: int | None = None,
     progress: bool = True,
 ) -> list[Run]:
@@ -89,7 +94,7 @@ def run_many(
 
     `out` gets the run that validated best.
     """
-    trainer = Trainer(progress, mesh, pretrained, None if out is None else Path(out))
+    trainer = Trainer(progress, mesh, pretrained, None if out is None else Path(out), prepare)
     runs = dict(each_run(trainer, recipe, datasets, seeds, group_size))
     return [runs[index] for index in range(len(runs))]
 

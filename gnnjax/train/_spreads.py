@@ -47,7 +47,7 @@ def check_spreads(model: nn.Module, graph: jraph.GraphsTuple, mesh: Mesh) -> Non
         apart = probe._replace(senders=probe.receivers)
         first = Placement(apart, mesh).device == 0
         copies = np.where(first, np.arange(len(first)), np.argmax(first))
-        changed = apart._replace(nodes=Rows(apart.nodes).take(copies, len(first)))
+        changed = apart._replace(nodes=_rows(apart, copies))
         before, after = (np.stack(outputs(each, train=True))[:, first] for each in (apart, changed))
         alone, spread = np.linalg.norm(before - after, axis=(1, 2))
         differs = spread == 0 and alone > 1e-3 * np.linalg.norm(before[0])
@@ -70,14 +70,19 @@ def _probe(graph: jraph.GraphsTuple, size: int, rng: np.random.Generator) -> jra
     senders, receivers = (rng.integers(each, size=(2, num_edges)) + offsets).astype(np.int32)
     edges = rng.integers(max(count_edges(graph), 1), size=num_edges)
     return jraph.GraphsTuple(
-        nodes=Rows(graph.nodes).take(np.resize(rng.permutation(count_nodes(graph)), size), size),
+        nodes=_rows(graph, np.resize(rng.permutation(count_nodes(graph)), size)),
         edges=jax.tree.map(lambda table: np.asarray(table)[edges], graph.edges),
         senders=senders,
         receivers=receivers,
-        globals=jax.tree.map(lambda table: table[:num_graphs], graph.globals),
+        globals=jax.tree.map(lambda x: x[:num_graphs] if np.ndim(x) else x, graph.globals),
         n_node=np.full(num_graphs, each, np.int32),
         n_edge=np.full(num_graphs, edges_each, np.int32),
     )
+
+
+def _rows(graph: jraph.GraphsTuple, nodes: np.ndarray) -> Any:
+    features = Rows(graph.nodes)
+    return features.take(nodes, len(nodes), features.entries(nodes))
 
 
 def _alone_and_spread(

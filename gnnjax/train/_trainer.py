@@ -56,6 +56,7 @@ class Trainer:
     mesh: Mesh | None = None
     pretrained: Predictor | None = None
     folder: Path | None = None  # for checkpoints
+    prepare_graphs: bool | None = None
 
     def __post_init__(self) -> None:
         self._last: tuple[Any, Any, Prepared] | None = None
@@ -84,7 +85,9 @@ class Trainer:
             self._last = (
                 graph,
                 key,
-                Prepared(ready, scaling, context, Feed(model, *source, self.mesh)),
+                Prepared(
+                    ready, scaling, context, Feed(model, *source, self.mesh, self.prepare_graphs)
+                ),
             )
         return dataclasses.replace(self._last[2], feed=self._last[2].feed.with_model(model))
 

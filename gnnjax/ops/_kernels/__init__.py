@@ -17,7 +17,6 @@ from gnnjax.ops._kernels.plan import Edges, Place, Plan
 # as few blocks as its memory allows.
 CPU_BLOCK = 2**18
 ACCELERATOR_BLOCK = 2**26
-_SMALL = 4  # a pass of under a block over this takes less time to run than to compile unrolled
 
 
 def run(
@@ -27,10 +26,10 @@ def run(
     on_cpu = on_cpu and os.environ.get("GNNJAX_ACCELERATOR_BLOCKS") != "1"
     most = max(1, (CPU_BLOCK if on_cpu else ACCELERATOR_BLOCK) // (copies * plan.width(tables)))
     style = _style(plan, edges, tables, on_cpu, most)
+    if style is None:
+        edges = dataclasses.replace(edges, layout=None)
     results: dict[int, jax.Array] = {}
-    for end, indices in _passes(
-        plan, edges if style else dataclasses.replace(edges, layout=None)
-    ).items():
+    for end, indices in _passes(plan, edges).items():
         part = plan.only(indices)
         if end is None or style is None:
             found = in_order(cpu.respelled(part) if on_cpu else part, edges, tables, most)
@@ -63,15 +62,14 @@ def _style(
     slots = edges.layout.by_receiver.edges.shape[0]
     # XLA adds such messages as it gathers them, on any device.
     simple = len(plan.writes) == 1 and not kinds & {"dot_general", "exp", "reduce_sum"}
-    if on_cpu:  # where JAX 0.10 miscompiled a sum over an axis of slots
-        return (
-            tiles.Style(max(1, 4 * most // slots), unrolled=True, scatter=True) if simple else None
-        )
-    stores_rows = "dot_general" in kinds
-    large = edges.count > most // _SMALL
-    return tiles.Style(
-        max(1, most // slots) if stores_rows else 2 * most, large and not simple, scatter=False
-    )
+    if on_cpu:
+        # Other messages are faster in blocks. JAX 0.10 miscompiled a sum over an axis of slots.
+        style = tiles.Style(max(1, 4 * most // slots), unrolled=True, scatter=True)
+        return style if simple else None
+    # Only a matrix product makes a GPU store a row for each slot.
+    most_tiles = max(1, most // slots) if "dot_general" in kinds else 2 * most
+    large = edges.count > most // 4  # a smaller pass runs for less time than it compiles unrolled
+    return tiles.Style(most_tiles, unrolled=large and not simple, scatter=False)
 
 
 def _passes(plan: Plan, edges: Edges) -> dict[Place | None, list[int]]:

@@ -55,7 +55,8 @@ class Reduction(NamedTuple):
         if self.scatter == "add":
             return 0
         if jnp.issubdtype(dtype, jnp.integer):
-            return jnp.iinfo(dtype).min if self.scatter == "max" else jnp.iinfo(dtype).max
+            limits = jnp.iinfo(dtype)
+            return np.asarray(limits.min if self.scatter == "max" else limits.max, dtype)
         return -np.inf if self.scatter == "max" else np.inf
 
     def into(self, totals: jax.Array, nodes: jax.Array, rows: jax.Array) -> jax.Array:
