@@ -166,12 +166,10 @@ def test_an_accelerators_kernels_give_the_same_gradient_with_no_scatter(monkeypa
         return ops.pool(out, jnp.sin(out.nodes)).sum()
 
     def scatters(graph):
-        """Into a table of floats. Those that write one entry of a buffer add nothing up."""
+        """Less those that write one entry of a buffer, which XLA compiles as updates."""
         text = loss.trace(variables, graph).lower(lowering_platforms=("cuda",)).as_text()
         found = re.findall(r'(?s)"stablehlo\.scatter"(.*?)\}\) : .*?-> tensor<(.*?)>', text)
-        return [
-            shape for body, shape in found if "unique_indices = true" not in body and "f32" in shape
-        ]
+        return [shape for body, shape in found if "unique_indices = true" not in body]
 
     assert scatters(graph)
     assert scatters(prepare(graph)) == []

@@ -80,7 +80,8 @@ def _project_sparse(
 ) -> jax.Array:
     """Propagation on the bipartite graph that links each feature to the nodes that have it."""
     (num_nodes, width), heads = features.shape, kernel.shape[1]
-    rows, columns = features.rows(), jnp.asarray(features.columns, jnp.int32)
+    rows = features.rows() if layout is None else _rows_by_search(features)
+    columns = jnp.asarray(features.columns, jnp.int32)
     weights = features.values.astype(kernel.dtype)[:, None]
     if draws is not None:
         slots = columns[:, None] + width * jnp.arange(heads, dtype=jnp.int32)[None]
@@ -92,3 +93,10 @@ def _project_sparse(
     inputs = NO_INPUTS.plus(sender={"kernel": kernel}, edge={"weight": weights})
     edges = Edges(columns, rows, layout=layout)
     return fold(edges, weighted, inputs, Place.RECEIVER, num_nodes, fused=fused)
+
+
+def _rows_by_search(features: SparseFeatures) -> jax.Array:
+    """`features.rows()` without the scatter that is in `jnp.repeat`."""
+    entries, ends = jnp.arange(features.values.shape[0]), jnp.cumsum(features.counts)
+    rows = jnp.searchsorted(ends, entries, side="right", method="scan_unrolled")
+    return jnp.minimum(rows, features.shape[0] - 1).astype(jnp.int32)
