@@ -149,9 +149,8 @@ class Placement:
 
 def _counts(indices: np.ndarray, sizes: Any) -> np.ndarray:
     """How many of the sorted `indices` lie in each of the runs with those `sizes`."""
-    return np.diff(np.searchsorted(indices, np.cumsum(np.asarray(sizes))), prepend=0).astype(
-        np.int32
-    )
+    stops = np.searchsorted(indices, np.cumsum(np.asarray(sizes)))
+    return np.diff(stops, prepend=0).astype(np.int32)
 
 
 def _deal(degrees: np.ndarray, devices: int) -> np.ndarray:

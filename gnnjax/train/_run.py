@@ -72,9 +72,8 @@ def run(
         True
     """
     options: dict[str, Any] = {"pretrained": pretrained, "out": out, "mesh": mesh}
-    return run_many(recipe, [dataset], seeds=[seed], prepare=prepare, progress=progress, **options)[
-        0
-    ]
+    runs = run_many(recipe, [dataset], seeds=[seed], prepare=prepare, progress=progress, **options)
+    return runs[0]
 
 
 @on_its_own_devices
