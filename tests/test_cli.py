@@ -10,8 +10,8 @@ import pytest
 
 import gnnjax
 from gnnjax.cli import main
-from gnnjax.train._recipes import build_model
-from gnnjax.train._trainer import Trainer
+from gnnjax.train._recipes.planner import Trainer
+from gnnjax.train._recipes.recipe import build_model
 
 
 def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):

@@ -12,7 +12,8 @@ import pytest
 
 import gnnjax
 from gnnjax import nn, sample, train
-from gnnjax.train import _state, _trainer
+from gnnjax.train._engine import state as _state
+from gnnjax.train._recipes import planner as _trainer
 from tests.support import assert_close, random_graph
 
 DATA = gnnjax.data.generate(num_nodes=48, num_features=5, num_classes=3)

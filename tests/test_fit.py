@@ -9,7 +9,7 @@ from flax import nnx
 
 import gnnjax
 from gnnjax import train
-from gnnjax.train import _loop
+from gnnjax.train._engine import loop as _loop
 from tests.support import assert_close
 
 DATA = gnnjax.data.generate(num_nodes=120, num_classes=3, num_features=8, signal=2.5)

@@ -7,7 +7,8 @@ import pytest
 
 import gnnjax
 from gnnjax import train
-from gnnjax.train import _many, _trainer
+from gnnjax.train._engine import many as _many
+from gnnjax.train._recipes import planner as _trainer
 from tests.support import assert_close
 
 DATA = gnnjax.data.generate(num_nodes=80, num_features=6)

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import gnnjax
 from gnnjax import ops
 from gnnjax.graph import _layout, prepare
-from gnnjax.train import _feed
+from gnnjax.train._engine import feed as _feed
 from tests.kernels import reduce_by_loop, use_kernel
 from tests.support import assert_close, random_graph
 

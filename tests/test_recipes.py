@@ -6,7 +6,7 @@ import pytest
 
 import gnnjax
 from gnnjax import train
-from gnnjax.train import _prepare
+from gnnjax.train._recipes import features as _prepare
 from tests.support import assert_close
 
 

@@ -15,10 +15,10 @@ from gnnjax._arrays import check_count
 from gnnjax._extras import need
 from gnnjax._files import replacing
 from gnnjax.cli import _settings, _sources
-from gnnjax.train import _folder
-from gnnjax.train._predictions import write_table
-from gnnjax.train._run import each_run
-from gnnjax.train._trainer import Trainer
+from gnnjax.train._recipes.planner import Trainer
+from gnnjax.train._recipes.run import each_run
+from gnnjax.train._saved import folder as _folder
+from gnnjax.train._saved.predictions import write_table
 
 
 def train(arguments: Namespace) -> None:

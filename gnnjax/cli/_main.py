@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from gnnjax import studies
 from gnnjax.cli import _commands, _sources
-from gnnjax.train._recipes import MODELS
+from gnnjax.train._recipes.recipe import MODELS
 
 
 def main(argv: Sequence[str] | None = None) -> int:

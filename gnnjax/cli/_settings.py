@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gnnjax import train
-from gnnjax.train._recipes import check_recipe
+from gnnjax.train._recipes.recipe import check_recipe
 
 # What a pre-trained encoder was fed, and so must be fed again.
 _INHERITED = [

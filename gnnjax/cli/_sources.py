@@ -9,7 +9,7 @@ from gnnjax import data
 from gnnjax._arrays import check_choice
 from gnnjax.data._load import count_splits
 from gnnjax.data._npz import read_with_count
-from gnnjax.train._metrics import METRICS
+from gnnjax.tasks._metrics import METRICS
 
 _FILES = ("edges", "nodes", "features")
 _COLUMNS = {

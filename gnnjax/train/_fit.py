@@ -14,12 +14,12 @@ from gnnjax._arrays import Tensor, check_choice
 from gnnjax._files import PathLike
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import Sampler
-from gnnjax.train._checkpoint import Checkpoint
-from gnnjax.train._classify import Consistency, classification
-from gnnjax.train._feed import Feed
-from gnnjax.train._loop import MONITORS, Fit, Job, optimize
-from gnnjax.train._many import optimize_many
-from gnnjax.train._state import Rule, Static, Variables
+from gnnjax.train._engine.checkpoint import Checkpoint
+from gnnjax.train._engine.feed import Feed
+from gnnjax.train._engine.learning import Consistency, classification
+from gnnjax.train._engine.loop import MONITORS, Fit, Job, optimize
+from gnnjax.train._engine.many import optimize_many
+from gnnjax.train._engine.state import Rule, Static, Variables
 from gnnjax.train._targets import choose_metric, select_targets
 
 

@@ -13,9 +13,9 @@ from jax.sharding import Mesh
 from gnnjax.nn import GAT
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import NeighborSampler, Sampler
-from gnnjax.train._feed import Feed, nothing
-from gnnjax.train._loop import prefetch
-from gnnjax.train._state import Static, Variables
+from gnnjax.train._engine.feed import Feed, nothing
+from gnnjax.train._engine.loop import prefetch
+from gnnjax.train._engine.state import Static, Variables
 
 
 @on_its_own_devices

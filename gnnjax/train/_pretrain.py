@@ -20,10 +20,10 @@ from gnnjax.nn import Encoding, GraphBert
 from gnnjax.nn._graph_bert import weight_init
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import ContextSampler
-from gnnjax.train._bound import Bound
-from gnnjax.train._feed import Feed, nothing
-from gnnjax.train._loop import Fit, Job, Stream, optimize
-from gnnjax.train._state import Figures, Rule, Static, Variables
+from gnnjax.train._engine.bound import Bound
+from gnnjax.train._engine.feed import Feed, nothing
+from gnnjax.train._engine.loop import Fit, Job, Stream, optimize
+from gnnjax.train._engine.state import Figures, Rule, Static, Variables
 
 TASKS = ("attributes", "structure")
 _READS_FEATURES = ("features", "embedder", "token_residual")

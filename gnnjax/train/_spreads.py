@@ -20,8 +20,8 @@ from gnnjax.nn import ACMP, GAT, GATLayer
 from gnnjax.nn._base import accepted
 from gnnjax.parallel._mesh import everywhere
 from gnnjax.parallel._partition import Partition, Placement
-from gnnjax.train._bound import logits_of
-from gnnjax.train._state import Static, Variables
+from gnnjax.train._engine.bound import logits_of
+from gnnjax.train._engine.state import Static, Variables
 
 _NODES_A_DEVICE, _EDGES_A_NODE = 6, 3
 _TOLERANCE = 0.02  # of the outputs' norm: above bfloat16's rounding and a solver's tolerance

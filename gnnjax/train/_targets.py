@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gnnjax._arrays import check_array, check_choice
-from gnnjax.train._metrics import METRICS
+from gnnjax.tasks._metrics import METRICS
 
 
 class Targets(NamedTuple):

@@ -13,10 +13,12 @@ from jax.sharding import Mesh
 from gnnjax._files import PathLike
 from gnnjax.data import Dataset, Schema
 from gnnjax.data._schema import schema_from_json
-from gnnjax.train import _folder, _predict, _prepare
-from gnnjax.train._predictions import Predictions
-from gnnjax.train._recipes import Recipe, as_table, build_model, from_table
-from gnnjax.train._state import Variables
+from gnnjax.train import _predict
+from gnnjax.train._engine.state import Variables
+from gnnjax.train._recipes import features as _prepare
+from gnnjax.train._recipes.recipe import Recipe, as_table, build_model, from_table
+from gnnjax.train._saved import folder as _folder
+from gnnjax.train._saved.predictions import Predictions
 
 _ARRAYS = ("variables", "scaling", "history")
 

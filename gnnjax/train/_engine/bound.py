@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from gnnjax._arrays import check_array
 from gnnjax.nn._base import accepted
 from gnnjax.parallel._mesh import AXIS, everywhere, map_shares
-from gnnjax.train._state import Static, Variables
+from gnnjax.train._engine.state import Static, Variables
 
 
 @jax.tree_util.register_dataclass

@@ -12,7 +12,7 @@ from gnnjax import graph_bert, sample
 from gnnjax._arrays import Tensor, check_array, check_choice
 from gnnjax.graph import SparseFeatures, check, sparsify
 from gnnjax.graph._sparse import dense, to_matrix
-from gnnjax.train._recipes import Recipe
+from gnnjax.train._recipes.recipe import Recipe
 
 Scaling = dict[str, np.ndarray]  # "scale" and perhaps "shift", each [F]; or nothing
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gnnjax._files import PathLike, replacing
 from gnnjax.train import _tensors
-from gnnjax.train._state import State
+from gnnjax.train._engine.state import State
 
 History = dict[str, np.ndarray]
 

@@ -14,9 +14,9 @@ from tqdm.auto import tqdm
 
 from gnnjax._arrays import check_count
 from gnnjax.parallel._mesh import along_one_axis, map_shares
-from gnnjax.train import _state
-from gnnjax.train._loop import Fit, Job, Pace, Stream, extended, failure, optimize
-from gnnjax.train._state import Rule, State
+from gnnjax.train._engine import state as _state
+from gnnjax.train._engine.loop import Fit, Job, Pace, Stream, extended, failure, optimize
+from gnnjax.train._engine.state import Rule, State
 
 Outcome = Fit | FloatingPointError
 _MEMORY_SHARE = 0.5

@@ -138,7 +138,7 @@ def recipe(model: str, dataset: str | None = None, *, name: str | None = None) -
 
 def tables_of(model: str) -> dict[str, Any]:
     check_choice("model", model, MODELS)
-    file = importlib.resources.files(__package__) / "recipes" / f"{model}.toml"
+    file = importlib.resources.files("gnnjax.train") / "recipes" / f"{model}.toml"
     return tomllib.loads(file.read_text(encoding="utf-8"))
 
 

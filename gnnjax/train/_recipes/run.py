@@ -11,15 +11,15 @@ from jax.sharding import Mesh
 from gnnjax._files import PathLike
 from gnnjax.data import NAMES, Dataset
 from gnnjax.parallel._mesh import on_its_own_devices
-from gnnjax.train import _folder
-from gnnjax.train._loop import Fit
-from gnnjax.train._many import optimize_many
-from gnnjax.train._metrics import METRICS
+from gnnjax.tasks._metrics import METRICS
+from gnnjax.train._engine.loop import Fit
+from gnnjax.train._engine.many import optimize_many
 from gnnjax.train._predict import all_outputs
-from gnnjax.train._predictor import Predictor
-from gnnjax.train._recipes import Recipe, as_table
+from gnnjax.train._recipes.planner import Prepared, Trainer, padded_sizes
+from gnnjax.train._recipes.recipe import Recipe, as_table
+from gnnjax.train._saved import folder as _folder
+from gnnjax.train._saved.predictor import Predictor
 from gnnjax.train._targets import choose_metric, targets_in
-from gnnjax.train._trainer import Prepared, Trainer, padded_sizes
 
 
 @dataclasses.dataclass(frozen=True)

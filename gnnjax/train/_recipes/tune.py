@@ -19,12 +19,12 @@ from gnnjax._extras import need
 from gnnjax._files import PARTIAL, PathLike, read_text, replacing
 from gnnjax.data import Dataset
 from gnnjax.parallel._mesh import on_its_own_devices
-from gnnjax.train._checkpoint import digest
-from gnnjax.train._many import optimize_many
-from gnnjax.train._recipes import Recipe, as_table, check_recipe, tables_of
-from gnnjax.train._space import Space
+from gnnjax.train._engine.checkpoint import digest
+from gnnjax.train._engine.many import optimize_many
+from gnnjax.train._recipes.planner import Trainer, padded_sizes
+from gnnjax.train._recipes.recipe import Recipe, as_table, check_recipe, tables_of
+from gnnjax.train._recipes.space import Space
 from gnnjax.train._targets import select_targets
-from gnnjax.train._trainer import Trainer, padded_sizes
 
 _RECORD, _RECIPE = "search.json", "recipe.toml"
 _TRIALS_ON_AN_ACCELERATOR = 8

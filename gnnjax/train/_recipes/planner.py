@@ -14,15 +14,16 @@ from jax.sharding import Mesh
 from gnnjax._arrays import check_choice
 from gnnjax.data import Dataset
 from gnnjax.graph_bert import Context
-from gnnjax.train import _folder, _prepare
-from gnnjax.train._checkpoint import Checkpoint, digest
-from gnnjax.train._classify import Consistency, classification
-from gnnjax.train._feed import Feed
+from gnnjax.train._engine.checkpoint import Checkpoint, digest
+from gnnjax.train._engine.feed import Feed
+from gnnjax.train._engine.learning import Consistency, classification
+from gnnjax.train._engine.loop import Fit, Job
 from gnnjax.train._fit import make_rule
-from gnnjax.train._loop import Fit, Job
-from gnnjax.train._predictor import Predictor
 from gnnjax.train._pretrain import ENCODER, TASKS, pretrain, transfer
-from gnnjax.train._recipes import Recipe, build_model
+from gnnjax.train._recipes import features as _prepare
+from gnnjax.train._recipes.recipe import Recipe, build_model
+from gnnjax.train._saved import folder as _folder
+from gnnjax.train._saved.predictor import Predictor
 from gnnjax.train._targets import choose_metric, select_targets
 
 # Settings that are passed as data, so that runs which differ only in them share a compile.

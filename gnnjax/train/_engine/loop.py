@@ -12,9 +12,9 @@ from jax.experimental import multihost_utils
 from tqdm.auto import tqdm
 
 from gnnjax._arrays import check_count
-from gnnjax.train import _state
-from gnnjax.train._checkpoint import Checkpoint, History
-from gnnjax.train._state import Figures, Rule, State, Step, Task, Variables
+from gnnjax.train._engine import state as _state
+from gnnjax.train._engine.checkpoint import Checkpoint, History
+from gnnjax.train._engine.state import Figures, Rule, State, Step, Task, Variables
 
 MONITORS = ("score", "loss", "both")
 _SECONDS_A_CALL = 0.5  # how often the host gets control, to show progress and hear Ctrl-C

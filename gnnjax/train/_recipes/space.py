@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gnnjax.train._recipes import Recipe, check_recipe
+from gnnjax.train._recipes.recipe import Recipe, check_recipe
 
 
 class Space:

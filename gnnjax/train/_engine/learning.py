@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from gnnjax._arrays import Scalar, masked, sum_dtype
-from gnnjax.train._bound import Bound, logits_of
-from gnnjax.train._feed import Feed
-from gnnjax.train._loop import Stream, prefetch
-from gnnjax.train._metrics import METRICS, cross_entropy
-from gnnjax.train._state import Figures, Static, Task, Variables
+from gnnjax.tasks._metrics import METRICS, cross_entropy
+from gnnjax.train._engine.bound import Bound, logits_of
+from gnnjax.train._engine.feed import Feed
+from gnnjax.train._engine.loop import Stream, prefetch
+from gnnjax.train._engine.state import Figures, Static, Task, Variables
 from gnnjax.train._targets import Targets, check_logits
 
 

@@ -20,9 +20,9 @@ from gnnjax.nn._base import accepted
 from gnnjax.parallel._mesh import everywhere, flatten, place
 from gnnjax.parallel._partition import Placement, with_remote_senders
 from gnnjax.sample import Batch, ContextSampler, Sampler
-from gnnjax.train._bound import Bound, Share
+from gnnjax.train._engine.bound import Bound, Share
+from gnnjax.train._engine.state import Static
 from gnnjax.train._spreads import check_spreads
-from gnnjax.train._state import Static
 
 # From the nodes of a share's rows, and their mask, to `Share.wanted`.
 Wanted = Callable[[np.ndarray, np.ndarray], Any]

@@ -1,0 +1,1 @@
+"""Steps, the loop, batches and checkpoints. It knows no model and no task."""

@@ -1,0 +1,2 @@
+"""Recipes, what they do to features, their runs, and the search among them."""
+from gnnjax.train._recipes.recipe import Recipe as Recipe  # where older pickles look

@@ -1,0 +1,1 @@
+"""A trained model, its folder, and tables of its predictions."""
