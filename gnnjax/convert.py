@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from gnnjax import data
-from gnnjax._arrays import check_array
+from gnnjax._arrays import check_array, is_float
 from gnnjax._extras import need
 from gnnjax.data._splits import labelled, stratified
 from gnnjax.graph._build import make_graph
@@ -93,6 +93,7 @@ def from_networkx(
 
 def to_networkx(dataset: data.Dataset) -> Any:
     """A `MultiDiGraph` whose nodes have "x" and "label", and whose edges may have "weight"."""
+    _check_of_nodes("to_networkx", dataset)
     check(graph := dataset.graph)
     result, ids = need("networkx", "convert").MultiDiGraph(), _ids(dataset)
     for key, x, label in zip(ids, dense(to_matrix(graph.nodes)), _named(dataset), strict=True):
@@ -104,7 +105,11 @@ def to_networkx(dataset: data.Dataset) -> Any:
 
 
 def to_pandas(dataset: data.Dataset) -> tuple[Any, Any]:
-    """The edge and node tables, as `data.read(..., label="label", directed=True)` takes."""
+    """The edge and node tables, as `data.read(..., label="label", directed=True)` takes.
+
+    Several regression targets become the columns "label_0", "label_1" and so on.
+    """
+    _check_of_nodes("to_pandas", dataset)
     check(graph := dataset.graph)
     pandas, ids = need("pandas", "convert"), _ids(dataset)
     edges = {
@@ -115,9 +120,13 @@ def to_pandas(dataset: data.Dataset) -> tuple[Any, Any]:
         check_array("graph.edges, as edge weights,", graph.edges, "floating-point", E=None)
         edges["weight"] = np.asarray(graph.edges).tolist()
     split = np.select([getattr(dataset, f"{part}_mask") for part in _PARTS], _PARTS, "")
-    nodes = pandas.DataFrame(
-        {"id": ids, "label": pandas.Series(_named(dataset), dtype=object), "split": split}
-    )
+    if not dataset.regression:
+        labels = {"label": pandas.Series(_named(dataset), dtype=object)}
+    elif (values := np.asarray(dataset.labels)).ndim == 1:
+        labels = {"label": values}
+    else:
+        labels = {f"label_{index}": column for index, column in enumerate(values.T)}
+    nodes = pandas.DataFrame({"id": ids, **labels, "split": split})
     return pandas.DataFrame(edges), nodes.join(
         pandas.DataFrame(dense(to_matrix(graph.nodes))).add_prefix("x_")
     )
@@ -157,15 +166,27 @@ def from_pyg(source: Any, *, split: int = 0) -> data.Dataset:
 
 
 def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
-    """The arrays of PyG's `Data`, for `Data(**{k: torch.tensor(v) for k, v in arrays.items()})`."""
+    """The arrays of PyG's `Data`, for `Data(**{k: torch.tensor(v) for k, v in arrays.items()})`.
+
+    Whole graphs add "batch" and "ptr", as a `Batch` has. Pairs have "edge_label_index" and
+    "edge_label" in place of "y". The masks have a row for each label.
+    """
     check(graph := dataset.graph)
     arrays = {
         "x": dense(to_matrix(graph.nodes)),
         "edge_index": np.stack(ends_of(graph)).astype(np.int64),
-        "y": np.asarray(dataset.labels, np.int64),
+        "y": np.asarray(dataset.labels, np.float32 if dataset.regression else np.int64),
     }
     if graph.edges is not None:
-        arrays["edge_weight" if graph.edges.ndim == 1 else "edge_attr"] = np.asarray(graph.edges)
+        weights = graph.edges.ndim == 1 and (dataset.of == "nodes" or is_float(graph.edges))
+        arrays["edge_weight" if weights else "edge_attr"] = np.asarray(graph.edges)
+    if dataset.of == "graphs":
+        sizes = np.asarray(graph.n_node, np.int64)
+        arrays["batch"] = np.repeat(np.arange(len(sizes)), sizes)
+        arrays["ptr"] = np.concatenate([[0], np.cumsum(sizes)])
+    if dataset.of == "pairs":
+        arrays["edge_label_index"] = np.asarray(dataset.pairs, np.int64).T
+        arrays["edge_label"] = arrays.pop("y")
     return arrays | {
         f"{part}_mask": np.asarray(getattr(dataset, f"{part}_mask")) for part in _PARTS
     }
@@ -229,12 +250,22 @@ def _array(tensor: Any) -> Any:
     return np.array((tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy())
 
 
+def _check_of_nodes(function: str, dataset: data.Dataset) -> None:
+    if dataset.of != "nodes":
+        raise ValueError(
+            f"{function} takes a data set of nodes, and this one's labels are of {dataset.of}; "
+            "use to_pyg, or to_adjacency on its graph"
+        )
+
+
 def _ids(dataset: data.Dataset) -> Sequence[Any]:
     return list(dataset.node_ids or range(len(dataset.labels)))
 
 
 def _named(dataset: data.Dataset) -> list[Any]:
-    """Each node's class, or its list of classes, or None."""
+    """Each node's class, or its list of classes, or its values, or None."""
+    if dataset.regression:
+        return [None if np.isnan(row).all() else row.tolist() for row in np.asarray(dataset.labels)]
     labels, names = np.asarray(dataset.labels), dataset.class_names or range(dataset.num_classes)
     return [
         None

@@ -4,6 +4,7 @@ from gnnjax.data._dataset import Dataset
 from gnnjax.data._describe import describe
 from gnnjax.data._file import File
 from gnnjax.data._generate import generate
+from gnnjax.data._links import split_links
 from gnnjax.data._load import NAMES, load
 from gnnjax.data._npz import read_npz
 from gnnjax.data._read import read
@@ -22,4 +23,5 @@ __all__ = [
     "read",
     "read_npz",
     "split",
+    "split_links",
 ]

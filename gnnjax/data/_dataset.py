@@ -7,7 +7,7 @@ import jax
 import jraph
 import numpy as np
 
-from gnnjax._arrays import Tensor
+from gnnjax._arrays import Tensor, check_choice
 from gnnjax.data._schema import Schema
 
 
@@ -18,22 +18,27 @@ def _static(default: Any) -> Any:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """A graph whose nodes are to be classified, and a split of them.
+    """A graph, the labels of its nodes, graphs or pairs of nodes, and a split of those.
 
     Attributes:
         graph: Its nodes are the features as stored, not normalised.
-        labels: [N] classes, with -1 for a node that has none; or [N, C] zeros and ones, for several
-            labels a node.
-        train_mask: [N], true for the training nodes.
-        val_mask: [N], true for the validation nodes.
-        test_mask: [N], true for the test nodes.
+        labels: [M] classes, with -1 for a row that has none; or [M, C] zeros and ones, for several
+            labels a row. With `regression`, [M] or [M, T] floats, with NaN for a missing value.
+        train_mask: [M], true for the training rows.
+        val_mask: [M], true for the validation rows.
+        test_mask: [M], true for the test rows.
         name: What `load` calls it.
         metric: How it is scored, if not by `fit`'s default for its labels.
         node_ids: The nodes' names, if they have any but their indices.
-        class_names: The same for the classes.
+        class_names: The same for the classes, or with `regression` for the targets.
         schema: How its features were made from a table's columns, if they were.
         notes: What reading it merged, filled in or left out.
         merged_edges: How many of the edges read repeated a pair, and were merged.
+        of: What a row of the labels and masks stands for: one of the "nodes", one of the "graphs"
+            of the batch that `graph` then is, or one of the "pairs".
+        regression: Whether the labels are numbers to predict, and not classes.
+        graph_ids: The graphs' names, if they have any but their indices.
+        pairs: [M, 2] node indices, for a data set of pairs.
     """
 
     graph: jraph.GraphsTuple
@@ -49,11 +54,21 @@ class Dataset:
     schema: Schema | None = _static(None)  # noqa: RUF009
     notes: tuple[str, ...] = _static(())
     merged_edges: int = _static(0)
+    of: str = _static("nodes")
+    regression: bool = _static(False)
+    graph_ids: tuple[Any, ...] | None = _static(None)
+    pairs: Tensor | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        check_choice("of", self.of, ("nodes", "graphs", "pairs"))
 
     @property
     def num_classes(self) -> int:
+        """With `regression`, the number of targets."""
         if self.class_names is not None:
             return len(self.class_names)
+        if self.regression and self.labels.ndim == 1:
+            return 1
         return int(
             self.labels.shape[1] if self.labels.ndim == 2 else self.labels.max(initial=-1) + 1
         )

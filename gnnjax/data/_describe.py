@@ -1,12 +1,16 @@
 """What a data set holds."""
 
+import math
 from typing import Any
 
+import jax
 import numpy as np
 
+from gnnjax._arrays import is_float
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._splits import labelled
 from gnnjax.graph._check import check, count_nodes, ends_of
+from gnnjax.graph._sparse import is_sparse
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
@@ -15,7 +19,8 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     "edges" counts each direction. "pairs" are distinct unordered pairs, without loops. "repeats"
     are edges that repeat another, or that were merged on reading. "isolated" nodes have no edge to
     or from another. "homophily" is the share of the pairs between labelled nodes that have a class
-    in common.
+    in common. "unlabelled" and the parts count what the labels are of: nodes, graphs or pairs.
+    Regression has no classes, and adds "targets". Edges with features add "edge_features".
 
     Example:
         >>> gnnjax.data.describe(gnnjax.data.generate(homophily=1.0))["homophily"]
@@ -30,15 +35,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     )
     low, high = np.minimum(senders, receivers), np.maximum(senders, receivers)
     low, high = np.divmod(_distinct((low * num_nodes + high)[low != high]), max(num_nodes, 1))
-    known = labelled(labels)
-    a, b = (labels[ends[known[low] & known[high]]] for ends in (low, high))
-    alike = a == b if labels.ndim == 1 else (a * b).any(axis=1)
-    sizes = (
-        np.bincount(labels[known], minlength=dataset.num_classes)
-        if labels.ndim == 1
-        else labels[known].sum(axis=0)
-    )
-    names = dataset.class_names or range(dataset.num_classes)
+    known, classes = labelled(labels, dataset.regression), not dataset.regression
     touched = np.zeros(num_nodes, bool)
     touched[low] = touched[high] = True
     counts = {
@@ -49,17 +46,42 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "repeats": len(senders) - len(forward) + dataset.merged_edges,
         "loops": np.sum(senders == receivers),
         "isolated": np.sum(~touched),
-        "features": graph.nodes.shape[1],
-        "classes": dataset.num_classes,
+        "features": _width(graph.nodes),
+        "classes": dataset.num_classes if classes else 0,
         "unlabelled": np.sum(~known),
     } | {part: np.sum(getattr(dataset, f"{part}_mask")) for part in ("train", "val", "test")}
+    if dataset.regression:
+        counts["targets"] = dataset.num_classes
+    edges = graph.edges
+    weights = getattr(edges, "ndim", None) == 1 and is_float(edges)
+    if edges is not None and not weights:
+        counts["edge_features"] = _width(edges)
     return {name: int(count) for name, count in counts.items()} | {
         "directed": not np.array_equal(forward, backward),
-        "weighted": graph.edges is not None,
-        "multi_label": labels.ndim == 2,
-        "homophily": float(alike.mean()) if len(alike) else None,
-        "class_sizes": {str(name): int(size) for name, size in zip(names, sizes, strict=False)},
+        "weighted": weights,
+        "multi_label": classes and labels.ndim == 2,
+        "homophily": _homophily(labels, low, high) if classes and dataset.of == "nodes" else None,
+        "class_sizes": _class_sizes(dataset, labels[known]) if classes else {},
     }
+
+
+def _width(features: Any) -> int:
+    tables = jax.tree.leaves(features, is_leaf=is_sparse)
+    return sum(math.prod(table.shape[1:]) for table in tables)
+
+
+def _homophily(labels: np.ndarray, low: np.ndarray, high: np.ndarray) -> float | None:
+    known = labelled(labels)
+    a, b = (labels[ends[known[low] & known[high]]] for ends in (low, high))
+    alike = a == b if labels.ndim == 1 else (a * b).any(axis=1)
+    return float(alike.mean()) if len(alike) else None
+
+
+def _class_sizes(dataset: Dataset, labels: np.ndarray) -> dict[str, int]:
+    count = dataset.num_classes
+    sizes = np.bincount(labels, minlength=count) if labels.ndim == 1 else labels.sum(axis=0)
+    names = dataset.class_names or range(count)
+    return {str(name): int(size) for name, size in zip(names, sizes, strict=False)}
 
 
 def _distinct(keys: np.ndarray) -> np.ndarray:

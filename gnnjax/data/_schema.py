@@ -27,6 +27,9 @@ class Schema:
         directed: Whether the edges were read one way.
         weighted: Whether they had weights.
         chosen: The columns that were named for `node_id`, `sender`, `receiver` and `weight`.
+        graph_id: The column that said which graph a node belongs to.
+        edge_columns: The edge table's feature columns, in order.
+        integer_types: Whether a TU file's node types stayed integers.
     """
 
     columns: tuple[Column, ...] = ()
@@ -36,6 +39,22 @@ class Schema:
     directed: bool = False
     weighted: bool = False
     chosen: tuple[str | int | None, ...] = dataclasses.field(default=(None,) * 4, compare=False)
+    graph_id: str | int | None = None
+    edge_columns: tuple[Column, ...] = ()
+    integer_types: bool = False
+
+
+_SINCE_FORMAT_2 = ("graph_id", "edge_columns", "integer_types")
+
+
+def needs_format_2(schema: Schema | None) -> bool:
+    return schema is not None and any(name in schema_to_json(schema) for name in _SINCE_FORMAT_2)
+
+
+def schema_to_json(schema: Schema) -> dict[str, Any]:
+    """Without the later fields that it does not use, so that earlier releases can read it."""
+    unused = [name for name in _SINCE_FORMAT_2 if getattr(schema, name) == getattr(Schema, name)]
+    return {name: x for name, x in dataclasses.asdict(schema).items() if name not in unused}
 
 
 def schema_from_json(fields: Mapping[str, Any]) -> Schema:
@@ -45,4 +64,5 @@ def schema_from_json(fields: Mapping[str, Any]) -> Schema:
 
     tuples: dict[str, Any] = {name: tuple(fields[name]) for name in ("vocabulary", "chosen")}
     tuples |= {name: tuple(map(column, fields[name])) for name in ("columns", "file_columns")}
+    tuples["edge_columns"] = tuple(map(column, fields.get("edge_columns", ())))
     return Schema(**{**fields, **tuples})

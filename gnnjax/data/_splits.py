@@ -14,15 +14,17 @@ from gnnjax.graph._check import check, count_nodes
 
 Masks = tuple[np.ndarray, np.ndarray, np.ndarray]
 FRACTIONS = (0.6, 0.2, 0.2)
+GRAPH_FRACTIONS = (0.8, 0.1, 0.1)
+FOLDS = 10
 
 
 def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int = 0) -> Dataset:
-    """Splits each class's nodes anew; or, with several labels a node, all the labelled nodes.
+    """Splits each class's nodes or graphs anew; or, with numbers or several labels each, them all.
 
     Args:
-        dataset: Its unlabelled nodes join no part.
+        dataset: Its unlabelled nodes or graphs join no part. For pairs, see `split_links`.
         fractions: For training, validation and test. They total 1 at most. A class with too few
-            nodes fills the parts in that order.
+            members fills the parts in that order.
         seed: The same seed gives the same split.
 
     Example:
@@ -30,15 +32,58 @@ def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int
         60
     """
     check_count("seed", seed, minimum=0)
-    shares = np.asarray(fractions, float)
-    if shares.shape != (3,) or not ((shares >= 0).all() and shares.sum() <= 1 + 1e-9):
-        raise ValueError(f"fractions must be three shares that total 1 at most, got {fractions}")
-    train, val, test = stratified(np.asarray(dataset.labels), fractions, seed)
+    shares = check_fractions(fractions)
+    if dataset.of == "pairs":
+        raise ValueError("a data set of pairs cannot be split anew; use split_links on its source")
+    classes = strata(np.asarray(dataset.labels), dataset.regression)
+    train, val, test = stratified(classes, fractions, seed)
+    if dataset.of == "graphs" or dataset.regression:
+        whole = f"{np.count_nonzero(classes >= 0):,} labelled {dataset.of}"
+        check_filled([mask.sum() for mask in (train, val, test)], shares, whole)
     return dataclasses.replace(dataset, train_mask=train, val_mask=val, test_mask=test)
 
 
-def labelled(labels: np.ndarray) -> np.ndarray:
+def check_fractions(fractions: Sequence[float]) -> np.ndarray:
+    shares = np.asarray(fractions, float)
+    if shares.shape != (3,) or not ((shares >= 0).all() and shares.sum() <= 1 + 1e-9):
+        raise ValueError(f"fractions must be three shares that total 1 at most, got {fractions}")
+    return shares
+
+
+def check_filled(sizes: Sequence[int], shares: np.ndarray, whole: str) -> None:
+    for part, size, share in zip(("training", "validation", "test"), sizes, shares, strict=True):
+        if share > 0 and size == 0:
+            raise ValueError(
+                f"the {part} part would be empty, with a share of {share:g} of the {whole}; "
+                "give more of them, or other fractions"
+            )
+
+
+def labelled(labels: np.ndarray, regression: bool = False) -> np.ndarray:
+    if regression:
+        return np.asarray(~np.isnan(labels) if labels.ndim == 1 else ~np.isnan(labels).all(axis=1))
     return np.asarray(labels >= 0 if labels.ndim == 1 else (labels >= 0).all(axis=1))
+
+
+def strata(labels: np.ndarray, regression: bool) -> np.ndarray:
+    """The groups that a split keeps in proportion: the classes, or just one. -1 is in none."""
+    if labels.ndim == 1 and not regression:
+        return labels
+    return np.where(labelled(labels, regression), 0, -1)
+
+
+def fold(classes: np.ndarray, index: int) -> Masks:
+    """One of ten fixed stratified folds tests, and a stratified tenth of the rest validates."""
+
+    def deal(members: np.ndarray, seed: int) -> np.ndarray:
+        rows = np.random.default_rng(seed).permutation(np.flatnonzero(members))
+        hands = np.full(len(classes), -1)
+        hands[rows[np.argsort(classes[rows], kind="stable")]] = np.arange(len(rows)) % FOLDS
+        return hands
+
+    test = deal(classes >= 0, 0) == index
+    rest = deal((classes >= 0) & ~test, 1 + index)
+    return rest > 0, rest == 0, test
 
 
 def stratified(labels: np.ndarray, fractions: Any = FRACTIONS, seed: int = 0) -> Masks:
