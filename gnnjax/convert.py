@@ -13,7 +13,8 @@ import scipy.sparse
 from gnnjax import data
 from gnnjax._arrays import check_array, is_float
 from gnnjax._extras import need
-from gnnjax.data._splits import labelled, stratified
+from gnnjax.data._pyg import as_numpy, read_pyg
+from gnnjax.data._splits import labelled
 from gnnjax.graph._build import make_graph
 from gnnjax.graph._check import check, count_nodes, ends_of
 from gnnjax.graph._sparse import dense, to_matrix
@@ -132,37 +133,19 @@ def to_pandas(dataset: data.Dataset) -> tuple[Any, Any]:
     )
 
 
-def from_pyg(source: Any, *, split: int = 0) -> data.Dataset:
-    """A data set from PyG's `Data`: x, edge_index, edge_weight or edge_attr, y and the three masks.
+def from_pyg(source: Any, *, split: int = 0, regression: bool = False) -> data.Dataset:
+    """A data set from PyG's x, edge_index, edge_weight or edge_attr, y and the three masks.
 
-    `split` chooses a column of masks that have several. Without masks it seeds a 60/20/20 split.
+    Many graphs keep their boundaries, and an integer x or edge_attr stays so. Without x, each of
+    their nodes gets 1 and log(1 + its degree). A y with a row a graph gives whole graphs.
+
+    Args:
+        source: One graph's `Data`; or a `Dataset`, a list of `Data` or a `Batch`.
+        split: Which column to take of masks that have several. Without masks it seeds a split:
+            60/20/20 of nodes, or 80/10/10 of graphs.
+        regression: y holds numbers to predict, and not classes.
     """
-
-    def get(name: str) -> Any:
-        return _array(getattr(source, name, None))
-
-    if get("x") is None or get("edge_index") is None:
-        raise ValueError("source must have x and edge_index, as PyG's Data for one graph does")
-    check_array("edge_index", get("edge_index"), "integer", ends=2, E=None)
-    weights = get("edge_attr") if get("edge_weight") is None else get("edge_weight")
-    graph = make_graph(get("x"), *get("edge_index"), weights=weights)
-    count = count_nodes(graph)
-    labels = np.full(count, -1) if get("y") is None else np.nan_to_num(get("y"), nan=-1)
-    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
-    if labels.shape[:1] != (count,) or (labels != labels.astype(np.int32)).any():
-        raise ValueError(f"y must hold whole-number classes for each of the {count} nodes")
-    masks = [get(f"{part}_mask") for part in _PARTS]
-    if all(mask is None for mask in masks):
-        return data.Dataset(graph, labels.astype(np.int32), *stratified(labels, seed=split))
-    splits = max(np.shape(mask)[1] if np.ndim(mask) == 2 else 1 for mask in masks)
-    if split not in range(splits):
-        raise ValueError(
-            f"split must be below {splits}, the number that the masks have; got {split}"
-        )
-    masks = [
-        np.zeros(count, bool) if m is None else m[:, split] if m.ndim == 2 else m for m in masks
-    ]
-    return data.Dataset(graph, labels.astype(np.int32), *(mask.astype(bool) for mask in masks))
+    return read_pyg(source, split, regression)
 
 
 def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
@@ -194,7 +177,7 @@ def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
 
 def gat_layer_from_pyg(conv: Any) -> tuple[GATLayer, dict[str, Any]]:
     """The `nn.GATLayer` and the variables that compute what a `GATConv` or a `GATv2Conv` does."""
-    state = {name: _array(value) for name, value in conv.state_dict().items()}
+    state = {name: as_numpy(value) for name, value in conv.state_dict().items()}
     dynamic, edge_map = "att" in state, state.get("lin_edge.weight")
     if not dynamic and "lin.weight" not in state:
         raise ValueError("conv must be a GATv2Conv, or a GATConv with one number of input channels")
@@ -241,13 +224,6 @@ def gat_layer_from_pyg(conv: Any) -> tuple[GATLayer, dict[str, Any]]:
         attention_dropout=conv.dropout,
     )
     return layer, {"params": params}
-
-
-def _array(tensor: Any) -> Any:
-    if not hasattr(tensor, "detach"):
-        return None if tensor is None else np.asarray(tensor)
-    tensor = tensor.detach().cpu().to_dense()
-    return np.array((tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy())
 
 
 def _check_of_nodes(function: str, dataset: data.Dataset) -> None:

@@ -4,24 +4,30 @@ from gnnjax.data._dataset import Dataset
 from gnnjax.data._describe import describe
 from gnnjax.data._file import File
 from gnnjax.data._generate import generate
+from gnnjax.data._graphs import from_graphs
 from gnnjax.data._links import split_links
-from gnnjax.data._load import NAMES, load
+from gnnjax.data._load import NAMES, count_splits, load
 from gnnjax.data._npz import read_npz
-from gnnjax.data._read import read
+from gnnjax.data._read import read, read_pairs
 from gnnjax.data._schema import Schema
 from gnnjax.data._splits import join, split
+from gnnjax.data._tu import read_tu
 
 __all__ = [
     "NAMES",
     "Dataset",
     "File",
     "Schema",
+    "count_splits",
     "describe",
+    "from_graphs",
     "generate",
     "join",
     "load",
     "read",
     "read_npz",
+    "read_pairs",
+    "read_tu",
     "split",
     "split_links",
 ]

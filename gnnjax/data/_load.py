@@ -3,13 +3,18 @@
 import dataclasses
 
 from gnnjax._arrays import check_choice, check_count
+from gnnjax._files import PathLike
 from gnnjax.data import _geom_gcn
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._download import Source, fetch
+from gnnjax.data._file import File, as_file
 from gnnjax.data._generate import generate
-from gnnjax.data._npz import read_npz
+from gnnjax.data._npz import count_in, read_npz
 from gnnjax.data._planetoid import load_planetoid
 from gnnjax.data._protocols import keep_largest_component, split_at_random
+from gnnjax.data._schema import Schema
+from gnnjax.data._splits import FOLDS
+from gnnjax.data._tu import is_tu, read_tu
 
 _CITATIONS = ("cora", "citeseer", "pubmed")
 _HETEROPHILOUS = ("minesweeper", "tolokers", "chameleon-filtered")
@@ -18,11 +23,18 @@ _HETEROPHILOUS_SOURCE = Source.on_github(
     "yandex-research/heterophilous-graphs",
     "a431395582e929d88271309716bea4fe24ce6318",
 )
-NAMES = ("generated", *_CITATIONS, *_geom_gcn.UPSTREAM, *_HETEROPHILOUS)
+_TU = ("mutag", "proteins", "nci1")
+_TU_SOURCE = Source.on_github("tu", "bknyaz/graph_nn", "72eaa1c6bd70a90fde772ad4a21049ccd6bc97a2")
+NAMES = ("generated", *_CITATIONS, *_geom_gcn.UPSTREAM, *_HETEROPHILOUS, *_TU)
 
 
 def load(
-    name: str, *, split: int = 0, random_split: bool = False, largest_component: bool = False
+    name: str,
+    *,
+    split: int = 0,
+    random_split: bool = False,
+    largest_component: bool = False,
+    schema: Schema | None = None,
 ) -> Dataset:
     """Loads one of `NAMES`, downloading it the first time.
 
@@ -35,6 +47,7 @@ def load(
         random_split: For a citation graph: draw 1,500 nodes, of which 20 a class train and the
             others validate. All other labelled nodes test.
         largest_component: For a citation graph: keep only its largest connected component.
+        schema: For a TU data set: make the features as an earlier one's were; see `read_tu`.
 
     Example:
         >>> gnnjax.data.load("generated").graph.nodes.shape
@@ -46,10 +59,16 @@ def load(
         raise ValueError(
             f"random_split and largest_component are for {', '.join(_CITATIONS)}, not for {name}"
         )
+    if schema is not None and name not in _TU:
+        raise ValueError(f"schema is for {', '.join(_TU)}, not for {name}")
     if not random_split and split >= (count := count_splits(name)):
         raise ValueError(f"split must be below {count}, the number that {name} has; got {split}")
     if name == "generated":
         return generate()
+    if name in _TU:
+        (path,) = fetch(_TU_SOURCE, [f"data/{name.upper()}.zip"])
+        dataset = read_tu(path, split=split, node_attributes=False, schema=schema)
+        return dataclasses.replace(dataset, name=name)
     if name in _HETEROPHILOUS:
         (path,) = fetch(_HETEROPHILOUS_SOURCE, [f"data/{name.replace('-', '_')}.npz"])
         return dataclasses.replace(read_npz(path, split=split), name=name)
@@ -61,5 +80,18 @@ def load(
     return split_at_random(dataset, split) if random_split else dataset
 
 
-def count_splits(name: str) -> int:
-    return 10 if name in (*_geom_gcn.UPSTREAM, *_HETEROPHILOUS) else 1
+def count_splits(source: PathLike | File) -> int:
+    """How many splits one of `NAMES` or an .npz file has; or the folds of a TU zip or folder.
+
+    Example:
+        >>> gnnjax.data.count_splits("cora"), gnnjax.data.count_splits("mutag")
+        (1, 10)
+    """
+    if source in NAMES:
+        return 10 if source in (*_geom_gcn.UPSTREAM, *_HETEROPHILOUS, *_TU) else 1
+    file = as_file("source", source)
+    if str(file.path).lower().endswith(".npz"):
+        return count_in(file)
+    if not is_tu(file):
+        raise ValueError(f"{file.path} is not a data set's name, an .npz file, a zip or a folder")
+    return FOLDS

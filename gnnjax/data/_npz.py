@@ -31,25 +31,27 @@ def read_npz(path: PathLike | File, *, split: int = 0, directed: bool = False) -
         split: Which of its splits to take, or if it has none, the seed of `data.split`'s default.
         directed: Keep the edges as stored. Otherwise each distinct pair goes both ways.
     """
-    return read_with_count(as_file("path", path), split, directed)[0]
-
-
-def read_with_count(file: File, split: int, directed: bool) -> tuple[Dataset, int | None]:
-    """Also the number of splits in the file, if it has any."""
     check_count("split", split, minimum=0)
+    file = as_file("path", path)
     arrays = load_arrays(file, content_of(file))
     try:
         if "adj_indptr" in arrays or "adj_matrix.indptr" in arrays:
-            dataset, count = _gnn_benchmark(arrays, split, directed), None
+            dataset = _gnn_benchmark(arrays, split, directed)
         elif "edges" in arrays:
-            dataset, count = _heterophilous(arrays, split, directed)
+            dataset = _heterophilous(arrays, split, directed)
         else:
             raise ValueError(f"it has neither 'adj_indptr' nor 'edges', only {', '.join(arrays)}")
     except (ValueError, TypeError) as error:
         raise ValueError(f"{file.path}: {error}") from error
     for note in dataset.notes:
         logging.getLogger("gnnjax").warning(f"{file.path}: {note}")
-    return dataclasses.replace(dataset, name=str(file.path)), count
+    return dataclasses.replace(dataset, name=str(file.path))
+
+
+def count_in(file: File) -> int:
+    """The number of splits that it stores, or 1."""
+    masks = load_arrays(file, content_of(file)).get("train_masks")
+    return max(len(masks), 1) if masks is not None and masks.ndim == 2 else 1
 
 
 class _Arrays(dict):
@@ -155,13 +157,11 @@ def _gnn_benchmark(arrays: Mapping[str, np.ndarray], seed: int, directed: bool) 
     return Dataset(graph, labels, *masks, **names, notes=notes, merged_edges=merged)
 
 
-def _heterophilous(
-    arrays: Mapping[str, np.ndarray], split: int, directed: bool
-) -> tuple[Dataset, int | None]:
+def _heterophilous(arrays: Mapping[str, np.ndarray], split: int, directed: bool) -> Dataset:
     check_array("edges", arrays["edges"], "integer", E=None, ends=2)
     features = arrays["node_features"].astype(np.float32)
     graph = make_graph(features, *arrays["edges"].T, undirected=not directed)
-    labels, count = _checked(arrays["node_labels"], len(features)), None
+    labels = _checked(arrays["node_labels"], len(features))
     masks = _splits.stratified(labels, seed=split)
     if any(part in arrays for part in _PARTS):
         count = len(arrays["train_masks"])
@@ -173,7 +173,7 @@ def _heterophilous(
         masks = train, val, test
     metric = "roc_auc" if labels.ndim == 1 and labels.max(initial=0) == 1 else None
     merged = 0 if directed else _merged(len(arrays["edges"]), graph)
-    return Dataset(graph, labels, *masks, metric=metric, merged_edges=merged), count
+    return Dataset(graph, labels, *masks, metric=metric, merged_edges=merged)
 
 
 def _checked(labels: np.ndarray, num_nodes: int) -> np.ndarray:

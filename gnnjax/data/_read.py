@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._schema import Schema
 
@@ -26,6 +28,10 @@ def read(
     ignore: Sequence[Key] = (),
     directed: bool | None = None,
     schema: Schema | None = None,
+    graphs: Any = None,
+    graph_id: Key | None = None,
+    regression: bool = False,
+    edge_features: Sequence[Key] | None = None,
 ) -> Dataset:
     r"""Reads an edge table and a node table: CSV, TSV, text or Parquet files, or pandas frames.
 
@@ -47,11 +53,17 @@ def read(
         receiver: By default its counterpart, or else the second.
         weight: By default the column named "weight", or a headerless table's third; or "none".
         split_column: Holds "train", "val" or "test". By default the one named "split"; without
-            one, the labelled nodes are split as `data.split` does by default.
+            one, the labelled nodes are split as `data.split` does by default, and graphs 80/10/10.
         categorical: Columns to treat as categories whatever they hold.
-        ignore: Columns of the node table to leave out.
+        ignore: Columns to leave out. Here and in `categorical`, a position is in the node table.
         directed: Keep each row as one edge. Otherwise each distinct pair goes both ways.
         schema: From an earlier data set or a `Predictor`: make the features and edges as then.
+        graphs: A row for each graph. The labels and the split are then its columns.
+        graph_id: The column, in `nodes` and in `graphs`, that says which graph; it makes a data
+            set of whole graphs. If node ids restart in each graph, `edges` needs it too.
+        regression: The label columns hold numbers to predict. An empty cell is NaN.
+        edge_features: The columns of `edges` that make `graph.edges` [E, Fe], or "none". By default
+            none, but with `graph_id` all that have no other job.
 
     Example:
         >>> _ = (tmp_path / "edges.csv").write_text("source,target\nann,bo\nbo,007\n")
@@ -65,8 +77,33 @@ def read(
     absent = None if unlabelled is None else list(map(str, _as_list(unlabelled)))
     chosen = (node_id, sender, receiver, weight)
     columns = (split_column, _as_list(categorical), _as_list(ignore))
-    reader = Reader(_as_list(label), label_separator, absent, chosen, *columns, directed, schema)
-    return reader.read(edges, nodes, features)
+    labels = (_as_list(label), label_separator, absent)
+    of_edges = (
+        None if edge_features is None else [x for x in _as_list(edge_features) if x != "none"]
+    )
+    reader = Reader(*labels, chosen, *columns, directed, schema, graph_id, regression, of_edges)
+    return reader.read(edges, nodes, features, graphs)
+
+
+def read_pairs(
+    pairs: Any, dataset: Dataset, *, sender: Key | None = None, receiver: Key | None = None
+) -> np.ndarray:
+    r"""Reads pairs of a data set's nodes, as [M, 2] int32 indices, keeping their order and repeats.
+
+    Args:
+        pairs: A file or a frame, laid out like `read`'s table of edges.
+        dataset: The table names its nodes by their `node_ids`, or if it has none, by their indices.
+        sender: The column of first nodes, as in `read`.
+        receiver: The column of second nodes.
+
+    Example:
+        >>> _ = (tmp_path / "pairs.csv").write_text("source,target\n7,3\n0,1\n")
+        >>> gnnjax.data.read_pairs(tmp_path / "pairs.csv", gnnjax.data.generate()).tolist()
+        [[7, 3], [0, 1]]
+    """
+    from gnnjax.data._tables._pairs import pairs_in  # here, since pyarrow is slow to import
+
+    return pairs_in(pairs, dataset, (sender, receiver))
 
 
 def _as_list(keys: Any) -> list[Any]:

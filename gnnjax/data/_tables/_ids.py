@@ -1,4 +1,4 @@
-"""Node ids, which are text."""
+"""The ids of nodes and of graphs, which are text."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -39,9 +39,10 @@ class Mentions:
 
 
 class Ids:
-    """Distinct ids in the order of the nodes. `origin` says where they came from."""
+    """Distinct ids in the order of the nodes, or graphs. `origin` says where they came from."""
 
-    def __init__(self, texts: pa.ChunkedArray, origin: str) -> None:
+    def __init__(self, texts: pa.ChunkedArray, origin: str, of: str = "node") -> None:
+        self.of = of
         if len(texts) > MOST_NODES:
             raise ValueError(
                 f"{origin} has more than {MOST_NODES:,} nodes, which int32 cannot index"
@@ -49,15 +50,15 @@ class Ids:
         self.texts, self.origin, self.whole = texts, origin, as_whole_numbers(texts)
 
     @classmethod
-    def of_table(cls, table: Table, column: int) -> "Ids":
-        texts = _filled(table, column)
-        ids = cls(texts, table.name)
+    def of_table(cls, table: Table, column: int, of: str = "node") -> "Ids":
+        texts = filled(table, column, of)
+        ids = cls(texts, table.name, of)
         firsts = ids._find(Mentions(texts))
         if (row := first_true(firsts != np.arange(len(texts)))) is not None:
             earlier = table.place(min(row, firsts[row]))
             table.refuse(
                 max(row, firsts[row]),
-                f"the node id {table.cell(row, column)!r} repeats that of {earlier}",
+                f"the {of} id {table.cell(row, column)!r} repeats that of {earlier}",
             )
         return ids
 
@@ -91,13 +92,13 @@ class Ids:
         """The node that each row names. Pass the column's `mentions` if they are at hand."""
         nodes = self._find(mentions or Mentions.of_table(table, column))
         if (row := first_true(nodes < 0)) is not None:
-            _filled(table, column)
+            filled(table, column, self.of)
             count = np.count_nonzero(nodes < 0)
             others = f", like {count - 1:,} more in that column" if count > 1 else ""
             wanted = table.cell(row, column)
             twins = (x for x in self.texts[:100_000].to_pylist() if likeness(x) == likeness(wanted))
             hint = next((f"; {wanted!a} is not the same as {twin!a}" for twin in twins), "")
-            table.refuse(row, f"the node {wanted!r} is not in {self.origin}{others}{hint}")
+            table.refuse(row, f"the {self.of} {wanted!r} is not in {self.origin}{others}{hint}")
         return nodes
 
     def _find(self, mentions: Mentions) -> np.ndarray:
@@ -137,8 +138,8 @@ def in_threads(function: Callable, *columns: Iterable) -> list:
         return list(pool.map(function, *columns))
 
 
-def _filled(table: Table, column: int) -> pa.ChunkedArray:
+def filled(table: Table, column: int, of: str = "node") -> pa.ChunkedArray:
     texts = table.text(column)
     if (row := pc.index(texts, "").as_py()) >= 0:
-        table.refuse(row, f"column {table.names[column]!r} has no node id")
+        table.refuse(row, f"column {table.names[column]!r} has no {of} id")
     return texts

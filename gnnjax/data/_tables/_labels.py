@@ -1,6 +1,8 @@
-"""Labels and splits from the node table."""
+"""Labels and splits from the table of nodes or of graphs."""
 
 import collections
+import dataclasses
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -55,6 +57,29 @@ def read_labels(
     index = _numbered([value for value in values if value not in absent])
     _note_near_twins(table, list(index), notes)
     return np.array([index.get(value, -1) for value in values], np.int32)[codes], tuple(index)
+
+
+def read_values(
+    table: Table, columns: Sequence[int], unlabelled: Sequence[str] | None
+) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """Targets for regression, [M] or [M, T], with NaN for a missing one; and their names."""
+    if len(columns) == 0:
+        return np.full(len(table), np.nan), None
+    cells = list(table.columns)
+    for column in columns if unlabelled else ():
+        absent = pc.is_in(texts := table.text(column), pa.array(unlabelled, pa.string()))
+        cells[column] = pc.if_else(absent, "", texts)
+    advice = f"; mend it, or if it means none, give it as {option('unlabelled')}"
+    values = [numbers(dataclasses.replace(table, columns=cells), i, advice) for i in columns]
+    names = tuple(table.names[column] for column in columns)
+    return np.stack(values, axis=1) if len(values) > 1 else values[0].copy(), names
+
+
+def fractional(names: Sequence[str]) -> str | None:
+    """If all these classes are named by numbers, one that is not whole."""
+    if not all(map(NUMBER.fullmatch, names)):
+        return None
+    return next((name for name in names if re.search(r"[.,]\d*[1-9]", name)), None)
 
 
 def _numbered(names: list[str]) -> dict[str, int]:
@@ -119,7 +144,7 @@ def _from_indicators(table: Table, columns: Sequence[int]) -> np.ndarray:
     return np.where(absent, -1, values).astype(np.int32)
 
 
-def read_split(table: Table, column: int, labelled: np.ndarray, notes: list[str]) -> Masks:
+def read_split(table: Table, column: int, labelled: np.ndarray, notes: list[str], of: str) -> Masks:
     """The three masks."""
     codes, values = factorize(pc.utf8_lower(table.text(column)))
     parts = np.array([_PARTS.get(value, -1 if value in MISSING else -2) for value in values], int)[
@@ -134,7 +159,5 @@ def read_split(table: Table, column: int, labelled: np.ndarray, notes: list[str]
             f"{option('ignore')}",
         )
     if labelled.any() and (count := np.count_nonzero((parts >= 0) & ~labelled)):
-        notes.append(
-            f"{table.name}: {count:,} nodes have a split but no label, so they are in none"
-        )
+        notes.append(f"{table.name}: {count:,} {of} have a split but no label, so they are in none")
     return (parts == 0) & labelled, (parts == 1) & labelled, (parts == 2) & labelled

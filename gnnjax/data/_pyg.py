@@ -1,0 +1,174 @@
+"""Data sets from PyG's containers, which are known by their attributes: torch is never imported."""
+
+from typing import Any
+
+import jraph
+import numpy as np
+
+from gnnjax._arrays import check_array
+from gnnjax.data._dataset import Dataset
+from gnnjax.data._graphs import as_labels, batch, group
+from gnnjax.data._splits import FRACTIONS, GRAPH_FRACTIONS, strata, stratified
+from gnnjax.graph._build import make_graph
+from gnnjax.graph._check import count_nodes
+
+_ROWS = ("y", "train_mask", "val_mask", "test_mask")
+
+
+def read_pyg(source: Any, split: int, regression: bool) -> Dataset:
+    # Asked of the type, since a Dataset passes on the attributes of its graphs.
+    if hasattr(type(source), "__getitem__") and not hasattr(type(source), "keys"):
+        items = [source[index] for index in range(len(source))]
+        if len(items) == 1 and not isinstance(source, list | tuple) and _has_node_labels(items[0]):
+            return _one_graph(items[0], split, regression)  # as Planetoid's data sets are
+        graph, rows = _from_list(items)
+    elif (owners := _owners(source)) is not None:
+        graph, rows = _from_batch(source, owners)
+    else:
+        return _one_graph(source, split, regression)
+    y, *masks = rows
+    of = "graphs" if y is None or len(y) == len(graph.n_node) else "nodes"
+    count = len(graph.n_node) if of == "graphs" else count_nodes(graph)
+    labels = as_labels("y", y, count, of, regression)
+    return _with_split(graph, labels, masks, split, of, regression)
+
+
+def as_numpy(tensor: Any) -> Any:
+    if not hasattr(tensor, "detach"):
+        return None if tensor is None else np.asarray(tensor)
+    tensor = tensor.detach().cpu().to_dense()
+    return np.array((tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy())
+
+
+def _get(source: Any, name: str) -> Any:
+    return as_numpy(getattr(source, name, None))
+
+
+def _has_node_labels(source: Any) -> bool:
+    x, y = _get(source, "x"), _get(source, "y")
+    return x is not None and (y is None or y.shape[:1] == x.shape[:1])
+
+
+def _owners(source: Any) -> np.ndarray | None:
+    """Each node's graph, if this is a batch. One graph may have a "batch" of another meaning."""
+    if (starts := _get(source, "ptr")) is not None:
+        return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    is_batch = hasattr(source, "num_graphs") or not _has_node_labels(source)
+    return _get(source, "batch") if is_batch else None
+
+
+def _one_graph(source: Any, split: int, regression: bool) -> Dataset:
+    def get(name: str) -> Any:
+        return _get(source, name)
+
+    if get("x") is None or get("edge_index") is None:
+        raise ValueError("source must have x and edge_index, as PyG's Data for one graph does")
+    check_array("edge_index", get("edge_index"), "integer", ends=2, E=None)
+    weights = get("edge_attr") if get("edge_weight") is None else get("edge_weight")
+    graph = make_graph(get("x"), *get("edge_index"), weights=weights)
+    count, (y, *masks) = count_nodes(graph), map(get, _ROWS)
+    if regression:
+        labels = as_labels("y", y, count, "nodes", True)
+        return _with_split(graph, labels, masks, split, "nodes", True)
+    labels = np.full(count, -1) if y is None else np.nan_to_num(y, nan=-1)
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    if labels.shape[:1] != (count,) or (labels != labels.astype(np.int32)).any():
+        raise ValueError(
+            f"y must hold whole-number classes for each of the {count} nodes; for numbers set "
+            "regression=True, and for a label a graph give a list of graphs"
+        )
+    return _with_split(graph, labels.astype(np.int32), masks, split, "nodes", False)
+
+
+def _graph(source: Any, count: int | None = None) -> jraph.GraphsTuple:
+    """Unlike `make_graph`, it leaves integer features as they are."""
+    nodes, ends, weights = (_get(source, name) for name in ("x", "edge_index", "edge_weight"))
+    if ends is None:
+        raise ValueError("it has no edge_index")
+    check_array("edge_index", ends, "integer", ends=2, E=None)
+    count = len(nodes) if nodes is not None else count or getattr(source, "num_nodes", None)
+    if count is None:
+        raise ValueError("it has neither x nor num_nodes")
+    edges = _get(source, "edge_attr") if weights is None else weights.astype(np.float32)
+    if nodes is not None and nodes.ndim == 1 and nodes.dtype.kind not in "iu":
+        nodes = nodes[:, None]
+    nodes, edges = (
+        x.astype(np.float32) if x is not None and x.dtype == bool else x for x in (nodes, edges)
+    )
+    return make_graph(np.zeros((count, 0)), *ends)._replace(nodes=nodes, edges=edges)
+
+
+def _from_list(items: list[Any]) -> tuple[jraph.GraphsTuple, list[Any]]:
+    graphs = []
+    for index, item in enumerate(items):
+        try:
+            if getattr(item, "ptr", None) is not None:
+                raise ValueError("it is a Batch; give the graphs one by one, or a single Batch")
+            graphs.append(_graph(item))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"graph {index}: {error}") from error
+    graph = batch(graphs)
+    return graph, [_joined(name, [_get(x, name) for x in items], graph.n_node) for name in _ROWS]
+
+
+def _joined(name: str, arrays: list[Any], sizes: np.ndarray) -> np.ndarray | None:
+    """With a row a node if each graph's array has that, and else with a row a graph."""
+    if all(array is None for array in arrays):
+        return None
+    fits = [np.shape(array)[:1] == (size,) for array, size in zip(arrays, sizes, strict=True)]
+    for index, array in enumerate(arrays):
+        if array is None:
+            raise ValueError(f"graph {index} has no {name}, and others have")
+        if not all(fits) and (array.size != arrays[0].size or array.squeeze().ndim > 1):
+            index = fits.index(False) if fits[0] else index
+            raise ValueError(
+                f"graph {index} has {sizes[index]} nodes and {name} of shape "
+                f"{list(arrays[index].shape)}; all must have a row a node, or all one row alike"
+            )
+    return np.concatenate(arrays) if all(fits) else np.stack([x.ravel() for x in arrays])
+
+
+def _from_batch(source: Any, owners: np.ndarray) -> tuple[jraph.GraphsTuple, list[Any]]:
+    graph = _graph(source, len(owners))
+    check_array("batch", owners, "integer", N=int(graph.n_node[0]))
+    if graph.edges is not None and len(graph.edges) != len(graph.senders):
+        raise ValueError(f"edge_attr has {len(graph.edges)} rows, for {len(graph.senders)} edges")
+    if (stray := owners[graph.senders] != owners[graph.receivers]).any():
+        raise ValueError(f"edge {np.argmax(stray)} joins two graphs of the batch")
+    count = getattr(source, "num_graphs", None) or int(owners.max(initial=-1)) + 1
+    graph, order = group(graph, owners, count)
+
+    def aligned(rows: Any) -> Any:
+        if rows is None or len(rows := np.atleast_1d(rows)) == count:
+            return rows
+        if len(rows) == len(owners):
+            return rows[order]
+        # PyG joins the graphs' vectors end to end.
+        return rows.reshape(count, -1) if rows.ndim == 1 and len(rows) % count == 0 else rows
+
+    return batch([graph]), [aligned(_get(source, name)) for name in _ROWS]
+
+
+def _with_split(
+    graph: jraph.GraphsTuple,
+    labels: np.ndarray,
+    masks: list[Any],
+    split: int,
+    of: str,
+    regression: bool,
+) -> Dataset:
+    if all(mask is None for mask in masks):
+        shares = FRACTIONS if of == "nodes" else GRAPH_FRACTIONS
+        masks = list(stratified(strata(labels, regression), shares, split))
+    else:
+        splits = max(np.shape(mask)[1] if np.ndim(mask) == 2 else 1 for mask in masks)
+        if split not in range(splits):
+            raise ValueError(
+                f"split must be below {splits}, the number that the masks have; got {split}"
+            )
+        empty = np.zeros(len(labels), bool)
+        masks = [empty if m is None else m[:, split] if m.ndim == 2 else m for m in masks]
+    masks = [mask.astype(bool) for mask in masks]
+    for name, mask in zip(_ROWS[1:], masks, strict=True):
+        check_array(name, mask, "boolean", **{of: len(labels)})
+    return Dataset(graph, labels, *masks, of=of, regression=regression)
