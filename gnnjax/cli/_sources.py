@@ -2,18 +2,19 @@
 
 import argparse
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gnnjax import data
-from gnnjax._arrays import check_choice
-from gnnjax.data._load import count_splits
-from gnnjax.data._npz import read_with_count
 from gnnjax.tasks._metrics import METRICS
 
-_FILES = ("edges", "nodes", "features")
+_FILES = ("edges", "nodes", "features", "graphs")
+_TARGETS = (*_FILES, "pairs")  # of the format flags; only predict has --pairs
 _COLUMNS = {
-    "label": "the classes; repeat it for several 0/1 columns",
+    "label": "the classes or numbers; repeat it for several 0/1 columns or targets",
     "categorical": "treat as categories",
     "ignore": "leave out of the features",
     "node_id": "by default the one named like id, or the first",
@@ -21,6 +22,8 @@ _COLUMNS = {
     "receiver": "by default its counterpart, or the second",
     "weight": "by default the one named weight; or none",
     "split_column": "holds train, val or test; by default the one named split",
+    "graph_id": "says which graph, in --nodes and in --graphs",
+    "edge_features": "of --edges; by default none, or with --graph-id all the others",
 }
 _FORMAT: dict[str, tuple[str, Any]] = {
     "separator": ("CHAR", lambda text: {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)),
@@ -36,7 +39,10 @@ _OF_TABLES = (*_COLUMNS, "label_separator", "unlabelled")
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
-    add("dataset", nargs="?", help=f"{', '.join(data.NAMES)}, or an .npz file")
+    add("dataset", nargs="?", help=f"{', '.join(data.NAMES)}; an .npz file; a TU zip or folder")
+    tasks = ("nodes", "links", "graphs")
+    add("--task", choices=tasks, help="what to predict; by default what the labels are of")
+    add("--regression", action="store_true", help="the labels are numbers, and not classes")
     add("--random-splits", action="store_true", help="draw each run's split")
     add("--fractions", nargs=3, type=float, metavar="F", help="split anew into these shares")
     add("--metric", choices=list(METRICS), help="score by this, and not as the data set is")
@@ -46,13 +52,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     for name in _FILES:
         add(_flag(name), metavar="FILE")
     for name, about in _COLUMNS.items():
-        several = name in ("label", "categorical", "ignore")
+        several = name in ("label", "categorical", "ignore", "edge_features")
         add(_flag(name), metavar="COLUMN", action="append" if several else "store", help=about)
     add("--label-separator", metavar="TEXT", help="between several labels in one cell")
     add("--unlabelled", metavar="LABEL", action="append", help="a label that means none")
     add("--directed", action="store_true", default=None, help="keep each row as one edge")
 
-    about = "Detected unless given. Write edges=VALUE, nodes=VALUE or features=VALUE for one file."
+    about = "Detected unless given. Write edges=VALUE, nodes=VALUE and so on for one file."
     add = parser.add_argument_group("their format", about).add_argument
     for name, (shown, _) in _FORMAT.items():
         add(_flag(name), metavar=shown, action="append", default=[])
@@ -66,52 +72,97 @@ def load(
     arguments: argparse.Namespace, runs: int = 1, schema: data.Schema | None = None
 ) -> list[data.Dataset]:
     """A data set for each run."""
-    name = name_of(arguments)
-    named = arguments.edges is None and (name in data.NAMES or not name.lower().endswith(".npz"))
-    _check_flags(arguments, named)
-    if named:
-        check_choice("data set", name, data.NAMES)
-        drawn = arguments.random_splits and arguments.fractions is None
-        splits = [run if drawn else run % count_splits(name) for run in range(runs)]
-        options = {"random_split": drawn, "largest_component": arguments.largest_component}
-        loaded = {split: data.load(name, split=split, **options) for split in set(splits)}
-        datasets = [loaded[split] for split in splits]
-    elif arguments.edges is None:
-        file, directed = _file(arguments, "dataset"), bool(arguments.directed)
-        first, count = read_with_count(file, 0, directed)
-        datasets = [
-            read_with_count(file, split, directed)[0] if (split := run % (count or 1)) else first
-            for run in range(runs)
-        ]
-    else:
-        options = {name: getattr(arguments, name) for name in (*_OF_TABLES, "directed")}
-        edges, nodes, features = (_file(arguments, name) for name in _FILES)
-        datasets = [data.read(edges, nodes, features=features, schema=schema, **options)] * runs
-    if arguments.fractions or (arguments.random_splits and not named):
-        shares: dict[str, Any] = {"fractions": arguments.fractions} if arguments.fractions else {}
+    kind, links = _kind(arguments), arguments.task == "links"
+    _check_flags(arguments, kind)
+    read = functools.cache(functools.partial(_read, arguments, kind, schema))
+    first = read(0)
+    _check_task(arguments, first)
+    shares: dict[str, Any] = {"fractions": arguments.fractions} if arguments.fractions else {}
+    if links:
+        datasets = [data.split_links(first, seed=run, **shares) for run in range(runs)]
+    elif arguments.random_splits and not shares and kind == "name" and first.of == "nodes":
+        options = {"random_split": True, "largest_component": arguments.largest_component}
+        datasets = [data.load(name_of(arguments), split=run, **options) for run in range(runs)]
+    elif arguments.random_splits or shares:
+        shares = shares or ({"fractions": (0.8, 0.1, 0.1)} if first.of == "graphs" else {})
         seeds = [run * arguments.random_splits for run in range(runs)]
-        datasets = [data.split(d, seed=s, **shares) for d, s in zip(datasets, seeds, strict=True)]
+        datasets = [data.split(first, seed=seed, **shares) for seed in seeds]
+    else:
+        source = name_of(arguments) if kind == "name" else _file(arguments, "dataset")
+        count = 1 if kind == "tables" or runs == 1 else data.count_splits(source)
+        datasets = [dataclasses.replace(read(r % count), graph=first.graph) for r in range(runs)]
     return [dataclasses.replace(d, metric=arguments.metric or d.metric) for d in datasets]
+
+
+def pairs(arguments: argparse.Namespace, dataset: data.Dataset) -> np.ndarray:
+    """The node indices [M, 2] of the pairs that --pairs lists."""
+    return data.read_pairs(_file(arguments, "pairs"), dataset)
 
 
 def check_output(arguments: argparse.Namespace) -> None:
     out = Path(arguments.out)
-    for name in (*_FILES, "dataset"):
-        path = getattr(arguments, name)
-        if path and out.exists() and Path(path).exists() and out.samefile(path):
+    inputs = [Path(x) for name in (*_TARGETS, "dataset") if (x := getattr(arguments, name, None))]
+    if _kind(arguments) == "tu":
+        inputs += [x for depth in ("", "*/") for x in Path(arguments.dataset).glob(f"{depth}*.txt")]
+    for path in inputs:
+        if out.exists() and path.exists() and out.samefile(path):
             raise ValueError(f"--out would overwrite {path}, which is an input")
 
 
-def _check_flags(arguments: argparse.Namespace, named: bool) -> None:
+def _kind(arguments: argparse.Namespace) -> str:
+    name = name_of(arguments)
+    if arguments.edges is not None:
+        return "tables"
+    if name in data.NAMES:
+        return "name"
+    if name.lower().endswith(".npz"):
+        return "npz"
+    return "tu" if name.lower().endswith(".zip") or Path(name).expanduser().is_dir() else "name"
+
+
+def _read(
+    arguments: argparse.Namespace, kind: str, schema: data.Schema | None, split: int
+) -> data.Dataset:
+    if kind == "tables":
+        options = {name: getattr(arguments, name) for name in (*_OF_TABLES, "directed")}
+        options |= {name: _file(arguments, name) for name in _FILES}
+        return data.read(**options, regression=arguments.regression, schema=schema)
+    if kind == "npz":
+        file = _file(arguments, "dataset")
+        return data.read_npz(file, split=split, directed=bool(arguments.directed))
+    if kind == "tu":
+        return data.read_tu(_file(arguments, "dataset"), split=split, schema=schema)
+    name = name_of(arguments)
+    dataset = data.load(name, split=split, largest_component=arguments.largest_component)
+    if dataset.of == "graphs" and schema not in (None, dataset.schema):
+        return data.load(name, split=split, schema=schema)
+    return dataset
+
+
+def _check_flags(arguments: argparse.Namespace, kind: str) -> None:
     if arguments.edges is not None and arguments.dataset is not None:
         raise ValueError(f"give either the data set {arguments.dataset} or --edges, not both")
-    if arguments.largest_component and not named:
+    if arguments.largest_component and kind != "name":
         raise ValueError("--largest-component is for the citation graphs")
-    if arguments.edges is None:
-        allowed = () if named else ("directed", "max_bytes")
+    if arguments.regression and arguments.task == "links":
+        raise ValueError("--task links predicts whether an edge is there, so drop --regression")
+    if kind != "tables":
+        allowed = {"name": (), "npz": ("directed", "max_bytes"), "tu": ("max_bytes",)}[kind]
+        allowed += tuple(_FORMAT) if getattr(arguments, "pairs", None) else ()
         for name in (*_FILES, *_OF_TABLES, *_FORMAT, "directed"):
             if name not in allowed and getattr(arguments, name) not in (None, []):
                 raise ValueError(f"{_flag(name)} is for your own tables, so it needs --edges")
+
+
+def _check_task(arguments: argparse.Namespace, dataset: data.Dataset) -> None:
+    name = name_of(arguments)
+    if arguments.regression and not dataset.regression:
+        raise ValueError(f"--regression needs numbers to predict, and {name} has classes")
+    if arguments.task not in (None, "links", dataset.of):
+        advice = "; see --graphs and --graph-id" if arguments.task == "graphs" else ""
+        raise ValueError(
+            f"--task {arguments.task} does not fit {name}, whose labels are of {dataset.of}{advice}"
+        )
 
 
 def _file(arguments: argparse.Namespace, which: str) -> Any:
@@ -119,7 +170,7 @@ def _file(arguments: argparse.Namespace, which: str) -> Any:
     for name, (shown, parse) in _FORMAT.items():
         for text in getattr(arguments, name):
             target, _, value = text.partition("=")
-            if target not in _FILES or target == which:
+            if target not in _TARGETS or target == which:
                 try:
                     options[name] = parse(value if target == which else text)
                 except (KeyError, ValueError):
