@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import gnnjax
-from gnnjax.data import _download, _planetoid
+from gnnjax.data import _download, _load, _planetoid
 
 BODY = b"0123456789" * 1000
 NAMES = ["data/one", "data/two"]
@@ -98,3 +98,12 @@ def test_cora_loads_from_a_mirror(server, real_data, monkeypatch):
     monkeypatch.setattr(_planetoid, "SOURCE", _download.Source("planetoid", server.url))
     assert gnnjax.data.load("cora").graph.nodes.shape == (2708, 1433)
     assert len(server.requests) == 7
+
+
+def test_mutag_loads_from_a_mirror(server, real_data, monkeypatch):
+    mirror = real_data("tu")
+    server.read = lambda path: (mirror / path.lstrip("/")).read_bytes()
+    monkeypatch.delenv("GNNJAX_DATA")
+    monkeypatch.setattr(_load, "_TU_SOURCE", _download.Source("tu", server.url))
+    assert len(gnnjax.data.load("mutag").labels) == 188
+    assert server.requests == ["/data/MUTAG.zip"]
