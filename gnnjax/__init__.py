@@ -13,6 +13,7 @@ from gnnjax import (
     plot,
     sample,
     studies,
+    tasks,
     train,
 )
 from gnnjax.graph._build import make_graph
@@ -31,5 +32,6 @@ __all__ = [
     "plot",
     "sample",
     "studies",
+    "tasks",
     "train",
 ]

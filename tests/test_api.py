@@ -14,7 +14,8 @@ from flax.traverse_util import flatten_dict
 import gnnjax
 from docs import make_reference as reference
 from gnnjax.cli._main import parsers
-from gnnjax.train._recipes.recipe import MODELS, tables_of
+from gnnjax.train import MODELS
+from gnnjax.train._recipes.named import tables_of
 from tests.support import random_graph
 
 SNAPSHOT = Path(__file__).with_name("api.json")

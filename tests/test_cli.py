@@ -10,8 +10,7 @@ import pytest
 
 import gnnjax
 from gnnjax.cli import main
-from gnnjax.train._recipes.planner import Trainer
-from gnnjax.train._recipes.recipe import build_model
+from gnnjax.train._recipes.planner import Planner
 
 
 def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
@@ -30,13 +29,13 @@ def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
 
 def test_run_r_uses_split_r(real_data, monkeypatch):
     real_data("geom-gcn")
-    seen, job = [], Trainer.job
+    seen, job = [], Planner.plan
 
     def watch(self, recipe, dataset, *rest):
         seen.append(dataset.test_mask)
         return job(self, recipe, dataset, *rest)
 
-    monkeypatch.setattr(Trainer, "job", watch)
+    monkeypatch.setattr(Planner, "plan", watch)
     assert main(["train", "gat", "texas", "--runs", "2", "--seed", "7", "--set", "epochs=1"]) == 0
     assert [mask.tolist() for mask in seen] == [
         gnnjax.data.load("texas", split=split).test_mask.tolist() for split in (0, 1)
@@ -134,7 +133,7 @@ def test_each_row_of_a_study_is_what_train_gives(capsys, monkeypatch):
 @pytest.mark.parametrize("study", sorted(gnnjax.studies._STUDIES))
 def test_every_row_of_a_study_is_a_valid_recipe(study):
     recipes = gnnjax.studies.recipes(study, "cora").values()
-    assert len({repr(build_model(recipe, 7)) + repr(recipe) for recipe in recipes}) > 2
+    assert len({repr(recipe.module(7)) + repr(recipe) for recipe in recipes}) > 2
 
 
 @pytest.mark.parametrize(

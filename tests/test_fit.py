@@ -59,7 +59,7 @@ def test_gradient_descent_equals_numpys():
     assert_close(result.variables, {"params": {"dense": {"kernel": kernel, "bias": bias}}})
 
 
-@pytest.mark.parametrize("monitor", _loop.MONITORS)
+@pytest.mark.parametrize("monitor", ["score", "loss", "both"])
 def test_early_stopping_returns_the_best_epochs_variables(monitor):
     result = fit(Noisy(), epochs=2000, patience=15, monitor=monitor)
     loss, score = result.history["val_loss"], result.history["val_score"]

@@ -8,7 +8,7 @@ import pytest
 import gnnjax
 from gnnjax import train
 from gnnjax.train._engine import many as _many
-from gnnjax.train._recipes import planner as _trainer
+from gnnjax.train._recipes.planner import Planner
 from tests.support import assert_close
 
 DATA = gnnjax.data.generate(num_nodes=80, num_features=6)
@@ -79,7 +79,7 @@ def test_a_failed_run_and_bad_settings_are_named():
 
 
 def test_groups_are_sized_by_the_devices_memory():
-    job = _trainer.Trainer(progress=False).job(train.Recipe("gat", settings={"heads": 1}), DATA, 0)
+    job = Planner(progress=False).plan(train.Recipe("gat", settings={"heads": 1}), DATA, 0).job
 
     def runs(limit):
         device = type("Device", (), {"memory_stats": lambda _: {"bytes_limit": limit}})()

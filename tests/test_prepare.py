@@ -19,6 +19,7 @@ import gnnjax
 from gnnjax import ops
 from gnnjax.graph import _layout, prepare
 from gnnjax.train._engine import feed as _feed
+from gnnjax.train._models import feed_of
 from tests.kernels import reduce_by_loop, use_kernel
 from tests.support import assert_close, random_graph
 
@@ -187,8 +188,11 @@ def test_an_accelerators_kernels_give_the_same_gradient_with_no_scatter(monkeypa
 )
 def test_training_prepares_where_that_pays(monkeypatch, backend, model, edges, prepared):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    feed = _feed.Feed(model, random_graph(0, edges=edges), None, None)
-    assert hasattr(feed.whole(np.arange(3), _feed.nothing).share.graph, "layout") == prepared
+    feed = feed_of(model, gnnjax.tasks.Task(), random_graph(0, edges=edges), None, None)
+    assert (
+        hasattr(feed.whole(gnnjax.tasks.Examples(np.arange(3), None)).batch.graph, "layout")
+        == prepared
+    )
 
 
 @pytest.mark.parametrize(

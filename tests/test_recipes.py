@@ -7,6 +7,7 @@ import pytest
 import gnnjax
 from gnnjax import train
 from gnnjax.train._recipes import features as _prepare
+from gnnjax.train._recipes.planner import optimizer_of
 from tests.support import assert_close
 
 
@@ -29,7 +30,7 @@ def test_normalising_keeps_zero_rows(width):
 
 
 def test_weight_decay_joins_the_gradient_before_adam():
-    optimizer = _prepare.optimizer_of("adam", 2)
+    optimizer = optimizer_of("adam", 2)
     params = {"kernel": np.float32(2)}
     state = optax.tree_utils.tree_set(optimizer.init(params), learning_rate=0.1, weight_decay=5e-4)
     for expected in (-0.1, -0.05, 0):  # along the cosine; AdamW would start at -1e-4

@@ -1,24 +1,19 @@
 """What each command does. Its docstring is its help."""
 
+import importlib.util
 import json
-import statistics
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import gnnjax.train as training
-from gnnjax import data, plot, studies
-from gnnjax._arrays import check_count
-from gnnjax._extras import need
-from gnnjax._files import replacing
-from gnnjax.cli import _settings, _sources
-from gnnjax.train._recipes.planner import Trainer
-from gnnjax.train._recipes.run import each_run
-from gnnjax.train._saved import folder as _folder
-from gnnjax.train._saved.predictions import write_table
+from gnnjax import data, ops, plot, studies
+from gnnjax.cli import _report, _settings, _sources
+from gnnjax.cli._report import say
 
 
 def train(arguments: Namespace) -> None:
@@ -26,41 +21,58 @@ def train(arguments: Namespace) -> None:
     if arguments.curves:
         if arguments.out is None:
             raise ValueError("--curves draws into the saved run, so it needs --out")
-        need("matplotlib", "plot")
+        _check_installed("matplotlib", "plot")
     pretrained = training.Predictor.load(arguments.pretrained) if arguments.pretrained else None
-    recipe = _settings.recipe(arguments, arguments.model, pretrained)
-    folder = None if arguments.out is None else Path(arguments.out)
-    trainer = Trainer(sys.stderr.isatty(), None, pretrained, folder, arguments.prepare)
-    runs = _repeat(trainer, recipe, _labelled(arguments), arguments)
-    if folder is not None:
-        _say(f"saved to {folder}" + (": the run that validated best" if len(runs) > 1 else ""))
+    datasets = _labelled(arguments)
+    recipe = _settings.recipe(arguments, arguments.model, datasets[0], pretrained)
+    options = {"pretrained": pretrained, "out": arguments.out, "prepare": arguments.prepare}
+    runs = _repeat(recipe, datasets, arguments, options)
+    if arguments.out is not None:
+        folder = Path(arguments.out)
+        say(f"saved to {folder}" + (": the run that validated best" if len(runs) > 1 else ""))
         (folder / "curves.png").unlink(missing_ok=True)  # it would show another run
         if arguments.curves:
-            axes = need("matplotlib.figure", "plot").Figure(layout="constrained").subplots()
-            with replacing(folder / "curves.png") as file:
-                plot.curves([run.fit for run in runs], ax=axes).figure.savefig(file, format="png")
-    result = _result(recipe, runs, arguments)
+            from matplotlib.figure import Figure
+
+            axes = Figure(layout="constrained").subplots()
+            shown = "val_score" if "val_score" in runs[0].fit.history else "train_loss"
+            plot.curves([run.fit for run in runs], figure=shown, ax=axes).figure.savefig(
+                folder / "curves.png"
+            )
+    result = _report.result(recipe, _sources.name_of(arguments), _seeds(arguments), runs)
     title = f"{recipe.model} on {result['dataset']}, recipe {recipe.name}"
-    print(json.dumps(result) if arguments.json else f"{title}, {_summary(result)}")
+    print(json.dumps(result) if arguments.json else f"{title}, {_report.summary(result)}")
 
 
 def predict(arguments: Namespace) -> None:
-    """Write each node's id, label and probabilities by a saved run."""
+    """Write what a saved run predicts for each node, graph or pair."""
     predictor = training.Predictor.load(arguments.run)
     if arguments.dataset is None and arguments.edges is None:
         if predictor.dataset_name not in data.NAMES:
             raise ValueError("say what to predict on: a data set, or --edges and --nodes")
         arguments.dataset = predictor.dataset_name
+    task = {"pairs": "links"}.get(predictor.of, predictor.of)
+    if arguments.task not in (None, task):
+        raise ValueError(f"the run predicts for {task}, so --task {arguments.task} does not apply")
+    if task != "links" and (arguments.pairs or arguments.top is not None):
+        raise ValueError(f"--pairs and --top are for links, and the run predicts for {task}")
+    if task == "links" and arguments.embeddings:
+        raise ValueError("--embeddings is for nodes and graphs, and the run predicts links")
+    arguments.task = None  # no edge is held out
     _sources.check_output(arguments)
     if Path(arguments.out).resolve() == Path(arguments.run, "run.json").resolve():
         raise ValueError("--out would overwrite the saved run")
     (dataset,) = _sources.load(arguments, schema=predictor.schema)
     embeddings = predictor.embed(dataset) if arguments.embeddings else None
-    if predictor.class_names is None and arguments.embeddings:
-        write_table(arguments.out, [("id", _ids(dataset))], embeddings)
+    if predictor.class_names is None and embeddings is not None:
+        training.write_table(arguments.out, [("id", _ids(dataset))], embeddings=embeddings)
     else:
-        predictor.predict(dataset).save(arguments.out, embeddings=embeddings)
-    _say(f"wrote {len(dataset.labels):,} rows to {arguments.out}")
+        if embeddings is not None and task == "graphs":
+            embeddings = np.asarray(ops.pool(dataset.graph, embeddings))
+        pairs = _sources.pairs(arguments, dataset) if arguments.pairs else None
+        found = predictor.predict(dataset, pairs=pairs, top=arguments.top)
+        found.save(arguments.out, embeddings=embeddings)
+    say(f"wrote {arguments.out}")
 
 
 def info(arguments: Namespace) -> None:
@@ -80,55 +92,55 @@ def info(arguments: Namespace) -> None:
 
 def pretrain(arguments: Namespace) -> None:
     """Pre-train Graph-Bert's encoder without labels, and save it."""
-    _folder.check_writable(Path(arguments.out))
-    recipe, (dataset,) = _settings.recipe(arguments, "graph-bert"), _sources.load(arguments)
+    recipe, (dataset,) = _settings.recipe(arguments, "graph-bert", None), _sources.load(arguments)
     encoder = training.run_pretraining(
-        recipe, dataset, seed=arguments.seed, progress=sys.stderr.isatty()
+        recipe, dataset, seed=arguments.seed, out=arguments.out, progress=sys.stderr.isatty()
     )
-    encoder.save(arguments.out)
     first, last = encoder.history["train_loss"][[0, -1]]
     print(f"the loss went from {first:.4g} to {last:.4g}; saved to {arguments.out}")
 
 
 def cluster(arguments: Namespace) -> None:
     """Pre-train Graph-Bert and cluster its embeddings by k-means."""
-    need("sklearn", "cluster")
+    _check_installed("sklearn", "cluster")
     seeds = _seeds(arguments)
     saved = training.Predictor.load(arguments.pretrained) if arguments.pretrained else None
     if saved is not None and (arguments.recipe or arguments.set):
         raise ValueError("--pretrained is used as it is, so --recipe and --set do not apply")
     (dataset,) = _sources.load(arguments, schema=None if saved is None else saved.schema)
-    scored = dataset.labels.ndim == 1 and dataset.num_classes > 0
+    classes = dataset.of == "nodes" and not dataset.regression
+    scored = classes and dataset.labels.ndim == 1 and dataset.num_classes > 0
     if not scored and (arguments.clusters is None or arguments.out is None):
         raise ValueError("without one label a node, give --clusters and --out")
     count = dataset.num_classes if arguments.clusters is None else arguments.clusters
-    check_count("--clusters", count)
+    _check_at_least("--clusters", count, 1)
     if arguments.out is not None:
         _sources.check_output(arguments)
     scores: dict[str, list[float]] = {}
     for seed in seeds:
         encoder = saved or training.run_pretraining(
-            _settings.recipe(arguments, "graph-bert"),
+            _settings.recipe(arguments, "graph-bert", None),
             dataset,
             seed=seed,
             progress=sys.stderr.isatty(),
         )
         clusters = training.cluster(encoder.embed(dataset), count, seed=seed)
         if arguments.out is not None and seed == seeds[0]:
-            write_table(arguments.out, [("id", _ids(dataset)), ("cluster", clusters)])
+            training.write_table(arguments.out, [("id", _ids(dataset)), ("cluster", clusters)])
         for name, score in (
             training.cluster_scores(clusters, dataset.labels).items() if scored else ()
         ):
             scores.setdefault(name, []).append(score)
-    lines = [f"{name}: {_spread(values, 1, 3)}" for name, values in scores.items()]
+    lines = [f"{name}: {_report.spread(values, 1, 3)}" for name, values in scores.items()]
     print(json.dumps({"seeds": seeds} | scores) if arguments.json else "\n".join(lines))
 
 
 def tune(arguments: Namespace) -> None:
     """Search for the recipe that validates best."""
+    datasets = _labelled(arguments)
     search = training.tune(
-        _settings.recipe(arguments, arguments.model),
-        _labelled(arguments),
+        _settings.recipe(arguments, arguments.model, datasets[0]),
+        datasets,
         trials=arguments.trials,
         minutes=arguments.minutes,
         space=arguments.vary and dict(map(_settings.space, arguments.vary)),
@@ -138,16 +150,14 @@ def tune(arguments: Namespace) -> None:
     )
     file = str(Path(arguments.out, "recipe.toml"))
     if arguments.json:
-        print(json.dumps({"recipe": file, "trials": list(map(vars, search.trials))}))
+        print(
+            json.dumps(
+                {"recipe": file, "metric": search.metric, "trials": list(map(vars, search.trials))}
+            )
+        )
         return
-    print("trial  validation  state     changes")
-    ranked = sorted(
-        enumerate(search.trials), key=lambda x: (x[1].state != "complete", -np.nan_to_num(x[1].val))
-    )
-    for number, trial in ranked:
-        changes = " ".join(f"{k}={json.dumps(v)}" for k, v in trial.changes.items())
-        print(f"{number:>5}  {100 * trial.val:>10.1f}  {trial.state:<8}  {changes or '(none)'}")
-    _say(f"the best recipe is in {file}; test it with gnnjax train --recipe")
+    print(_report.trials(search))
+    say(f"the best recipe is in {file}; test it with gnnjax train --recipe")
 
 
 def study(arguments: Namespace) -> None:
@@ -166,70 +176,65 @@ def study(arguments: Namespace) -> None:
             for name, curve in results.items()
         ]
     else:
-        datasets, trainer = _labelled(arguments), Trainer(sys.stderr.isatty())
+        datasets, name = _labelled(arguments), _sources.name_of(arguments)
         for label, recipe in studies.recipes(arguments.study, arguments.dataset).items():
-            _say(label)
+            say(label)
             recipe = recipe.replace(dict(map(_settings.setting, arguments.set)))
-            results[label] = _result(
-                recipe, _repeat(trainer, recipe, datasets, arguments), arguments
-            )
-        lines = [f"{label}, {_summary(result)}" for label, result in results.items()]
+            runs = _repeat(recipe, datasets, arguments, {})
+            results[label] = _report.result(recipe, name, _seeds(arguments), runs)
+        lines = [f"{label}, {_report.summary(result)}" for label, result in results.items()]
     print(json.dumps(results) if arguments.json else "\n".join(lines))
 
 
 def _seeds(arguments: Namespace) -> list[int]:
-    check_count("--runs", arguments.runs)
-    check_count("--seed", arguments.seed, minimum=0)
+    _check_at_least("--runs", arguments.runs, 1)
+    _check_at_least("--seed", arguments.seed, 0)
     return list(range(arguments.seed, arguments.seed + arguments.runs))
 
 
 def _labelled(arguments: Namespace) -> list[data.Dataset]:
-    if arguments.edges is not None and not arguments.label:
-        raise ValueError("training needs --nodes, and --label to name its column of classes")
-    return _sources.load(arguments, len(_seeds(arguments)))
+    if arguments.edges is not None and not arguments.label and arguments.task != "links":
+        raise ValueError(
+            "training needs --nodes or --graphs, and --label to name its column of classes; "
+            "or --task links"
+        )
+    datasets = _sources.load(arguments, len(_seeds(arguments)))
+    first, untested = datasets[0], arguments.fractions and arguments.fractions[2] == 0
+    if (first.of != "nodes" or first.regression) and not (first.test_mask.any() or untested):
+        raise ValueError(
+            "the split leaves the test part empty; to do without one, give --fractions 0.9 0.1 0"
+        )
+    return datasets
 
 
 def _repeat(
-    trainer: Trainer, recipe: training.Recipe, datasets: list[data.Dataset], arguments: Namespace
+    recipe: training.Recipe,
+    datasets: list[data.Dataset],
+    arguments: Namespace,
+    options: dict[str, Any],
 ) -> list[training.Run]:
-    runs, seeds = {}, _seeds(arguments)
-    for index, run in each_run(trainer, recipe, datasets, seeds, None):
-        runs[index], epochs = run, len(run.fit.history["val_loss"])
-        test = "" if run.test is None else f", test {run.test:.1%}"
-        _say(f"seed {seeds[index]}: {epochs} epochs, validation {run.val:.1%}{test}")
-    return [runs[index] for index in sorted(runs)]
+    seeds = _seeds(arguments)
+
+    def finished(index: int, run: training.Run) -> None:
+        say(f"seed {seeds[index]}: {_report.one_run(run)}")
+
+    return training.run_many(
+        recipe, datasets, seeds=seeds, finished=finished, progress=sys.stderr.isatty(), **options
+    )
 
 
-def _result(
-    recipe: training.Recipe, runs: list[training.Run], arguments: Namespace
-) -> dict[str, Any]:
-    return {
-        "model": recipe.model,
-        "dataset": _sources.name_of(arguments),
-        "recipe": recipe.name,
-        "metric": runs[0].metric,
-        "seeds": _seeds(arguments),
-        "epochs": [len(run.fit.history["val_loss"]) for run in runs],
-        "val": [round(run.val, 6) for run in runs],
-        "test": [None if run.test is None else round(run.test, 6) for run in runs],
-    }
+def _ids(dataset: data.Dataset) -> Sequence[object]:
+    return dataset.node_ids or range(dataset.graph.n_node.sum())
 
 
-def _summary(result: dict[str, Any]) -> str:
-    runs = len(result["seeds"])
-    test = "has no nodes" if None in result["test"] else _spread(result["test"], 100, 1) + "%"
-    val = _spread(result["val"], 100, 1)
-    return f"{runs} run{'s' * (runs > 1)}: test {result['metric']} {test}, validation {val}%"
+def _check_at_least(flag: str, value: int, least: int) -> None:
+    if value < least:
+        raise ValueError(f"{flag} must be at least {least}, got {value}")
 
 
-def _spread(scores: list[float], unit: int, digits: int) -> str:
-    spread = f" +/- {unit * statistics.stdev(scores):.{digits}f}" if len(scores) > 1 else ""
-    return f"{unit * statistics.mean(scores):.{digits}f}{spread}"
-
-
-def _ids(dataset: data.Dataset) -> Any:
-    return dataset.node_ids or range(len(dataset.labels))
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)
+def _check_installed(package: str, extra: str) -> None:
+    """Before the training that it would follow."""
+    if importlib.util.find_spec(package) is None:
+        raise ImportError(
+            f'this needs {package}; in a clone of gnnjax, run: pip install ".[{extra}]"'
+        )

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from gnnjax import studies
 from gnnjax.cli import _commands, _sources
-from gnnjax.train._recipes.recipe import MODELS
+from gnnjax.train import MODELS
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -63,7 +63,9 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add = command(_commands.predict)
     add("run", metavar="DIR", help="a saved run")
     add("--out", metavar="FILE", required=True, help="a .csv, .tsv or .parquet file")
-    add("--embeddings", action="store_true", help="add each node's embedding")
+    add("--embeddings", action="store_true", help="add each node's embedding, or a graph's mean")
+    add("--pairs", metavar="FILE", help="for links: score the pairs of nodes in this table")
+    add("--top", metavar="K", type=int, help="for links: list each node's K best new ones (10)")
 
     add = command(_commands.info)
     add("--json", action="store_true", help="print one JSON object")

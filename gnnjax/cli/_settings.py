@@ -1,12 +1,12 @@
 """Recipes and search spaces from flags."""
 
 import argparse
+import dataclasses
 import json
 from pathlib import Path
 from typing import Any
 
-from gnnjax import train
-from gnnjax.train._recipes.recipe import check_recipe
+from gnnjax import data, train
 
 # What a pre-trained encoder was fed, and so must be fed again.
 _INHERITED = [
@@ -19,15 +19,22 @@ _INHERITED = [
 
 
 def recipe(
-    arguments: argparse.Namespace, model: str, pretrained: train.Predictor | None = None
+    arguments: argparse.Namespace,
+    model: str,
+    dataset: data.Dataset | None,
+    pretrained: train.Predictor | None = None,
 ) -> train.Recipe:
+    """With a data set, the default is the one for its task."""
     name = arguments.recipe
     if name is not None and (Path(name).suffix or Path(name).name != name):
         found = train.Recipe.load(name)
         if found.model != model:
             raise ValueError(f"{name} is a recipe for {found.model}, not for {model}")
     else:
-        found = train.recipe(model, arguments.dataset or arguments.edges or "generated", name=name)
+        known = arguments.dataset or arguments.edges or "generated"
+        found = train.recipe(
+            model, dataclasses.replace(dataset, name=known) if dataset else known, name=name
+        )
     if pretrained is not None:
         if {model, pretrained.recipe.model} != {"graph-bert"}:
             raise ValueError("--pretrained is for graph-bert, and must be a run of graph-bert")
@@ -35,7 +42,7 @@ def recipe(
             inherited = {field: getattr(pretrained.recipe, field) for field in _INHERITED}
             found = found.replace(inherited | dict(pretrained.recipe.settings))
     found = found.replace(dict(map(setting, arguments.set)))
-    check_recipe(found)
+    found.check()
     return found
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gnnjax import data
-from gnnjax.tasks._metrics import METRICS
+from gnnjax.tasks import METRICS
 
 _FILES = ("edges", "nodes", "features", "graphs")
 _TARGETS = (*_FILES, "pairs")  # of the format flags; only predict has --pairs

@@ -3,5 +3,6 @@
 from gnnjax.nn._acmp import ACMP
 from gnnjax.nn._gat import GAT, GATLayer
 from gnnjax.nn._graph_bert import Encoding, GraphBert
+from gnnjax.nn._readouts import GraphReadout, PairReadout
 
-__all__ = ["ACMP", "GAT", "Encoding", "GATLayer", "GraphBert"]
+__all__ = ["ACMP", "GAT", "Encoding", "GATLayer", "GraphBert", "GraphReadout", "PairReadout"]

@@ -49,13 +49,9 @@ class ContextSampler(Sampler):
         rows = min(self._num_nodes, size * context.node_ids.shape[1])
         none = np.zeros(0, np.int32)
         graph = self._subgraph(members, none, (none, none), rows, 0)
-        context = dataclasses.replace(
-            context,
-            node_ids=local.reshape(context.node_ids.shape).astype(np.int32),
-            fingerprint=fingerprint(graph),
-            num_nodes=rows,
-        )
-        inputs = {"context": jax.tree.map(lambda x: extend(x, size) if x.ndim else x, context)}
+        inputs: dict = {
+            "context": renumbered(context, local.reshape(context.node_ids.shape), graph, size)
+        }
         if self._smoothing is not None:
             inputs["smoothed"] = extend(self._smooth(nodes, *self._smoothing), size)
         return Batch(graph, inputs, extend(nodes, size), np.arange(size) < len(nodes))
@@ -68,3 +64,10 @@ class ContextSampler(Sampler):
         entries = (weights.data.astype(dtype), columns, weights.indptr)
         weights = scipy.sparse.csr_array(entries, shape=(len(nodes), len(senders)))
         return dense(weights @ features[senders].astype(dtype, copy=False))
+
+
+def renumbered(context: Context, ids: np.ndarray, graph: jraph.GraphsTuple, size: int) -> Context:
+    """For a batch's graph, in which its nodes are `ids`, and padded to `size` targets."""
+    known = {"fingerprint": fingerprint(graph), "num_nodes": int(graph.n_node.sum())}
+    context = dataclasses.replace(context, node_ids=ids.astype(np.int32), **known)  # type: ignore[arg-type]
+    return jax.tree.map(lambda x: extend(x, size) if x.ndim else x, context)

@@ -1,54 +1,121 @@
 """Mini-batches of whole graphs."""
 
+import dataclasses
+
+import jax
 import jraph
 import numpy as np
 
 from gnnjax.graph._check import ends_of
 from gnnjax.graph._rows import extend, ranges
+from gnnjax.graph_bert import Context
+from gnnjax.graph_bert._context import check_whole
+from gnnjax.sample._contexts import renumbered
 from gnnjax.sample._sampler import Batch, Sampler
+
+_SPARE_DEVIATIONS = 1.5  # of a random batch's size, so that about one in ten closes early
 
 
 class GraphSampler(Sampler):
     """Batches of the graphs that hold the wanted nodes. No other graph is read.
 
-    Every batch is padded to the largest possible one, so all share one compiled program.
+    A batch keeps its graphs' boundaries and globals. As in jraph, one graph of padding follows
+    them, and then empty ones. All batches have one shape, a little larger than the mean batch, and
+    one that would outgrow it takes fewer graphs.
 
     Args:
-        graph: Many graphs, joined by `jraph.batch_np` or `data.join`.
-        batch_size: The number of graphs.
+        graph: Many graphs, joined by `jraph.batch_np`, `data.from_graphs` or `data.join`.
+        batch_size: The most graphs in a batch.
+        context: For Graph-Bert, that of all the nodes. Each batch passes on its own rows.
 
     Example:
         >>> graphs = [gnnjax.make_graph(np.ones((n, 4)), [0], [1]) for n in (2, 3, 5)]
         >>> sampler = gnnjax.sample.GraphSampler(jraph.batch_np(graphs), batch_size=2)
-        >>> [(batch.graph.nodes.shape, int(batch.mask.sum())) for batch in sampler.batches()]
-        [((9, 4), 5), ((9, 4), 5)]
+        >>> for batch in sampler.batches():
+        ...     print(batch.graphs, batch.graph.n_node)
+        [ 0  1 -1] [2 3 4]
+        [ 2 -1 -1] [5 4 0]
     """
 
-    def __init__(self, graph: jraph.GraphsTuple, *, batch_size: int) -> None:
+    def __init__(
+        self, graph: jraph.GraphsTuple, *, batch_size: int, context: Context | None = None
+    ) -> None:
         super().__init__(graph, batch_size)
-        self._n_node, self._n_edge = np.asarray(graph.n_node), np.asarray(graph.n_edge)
-        self._first_node, self._first_edge = (
-            np.cumsum(n) - n for n in (self._n_node, self._n_edge)
-        )
-        self._graph_of = np.repeat(np.arange(len(self._n_node)), self._n_node)
-        members = np.split(np.arange(self._num_nodes), self._first_node[1:])
-        sizes = (self._n_node, self._n_edge, list(map(self._features.entries, members)))
-        self._largest = np.cumsum(np.sort(np.array(sizes), axis=1)[:, ::-1], axis=1)
+        if context is not None:
+            check_whole(graph, context)
+        self.context = jax.tree.map(np.asarray, context)
+        self._ends, counts = ends_of(graph), np.array([graph.n_node, graph.n_edge], np.int64)
+        self._starts = np.cumsum(counts, axis=1) - counts
+        self._graph_of = np.repeat(np.arange(counts.shape[1]), counts[0])
+        members = np.split(np.arange(self._num_nodes), self._starts[0, 1:])
+        # Each graph's nodes, edges and stored features.
+        self._sizes = np.vstack([counts, list(map(self._features.entries, members))])
+        self._largest = np.cumsum(np.sort(self._sizes, axis=1)[:, ::-1], axis=1)
+        self._mean, self._deviation = self._sizes.mean(axis=1), self._sizes.std(axis=1)
 
     def groups(
         self, nodes: np.ndarray, size: int, rng: np.random.Generator | None
     ) -> list[np.ndarray]:
         graphs, owner = np.unique(self._graph_of[nodes], return_inverse=True)
-        place = np.arange(len(graphs)) if rng is None else rng.permutation(len(graphs))
-        batch = place[owner] // size
-        return np.split(nodes[np.argsort(batch, kind="stable")], np.cumsum(np.bincount(batch)))[:-1]
+        batch = np.zeros(len(graphs), int)
+        for index, places in enumerate(self.pack(graphs, size, rng)):
+            batch[places] = index
+        order = np.argsort(batch[owner], kind="stable")
+        return np.split(nodes[order], np.cumsum(np.bincount(batch[owner])))[:-1]
 
     def cut(self, nodes: np.ndarray, size: int, rng: np.random.Generator) -> Batch:
-        graphs = np.unique(self._graph_of[nodes])
-        members = ranges(self._first_node[graphs], self._n_node[graphs]).astype(np.int32)
-        edges = ranges(self._first_edge[graphs], self._n_edge[graphs])
-        ends = tuple(np.searchsorted(members, end[edges]) for end in ends_of(self.graph))
-        rows, num_edges, entries = map(int, self._largest[:, min(size, len(self._n_node)) - 1])
+        batch = self.take(np.unique(self._graph_of[nodes]), size)
+        return dataclasses.replace(batch, mask=batch.mask & np.isin(batch.nodes, nodes))
+
+    def pack(
+        self, graphs: np.ndarray, size: int, rng: np.random.Generator | None
+    ) -> list[np.ndarray]:
+        """As `groups`, for whole graphs: the places in `graphs` of each batch's."""
+        order = np.arange(len(graphs)) if rng is None else rng.permutation(len(graphs))
+        totals = np.pad(np.cumsum(self._sizes[:, graphs[order]], axis=1), ((0, 0), (1, 0)))
+        room, first, packed = self._room(size)[:, None], 0, []
+        while first < len(order):
+            fits = totals[:, first + 1 : first + size + 1] - totals[:, first, None] <= room
+            packed.append(order[first : (first := first + fits.all(axis=0).sum())])
+        return packed
+
+    def take(self, graphs: np.ndarray, size: int) -> Batch:
+        """As `cut`, for whole graphs, which keep their order."""
+        if len(graphs) > size:
+            raise ValueError(f"a batch of {size} cannot hold {len(graphs)} graphs")
+        sizes, room = self._sizes[:, graphs], self._room(size)
+        if (sizes.sum(axis=1) > room).any():  # a group that `pack` did not make
+            room = np.maximum(self._most(size), sizes.sum(axis=1))
+        rows, num_edges, entries = map(int, room)
+        members, edges = (ranges(self._starts[i, graphs], sizes[i]) for i in (0, 1))
+        moved = np.cumsum(sizes[0]) - sizes[0] - self._starts[0, graphs]
+        ends = tuple(end[edges] + np.repeat(moved, sizes[1]) for end in self._ends)
         graph = self._subgraph(members, edges, ends, rows + 1, num_edges, entries)
-        inputs = {"node_mask": np.arange(rows + 1) < len(members)}
-        return Batch(graph, inputs, extend(members, rows), extend(np.isin(members, nodes), rows))
+
+        slots = size + 1
+        n_node, n_edge = (
+            extend(np.append(real, counts[-1]).astype(np.int32), slots)
+            for real, counts in zip(sizes, (graph.n_node, graph.n_edge), strict=False)
+        )
+        own = jax.tree.map(lambda table: self._rows_of(table, graphs, slots), self.graph.globals)
+        graph = graph._replace(n_node=n_node, n_edge=n_edge, globals=own)
+        inputs: dict = {"node_mask": np.arange(rows + 1) < len(members)}
+        if self.context is not None:
+            context = self.context[members]
+            local = context.node_ids + np.repeat(moved, sizes[0])[:, None]
+            inputs["context"] = renumbered(context, local, graph, rows + 1)
+        nodes = extend(members.astype(np.int32), rows)
+        which = extend(np.asarray(graphs, np.int32) + 1, slots) - 1
+        return Batch(graph, inputs, nodes, inputs["node_mask"][:-1], which)
+
+    def _most(self, size: int) -> np.ndarray:
+        return self._largest[:, min(size, self._sizes.shape[1]) - 1]
+
+    def _room(self, size: int) -> np.ndarray:
+        usual = np.ceil(size * self._mean + _SPARE_DEVIATIONS * size**0.5 * self._deviation)
+        return np.clip(usual.astype(np.int64), self._most(1), self._most(size))
+
+    def _rows_of(self, table: np.ndarray, graphs: np.ndarray, slots: int) -> np.ndarray:
+        """What has no row for each graph belongs to all of them."""
+        by_graph = np.shape(table)[:1] == self._sizes.shape[1:]
+        return extend(np.asarray(table)[graphs], slots) if by_graph else table

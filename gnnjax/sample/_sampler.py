@@ -24,12 +24,14 @@ class Batch:
         inputs: Keyword arguments for the model.
         nodes: [B], the nodes of the whole graph that the output's first B rows belong to.
         mask: [B], true for those that were asked for.
+        graphs: In a batch of whole graphs, which of them each of `graph`'s is; -1 for padding.
     """
 
     graph: jraph.GraphsTuple
     inputs: dict[str, Any]
     nodes: Tensor
     mask: Tensor
+    graphs: Tensor | None = None
 
 
 class Sampler(abc.ABC):

@@ -1,1 +1,25 @@
-"""What is learned."""
+"""What is learned, and how it is scored. `train.fit` takes any task with any module."""
+
+from gnnjax.tasks._classes import Classes
+from gnnjax.tasks._links import Links
+from gnnjax.tasks._metric import METRICS, Metric, hits_at
+from gnnjax.tasks._scores import average_precision, macro_f1, mae, mrr, r2, rmse
+from gnnjax.tasks._task import Examples, Task
+from gnnjax.tasks._values import Values
+
+__all__ = [
+    "METRICS",
+    "Classes",
+    "Examples",
+    "Links",
+    "Metric",
+    "Task",
+    "Values",
+    "average_precision",
+    "hits_at",
+    "macro_f1",
+    "mae",
+    "mrr",
+    "r2",
+    "rmse",
+]

@@ -1,8 +1,7 @@
-"""Node classification with any Flax module."""
+"""Training any Flax module on any task."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import flax.linen as nn
 import jraph
@@ -10,17 +9,18 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from gnnjax._arrays import Tensor, check_choice
+from gnnjax._arrays import Tensor
 from gnnjax._files import PathLike
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import Sampler
-from gnnjax.train._engine.checkpoint import Checkpoint
-from gnnjax.train._engine.feed import Feed
-from gnnjax.train._engine.learning import Consistency, classification
-from gnnjax.train._engine.loop import MONITORS, Fit, Job, optimize
+from gnnjax.tasks import Classes, Metric, Task
+from gnnjax.tasks._consistency import Consistency
+from gnnjax.train._engine.checkpoint import Checkpoint, first_step
+from gnnjax.train._engine.loop import Callback, Fit, Job, optimize
 from gnnjax.train._engine.many import optimize_many
-from gnnjax.train._engine.state import Rule, Static, Variables
-from gnnjax.train._targets import choose_metric, select_targets
+from gnnjax.train._engine.state import Policy, Static, Variables
+from gnnjax.train._goal import Goal, padded_sizes
+from gnnjax.train._models import feed_of
 
 
 @on_its_own_devices
@@ -30,13 +30,15 @@ def fit(
     labels: Tensor,
     *,
     train_mask: Tensor,
-    val_mask: Tensor,
+    val_mask: Tensor | None,
     optimizer: optax.GradientTransformation,
-    inputs: Mapping[str, Any] | None = None,
+    task: Task | None = None,
+    pairs: Tensor | None = None,
+    inputs: Mapping[str, object] | None = None,
     epochs: int = 1000,
     patience: int | None = 100,
     monitor: str = "score",
-    metric: str | None = None,
+    metric: str | Metric | None = None,
     consistency: Consistency | None = None,
     seed: int = 0,
     variables: Variables | None = None,
@@ -44,9 +46,10 @@ def fit(
     mesh: Mesh | None = None,
     prepare: bool | None = None,
     checkpoint: PathLike | None = None,
+    callback: Callback | None = None,
     progress: bool = True,
 ) -> Fit:
-    """Trains a model to classify nodes, and returns the variables that validated best.
+    """Trains a model on a task, and returns the variables that validated best.
 
     An epoch is one update, or one for each mini-batch, and a validation pass.
     Only the labels in the two masks are read.
@@ -54,22 +57,26 @@ def fit(
 
     Args:
         model: Called as `model(graph, train=..., **inputs)`, with a "dropout" key when training;
-            `train` is left out if it takes none. It returns logits [N, C], a graph with them as
-            its nodes, or a record with `.logits`.
+            `train` is left out if it takes none. It returns a row for each node, such as logits
+            [N, C]: as an array, as a graph's nodes, or as a record's `.logits`.
         graph: Any valid graph, also batched or padded; or a `sample.Sampler`, for mini-batches.
-        labels: [N] classes, for a softmax loss; or [N, C] zeros and ones, for a sigmoid loss.
-        train_mask: [N], true for the nodes to learn from.
-        val_mask: [N], true for the nodes that choose the best epoch.
+        labels: A row for each of the task's examples. By default [N] classes, for a softmax loss;
+            or [N, C] zeros and ones, for a sigmoid loss.
+        train_mask: True for the examples to learn from.
+        val_mask: True for those that choose the best epoch. With None, all the epochs run and the
+            last is kept.
         optimizer: Any optax optimizer.
+        task: What to learn, with its loss and its readout. By default `tasks.Classes()`, of nodes.
+        pairs: [M, 2] nodes: the examples of a task of pairs.
         inputs: Further keyword arguments of the model, such as `context` or `node_mask`.
         epochs: The most epochs to run.
         patience: Stop after this many epochs with no improvement. None never stops early.
         monitor: What must improve on validation: "score" (ties go to the lower loss), "loss", or
             "both", where either one restarts the patience and an epoch is kept only if it is the
-            best in both.
-        metric: The score: "accuracy", "micro_f1" or "roc_auc". By default the first for labels
-            [N] and the second for labels [N, C].
-        consistency: A further loss, on all nodes.
+            best in both. "last" runs all the epochs and keeps the last.
+        metric: The score: a name in `tasks.METRICS`, "loss", or a `tasks.Metric` of your own. By
+            default the task's first, such as "accuracy", "micro_f1" or "rmse".
+        consistency: A further loss, on all nodes, for classes of nodes.
         seed: Decides the initial parameters, the dropout and the mini-batches.
         variables: Start from these, and not from `model.init`.
         frozen: Names in `variables["params"]` that training leaves as they are.
@@ -78,6 +85,8 @@ def fit(
             on an accelerator, and on a CPU for ACMP on all but small graphs.
         checkpoint: A file that holds the fit's state, written every ten seconds and at the end. If
             it is there, the fit goes on from it, and ends where an uninterrupted one would.
+        callback: Gets each epoch's "epoch" and its entries of `Fit.history`, as a dict of numbers,
+            in order and within about half a second. A logger's `log` will do.
         progress: Show a bar on standard error.
 
     Raises:
@@ -93,15 +102,30 @@ def fit(
         >>> print(gnnjax.train.accuracy(logits, data.labels, mask=data.test_mask) > 0.7)
         True
     """
-    feed, rule = Feed(model, graph, inputs, mesh, prepare), make_rule(optimizer, monitor, frozen)
-    train, val = select_targets(labels, train_mask, val_mask, feed.num_nodes)
-    metric = choose_metric(metric, val)
-    task = classification(feed, model, train, val, metric, consistency)
-    saved = None
+    feed = feed_of(model, Classes() if task is None else task, graph, inputs, mesh, prepare)
+    goal = Goal.of(feed, labels, (train_mask, val_mask), pairs, metric)
+    policy, saved = policy_of(goal, optimizer, monitor, frozen), None
     if checkpoint is not None:
-        options = (monitor, metric, consistency, seed, rule.frozen, _probe(optimizer))
-        saved = Checkpoint(checkpoint, (feed.identity(), train, val, variables, options))
-    job = Job(task, rule, epochs, patience, seed, variables, {}, saved, feed.sharding)
+        options = (
+            monitor,
+            goal.metric_name,
+            consistency,
+            seed,
+            policy.frozen,
+            first_step(optimizer),
+        )
+        saved = Checkpoint(checkpoint, (feed.identity(), goal.identity(), variables, options))
+    job = Job(
+        work=goal.work(consistency),
+        policy=policy,
+        epochs=epochs,
+        patience=patience,
+        seed=seed,
+        variables=variables,
+        checkpoint=saved,
+        callback=callback,
+        sharding=feed.sharding,
+    )
     return optimize(job, progress)
 
 
@@ -112,36 +136,39 @@ def fit_many(
     labels: Tensor,
     *,
     train_mask: Tensor,
-    val_mask: Tensor,
+    val_mask: Tensor | None,
     optimizer: optax.GradientTransformation,
+    task: Task | None = None,
+    pairs: Tensor | None = None,
     seeds: Sequence[int],
     settings: Mapping[str, Sequence[float]] | None = None,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, object] | None = None,
     epochs: int = 1000,
     patience: int | None = 100,
     monitor: str = "score",
-    metric: str | None = None,
+    metric: str | Metric | None = None,
     consistency: Consistency | None = None,
     variables: Variables | None = None,
     frozen: Sequence[str] = (),
     prepare: bool | None = None,
     group_size: int | None = None,
+    callback: Callback | None = None,
     progress: bool = True,
 ) -> list[Fit]:
     """R runs of `fit` with one compile, each with its own early stopping.
 
     Runs are vmapped in groups, and a group is spread over this process's devices. Each equals the
-    same run alone, to rounding. Runs on a sampler go one after another. The arguments not listed
-    here are as in `fit`.
+    same run alone, to rounding. The arguments not listed here are as in `fit`.
 
     Args:
-        train_mask: [N], or [R, N] for a split of each run's own.
+        train_mask: [M], or [R, M] for a split of each run's own.
         val_mask: The same.
         seeds: One for each run.
         settings: R values for each of: numeric fields of the model, such as a dropout rate, `beta`
             or `t1`; and hyperparameters of an optimizer made with `optax.inject_hyperparams`.
         group_size: The most runs in one program. By default as many as fit in the accelerators'
             memory, or one for each CPU device, where vmap gains nothing.
+        callback: As in `fit`, and with the index of the "run".
 
     Example:
         >>> data = gnnjax.data.generate(num_nodes=200)
@@ -152,27 +179,30 @@ def fit_many(
         >>> [bool(each.history["val_score"].max() > 0.7) for each in fits]
         [False, True]
     """
-    feed, rule = Feed(model, graph, inputs, None, prepare), make_rule(optimizer, monitor, frozen)
+    feed = feed_of(model, Classes() if task is None else task, graph, inputs, None, prepare)
     if np.ndim(seeds) != 1 or len(seeds) == 0:
         raise ValueError(f"seeds must list a seed for each run, got {seeds!r}")
     count, settings = len(seeds), dict(settings or {})
     for name, values in settings.items():
         if np.shape(values) != (count,):
             raise ValueError(f"settings[{name!r}] must list {count} numbers, one for each seed")
-    masks = [
-        _each_run(*named, count) for named in (("train_mask", train_mask), ("val_mask", val_mask))
-    ]
-    splits = [select_targets(labels, a, b, feed.num_nodes) for a, b in zip(*masks, strict=True)]
-    train_size, val_size = np.max([[len(t.nodes) for t in split] for split in splits], axis=0)
+    masks = _each_run("train_mask", train_mask, count), _each_run("val_mask", val_mask, count)
     traced = tuple(field.name for field in dataclasses.fields(model) if field.name in settings)
     jobs = []
-    for run, (seed, (train, val)) in enumerate(zip(seeds, splits, strict=True)):
-        changes: dict[str, Any] = {name: float(settings[name][run]) for name in traced}
-        own = model.clone(**changes)
-        tuned = {k: np.float32(v[run]) for k, v in settings.items() if k not in traced}
-        scored = (choose_metric(metric, val), consistency)
-        task = classification(feed, own, train, val, *scored, traced, (train_size, val_size))
-        jobs.append(Job(task, rule, epochs, patience, seed, variables, tuned))
+    for run, (seed, *own_masks) in enumerate(zip(seeds, *masks, strict=True)):
+        own = model.clone(**{name: float(settings[name][run]) for name in traced})  # type: ignore[arg-type]
+        goal = Goal.of(feed.with_settings(own, feed.task), labels, own_masks, pairs, metric)
+        job = Job(
+            work=goal.work(consistency, traced, padded_sizes(*masks)),
+            policy=policy_of(goal, optimizer, monitor, frozen),
+            epochs=epochs,
+            patience=patience,
+            seed=seed,
+            variables=variables,
+            tuned={k: np.float32(v[run]) for k, v in settings.items() if k not in traced},
+            callback=of_run(callback, run),
+        )
+        jobs.append(job)
     fits = {}
     for run, outcome in optimize_many(jobs, group_size, progress):
         if isinstance(outcome, FloatingPointError):
@@ -181,26 +211,22 @@ def fit_many(
     return [fits[run] for run in range(count)]
 
 
-def make_rule(optimizer: Any, monitor: str, frozen: Sequence[str]) -> Rule:
-    check_choice("monitor", monitor, MONITORS)
+def policy_of(
+    goal: Goal, optimizer: optax.GradientTransformation, monitor: str, frozen: Sequence[str]
+) -> Policy:
     if isinstance(frozen, str):
         raise TypeError(f"frozen must be a list of names, got {frozen!r}")
-    return Rule(Static(optimizer), monitor, tuple(frozen))
+    monitor = "last" if goal.val is None else monitor
+    return Policy(Static(optimizer), monitor, tuple(frozen), goal.higher_is_better)
 
 
-def _each_run(name: str, mask: Any, count: int) -> list[Any]:
-    if np.ndim(mask) == 2 and len(mask) != count:
+def of_run(callback: Callback | None, run: int) -> Callback | None:
+    return None if callback is None else lambda figures: callback({"run": run} | figures)
+
+
+def _each_run(name: str, mask: Tensor | None, count: int) -> list:
+    if mask is None or np.ndim(mask) != 2:
+        return [mask] * count
+    if len(mask) != count:
         raise ValueError(f"{name} has {len(mask)} rows for {count} seeds")
-    return list(mask) if np.ndim(mask) == 2 else [mask] * count
-
-
-def _probe(optimizer: Any) -> str | None:
-    """The optimizer's first step on one weight, which shows its learning rate and its decay."""
-    weight = {"weight": np.array([100], np.float32)}
-    try:
-        step = optimizer.update(
-            {"weight": np.array([-1], np.float32)}, optimizer.init(weight), weight
-        )[0]
-    except (TypeError, ValueError, KeyError, AttributeError):  # it needs the real model
-        return None
-    return f"{float(step['weight'][0]):.3e}"
+    return list(mask)

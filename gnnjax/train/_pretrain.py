@@ -1,11 +1,8 @@
 """Pre-training Graph-Bert without labels, and carrying its encoder over to a classifier."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import jraph
 import numpy as np
 import optax
@@ -14,16 +11,18 @@ from jax.sharding import Mesh
 
 from gnnjax import graph_bert
 from gnnjax._arrays import check_array, check_choice, check_count
-from gnnjax.graph._sparse import dense, to_matrix
-from gnnjax.graph_bert._losses import sampled_recovery_loss
-from gnnjax.nn import Encoding, GraphBert
-from gnnjax.nn._graph_bert import weight_init
+from gnnjax._files import PathLike
+from gnnjax.graph._sparse import to_matrix
+from gnnjax.nn import GraphBert
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import ContextSampler
-from gnnjax.train._engine.bound import Bound
-from gnnjax.train._engine.feed import Feed, nothing
-from gnnjax.train._engine.loop import Fit, Job, Stream, optimize
-from gnnjax.train._engine.state import Figures, Rule, Static, Variables
+from gnnjax.tasks import Examples, Task
+from gnnjax.tasks._pretraining import Decoder, Labels, PairedPretraining, Pretraining
+from gnnjax.train._engine.checkpoint import Checkpoint, first_step
+from gnnjax.train._engine.learning import learning
+from gnnjax.train._engine.loop import Callback, Fit, Job, optimize
+from gnnjax.train._engine.state import Policy, Static, Variables
+from gnnjax.train._models import feed_of
 
 TASKS = ("attributes", "structure")
 _READS_FEATURES = ("features", "embedder", "token_residual")
@@ -45,6 +44,8 @@ def pretrain(
     seed: int = 0,
     variables: Variables | None = None,
     mesh: Mesh | None = None,
+    checkpoint: PathLike | None = None,
+    callback: Callback | None = None,
     progress: bool = True,
 ) -> Fit:
     """Trains Graph-Bert's encoder without labels, and returns its last variables.
@@ -65,6 +66,8 @@ def pretrain(
         seed: Decides the initial parameters, the dropout and the mini-batches.
         variables: Start from these.
         mesh: Split each mini-batch over its devices.
+        checkpoint: As in `fit`.
+        callback: As in `fit`.
         progress: Show a bar on standard error.
 
     Example:
@@ -84,33 +87,39 @@ def pretrain(
     check_choice("target", target, ("adjacency", "intimacy"))
     if mesh is not None and batch_size is None:
         raise ValueError("a mesh splits mini-batches, so give a batch_size")
-    model, smoothed = model.clone(num_classes=None), model.residual == "graph_raw"
-    if batch_size is None:
-        feed = Feed(model, graph, {"context": context}, None)
-    else:
-        sampler = ContextSampler(graph, context, batch_size=batch_size, smoothed=smoothed)
-        feed = Feed(model, sampler, None, mesh)
     features = matrix = None
     if "attributes" in tasks:
         check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
         features = to_matrix(graph.nodes)
     if "structure" in tasks:
         matrix = graph_bert.recovery_target(graph, context if target == "intimacy" else None)
+    paired = matrix is not None and batch_size is not None
+    decoder = Decoder(None if features is None else features.shape[1], model.param_dtype)
+    task = (PairedPretraining if paired else Pretraining)(readout=decoder, squared=squared)
 
-    nodes = np.arange(feed.num_nodes, dtype=np.int32)
-    task: Any
+    model, smoothed = model.clone(num_classes=None), model.residual == "graph_raw"
     if batch_size is None:
-        wanted = _Wanted(None if features is None else dense(features), matrix, None)
-        task = _Pretraining(feed.with_whole_graph(nodes, lambda *_: wanted, len(nodes)), squared)
+        feed = feed_of(model, task, graph, {"context": context}, None)
     else:
-        task = Stream(_Batches(feed, features, matrix, squared).steps, lambda _: ({}, {}))
-    if variables is not None and features is not None and "decoder" not in variables["params"]:
-        decoder = _decoder(jax.random.key(seed), model, features.shape[1])
-        variables = {**variables, "params": {**variables["params"], "decoder": decoder}}
-    rule = Rule(Static(optimizer), None)
-    return optimize(
-        Job(task, rule, epochs, None, seed, variables, sharding=feed.sharding), progress
+        sampler = ContextSampler(graph, context, batch_size=batch_size, smoothed=smoothed)
+        feed = feed_of(model, task, sampler, None, mesh)
+    examples = Examples(np.arange(feed.num_nodes, dtype=np.int32), Labels(features, matrix, paired))
+    saved = None
+    if checkpoint is not None:
+        options = (task, sorted(tasks), target, seed, first_step(optimizer))
+        saved = Checkpoint(checkpoint, (feed.identity(), variables, options))
+    job = Job(
+        work=learning(feed, examples, None, None, every_node=True),
+        policy=Policy(Static(optimizer), "last"),
+        epochs=epochs,
+        patience=None,
+        seed=seed,
+        variables=variables,
+        checkpoint=saved,
+        callback=callback,
+        sharding=feed.sharding,
     )
+    return optimize(job, progress)
 
 
 def transfer(
@@ -135,8 +144,8 @@ def transfer(
     """
     _check_model(model)
     check_count("seed", seed, minimum=0)
-    feed = Feed(model, graph, {"context": context}, None)
-    fresh = feed.whole(np.zeros(1, np.int32), nothing).init(jax.random.key(seed))
+    feed = feed_of(model, Task(), graph, {"context": context}, None)
+    fresh = feed.whole(Examples(np.zeros(1, np.int32), None)).init(jax.random.key(seed))
     variables = {}
     for collection, parts in fresh.items():
         variables[collection] = dict(parts)
@@ -147,12 +156,12 @@ def transfer(
     return variables
 
 
-def _check_model(model: Any) -> None:
+def _check_model(model: object) -> None:
     if not isinstance(model, GraphBert):
         raise TypeError(f"only Graph-Bert is pre-trained, but the model is {type(model).__name__}")
 
 
-def _check_alike(name: str, given: Any, needed: Any) -> None:
+def _check_alike(name: str, given: Variables, needed: Variables) -> None:
     has, wants = (
         {path: list(x.shape) for path, x in flatten_dict({name: tree}, sep="/").items()}
         for tree in (given, needed)
@@ -166,93 +175,3 @@ def _check_alike(name: str, given: Any, needed: Any) -> None:
                 f"{path} is {has.get(path, 'absent')} in the pre-trained model and "
                 f"{wants.get(path, 'absent')} in this one; {advice}"
             )
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class _Wanted:
-    """The targets' features; and the whole matrix, or what a mini-batch needs to know of it."""
-
-    features: Any
-    matrix: jraph.GraphsTuple | None
-    sampled: Any
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class _Pretraining:
-    bound: Bound
-    squared: bool = dataclasses.field(metadata={"static": True})
-
-    def init(self, key: jax.Array) -> Variables:
-        variables, features = self.bound.init(key), self.bound.share.wanted.features
-        if features is not None:
-            decoder = _decoder(key, self.bound.model, features.shape[-1])
-            variables["params"] = {**variables["params"], "decoder": decoder}
-        return variables
-
-    def loss(self, variables: Variables, key: jax.Array) -> tuple[jax.Array, Variables]:
-        return self.bound.loss(self._terms, variables, key)
-
-    def validate(self, variables: Variables) -> tuple[Figures, Variables]:
-        return {}, {}
-
-    def explain_failure(self, variables: Variables, key: jax.Array) -> str:
-        return self.bound.explain_failure(variables, key)
-
-    def _terms(self, bound: Bound, output: Encoding, variables: Variables) -> list:
-        wanted, z, mask = bound.share.wanted, output.z, bound.share.mask
-        losses = []
-        if wanted.matrix is not None:
-            losses.append(graph_bert.recovery_loss(wanted.matrix, z))
-        if wanted.sampled is not None:
-            z, partners, mask = z[::2], z[1::2], mask[::2]
-            losses.append(sampled_recovery_loss(z, partners, mask, *wanted.sampled))
-        if wanted.features is not None:
-            decoder = variables["params"]["decoder"]
-            rebuilt = z @ decoder["kernel"] + decoder["bias"][None]
-            options: dict[str, Any] = {"squared": self.squared, "node_mask": mask}
-            losses.append(graph_bert.reconstruction_loss(wanted.features, rebuilt, **options))
-        count = mask.sum(dtype=jnp.float32)
-        return [(sum(losses) * count, count)]
-
-
-def _decoder(key: jax.Array, model: GraphBert, width: int) -> dict[str, jax.Array]:
-    kernel = weight_init(jax.random.fold_in(key, 1), (model.width, width), model.param_dtype)
-    return {"kernel": kernel, "bias": jnp.zeros(width, model.param_dtype)}
-
-
-class _Batches:
-    """Shuffled targets. For structure recovery, each is followed by its partner."""
-
-    def __init__(self, feed: Feed, features: Any, matrix: Any, squared: bool) -> None:
-        self.feed, self.features, self.matrix, self.squared = feed, features, matrix, squared
-        if matrix is not None:  # its edges are sorted by receiver, and no row is empty
-            self.starts = np.searchsorted(matrix.receivers, np.arange(feed.num_nodes + 1))
-            self.running = np.concatenate([[0], np.cumsum(matrix.edges, dtype=np.float64)])
-            self.totals = np.diff(self.running[self.starts])
-            self.square = np.square(matrix.edges, dtype=np.float64).sum()
-
-    def steps(self, rng: np.random.Generator) -> Iterator[_Pretraining]:
-        feed = self.feed
-        size = feed.sampler.batch_size // feed.devices
-        groups = feed.sampler.groups(np.arange(feed.num_nodes, dtype=np.int32), size, rng)
-        if self.matrix is not None:
-            groups, size = [self._with_partners(group, rng) for group in groups], 2 * size
-        for bound in feed.bind_groups(groups, size, self._wanted, rng):
-            yield _Pretraining(bound, self.squared)
-
-    def _with_partners(self, nodes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        drawn = self.running[self.starts[nodes]] + rng.random(len(nodes)) * self.totals[nodes]
-        entries = np.searchsorted(self.running, drawn, "right") - 1
-        partners = self.matrix.senders[np.minimum(entries, self.starts[nodes + 1] - 1)]
-        return np.stack([nodes, partners], axis=1).ravel()
-
-    def _wanted(self, nodes: np.ndarray, _: np.ndarray) -> _Wanted:
-        sampled = None
-        if self.matrix is not None:
-            nodes = nodes[::2]
-            sampled = tuple(map(np.float32, (self.totals[nodes], self.square, self.feed.num_nodes)))
-        return _Wanted(
-            None if self.features is None else dense(self.features[nodes]), None, sampled
-        )

@@ -4,7 +4,6 @@ A device sees only its own nodes, so plain JAX that combines nodes, such as a me
 be silently wrong. A small graph with some of the real features shows that.
 """
 
-import dataclasses
 from functools import partial
 from typing import Any
 
@@ -14,31 +13,28 @@ import jraph
 import numpy as np
 from jax.sharding import Mesh
 
+from gnnjax._arrays import Tensor
 from gnnjax.graph._check import count_edges, count_nodes
 from gnnjax.graph._rows import Rows
-from gnnjax.nn import ACMP, GAT, GATLayer
 from gnnjax.nn._base import accepted
 from gnnjax.parallel._mesh import everywhere
 from gnnjax.parallel._partition import Partition, Placement
-from gnnjax.train._engine.bound import logits_of
+from gnnjax.tasks import Task
 from gnnjax.train._engine.state import Static, Variables
 
+Parts = tuple[Static, Static]  # the model and the task
 _NODES_A_DEVICE, _EDGES_A_NODE = 6, 3
 _TOLERANCE = 0.02  # of the outputs' norm: above bfloat16's rounding and a solver's tolerance
 
 
-def check_spreads(model: nn.Module, graph: jraph.GraphsTuple, mesh: Mesh) -> None:
-    settings = [getattr(model, field.name) for field in dataclasses.fields(model)]
-    holds_code = any(callable(value) and not isinstance(value, type) for value in settings)
-    if type(model) in (ACMP, GAT, GATLayer) and not holds_code:
-        return
+def check_spreads(model: nn.Module, task: Task, graph: jraph.GraphsTuple, mesh: Mesh) -> None:
     rng = np.random.default_rng(0)
     probe = _probe(graph, _NODES_A_DEVICE * mesh.size, rng)
     variables = jax.device_get(dict(_init(Static(model), probe)))
     variables["params"] = jax.tree.map(  # weights that start at zero would hide what they multiply
         lambda x: x + rng.normal(0, 0.1, x.shape).astype(x.dtype), variables.get("params", {})
     )
-    outputs = partial(_alone_and_spread, Static(model), variables, mesh)
+    outputs = partial(_alone_and_spread, (Static(model), Static(task)), variables, mesh)
     alone, spread = outputs(probe, train=False)
     differs = np.linalg.norm(alone - spread) > _TOLERANCE * np.linalg.norm(alone)
     if not differs and accepted(model, train=True):
@@ -86,11 +82,11 @@ def _rows(graph: jraph.GraphsTuple, nodes: np.ndarray) -> Any:
 
 
 def _alone_and_spread(
-    model: Static, variables: Variables, mesh: Mesh, graph: jraph.GraphsTuple, train: bool
+    parts: Parts, variables: Variables, mesh: Mesh, graph: jraph.GraphsTuple, train: bool
 ) -> list[np.ndarray]:
     placement = Placement(graph, mesh)
-    alone = _apply(model, train, variables, graph, *_masks(graph))
-    spread = np.asarray(_apply_to_shares(model, train, variables, placement.place(None, None)))
+    alone = _apply(parts, train, variables, graph, *_masks(graph))
+    spread = np.asarray(_apply_to_shares(parts, train, variables, placement.place(None, None)))
     return [np.asarray(x, np.float64) for x in (alone, spread[placement.device, placement.row])]
 
 
@@ -98,7 +94,7 @@ def _masks(graph: jraph.GraphsTuple) -> tuple[np.ndarray, np.ndarray]:
     return np.ones(count_nodes(graph), bool), np.ones(count_edges(graph), bool)
 
 
-def _options(model: Static, train: bool, node_mask: Any, edge_mask: Any) -> dict[str, Any]:
+def _options(model: Static, train: bool, node_mask: Tensor, edge_mask: Tensor) -> dict[str, Any]:
     return accepted(model.value, train=train, node_mask=node_mask, edge_mask=edge_mask)
 
 
@@ -108,15 +104,22 @@ def _init(model: Static, graph: jraph.GraphsTuple) -> Variables:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _apply(model: Static, train: bool, variables: Variables, graph: Any, *masks: Any) -> jax.Array:
+def _apply(
+    parts: Parts, train: bool, variables: Variables, graph: jraph.GraphsTuple, *masks: Tensor
+) -> jax.Array:
+    model, task = parts
     options = _options(model, train, *masks) | {"rngs": {"dropout": jax.random.key(0)}}
     with jax.default_matmul_precision("highest"):
-        return logits_of(model.value.apply(variables, graph, **options, mutable=list(variables))[0])
+        return task.value.read(
+            model.value.apply(variables, graph, **options, mutable=list(variables))[0]
+        )
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _apply_to_shares(model: Static, train: bool, variables: Variables, parts: Partition) -> Any:
+def _apply_to_shares(
+    parts: Parts, train: bool, variables: Variables, shares: Partition
+) -> jax.Array:
     def local(share: Partition, variables: Variables) -> jax.Array:
-        return _apply(model, train, variables, share.graph, share.node_mask, share.edge_mask)
+        return _apply(parts, train, variables, share.graph, share.node_mask, share.edge_mask)
 
-    return jax.lax.with_sharding_constraint(parts.map(local, variables), everywhere(parts.mesh))
+    return jax.lax.with_sharding_constraint(shares.map(local, variables), everywhere(shares.mesh))

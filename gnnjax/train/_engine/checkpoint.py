@@ -4,11 +4,12 @@ import hashlib
 import re
 import time
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
+import optax
 
+from gnnjax._arrays import Tensor
 from gnnjax._files import PathLike, replacing
 from gnnjax.train import _tensors
 from gnnjax.train._engine.state import State
@@ -24,7 +25,7 @@ _MOST_HASHED = 2**22  # numbers of one array; of a larger one, evenly spaced row
 class Checkpoint:
     """The file holds `_MAGIC`, the fit's identity, the SHA-256 of the rest, and safetensors."""
 
-    def __init__(self, path: PathLike, identity: Any) -> None:
+    def __init__(self, path: PathLike, identity: object) -> None:
         self.path, self._identity = Path(path), digest(identity)
         self._saved = time.monotonic()
 
@@ -68,7 +69,7 @@ class Checkpoint:
         self._saved = time.monotonic()
 
 
-def digest(tree: Any) -> bytes:
+def digest(tree: object) -> bytes:
     """A hash of arrays and other values that is the same in every process."""
     hashed = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
@@ -80,13 +81,23 @@ def digest(tree: Any) -> bytes:
     return hashed.digest()
 
 
-def _is_key(leaf: Any) -> bool:
+def first_step(optimizer: optax.GradientTransformation) -> str | None:
+    """The optimizer's step on one weight, which shows its learning rate and its decay."""
+    weight, gradient = ({"weight": np.array([x], np.float32)} for x in (100, -1))
+    try:
+        step = optimizer.update(gradient, optimizer.init(weight), weight)[0]
+    except (TypeError, ValueError, KeyError, AttributeError):  # it needs the real model
+        return None
+    return f"{float(step['weight'][0]):.3e}"
+
+
+def _is_key(leaf: Tensor) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _plain(leaf: Any) -> np.ndarray:
+def _plain(leaf: Tensor) -> np.ndarray:
     return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
 
 
-def _like(array: Any, leaf: Any) -> Any:
-    return jax.random.wrap_key_data(array) if _is_key(leaf) else array
+def _like(array: np.ndarray, leaf: jax.Array) -> Tensor:
+    return jax.random.wrap_key_data(jax.numpy.asarray(array)) if _is_key(leaf) else array

@@ -1,8 +1,8 @@
-"""From a graph or a sampler, and some of its nodes, to what the devices work on."""
+"""From a graph or a sampler, and some examples, to what the devices work on."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import flax.linen as nn
 import jax
@@ -10,76 +10,61 @@ import jraph
 import numpy as np
 from jax.sharding import Mesh
 
-from gnnjax.graph._check import check, count_edges, count_nodes
+from gnnjax.graph._check import count_nodes
 from gnnjax.graph._prepare import prepare
 from gnnjax.graph._rows import extend
-from gnnjax.graph_bert import Context
-from gnnjax.graph_bert._context import check_whole
-from gnnjax.nn import ACMP, GraphBert
 from gnnjax.nn._base import accepted
 from gnnjax.parallel._mesh import everywhere, flatten, place
 from gnnjax.parallel._partition import Placement, with_remote_senders
-from gnnjax.sample import Batch, ContextSampler, Sampler
-from gnnjax.train._engine.bound import Bound, Share
+from gnnjax.sample import Batch, GraphSampler, Sampler
+from gnnjax.tasks._task import Examples, Task
+from gnnjax.train._engine.bound import BoundModel, DeviceBatch, Inputs
 from gnnjax.train._engine.state import Static
-from gnnjax.train._spreads import check_spreads
 
-# From the nodes of a share's rows, and their mask, to `Share.wanted`.
-Wanted = Callable[[np.ndarray, np.ndarray], Any]
+Source: TypeAlias = jraph.GraphsTuple | Sampler
 _OPTIONAL = ("node_mask", "edge_mask", "smoothed")  # left out for a model that does not take them
-
-# Numbers in all the messages of a sum. For fewer, tiles save less than they take to compile.
-_FEWEST_TO_PREPARE = 2**18
-_MOST_CONTEXTS = 4096  # that prediction encodes at once
+_MOST_CUT = 4096  # examples that prediction gives a cutter at once
 
 
 class Feed:
-    """Checks a model's arguments once, and then binds the model to any of the nodes."""
+    """Binds a model to any of a task's examples.
+
+    Args:
+        cutter: For a source that is a whole graph: cuts out what some nodes' outputs depend on.
+        prepare: Whether to lay out the graph, or each batch.
+    """
 
     def __init__(
         self,
-        model: Any,
-        source: jraph.GraphsTuple | Sampler,
-        inputs: Mapping[str, Any] | None,
+        model: nn.Module,
+        task: Task,
+        source: Source,
+        inputs: Inputs,
         mesh: Mesh | None,
-        prepare: bool | None = None,
+        *,
+        cutter: Sampler | None,
+        prepare: bool,
     ) -> None:
-        if not isinstance(model, nn.Module):
-            raise TypeError(
-                f"model must be an instance of a Flax Linen module, got {type(model).__name__}; "
-                "wrap an NNX module with flax.nnx.bridge.to_linen"
-            )
-        self.model, self.inputs, self._prepare = model, dict(inputs or {}), prepare
+        self.model, self.task, self.inputs, self._prepare = model, task, inputs, prepare
         self.mesh = None if mesh is None else flatten(mesh)
         self.devices = 1 if self.mesh is None else self.mesh.size
         self.sharding = None if self.mesh is None else everywhere(self.mesh)
         self.streams = isinstance(source, Sampler)
-        self.sampler: Any = source if self.streams else None
-        self.graph: Any = source.graph if isinstance(source, Sampler) else source
-        if self.streams:
-            self._check_sampler()
-        elif isinstance(model, GraphBert):
-            if "context" not in self.inputs:
-                raise ValueError('GraphBert needs inputs={"context": graph_bert.context(...)}')
-            # Only the wanted nodes' contexts need encoding.
-            smoothed = model.residual == "graph_raw"
-            self.sampler = ContextSampler(
-                self.graph, self.inputs["context"], batch_size=1, smoothed=smoothed
-            )
-        elif self.mesh is not None:
-            self._partition()
-        else:
-            check(self.graph)
-            for value in self.inputs.values():
-                if isinstance(value, Context):
-                    check_whole(self.graph, value)
+        self.sampler = source if isinstance(source, Sampler) else cutter
+        self.graph = source.graph if isinstance(source, Sampler) else source
         self.num_nodes = count_nodes(self.graph)
-        self._on_device: list[Any] = []  # filled when first needed, and shared with copies
+        self._on_device: list = []  # filled when first needed, and shared with copies
+        if task.of == "graphs" and not isinstance(source, GraphSampler) and (self.streams or mesh):
+            raise TypeError("mini-batches and meshes take whole graphs from a sample.GraphSampler")
+        if isinstance(source, Sampler):
+            self._check_sampler(source)
+        elif self.mesh is not None and cutter is None:
+            self._partition(self.mesh)
 
-    def with_model(self, model: nn.Module) -> "Feed":
-        """For another setting of the same model."""
+    def with_settings(self, model: nn.Module, task: Task) -> "Feed":
+        """For other settings of the same model and task."""
         feed = copy.copy(self)
-        feed.model = model
+        feed.model, feed.task = model, task
         return feed
 
     def identity(self) -> tuple:
@@ -89,114 +74,146 @@ class Feed:
         ]
         return self.model, self.graph, self.inputs, batches
 
-    def whole(self, nodes: np.ndarray, wanted: Wanted, size: int | None = None) -> Bound:
-        """All of `nodes` at once, padded to `size`."""
-        size = len(nodes) if size is None else size
-        if self.sampler is not None:
-            groups, rng = np.array_split(nodes, self.devices), np.random.default_rng(0)
-            each = -(-size // self.devices)
-            return self._bind(lambda i: self._cut(groups[i], each, rng, wanted))
-        if self.mesh is None:
-            return self.with_whole_graph(nodes, wanted, size)
-        groups = [nodes[self._placement.device[nodes] == index] for index in range(self.devices)]
-        size = max(map(len, groups))
-        rows = place(
-            self.mesh, lambda i: _rows(self._placement.row[groups[i]], groups[i], size, wanted)
-        )
-        return Bound(Static(self.model), Share(*self._shares, *rows), mesh=self.mesh)
-
-    def with_whole_graph(self, nodes: np.ndarray, wanted: Wanted, size: int) -> Bound:
-        """As `whole`, on one device, where the model's output has a row for every node."""
-        if not self._on_device:
-            self._on_device.extend(jax.device_put((self._ready(self.graph), self.inputs)))
-        return Bound(
-            Static(self.model), Share(*self._on_device, *_rows(nodes, nodes, size, wanted))
-        )
+    def whole(
+        self, examples: Examples, size: int | None = None, every_node: bool = False
+    ) -> BoundModel:
+        """All the examples at once, padded to `size`. With `every_node`, none is cut away."""
+        return self._at_once(examples, np.arange(len(examples.rows)), size, every_node)
 
     def batches(
-        self, nodes: np.ndarray, wanted: Wanted, rng: np.random.Generator | None = None
-    ) -> Iterator[Bound]:
+        self, examples: Examples, rng: np.random.Generator | None = None
+    ) -> Iterator[BoundModel]:
         """Mini-batches if there is a sampler, shuffled if there is a generator."""
+        count = len(examples.rows)
         if not self.streams:
-            size = len(nodes) if self.sampler is None else min(len(nodes), _MOST_CONTEXTS)
-            for first in range(0, len(nodes), size):
-                yield self.whole(nodes[first : first + size], wanted, size)
+            size = min(count, _MOST_CUT) if self._cuts(examples) else count
+            for first in range(0, count, size):
+                yield self._at_once(examples, np.arange(first, min(first + size, count)), size)
             return
+        assert self.sampler is not None
         size = self.sampler.batch_size // self.devices
-        yield from self.bind_groups(self.sampler.groups(nodes, size, rng), size, wanted, rng)
-
-    def bind_groups(
-        self, groups: list[np.ndarray], size: int, wanted: Wanted, rng: np.random.Generator | None
-    ) -> Iterator[Bound]:
-        """One group for each device at a time. A process cuts only those of its own devices."""
+        groups = self.groups(examples, size, rng)
         seed = 0 if rng is None else int(rng.integers(2**63))
-        groups = groups + [np.zeros(0, np.int32)] * (-len(groups) % self.devices)
+        groups += [np.zeros(0, int)] * (-len(groups) % self.devices)
 
-        def cut(index: int) -> Share:
-            return self._cut(groups[index], size, np.random.default_rng([seed, index]), wanted)
+        def cut(index: int) -> DeviceBatch:  # a process cuts only those of its own devices
+            return self._cut(examples, groups[index], size, np.random.default_rng([seed, index]))
 
         for first in range(0, len(groups), self.devices):
             yield self._bind(lambda device, first=first: cut(first + device))
 
-    def _worth_preparing(self) -> bool:
-        """On a CPU it pays only where one weighted sum is taken many times, as in a solve."""
-        if jax.default_backend() != "cpu":
-            return True
-        solves = isinstance(self.model, ACMP) and not self.streams
-        return solves and count_edges(self.graph) * self.model.width >= _FEWEST_TO_PREPARE
+    def groups(
+        self, examples: Examples, size: int, rng: np.random.Generator | None
+    ) -> list[np.ndarray]:
+        """The places among the examples of each mini-batch's."""
+        rows, sampler = examples.rows, self.sampler
+        assert sampler is not None
+        if self.task.of == "graphs":
+            assert isinstance(sampler, GraphSampler)
+            return sampler.pack(rows, size, rng)
+        if rows.ndim == 1 and len(np.unique(rows)) == len(
+            rows
+        ):  # the sampler knows what goes together
+            order = np.argsort(rows)
+            return [
+                order[np.searchsorted(rows, g, sorter=order)]
+                for g in sampler.groups(rows, size, rng)
+            ]
+        return Sampler.groups(sampler, np.arange(len(rows)), size, rng)
+
+    def _cuts(self, examples: Examples) -> bool:
+        of_nodes = self.task.of != "graphs" and examples.rows.ndim == 1
+        return self.sampler is not None and (self.mesh is not None or of_nodes)
+
+    def _at_once(
+        self, examples: Examples, places: np.ndarray, size: int | None, every_node: bool = False
+    ) -> BoundModel:
+        size = len(places) if size is None else size
+        if self._cuts(examples) and not every_node:
+            groups, rng = np.array_split(places, self.devices), np.random.default_rng(0)
+            each = -(-size // self.devices)
+            return self._bind(lambda device: self._cut(examples, groups[device], each, rng))
+        if self.mesh is None:
+            if not self._on_device:
+                self._on_device.extend(jax.device_put((self._ready(self.graph), self.inputs)))
+            rows = _padded(examples, places, examples.rows[places], size)
+            return BoundModel(self._parts(), DeviceBatch(*self._on_device, *rows))
+        device, row = self._placement.device, self._placement.row
+        if examples.rows.ndim == 1:
+            groups = [places[device[examples.rows[places]] == i] for i in range(self.devices)]
+        else:  # every device gets all the nodes' rows
+            groups, row = np.array_split(places, self.devices), device * self._share_size + row
+        size = max(map(len, groups))
+        rows = place(
+            self.mesh, lambda i: _padded(examples, groups[i], row[examples.rows[groups[i]]], size)
+        )
+        return BoundModel(self._parts(), DeviceBatch(*self._shares, *rows), mesh=self.mesh)
+
+    def _parts(self) -> tuple[Static, Static]:
+        return Static(self.model), Static(self.task)
 
     def _ready(self, graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
-        wanted = self._worth_preparing() if self._prepare is None else self._prepare
-        return prepare(graph) if wanted else graph
+        return prepare(graph) if self._prepare and not hasattr(graph, "layout") else graph
 
-    def _bind(self, share: Callable[..., Share]) -> Bound:
-        shares = share(0) if self.mesh is None else place(self.mesh, share)
-        return Bound(Static(self.model), shares, mesh=self.mesh)
+    def _bind(self, batch: Callable[..., DeviceBatch]) -> BoundModel:
+        batches = batch(0) if self.mesh is None else place(self.mesh, batch)
+        return BoundModel(self._parts(), batches, mesh=self.mesh)
 
-    def _cut(self, nodes: np.ndarray, size: int, rng: np.random.Generator, wanted: Wanted) -> Share:
-        batch: Batch = self.sampler.cut(nodes, size, rng)
-        nodes, mask = np.asarray(batch.nodes), np.asarray(batch.mask)
-        rows = np.arange(len(nodes), dtype=np.int32)
-        graph = self._ready(batch.graph)
-        return Share(graph, self._taken(batch.inputs), rows, nodes, mask, wanted(nodes, mask))
+    def _cut(
+        self, examples: Examples, places: np.ndarray, size: int, rng: np.random.Generator
+    ) -> DeviceBatch:
+        rows, targets = examples.rows[places], None
+        assert self.sampler is not None
+        if self.task.of == "graphs":
+            assert isinstance(self.sampler, GraphSampler)
+            batch, rows = self.sampler.take(rows, size), np.arange(len(rows))
+        else:
+            nodes = rows.ravel()[np.sort(np.unique(rows, return_index=True)[1])]
+            batch = self.sampler.cut(nodes, size * rows.ndim, rng)
+            rows, targets = _rows_in(batch, rows), len(batch.nodes)
+            size = max(size, targets) if rows.ndim == 1 else size
+        rest = _padded(examples, places, rows, size)
+        return DeviceBatch(
+            self._ready(batch.graph), self._taken(batch.inputs), *rest, targets=targets
+        )
 
-    def _taken(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def _taken(self, inputs: Inputs) -> Inputs:
         needed = {name: value for name, value in inputs.items() if name not in _OPTIONAL}
         return needed | accepted(self.model, **inputs)
 
-    def _check_sampler(self) -> None:
+    def _check_sampler(self, sampler: Sampler) -> None:
         if self.inputs:
             raise ValueError(f"a sampler makes its own inputs; remove {', '.join(self.inputs)}")
-        if isinstance(self.model, GraphBert) and not isinstance(self.sampler, ContextSampler):
-            raise TypeError(f"GraphBert needs a ContextSampler, got {type(self.sampler).__name__}")
-        if (size := self.sampler.batch_size) % self.devices:
+        if (size := sampler.batch_size) % self.devices:
             raise ValueError(
                 f"a batch of {size} cannot be split over the mesh's {self.devices} devices; "
                 f"make batch_size a multiple of that, such as {size + -size % self.devices}"
             )
 
-    def _partition(self) -> None:
-        if self._prepare:
-            raise ValueError("prepare does not apply to a graph that is spread over a mesh")
+    def _partition(self, mesh: Mesh) -> None:
         if others := set(self.inputs) - set(_OPTIONAL[:2]):
             raise ValueError(
                 f"a mesh can spread only the inputs node_mask and edge_mask, not "
                 f"{', '.join(sorted(others))}; put other arrays in graph.nodes or graph.edges"
             )
-        assert self.mesh is not None
-        self._placement = Placement(self.graph, self.mesh)
+        self._placement = Placement(self.graph, mesh)
         parts = self._placement.place(self.inputs.get("node_mask"), self.inputs.get("edge_mask"))
-        check_spreads(self.model, self.graph, self.mesh)
         masks = {"node_mask": parts.node_mask}
         masks |= {"edge_mask": parts.edge_mask} if "edge_mask" in self.inputs else {}
         self._shares = (with_remote_senders(parts), self._taken(masks))
+        self._share_size = parts.node_mask.shape[1]
 
 
-def _rows(rows: np.ndarray, nodes: np.ndarray, size: int, wanted: Wanted) -> tuple:
-    mask = np.arange(size) < len(nodes)
-    rows, nodes = (extend(x.astype(np.int32), size) for x in (rows, nodes))
-    return rows, nodes, mask, wanted(nodes, mask)
+def _rows_in(batch: Batch, nodes: np.ndarray) -> np.ndarray:
+    real = np.flatnonzero(batch.mask)
+    real = real[np.argsort(np.asarray(batch.nodes)[real])]
+    return real[np.searchsorted(np.asarray(batch.nodes)[real], nodes)]
 
 
-def nothing(nodes: np.ndarray, mask: np.ndarray) -> None:
-    """The `Wanted` of prediction."""
+def _padded(
+    examples: Examples, places: np.ndarray, rows: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, object]:
+    """The rest of a `DeviceBatch`. In the padding, the first example's label stands in."""
+    mask = np.arange(size) < len(places)
+    rows, places = (extend(x.astype(np.int32), size) for x in (rows, places))
+    return rows, places, mask, None if examples.labels is None else examples.labels[places]

@@ -1,163 +1,182 @@
-"""Node classification, as a task for the loop."""
+"""Any model and any task, as the steps and the validation that the loop runs."""
 
 import dataclasses
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gnnjax._arrays import Scalar, masked, sum_dtype
-from gnnjax.tasks._metrics import METRICS, cross_entropy
-from gnnjax.train._engine.bound import Bound, logits_of
+from gnnjax._arrays import Tensor
+from gnnjax.tasks._metric import Metric
+from gnnjax.tasks._task import Examples, Measured, Task
+from gnnjax.train._engine import readout
+from gnnjax.train._engine.bound import BoundModel
 from gnnjax.train._engine.feed import Feed
 from gnnjax.train._engine.loop import Stream, prefetch
-from gnnjax.train._engine.state import Figures, Static, Task, Variables
-from gnnjax.train._targets import Targets, check_logits
+from gnnjax.train._engine.state import Epoch, Figures, Key, Static, Variables
+
+
+class Regularizer(Protocol):
+    """A pytree with a further loss, from all nodes' rows with dropout and without it."""
+
+    def _total(
+        self, noisy: jax.Array, plain: jax.Array, labels: jax.Array, real: jax.Array
+    ) -> jax.Array: ...
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Consistency:
-    """A loss on every node, labelled or not: predict under dropout what you predict without it.
+class Learning:
+    """A `Step`, and with all the examples in it an `Epoch`."""
 
-    It is the mean squared distance between the training pass's probabilities and a sharpened copy
-    of the model's own, as in Feng et al.'s random neural networks (2020).
+    train: BoundModel
+    val: BoundModel | None
+    measured: Measured
+    regularizer: Regularizer | None
+    metric: Static = dataclasses.field(metadata={"static": True})
 
-    Attributes:
-        weight: What multiplies it.
-        temperature: Divides the logits of the copy. Below 1 it sharpens them.
-    """
+    def init(self, key: Key, given: Variables | None) -> Variables:
+        return readout.with_units(self.train.init(key, given), self.measured)
 
-    weight: Scalar = 1.0
-    temperature: Scalar = 0.5
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Classification:
-    train: Bound
-    val: Bound | None
-    consistency: Consistency | None
-    metric: str = dataclasses.field(metadata={"static": True})
-
-    def init(self, key: jax.Array) -> Variables:
-        return self.train.init(key)
-
-    def loss(self, variables: Variables, key: jax.Array) -> tuple[jax.Array, Variables]:
-        return self.train.loss(_terms, variables, key, self.consistency)
+    def loss(self, variables: Variables, key: Key) -> tuple[jax.Array, Variables]:
+        common = (variables, self.measured, self.regularizer)
+        terms, updated = self.train.on_devices(_terms, *common, key=key)
+        loss = sum(total.sum() / jnp.maximum(count.sum(), 1) for total, count in terms)
+        return jnp.asarray(loss), jax.tree.map(_merge, updated)
 
     def validate(self, variables: Variables) -> tuple[Figures, Variables]:
-        assert self.val is not None
-        return _select(*self.val.candidates(variables), self.metric)
+        if self.val is None:
+            return {}, {}
+        return select(
+            self.val.parts[1], self.metric, self.measured, *self.val.candidates(variables)
+        )
 
-    def explain_failure(self, variables: Variables, key: jax.Array) -> str:
+    def explain_failure(self, variables: Variables, key: Key) -> str:
         return self.train.explain_failure(variables, key)
 
 
-def classification(
+def output_width(feed: Feed, train: Examples) -> int:
+    """Traces the model with its settings as plain numbers, so that it can check them."""
+    bound = next(_epoch_of(feed, train, np.random.default_rng(0), None, False))
+    variables = BoundModel.init.eval_shape(bound, jax.random.key(0))
+    return _outputs.eval_shape(bound, variables).shape[2]
+
+
+def learning(
     feed: Feed,
-    model: Any,
-    train: Targets,
-    val: Targets,
-    metric: str,
-    consistency: Consistency | None,
+    train: Examples,
+    val: Examples | None,
+    metric: Metric | None,
+    *,
+    regularizer: Regularizer | None = None,
+    every_node: bool = False,
     traced: tuple[str, ...] = (),
     sizes: tuple[int, int] | None = None,
-) -> Task | Stream:
-    """The settings of `model` named in `traced` become data, so that other values share a compile.
+) -> Epoch | Stream:
+    """The model's settings named in `traced` become data, so that other values share a compile.
 
-    `sizes` pads the training and validation nodes, so that other splits share it too.
+    `sizes` pads the training and validation examples, so that other splits share it too.
     """
-    train_size, val_size = sizes or (len(train.nodes), len(val.nodes))
-    settings = {name: np.asarray(getattr(model, name), np.float32) for name in traced}
-    module = Static(model.clone(**dict.fromkeys(traced)) if traced else model)
+    model, task, (train_size, val_size) = feed.model, feed.task, sizes or (None, None)
+    settings: dict[str, Tensor] = {
+        name: np.asarray(getattr(model, name), np.float32) for name in traced
+    }
+    blank: dict[str, Any] = dict.fromkeys(traced)
+    feed = feed.with_settings(model.clone(**blank) if traced else model, task)
+    measured: Measured = {name: np.asarray(value) for name, value in task.measure(train).items()}
+    fixed = (measured, regularizer, Static(metric))
 
-    def retune(bound: Bound) -> Bound:
-        return dataclasses.replace(bound, module=module, settings=settings)
+    def tuned(bound: BoundModel) -> BoundModel:
+        return dataclasses.replace(bound, settings=settings)
 
-    if consistency is not None:
-        _check_consistency(consistency, feed)
-    if feed.streams:
-        first = next(feed.batches(train.nodes, train.labels_of))
-    elif consistency is not None and feed.mesh is None:
-        first = feed.with_whole_graph(train.nodes, train.labels_of, train_size)
-    else:
-        first = feed.whole(train.nodes, train.labels_of, train_size)
-    _check_model(dataclasses.replace(first, module=Static(model)), feed, train, val)
-    if not feed.streams:
-        checked = retune(feed.whole(val.nodes, val.labels_of, val_size))
-        return Classification(retune(first), checked, consistency, metric)
+    def steps(rng: np.random.Generator) -> Iterator[Learning]:
+        for bound in _epoch_of(feed, train, rng, train_size, every_node):
+            yield Learning(tuned(bound), None, *fixed)
 
-    def steps(rng: np.random.Generator) -> Iterator[Classification]:
-        for bound in feed.batches(train.nodes, train.labels_of, rng):
-            yield Classification(retune(bound), None, consistency, metric)
+    first = next(steps(np.random.default_rng(0)))
+    scored = None if val is None or feed.streams else tuned(feed.whole(val, val_size))
+    if not feed.streams and type(task).draw is Task.draw:
+        return dataclasses.replace(first, val=scored)
 
     def validate(variables: Variables) -> tuple[Figures, Variables]:
-        batches = prefetch(feed.batches(val.nodes, val.labels_of))
-        logits, choices, labels, masks = zip(
-            *(jax.device_get(retune(bound).candidates(variables)) for bound in batches), strict=True
-        )
-        rows = (np.concatenate(labels), np.concatenate(masks))
-        return _select(np.concatenate(logits, axis=1), choices[0], *rows, metric)
+        if val is None:
+            return {}, {}
+        batches = map(tuned, prefetch(feed.batches(val))) if scored is None else [scored]
+        found = jax.device_get([bound.candidates(variables) for bound in batches])
+        outputs, choices, labels, masks = zip(*found, strict=True)
+        rows = (np.concatenate(outputs, axis=1), choices[0], *map(np.concatenate, (labels, masks)))
+        return select(Static(task), Static(metric), measured, *rows)
 
-    return Stream(steps, validate)
-
-
-def _check_consistency(consistency: Any, feed: Feed) -> None:
-    if not isinstance(consistency, Consistency):
-        raise TypeError(f"consistency must be a train.Consistency, got {consistency!r}")
-    if not (float(consistency.weight) >= 0 and float(consistency.temperature) > 0):
-        raise ValueError(
-            f"consistency needs a weight of 0 or more and a temperature above 0, got {consistency}"
-        )
-    if feed.streams or (feed.sampler is not None and feed.mesh is not None):
-        raise ValueError("consistency needs every node in each step, so it cannot use mini-batches")
+    return Stream(steps, validate, first)
 
 
-def _check_model(bound: Bound, feed: Feed, *targets: Targets) -> None:
-    """Traces the model with its settings as plain numbers, so that it can check them."""
-    variables = Bound.init.eval_shape(bound, jax.random.key(0))
-    _, rows, classes = _logits.eval_shape(bound, variables).shape
-    whole = feed.sampler is None and feed.mesh is None
-    if whole and rows != feed.num_nodes:
-        raise ValueError(f"the model gives {rows} rows of logits for {feed.num_nodes} nodes")
-    check_logits(classes, *targets)
-
-
-@jax.jit
-def _logits(bound: Bound, variables: Variables) -> jax.Array:
-    return bound.on_devices(lambda local, v, _: logits_of(local.apply(v, None)[0]), variables)
-
-
-def _terms(
-    bound: Bound, output: Any, variables: Variables, consistency: Consistency | None
-) -> list:
-    logits, share = logits_of(output), bound.share
-    losses = cross_entropy(logits[share.rows], share.wanted)
-    terms: list[tuple] = [(masked(share.mask, losses).sum(), share.mask.sum(dtype=losses.dtype))]
-    if consistency is not None:
-        own = logits_of(bound.apply(jax.lax.stop_gradient(variables), None)[0])
-        squash = jax.nn.softmax if share.wanted.ndim == 1 else jax.nn.sigmoid
-        dtype = sum_dtype(logits)
-        errors = squash(logits.astype(dtype)) - squash(own.astype(dtype) / consistency.temperature)
-        real = share.inputs.get("node_mask", jnp.ones(len(logits), bool))
-        terms.append(
-            (consistency.weight * (masked(real, errors) ** 2).sum(), real.sum(dtype=dtype))
-        )
-    return terms
-
-
-@partial(jax.jit, static_argnames="metric")
-def _select(
-    logits: jax.Array, choices: Variables, labels: jax.Array, mask: jax.Array, metric: str
+@partial(jax.jit, static_argnums=(0, 1))
+def select(
+    task: Static,
+    metric: Static,
+    measured: Measured,
+    outputs: Tensor,
+    choices: Variables,
+    labels: Tensor,
+    mask: Tensor,
 ) -> tuple[Figures, Variables]:
-    losses = jax.vmap(lambda each: cross_entropy(each, labels).mean(where=mask))(logits)
-    scores = jax.vmap(lambda each: METRICS[metric](each, labels, mask=mask))(logits)
-    best = jnp.argmin(jnp.where(scores == scores.max(), losses, jnp.inf))
+    """The figures of the best of the candidates' `outputs` [K, M, C], and what selects it."""
+    losses = (
+        jax.vmap(lambda x: task.value.total_loss(x, labels, mask, measured))(outputs) / mask.sum()
+    )
+    scores, ranks = losses, -losses
+    if metric.value is not None:
+        scores = jax.vmap(lambda x: metric.value(readout.in_units(x, measured), labels, mask))(
+            outputs
+        )
+        ranks = scores if metric.value.higher_is_better else -scores
+    best = jnp.argmin(jnp.where(ranks == ranks.max(), losses, jnp.inf))
     chosen = {name: values[best] for name, values in choices.items()}
     loss = jnp.where(jnp.isfinite(losses).all(), losses[best], losses.sum())
     figures = {"val_loss": loss, "val_score": scores[best]} | chosen
     return figures, {"selected": chosen} if chosen else {}
+
+
+def _epoch_of(
+    feed: Feed, train: Examples, rng: np.random.Generator, size: int | None, every_node: bool
+) -> Iterator[BoundModel]:
+    drawn = feed.task.draw(feed.graph, train, rng)
+    if feed.streams:
+        return feed.batches(drawn, rng)
+    return iter([feed.whole(drawn, size if drawn is train else None, every_node)])
+
+
+@jax.jit
+def _outputs(bound: BoundModel, variables: Variables) -> jax.Array:
+    return bound.on_devices(lambda own, v, _: own.read_out(v, own.apply(v, None)[0])[0], variables)
+
+
+def _terms(
+    bound: BoundModel,
+    variables: Variables,
+    measured: Measured,
+    regularizer: Regularizer | None,
+    key: Key,
+) -> tuple[list[tuple[jax.Array, jax.Array]], Variables]:
+    """One device's (total, count) of each mean in the loss, and the updated collections."""
+    task, batch = bound.task, bound.batch
+    mutable = [name for name in variables if name not in ("params", readout.UNITS)]
+    rows, updated = bound.apply(variables, key, mutable)
+    outputs, also_updated = bound.read_out(variables, rows, key, mutable)
+    total = task.total_loss(outputs, batch.labels, batch.mask, measured)
+    terms = [(total, batch.mask.sum(dtype=total.dtype))]
+    if regularizer is not None:
+        plain = bound.apply(jax.lax.stop_gradient(variables), None)[0]
+        real = batch.inputs.get("node_mask", jnp.ones(len(rows), bool))
+        total = regularizer._total(rows, plain, batch.labels, real)
+        terms.append((total, real.sum(dtype=total.dtype)))
+    return terms, readout.together(task, updated, also_updated)
+
+
+def _merge(stacked: jax.Array) -> jax.Array:
+    """One value of a collection from each device's."""
+    floating = jnp.issubdtype(stacked.dtype, jnp.floating)
+    return stacked.mean(axis=0) if floating and len(stacked) > 1 else stacked[0]

@@ -2,21 +2,22 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from tqdm.auto import tqdm
 
-from gnnjax._arrays import check_count
-from gnnjax.train._engine import state as _state
+from gnnjax._arrays import Tensor, check_choice, check_count
+from gnnjax.train._engine import state as compiled
 from gnnjax.train._engine.checkpoint import Checkpoint, History
-from gnnjax.train._engine.state import Figures, Rule, State, Step, Task, Variables
+from gnnjax.train._engine.state import Epoch, Figures, Policy, State, Step, Tree, Variables
 
-MONITORS = ("score", "loss", "both")
+Callback = Callable[[dict[str, float]], object]
+MONITORS = ("score", "loss", "both", "last")
 _SECONDS_A_CALL = 0.5  # how often the host gets control, to show progress and hear Ctrl-C
 
 
@@ -26,9 +27,10 @@ class Fit:
     """What training returns.
 
     Attributes:
-        variables: The model's variables after the best epoch, ready for `model.apply`.
-        history: Arrays with an entry for each epoch run: "train_loss", "val_loss", "val_score",
-            and whatever validation selects, such as ACMP's "time".
+        variables: The model's variables after the best epoch, ready for `model.apply`; and for
+            `train.predict`, those of the task's readout and the units of its targets.
+        history: Arrays with an entry for each epoch run: "train_loss"; with a validation set,
+            "val_loss", "val_score" and whatever validation selects, such as ACMP's "time".
         best_epoch: The index of the best epoch in those arrays.
     """
 
@@ -38,32 +40,35 @@ class Fit:
 
 
 class Stream(NamedTuple):
-    """An epoch of many updates, whose batches the host makes."""
+    """An epoch whose updates the host makes. `sample` is like each of them."""
 
     steps: Callable[[np.random.Generator], Iterator[Step]]
     validate: Callable[[Variables], tuple[Figures, Variables]]
+    sample: Step
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Job:
     """One run. `tuned` sets hyperparameters that the optimizer keeps in its state."""
 
-    task: Task | Stream
-    rule: Rule
+    work: Epoch | Stream
+    policy: Policy
     epochs: int
     patience: int | None
     seed: int
     variables: Variables | None = None
-    tuned: dict[str, Any] = dataclasses.field(default_factory=dict)
+    tuned: Mapping[str, np.floating] = dataclasses.field(default_factory=dict)
     checkpoint: Checkpoint | None = None
-    sharding: Any = None  # of the state, if the task is spread over devices
+    callback: Callback | None = None
+    sharding: jax.sharding.Sharding | None = None  # of the state, if the work is spread
 
     def __post_init__(self) -> None:
-        optimizer = self.rule.optimizer.value
+        optimizer = self.policy.optimizer.value
         if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
             raise TypeError(
                 f"optimizer must be an optax optimizer such as adam(0.01), got {optimizer}"
             )
+        check_choice("monitor", self.policy.monitor, MONITORS)
         check_count("epochs", self.epochs)
         check_count("patience", 1 if self.patience is None else self.patience)
         check_count("seed", self.seed, minimum=0)
@@ -74,61 +79,124 @@ class Job:
     def longest_wait(self) -> int:
         return min(self.patience or self.epochs, 2**31 - 1)
 
-    def begin(self) -> tuple[State, History, jax.Array]:
-        """The state and the history so far, and the key of the epochs."""
-        init_key, key = jax.random.split(jax.random.key(self.seed))
-        task: Any = self.task
-        step = next(task.steps(np.random.default_rng(0))) if isinstance(task, Stream) else task
-        state = _state.start(step, self.rule, init_key, self.variables, self.tuned)
-        history: History = {}
-        if self.checkpoint is not None:
-            state, history = self.checkpoint.resume(state)
-        return self.placed(state), history, key
+    @property
+    def step(self) -> Step:
+        return self.work.sample if isinstance(self.work, Stream) else self.work
 
-    def placed(self, tree: Any) -> Any:
-        if self.sharding is None:
+    def steps(self, epoch: int) -> Iterator[Step]:
+        assert isinstance(self.work, Stream)
+        return self.work.steps(np.random.default_rng([self.seed, epoch]))
+
+    def placed(self, tree: Tree) -> Tree:
+        if (sharding := self.sharding) is None:
             return jax.device_put(tree)
 
-        def replicate(array: Any) -> jax.Array:
+        def replicate(array: Tensor) -> jax.Array:
             local = np.asarray(array)
-            return jax.make_array_from_callback(local.shape, self.sharding, lambda _: local)
+            return jax.make_array_from_callback(local.shape, sharding, lambda _: local)
 
         return jax.tree.map(replicate, tree)
 
-    def is_over(self, state: State) -> bool:
-        return int(state.epoch) >= self.epochs or int(state.best.waited) >= self.longest_wait
+
+class Progress:
+    """How far a job has come. Only sound epochs are recorded; `error` tells of any other."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        init_key, self.key = jax.random.split(jax.random.key(job.seed))
+        state = compiled.start(job.step, job.policy, init_key, job.variables, dict(job.tuned))
+        self.history: History = {}
+        if job.checkpoint is not None:
+            state, self.history = job.checkpoint.resume(state)
+        self.state, self.epochs = job.placed(state), int(state.epoch)
+        self.error: FloatingPointError | None = None
+
+    @property
+    def is_over(self) -> bool:
+        waited = int(self.state.best.waited) >= self.job.longest_wait
+        return self.error is not None or self.epochs >= self.job.epochs or waited
+
+    def record(self, state: State, log: Figures) -> None:
+        """`state` is some epochs on, and `log` begins with their figures."""
+        first, count = self.epochs, int(state.epoch) - self.epochs
+        new = {name: np.atleast_1d(values)[:count] for name, values in log.items()}
+        if state.failed:
+            name = next(
+                n for n in ("train_loss", "val_loss", "val_score") if not np.isfinite(new[n][-1])
+            )
+            key = jax.random.fold_in(self.key, epoch := first + count - 1)
+            advice = "the metric is undefined on these outputs and labels"
+            if name != "val_score":
+                advice = self.job.step.explain_failure(jax.device_put(state.variables), key)
+            self._fail(name, new[name][-1], epoch, advice)
+            return
+        history = {k: np.concatenate([self.history.get(k, v[:0]), v]) for k, v in new.items()}
+        self.state, self.history, self.epochs = state, history, first + count
+        if self.job.checkpoint is not None:
+            self.job.checkpoint.save_if_due(state, history)
+        if (callback := self.job.callback) is not None:
+            for row in range(count):
+                callback({"epoch": first + row} | {k: float(v[row]) for k, v in new.items()})
+
+    def record_updates(self, state: State, losses: Sequence[Tensor] | Tensor) -> None:
+        """Ends an epoch of a `Stream`. Only here does the host wait for the device."""
+        assert isinstance(self.job.work, Stream)
+        losses = np.array(jax.device_get(losses), np.float64)
+        if state.failed:
+            index = int(np.argmin(np.isfinite(losses)))
+            step = next(each for i, each in enumerate(self.job.steps(self.epochs)) if i == index)
+            key = compiled.step_key(self.key, self.epochs, index)
+            self._fail(
+                "train_loss", losses[index], self.epochs, step.explain_failure(state.variables, key)
+            )
+            return
+        figures = self.job.work.validate(state.variables)
+        self.record(
+            *compiled.end_epoch(self.job.policy, state, np.float32(losses.mean()), *figures)
+        )
+
+    def save(self) -> None:
+        if self.job.checkpoint is not None and self.history:
+            self.job.checkpoint.save(self.state, self.history)
+
+    def outcome(self) -> Fit | FloatingPointError:
+        best = self.state.best
+        return self.error or Fit(best.variables, self.history, int(best.epoch))
+
+    def _fail(self, name: str, value: float, epoch: int, advice: str) -> None:
+        kind = "NaN" if np.isnan(value) else "infinite"
+        self.error = FloatingPointError(f"{name} became {kind} in epoch {epoch}: {advice}")
 
 
-def optimize(job: Job, progress: bool) -> Fit:
-    whole = not isinstance(job.task, Stream) and job.sharding is None
-    task = jax.device_put(job.task) if whole else job.task
-    job = dataclasses.replace(job, task=task)
-    state, history, key = job.begin()
-    pace, done = Pace(), int(state.epoch)
-    with tqdm(
-        initial=done, total=job.epochs, unit="epoch", disable=not progress, leave=False
-    ) as bar:
+def optimize(job: Job, show: bool) -> Fit:
+    if not isinstance(job.work, Stream) and job.sharding is None:
+        job = dataclasses.replace(job, work=jax.device_put(job.work))
+    run, pace = Progress(job), Pace()
+    with epoch_bar(run.epochs, job.epochs, show) as bar:
         try:
-            while not job.is_over(state):
-                if isinstance(task, Stream):
-                    after, log = _stream_epoch(task, job, state, key)
+            while not run.is_over:
+                if isinstance(job.work, Stream):
+                    state, losses = run.state, []
+                    for index, step in enumerate(prefetch(job.steps(run.epochs))):
+                        state, loss = compiled.update(step, job.policy, state, run.key, index)
+                        losses.append(loss)
+                    run.record_updates(state, losses)
                 else:
-                    until = min(done + pace.start(), job.epochs)
-                    after, log = _state.advance(task, job.rule, state, key, until, job.longest_wait)
-                ran = int(after.epoch) - done
-                longer = extended(history, log, ran)
-                if after.failed:
-                    raise failure(task, after, longer, key)
-                state, history, done = after, longer, done + ran
-                pace.stop(ran)
-                if job.checkpoint is not None:
-                    job.checkpoint.save_if_due(state, history)
-                bar.set_postfix({k: f"{v[-1]:.3f}" for k, v in history.items()}, refresh=False)
-                bar.update(ran)
+                    done = run.epochs
+                    limits = (min(done + pace.start(), job.epochs), job.longest_wait)
+                    run.record(*compiled.advance(job.work, job.policy, run.state, run.key, *limits))
+                    pace.stop(run.epochs - done)
+                bar.set_postfix({k: f"{v[-1]:.3f}" for k, v in run.history.items()}, refresh=False)
+                bar.update(run.epochs - bar.n)
         finally:
-            if job.checkpoint is not None and history:
-                job.checkpoint.save(state, history)
-    return Fit(state.best.variables, history, int(state.best.epoch))
+            run.save()
+    if isinstance(outcome := run.outcome(), FloatingPointError):
+        raise outcome
+    return outcome
+
+
+def epoch_bar(done: int, total: int, show: bool) -> tqdm:
+    return tqdm(initial=done, total=total, unit="epoch", disable=not show, leave=False)
 
 
 class Pace:
@@ -145,47 +213,10 @@ class Pace:
 
     def stop(self, epochs: int) -> None:
         wanted = _SECONDS_A_CALL * epochs / (time.perf_counter() - self._began)
-        self._stride = int(np.clip(wanted, 1, _state.MOST_EPOCHS_A_CALL))
+        self._stride = int(np.clip(wanted, 1, compiled.MOST_EPOCHS_A_CALL))
 
 
-def extended(history: History, log: Any, epochs: int) -> History:
-    return {
-        name: np.concatenate(
-            [history.get(name, np.zeros(0, np.float32)), np.atleast_1d(values)[:epochs]]
-        )
-        for name, values in log.items()
-    }
-
-
-def failure(step: Any, state: State, history: History, key: jax.Array) -> FloatingPointError:
-    which = "val_loss" if np.isfinite(history["train_loss"][-1]) else "train_loss"
-    epoch = int(state.epoch) - 1
-    if isinstance(step, Stream):
-        step = next(step.steps(np.random.default_rng(0)))
-    advice = step.explain_failure(state.variables, jax.random.fold_in(key, epoch))
-    return _not_finite(which, history[which][-1], epoch, advice)
-
-
-def _not_finite(which: str, value: Any, epoch: int, advice: str) -> FloatingPointError:
-    kind = "NaN" if np.isnan(value) else "infinite"
-    return FloatingPointError(f"{which} became {kind} in epoch {epoch}: {advice}")
-
-
-def _stream_epoch(stream: Stream, job: Job, state: State, key: jax.Array) -> tuple[State, Figures]:
-    epoch, losses = int(state.epoch), []
-    key = jax.random.fold_in(key, epoch)
-    for index, step in enumerate(prefetch(stream.steps(np.random.default_rng([job.seed, epoch])))):
-        step_key = jax.random.fold_in(key, index)
-        state, loss = _state.update(step, job.rule, state, step_key)
-        losses.append(float(loss))
-        if not np.isfinite(losses[-1]):
-            advice = step.explain_failure(state.variables, step_key)
-            raise _not_finite("train_loss", losses[-1], epoch, advice)
-    figures = stream.validate(state.variables)
-    return _state.end_epoch(job.rule, state, np.float32(np.mean(losses)), *figures)
-
-
-def prefetch(items: Iterator) -> Iterator:
+def prefetch(items: Iterator[Tree]) -> Iterator[Tree]:
     """Makes the next item in a thread while the caller uses this one."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)

@@ -1,22 +1,31 @@
 """Many runs as one vmapped program, or one after another."""
 
+import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from tqdm.auto import tqdm
+from jax.tree_util import PyTreeDef
 
 from gnnjax._arrays import check_count
 from gnnjax.parallel._mesh import along_one_axis, map_shares
-from gnnjax.train._engine import state as _state
-from gnnjax.train._engine.loop import Fit, Job, Pace, Stream, extended, failure, optimize
-from gnnjax.train._engine.state import Rule, State
+from gnnjax.train._engine import state as compiled
+from gnnjax.train._engine.loop import (
+    Fit,
+    Job,
+    Pace,
+    Progress,
+    Stream,
+    epoch_bar,
+    optimize,
+    prefetch,
+)
+from gnnjax.train._engine.state import Policy, State, Step, Tree
 
 Outcome = Fit | FloatingPointError
 _MEMORY_SHARE = 0.5
@@ -30,8 +39,7 @@ def optimize_many(
         check_count("group_size", group_size)
     alike = defaultdict(list)
     for index, job in enumerate(jobs):
-        alone = isinstance(job.task, Stream) or job.sharding is not None
-        alike[index if alone else (job.rule, _layout((job.task, job.variables)))].append(index)
+        alike[index if job.sharding is not None else _program_of(job)].append(index)
     for indices in alike.values():
         size = group_size or _fastest_size(jobs[indices[0]], len(indices))
         size = -(-len(indices) // -(-len(indices) // size))  # even groups share one compile
@@ -40,7 +48,7 @@ def optimize_many(
             if size == 1:
                 yield group[0], _attempt(jobs[group[0]], progress)
             else:
-                outcomes = _optimize_group([jobs[index] for index in group], size, progress)
+                outcomes = _Group([jobs[index] for index in group], size).optimize(progress)
                 yield from zip(group, outcomes, strict=True)
 
 
@@ -51,9 +59,10 @@ def _attempt(job: Job, progress: bool) -> Outcome:
         return error
 
 
-def _layout(tree: Any) -> tuple:
-    leaves, structure = jax.tree.flatten(tree)
-    return structure, tuple((np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
+def _program_of(job: Job) -> tuple:
+    leaves, structure = jax.tree.flatten((job.step, job.variables))
+    layout = tuple((np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
+    return job.policy, type(job.work), structure, layout
 
 
 def _fastest_size(job: Job, count: int) -> int:
@@ -64,10 +73,14 @@ def _fastest_size(job: Job, count: int) -> int:
     return min(count, runs_that_fit(job, devices[0]) * len(devices))
 
 
-def runs_that_fit(job: Job, device: Any) -> int:
-    state, _, key = job.begin()
-    program = _state.advance.lower(job.task, job.rule, state, key, 1, 1).compile()
-    needs = program.memory_analysis()
+def runs_that_fit(job: Job, device: jax.Device) -> int:
+    run = Progress(job)
+    function, rest = (
+        (compiled.update, [0]) if isinstance(job.work, Stream) else (compiled.advance, [1, 1])
+    )
+    needs = (
+        function.lower(job.step, job.policy, run.state, run.key, *rest).compile().memory_analysis()
+    )
     limit = (device.memory_stats() or {}).get("bytes_limit")
     if needs is None:
         return 1
@@ -76,70 +89,122 @@ def runs_that_fit(job: Job, device: Any) -> int:
     return max(1, int(_MEMORY_SHARE * limit - needs.argument_size_in_bytes) // each)
 
 
-def _optimize_group(jobs: list[Job], size: int, progress: bool) -> list[Outcome]:
-    devices = jax.local_devices()[:size]
-    each = -(-size // len(devices))
-    mesh = along_one_axis(devices[: -(-size // each)])
-    states, histories, keys = (list(x) for x in zip(*(job.begin() for job in jobs), strict=True))
+class _Group:
+    """Runs stacked as [devices, runs on each, ...]. Those that only fill the shape stand still."""
 
-    def stack(values: Sequence, filler: Any = None) -> Any:
-        """[devices, runs on each, ...]. The runs that only fill the shape take no epochs."""
-        rest = [values[0] if filler is None else filler] * (mesh.size * each - len(values))
-        return jax.tree.map(
-            lambda *x: np.stack(x).reshape(mesh.size, each, *np.shape(x[0])), *values, *rest
+    def __init__(self, jobs: list[Job], size: int) -> None:
+        devices = jax.local_devices()[:size]
+        self.each = -(-size // len(devices))
+        self.mesh = along_one_axis(devices[: -(-size // self.each)])
+        self.runs = [Progress(job) for job in jobs]
+        self.keys = self.stack([jax.random.key_data(run.key) for run in self.runs])
+        # What all the runs share, such as the graph, is not stacked.
+        copies = zip(*(jax.tree.leaves(job.step) for job in jobs), strict=True)
+        self.common = jax.device_put([c[0] if all(x is c[0] for x in c) else None for c in copies])
+        self.program = (jax.tree.structure(jobs[0].step), jobs[0].policy, self.mesh)
+
+    def optimize(self, show: bool) -> list[Outcome]:
+        jobs, pace = [run.job for run in self.runs], Pace()
+        own = None if isinstance(jobs[0].work, Stream) else self.own([job.step for job in jobs])
+        with epoch_bar(0, max(job.epochs for job in jobs), show) as bar:
+            try:
+                while any(going := [not run.is_over for run in self.runs]):
+                    if own is None:
+                        self.update(going)
+                    else:
+                        self.advance(going, own, stride := pace.start())
+                        pace.stop(stride)
+                    bar.update(max(run.epochs for run in self.runs) - bar.n)
+            finally:
+                for run in self.runs:
+                    run.state = jax.device_put(run.state)
+                    run.save()
+        return [run.outcome() for run in self.runs]
+
+    def advance(self, going: list[bool], own: list, stride: int) -> None:
+        ends = [min(run.epochs + stride, run.job.epochs) for run in self.runs]
+        limits = (
+            self.stack(np.multiply(ends, going).tolist(), 0),
+            self.stack([run.job.longest_wait for run in self.runs]),
         )
+        states = self.stack([run.state for run in self.runs])
+        results = _advance_all(*self.program, (own, states, self.keys, limits), self.common)
+        for run, result in itertools.compress(
+            zip(self.runs, self.unstack(results), strict=True), going
+        ):
+            run.record(*result)
 
-    # What all the runs share, such as the graph, is not stacked.
-    structure = jax.tree.structure(jobs[0].task)
-    leaves = list(zip(*(jax.tree.leaves(job.task) for job in jobs), strict=True))
-    same = [all(x is copies[0] for x in copies) for copies in leaves]
-    common = jax.device_put([c[0] if s else None for c, s in zip(leaves, same, strict=True)])
-    own = [None if s else stack(c) for c, s in zip(leaves, same, strict=True)]
-    fixed = (
-        own,
-        stack([jax.random.key_data(key) for key in keys]),
-        stack([j.longest_wait for j in jobs]),
-    )
-
-    pace = Pace()
-    with tqdm(
-        total=max(j.epochs for j in jobs), unit="epoch", disable=not progress, leave=False
-    ) as bar:
-        while not all(s.failed or job.is_over(s) for job, s in zip(jobs, states, strict=True)):
-            stride, done = pace.start(), [int(state.epoch) for state in states]
-            until = stack(
-                [min(d + stride, job.epochs) for d, job in zip(done, jobs, strict=True)], 0
+    def update(self, going: list[bool]) -> None:
+        """One epoch of streams, which may differ in length."""
+        streams = [
+            run.job.steps(run.epochs) if on else ()
+            for run, on in zip(self.runs, going, strict=True)
+        ]
+        states, losses, counts = (
+            self.stack([run.state for run in self.runs]),
+            [],
+            np.zeros(len(going), int),
+        )
+        for index, steps in enumerate(prefetch(itertools.zip_longest(*streams))):
+            counts += (active := [step is not None for step in steps])
+            own = self.own(
+                [step or run.job.step for step, run in zip(steps, self.runs, strict=True)]
             )
-            results = _advance_group(
-                structure, jobs[0].rule, mesh, (stack(states), until, *fixed), common
-            )
-            results = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:]), results)
-            for index, job in enumerate(jobs):
-                states[index], log = jax.tree.map(lambda x, i=index: x[i], results)
-                histories[index] = extended(
-                    histories[index], log, int(states[index].epoch) - done[index]
-                )
-                if job.checkpoint is not None and not states[index].failed:
-                    job.checkpoint.save_if_due(states[index], histories[index])
-            pace.stop(stride)
-            bar.update(max(int(state.epoch) for state in states) - bar.n)
-    return [_finish(*each) for each in zip(jobs, states, histories, keys, strict=True)]
+            rest = (self.stack([index] * len(steps)), self.stack(active, False))
+            states, loss = _update_all(*self.program, (own, states, self.keys, rest), self.common)
+            losses.append(loss)
+        for run, (state, each), count in zip(
+            self.runs, self.unstack((states, losses)), counts, strict=True
+        ):
+            if count:
+                run.record_updates(state, each[:count])
+
+    def own(self, steps: Sequence[Step]) -> list:
+        copies = zip(*map(jax.tree.leaves, steps), strict=True)
+        return [
+            self.stack(c) if x is None else None for x, c in zip(self.common, copies, strict=True)
+        ]
+
+    def stack(self, values: Sequence[Tree], filler: Tree | None = None) -> Tree:
+        shape = (self.mesh.size, self.each)
+        rest = [values[0] if filler is None else filler] * (shape[0] * shape[1] - len(values))
+        return jax.tree.map(lambda *x: np.stack(x).reshape(*shape, *np.shape(x[0])), *values, *rest)
+
+    def unstack(self, tree: Tree) -> list[Tree]:
+        tree = jax.device_get(tree)
+        places = [divmod(index, self.each) for index in range(len(self.runs))]
+        return [jax.tree.map(lambda x, at=at: x[at], tree) for at in places]
 
 
-def _finish(job: Job, state: State, history: Any, key: jax.Array) -> Outcome:
-    state = jax.device_put(state)
-    if state.failed:
-        return failure(job.task, state, history, key)
-    if job.checkpoint is not None:
-        job.checkpoint.save(state, history)
-    return Fit(state.best.variables, history, int(state.best.epoch))
+def _on_each_run(
+    function: Callable, structure: PyTreeDef, mesh: Mesh, runs: tuple, common: list
+) -> tuple:
+    def one(run: tuple, common: list) -> tuple:
+        own, state, key, rest = run
+        step = structure.unflatten(c if o is None else o for c, o in zip(common, own, strict=True))
+        return function(step, state, jax.random.wrap_key_data(key), *rest)
+
+    return map_shares(mesh, jax.vmap(one, in_axes=(0, None)), runs, common)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
-def _advance_group(structure: Any, rule: Rule, mesh: Mesh, runs: tuple, common: list) -> Any:
-    def one(run: tuple, common: list) -> Any:
-        state, until, own, key, patience = run
-        task = structure.unflatten(c if o is None else o for c, o in zip(common, own, strict=True))
-        return _state.advance(task, rule, state, jax.random.wrap_key_data(key), until, patience)
+def _advance_all(
+    structure: PyTreeDef, policy: Policy, mesh: Mesh, runs: tuple, common: list
+) -> tuple:
+    def advance(step: Step, *rest: object) -> tuple:
+        return compiled.advance(step, policy, *rest)
 
-    return map_shares(mesh, jax.vmap(one, in_axes=(0, None)), runs, common)
+    return _on_each_run(advance, structure, mesh, runs, common)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _update_all(
+    structure: PyTreeDef, policy: Policy, mesh: Mesh, runs: tuple, common: list
+) -> tuple:
+    def update(
+        step: Step, state: State, key: jax.Array, index: jax.Array, active: jax.Array
+    ) -> tuple:
+        after, loss = compiled.update(step, policy, state, key, index)
+        return compiled.where(active, after, state), loss
+
+    return _on_each_run(update, structure, mesh, runs, common)

@@ -2,31 +2,35 @@
 
 import dataclasses
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
 
-Variables = dict[str, Any]
+Variables = dict[str, Any]  # a Flax module's collections
+Params: TypeAlias = optax.Params
 Figures = dict[str, jax.Array]
+Key = jax.Array
+Tree = TypeVar("Tree")
 MOST_EPOCHS_A_CALL = 256
 
 
 class Step(Protocol):
     """What one update minimises. It is a pytree: arrays are its leaves, and the model is static."""
 
-    def init(self, key: jax.Array) -> Variables: ...
+    def init(self, key: Key, given: Variables | None) -> Variables:
+        """`given`, with whatever it lacks."""
 
-    def loss(self, variables: Variables, key: jax.Array) -> tuple[jax.Array, Variables]:
+    def loss(self, variables: Variables, key: Key) -> tuple[jax.Array, Variables]:
         """The training loss, and the collections that the model updated."""
 
-    def explain_failure(self, variables: Variables, key: jax.Array) -> str:
+    def explain_failure(self, variables: Variables, key: Key) -> str:
         """What to change, given variables that made a loss NaN."""
 
 
-class Task(Step, Protocol):
+class Epoch(Step, Protocol):
     """An epoch of one update, which runs wholly on the device."""
 
     def validate(self, variables: Variables) -> tuple[Figures, Variables]:
@@ -53,19 +57,20 @@ class Static:
 
 
 @dataclasses.dataclass(frozen=True)
-class Rule:
-    """How to update, and which epoch to keep: with a `monitor` of None, the last."""
+class Policy:
+    """How to update, and which epoch to keep."""
 
     optimizer: Static
-    monitor: str | None
+    monitor: str
     frozen: tuple[str, ...] = ()
+    higher_is_better: bool = True
 
-    def trainable(self, variables: Variables) -> Any:
+    def trainable(self, variables: Variables) -> Params:
         if not self.frozen:
             return variables["params"]
         return {k: v for k, v in variables["params"].items() if k not in self.frozen}
 
-    def merge(self, variables: Variables, trainable: Any) -> Variables:
+    def merge(self, variables: Variables, trainable: Params) -> Variables:
         params = {**variables["params"], **trainable} if self.frozen else trainable
         return variables | {"params": params}
 
@@ -74,31 +79,33 @@ class Best(NamedTuple):
     variables: Variables
     epoch: jax.Array
     loss: jax.Array
-    score: jax.Array
+    score: jax.Array  # negated if lower is better
     waited: jax.Array  # epochs since the last improvement
 
 
 class State(NamedTuple):
     variables: Variables
-    optimizer: Any
+    optimizer: optax.OptState
     epoch: jax.Array
     best: Best
     failed: jax.Array
 
 
 # It runs once, so optimising it would take longer than it saves.
-@partial(jax.jit, static_argnames="rule", compiler_options={"xla_backend_optimization_level": 0})
-def start(step: Step, rule: Rule, key: jax.Array, variables: Variables | None, tuned: Any) -> State:
+@partial(jax.jit, static_argnames="policy", compiler_options={"xla_backend_optimization_level": 0})
+def start(
+    step: Step, policy: Policy, key: Key, variables: Variables | None, tuned: Figures
+) -> State:
     """`tuned` holds new values for the hyperparameters that the optimizer keeps in its state."""
-    variables = dict(step.init(key) if variables is None else variables)
+    variables = step.init(key, variables)
     if "params" not in variables:
         raise ValueError(f"the variables have no 'params' to train, only {list(variables)}")
-    if unknown := set(rule.frozen) - set(variables["params"] if rule.frozen else ()):
+    if unknown := set(policy.frozen) - set(variables["params"] if policy.frozen else ()):
         raise ValueError(
             f"frozen names {', '.join(sorted(unknown))}, but the model's parameters are "
             f"{', '.join(variables['params'])}"
         )
-    optimizer = rule.optimizer.value.init(rule.trainable(variables))
+    optimizer = policy.optimizer.value.init(policy.trainable(variables))
     for name, value in tuned.items():
         if not optax.tree_utils.tree_get_all_with_path(optimizer, name):
             raise ValueError(
@@ -111,9 +118,9 @@ def start(step: Step, rule: Rule, key: jax.Array, variables: Variables | None, t
     return State(variables, optimizer, zero, best, jnp.bool(False))
 
 
-@partial(jax.jit, static_argnames="rule")
+@partial(jax.jit, static_argnames="policy")
 def advance(
-    task: Task, rule: Rule, state: State, key: jax.Array, until: jax.Array, patience: jax.Array
+    task: Epoch, policy: Policy, state: State, key: Key, until: jax.Array, patience: jax.Array
 ) -> tuple[State, Figures]:
     """Runs epochs up to `until`. An epoch's key depends on its number alone, not on the calls."""
     first = state.epoch
@@ -124,9 +131,9 @@ def advance(
 
     def epoch(carry: tuple[State, Figures]) -> tuple[State, Figures]:
         state, log = carry
-        state, loss = _update(task, rule, state, jax.random.fold_in(key, state.epoch))
+        state, loss = _update(task, policy, state, jax.random.fold_in(key, state.epoch))
         row = state.epoch - first
-        state, figures = _end_epoch(rule, state, loss, *task.validate(state.variables))
+        state, figures = _end_epoch(policy, state, loss, *task.validate(state.variables))
         return state, {name: log[name].at[row].set(figures[name]) for name in log}
 
     names = ["train_loss", *jax.eval_shape(task.validate, state.variables)[0]]
@@ -134,43 +141,56 @@ def advance(
     return lax.while_loop(going, epoch, (state, log))
 
 
-def _update(step: Step, rule: Rule, state: State, key: jax.Array) -> tuple[State, jax.Array]:
-    def loss_of(params: Any) -> tuple[jax.Array, Variables]:
-        return step.loss(rule.merge(state.variables, params), key)
+def _update(step: Step, policy: Policy, state: State, key: Key) -> tuple[State, jax.Array]:
+    def loss_of(params: Params) -> tuple[jax.Array, Variables]:
+        return step.loss(policy.merge(state.variables, params), key)
 
-    params = rule.trainable(state.variables)
+    params = policy.trainable(state.variables)
     (loss, updated), grads = jax.value_and_grad(loss_of, has_aux=True)(params)
     # Line searches and plateau schedules ask for these; other optimizers ignore them.
     extras = {"value": loss, "grad": grads, "value_fn": lambda params: loss_of(params)[0]}
-    updates, optimizer = optax.with_extra_args_support(rule.optimizer.value).update(
+    updates, optimizer = optax.with_extra_args_support(policy.optimizer.value).update(
         grads, state.optimizer, params, **extras
     )
-    variables = rule.merge(state.variables | updated, optax.apply_updates(params, updates))
-    # Keep the variables that failed, so that the task can say why.
-    variables = _where(jnp.isfinite(loss), variables, state.variables)
-    return state._replace(variables=variables, optimizer=optimizer), loss
+    variables = policy.merge(state.variables | updated, optax.apply_updates(params, updates))
+    # Keep the variables that failed, so that the step can say why.
+    failed = state.failed | ~jnp.isfinite(loss)
+    variables = where(failed, state.variables, variables)
+    return state._replace(variables=variables, optimizer=optimizer, failed=failed), loss
+
+
+def step_key(key: Key, epoch: int | jax.Array, index: int | jax.Array) -> Key:
+    return jax.random.fold_in(jax.random.fold_in(key, epoch), index)
+
+
+@partial(jax.jit, static_argnames="policy")
+def update(
+    step: Step, policy: Policy, state: State, key: Key, index: int | jax.Array
+) -> tuple[State, jax.Array]:
+    """Update `index` of an epoch of many."""
+    return _update(step, policy, state, step_key(key, state.epoch, index))
 
 
 def _end_epoch(
-    rule: Rule, state: State, loss: jax.Array, figures: Figures, chosen: Variables
+    policy: Policy, state: State, loss: jax.Array, figures: Figures, chosen: Variables
 ) -> tuple[State, Figures]:
     figures, variables = {"train_loss": loss} | figures, state.variables | chosen
     figures = {name: value.astype(jnp.float32) for name, value in figures.items()}
-    best = _track_best(state.best, variables, state.epoch, figures, rule.monitor)
+    best = _track_best(state.best, variables, state.epoch, figures, policy)
     failed = ~(jnp.isfinite(loss) & jnp.isfinite(figures.get("val_loss", 0)))
+    failed |= jnp.isnan(figures.get("val_score", 0))
     return State(variables, state.optimizer, state.epoch + 1, best, failed), figures
 
 
-update = jax.jit(_update, static_argnames="rule")
-end_epoch = jax.jit(_end_epoch, static_argnames="rule")
+end_epoch = jax.jit(_end_epoch, static_argnames="policy")
 
 
 def _track_best(
-    best: Best, variables: Variables, epoch: jax.Array, figures: Figures, monitor: str | None
+    best: Best, variables: Variables, epoch: jax.Array, figures: Figures, policy: Policy
 ) -> Best:
-    if monitor is None:
+    if (monitor := policy.monitor) == "last":
         return best._replace(variables=variables, epoch=epoch)
-    loss, score = figures["val_loss"], figures["val_score"]
+    loss, score = figures["val_loss"], figures["val_score"] * (1 if policy.higher_is_better else -1)
     if monitor == "both":  # the rule of GAT's authors
         keep = (score >= best.score) & (loss <= best.loss)
         improved = (score >= best.score) | (loss <= best.loss)
@@ -180,10 +200,10 @@ def _track_best(
         if monitor == "score":
             keep = (score > best.score) | ((score == best.score) & keep)
         improved = keep
-        loss, score = _where(keep, (loss, score), (best.loss, best.score))
-    variables, epoch = _where(keep, (variables, epoch), (best.variables, best.epoch))
+        loss, score = where(keep, (loss, score), (best.loss, best.score))
+    variables, epoch = where(keep, (variables, epoch), (best.variables, best.epoch))
     return Best(variables, epoch, loss, score, jnp.where(improved, 0, best.waited + 1))
 
 
-def _where(condition: jax.Array, if_true: Any, if_false: Any) -> Any:
+def where(condition: jax.Array, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(partial(jnp.where, condition), if_true, if_false)

@@ -1,2 +1,3 @@
 """Recipes, what they do to features, their runs, and the search among them."""
-from gnnjax.train._recipes.recipe import Recipe as Recipe  # where older pickles look
+
+from gnnjax.train._recipes.record import Recipe as Recipe  # where older pickles look

@@ -1,48 +1,51 @@
-"""What a recipe does before training: to the features, to the graph, and for its optimizer."""
+"""What a recipe does to a graph before the model sees it."""
 
 import dataclasses
-import functools
-from typing import Any
+import logging
 
+import jax
 import jraph
 import numpy as np
-import optax
 
-from gnnjax import graph_bert, sample
-from gnnjax._arrays import Tensor, check_array, check_choice
+from gnnjax import sample
+from gnnjax._arrays import Tensor, check_array, check_fits
 from gnnjax.graph import SparseFeatures, check, sparsify
 from gnnjax.graph._sparse import dense, to_matrix
-from gnnjax.train._recipes.recipe import Recipe
+from gnnjax.train._engine.bound import Inputs
+from gnnjax.train._engine.feed import Source
+from gnnjax.train._models import entry_of
+from gnnjax.train._recipes.record import Recipe, name_of
 
-Scaling = dict[str, np.ndarray]  # "scale" and perhaps "shift", each [F]; or nothing
+# "scale" and perhaps "shift", each [F]; and the types in each integer column, as "nodes_type_0".
+Scaling = dict[str, np.ndarray]
 
-_OPTIMIZERS = {"adam": optax.adam, "adamax": optax.adamax}
 _SPARSE_BELOW = 0.1  # the share of non-zero features under which sparse storage is faster
 _MOSTLY_ZERO = 0.5
 _NODES_A_BATCH = 4000
+_log = logging.getLogger("gnnjax")
 
 
-def measure_scaling(recipe: Recipe, graph: jraph.GraphsTuple, seen: Any = slice(None)) -> Scaling:
+def measure_scaling(recipe: Recipe, graph: jraph.GraphsTuple, seen: np.ndarray) -> Scaling:
     """From the nodes `seen`."""
-    check_features(graph)
-    if not recipe.standardize_features:
-        return {}
+    types = {} if entry_of(recipe.model).takes_types else _types_in("nodes", graph.nodes)
+    if recipe.settings.get("use_edges"):
+        types |= _types_in("edges", graph.edges)
+    if not recipe.standardize_features or _is_integer(graph.nodes):
+        return types
     features = to_matrix(graph.nodes)[seen]
     if (features != 0).sum() < _MOSTLY_ZERO * features.shape[0] * features.shape[1]:
         largest = dense(abs(features).max(axis=0)).ravel().astype(np.float64)
-        return {"scale": np.where(largest == 0, 1, largest)}
+        return types | {"scale": np.where(largest == 0, 1, largest)}
     features = dense(features)
     shift, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
-    return {"shift": shift, "scale": np.where(np.ptp(features, axis=0) == 0, 1, spread)}
+    return types | {"shift": shift, "scale": np.where(np.ptp(features, axis=0) == 0, 1, spread)}
 
 
 def preprocess(recipe: Recipe, graph: jraph.GraphsTuple, scaling: Scaling) -> jraph.GraphsTuple:
-    check_features(graph)
-    if recipe.model == "acmp" and np.ndim(graph.edges) and np.min(graph.edges, initial=0) < 0:
-        raise ValueError(
-            f"edge {np.argmin(graph.edges)} has a negative weight, which ACMP cannot use"
-        )
-    nodes = graph.nodes
+    graph = _with_usable_edges(recipe, graph, scaling)
+    graph = graph._replace(nodes=_one_hot("nodes", graph.nodes, scaling))
+    if _is_integer(nodes := graph.nodes):
+        return graph
     if "shift" in scaling:
         nodes = dense(to_matrix(nodes)) - scaling["shift"]
         nodes = (nodes / scaling["scale"]).astype(graph.nodes.dtype)
@@ -51,59 +54,100 @@ def preprocess(recipe: Recipe, graph: jraph.GraphsTuple, scaling: Scaling) -> jr
         and np.count_nonzero(nodes) < _SPARSE_BELOW * nodes.size
     ):
         nodes = sparsify(graph).nodes
-    if scaling.keys() == {"scale"}:
+    if "scale" in scaling and "shift" not in scaling:
         nodes = _divide_columns(nodes, scaling["scale"])
     return graph._replace(nodes=_normalize(nodes) if recipe.normalize_features else nodes)
 
 
-def context_of(recipe: Recipe, graph: jraph.GraphsTuple, progress: bool) -> graph_bert.Context:
-    options: dict[str, Any] = {"normalization": recipe.context_normalization, "progress": progress}
-    return graph_bert.context(graph, size=recipe.context_size, rounds=recipe.role_rounds, **options)
-
-
 def source_of(
-    recipe: Recipe, graph: jraph.GraphsTuple, context: graph_bert.Context | None, devices: int = 1
-) -> tuple[Any, dict[str, Any]]:
+    recipe: Recipe, graph: jraph.GraphsTuple, of: str, inputs: Inputs, devices: int
+) -> tuple[Source, Inputs]:
     """The `graph` and the `inputs` of `fit`."""
     size, graphs = recipe.batch_size, len(graph.n_node)
-    if context is not None:
-        if size is None:
-            return graph, {"context": context}
-        smoothed = recipe.settings.get("residual", "graph_raw") == "graph_raw"
-        return sample.ContextSampler(graph, context, batch_size=size, smoothed=smoothed), {}
-    if size is not None and recipe.fanout:
-        return sample.NeighborSampler(graph, fanout=recipe.fanout, batch_size=size), {}
-    if graphs == 1:
-        if size is not None:
-            raise ValueError("batch_size on one graph needs a fanout, such as [10, 10]")
-        return graph, {}
-    each = np.clip(_NODES_A_BATCH * graphs // graph.nodes.shape[0], 1, max(1, graphs // 4))
-    return sample.GraphSampler(graph, batch_size=int(each) * devices if size is None else size), {}
+    if of == "graphs" and recipe.fanout:
+        raise ValueError("fanout is for nodes and links; a batch of whole graphs is not sampled")
+    if of != "graphs":
+        if size is not None and (
+            sampler := entry_of(recipe.model).sampler(recipe, graph, inputs, size)
+        ):
+            return sampler, {}
+        if size is not None and (graphs == 1 or of == "pairs"):
+            raise ValueError(
+                "batch_size on one graph, or for links, needs a fanout, such as [10, 10]"
+            )
+        if graphs == 1 or of == "pairs" or inputs:
+            return graph, inputs
+    each = np.clip(_NODES_A_BATCH * graphs // max(1, graph.nodes.shape[0]), 1, max(1, graphs // 4))
+    size = int(each) * devices if size is None else size
+    return sample.GraphSampler(graph, batch_size=size, **inputs), {}
 
 
-@functools.cache  # the same object again, so that runs share one compiled program
-def optimizer_of(name: str, cosine_steps: int | None) -> Any:
-    """`Job.tuned` sets its learning rate and its decay."""
-    check_choice("optimizer", name, _OPTIMIZERS)
-
-    def build(learning_rate: Any, weight_decay: Any) -> optax.GradientTransformation:
-        steps = [
-            optax.add_decayed_weights(weight_decay),
-            _OPTIMIZERS[name](learning_rate),
-        ]
-        if cosine_steps is not None:
-            steps.append(optax.scale_by_schedule(optax.cosine_decay_schedule(1.0, cosine_steps)))
-        return optax.chain(*steps)
-
-    return optax.inject_hyperparams(build, hyperparam_dtype=np.float32)(0.0, 0.0)
-
-
-def check_features(graph: jraph.GraphsTuple) -> None:
+def count_features(graph: jraph.GraphsTuple) -> int:
+    """It checks the graph too."""
     check(graph)
-    check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
+    if _is_integer(graph.nodes) and graph.nodes.ndim == 1:
+        return 1
+    check_array("graph.nodes", graph.nodes, "real", N=None, F=None)
+    return graph.nodes.shape[1]
 
 
-def _divide_columns(features: Any, divisors: np.ndarray) -> Any:
+def _with_usable_edges(
+    recipe: Recipe, graph: jraph.GraphsTuple, scaling: Scaling
+) -> jraph.GraphsTuple:
+    edges: Tensor | None = _one_hot("edges", graph.edges, scaling)
+    if entry_of(recipe.model).weighs_edges and edges is not None:
+        if _is_integer(edges) or np.shape(edges)[1:] > (1,):
+            _log.warning(
+                f"{name_of(recipe.model)} takes edge weights, and ignores these edge features"
+            )
+            edges = None
+        elif np.min(edges, initial=0) < 0:
+            raise ValueError(
+                f"edge {np.argmin(edges)} has a negative weight, "
+                f"which {name_of(recipe.model)} cannot use"
+            )
+    if recipe.keep_edges:
+        return graph._replace(edges=edges)
+    none = np.zeros(0, np.int32)
+    edges = jax.tree.map(lambda table: table[:0], edges)
+    return graph._replace(edges=edges, senders=none, receivers=none, n_edge=0 * graph.n_edge)
+
+
+def _is_integer(table: object) -> bool:
+    return isinstance(table, Tensor) and np.issubdtype(table.dtype, np.integer)
+
+
+def _columns(table: Tensor) -> np.ndarray:
+    return np.atleast_2d(np.asarray(table).T)
+
+
+def _types_in(name: str, table: Tensor) -> Scaling:
+    columns = list(_columns(table)) if _is_integer(table) else []
+    return {f"{name}_type_{index}": np.unique(column) for index, column in enumerate(columns)}
+
+
+def _one_hot(name: str, table: Tensor, scaling: Scaling) -> Tensor:
+    """A feature for each type in each column, if training's were integers."""
+    count = sum(key.startswith(f"{name}_type_") for key in scaling)
+    if count == 0:
+        return table
+    if not _is_integer(table) or len(_columns(table)) != count:
+        raise ValueError(
+            f"graph.{name} must hold integer types in {count} column(s), as in training"
+        )
+    blocks = []
+    for index, column in enumerate(_columns(table)):
+        known = scaling[f"{name}_type_{index}"]
+        check_fits(f"one feature for each type in graph.{name}", 5 * len(column) * len(known))
+        blocks.append(column[:, None] == known)
+        if len(new := np.setdiff1d(column, known)):
+            _log.warning(f"graph.{name}: the types {new} are new, so they are taken as missing")
+    return np.hstack(blocks, dtype=np.float32)
+
+
+def _divide_columns(
+    features: Tensor | SparseFeatures, divisors: np.ndarray
+) -> Tensor | SparseFeatures:
     if not isinstance(features, SparseFeatures):
         return (np.asarray(features) / divisors).astype(features.dtype)
     values = np.asarray(features.values) / divisors[features.columns]

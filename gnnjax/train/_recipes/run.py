@@ -1,9 +1,8 @@
 """A recipe applied to a data set, from features to a test score."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
@@ -11,15 +10,17 @@ from jax.sharding import Mesh
 from gnnjax._files import PathLike
 from gnnjax.data import NAMES, Dataset
 from gnnjax.parallel._mesh import on_its_own_devices
-from gnnjax.tasks._metrics import METRICS
-from gnnjax.train._engine.loop import Fit
+from gnnjax.tasks import Examples, Task
+from gnnjax.train._engine.loop import Callback, Fit
 from gnnjax.train._engine.many import optimize_many
-from gnnjax.train._predict import all_outputs
-from gnnjax.train._recipes.planner import Prepared, Trainer, padded_sizes
-from gnnjax.train._recipes.recipe import Recipe, as_table
-from gnnjax.train._saved import folder as _folder
+from gnnjax.train._fit import of_run
+from gnnjax.train._goal import Goal
+from gnnjax.train._predict import outputs_of
+from gnnjax.train._recipes.features import Scaling, count_features
+from gnnjax.train._recipes.planner import Plan, Planner, check_inputs
+from gnnjax.train._recipes.record import Recipe, as_table
+from gnnjax.train._saved import folder
 from gnnjax.train._saved.predictor import Predictor
-from gnnjax.train._targets import choose_metric, targets_in
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +30,10 @@ class Run:
     Attributes:
         predictor: The model, to apply and to save.
         fit: Its variables and history.
-        metric: "accuracy", "micro_f1" or "roc_auc".
-        val: The validation score of those variables.
-        test: Their test score, read once, after training; or None if there are no test nodes.
+        metric: The name of the score: the data set's, or else the task's first.
+        val: The validation score of those variables, or NaN without a validation set.
+        test: Their test score, read once, after training; or None if there is no test set.
+        test_scores: That and all of the task's other metrics, by name, from the same reading.
     """
 
     predictor: Predictor
@@ -39,6 +41,7 @@ class Run:
     metric: str
     val: float
     test: float | None
+    test_scores: Mapping[str, float] | None = None
 
 
 def run(
@@ -50,13 +53,14 @@ def run(
     out: PathLike | None = None,
     mesh: Mesh | None = None,
     prepare: bool | None = None,
+    callback: Callback | None = None,
     progress: bool = True,
 ) -> Run:
     """Trains and tests as `gnnjax train` does.
 
     Args:
         recipe: The model and how to train it.
-        dataset: What to train it on.
+        dataset: What to train it on. It decides the task, unless the recipe has one.
         seed: As in `fit`.
         pretrained: A Graph-Bert whose encoder to start from. If its features differ in width or
             schema, the maps that read them start anew.
@@ -64,6 +68,7 @@ def run(
             goes on from where an interrupted one stopped.
         mesh: As in `fit`.
         prepare: As in `fit`.
+        callback: As in `fit_many`.
         progress: Show a bar on standard error.
 
     Example:
@@ -71,9 +76,18 @@ def run(
         >>> gnnjax.train.run(recipe, gnnjax.data.load("generated"), progress=False).test > 0.8
         True
     """
-    options: dict[str, Any] = {"pretrained": pretrained, "out": out, "mesh": mesh}
-    runs = run_many(recipe, [dataset], seeds=[seed], prepare=prepare, progress=progress, **options)
-    return runs[0]
+    (only,) = run_many(
+        recipe,
+        [dataset],
+        seeds=[seed],
+        pretrained=pretrained,
+        out=out,
+        mesh=mesh,
+        prepare=prepare,
+        callback=callback,
+        progress=progress,
+    )
+    return only
 
 
 @on_its_own_devices
@@ -87,15 +101,37 @@ def run_many(
     mesh: Mesh | None = None,
     prepare: bool | None = None,
     group_size: int | None = None,
+    callback: Callback | None = None,
+    finished: Callable[[int, Run], object] | None = None,
     progress: bool = True,
 ) -> list[Run]:
     """`run` for each data set, usually a split, with its seed, grouped as in `fit_many`.
 
-    `out` gets the run that validated best.
+    `out` gets the run that validated best, and `finished` each run with its index, as it ends.
     """
-    trainer = Trainer(progress, mesh, pretrained, None if out is None else Path(out), prepare)
-    runs = dict(each_run(trainer, recipe, datasets, seeds, group_size))
-    return [runs[index] for index in range(len(runs))]
+    if isinstance(datasets, Dataset) or not 0 < len(datasets) == len(seeds):
+        raise ValueError("datasets and seeds must be lists with an entry for each run")
+    for dataset in datasets:
+        check_inputs(recipe, dataset)
+    planner = Planner(progress, mesh, pretrained, _writable(out, recipe), prepare)
+    plans, tests = [], []
+    for dataset, seed in zip(datasets, seeds, strict=True):
+        plans.append(plan := planner.plan(recipe, dataset, seed, datasets))
+        tests.append(_test_examples(plan.goal, dataset))
+    jobs = [dataclasses.replace(p.job, callback=of_run(callback, i)) for i, p in enumerate(plans)]
+    done = {}
+    for index, result in optimize_many(jobs, group_size, progress):
+        if isinstance(result, FloatingPointError):
+            raise result
+        done[index] = _tested(plans[index], datasets[index], result, tests[index])
+        if finished is not None:
+            finished(index, done[index])
+    runs = [done[index] for index in range(len(done))]
+    if planner.out is not None:
+        best = max if plans[0].goal.higher_is_better else min
+        best(runs, key=lambda each: each.val).predictor.save(planner.out)
+        folder.remove_checkpoints(planner.out)
+    return runs
 
 
 @on_its_own_devices
@@ -104,71 +140,72 @@ def run_pretraining(
     dataset: Dataset,
     *,
     seed: int = 0,
+    out: PathLike | None = None,
     mesh: Mesh | None = None,
     progress: bool = True,
 ) -> Predictor:
-    """Only the recipe's stages of pre-training, by default "attributes". It reads no label."""
+    """Only the recipe's stages of pre-training, by default "attributes". It reads no label.
+
+    `out` is as in `run`.
+    """
+    check_inputs(recipe, dataset)
     recipe = recipe.replace({"pretrain": recipe.pretrain or ("attributes",)})
-    trainer = Trainer(progress, mesh)
-    prepared = trainer.prepare(recipe, dataset)
-    result = trainer.pretrain(recipe, prepared, seed)
-    return _predictor(recipe, dataset, prepared, result, None)
+    planner = Planner(progress, mesh, out=_writable(out, recipe))
+    ready = planner.preprocess(recipe, dataset, recipe.module(None), Task())
+    encoder = _predictor(recipe, dataset, ready.scaling, planner.pretrain(recipe, ready, seed))
+    if planner.out is not None:
+        encoder.save(planner.out)
+        folder.remove_checkpoints(planner.out)
+    return encoder
 
 
-def each_run(
-    trainer: Trainer,
-    recipe: Recipe,
-    datasets: Sequence[Dataset],
-    seeds: Sequence[int],
-    group_size: int | None,
-) -> Iterator[tuple[int, Run]]:
-    """The runs with their indices, as they finish."""
-    if isinstance(datasets, Dataset) or not 0 < len(datasets) == len(seeds):
-        raise ValueError("datasets and seeds must be lists with an entry for each run")
-    if trainer.folder is not None:  # before hours are spent
-        _folder.check_writable(trainer.folder)
-        as_table(recipe)
-    prepared, jobs, tests = [], [], []
-    for dataset, seed in zip(datasets, seeds, strict=True):
-        prepared.append(trainer.prepare(recipe, dataset))
-        test = None
-        if np.any(dataset.test_mask):
-            test = targets_in("test_mask", dataset.test_mask, np.asarray(dataset.labels))
-            choose_metric(dataset.metric, test)
-        tests.append(test)
-        jobs.append(trainer.job(recipe, dataset, seed, padded_sizes(datasets)))
-    runs = {}
-    for index, result in optimize_many(jobs, group_size, trainer.progress):
-        if isinstance(result, FloatingPointError):
-            raise result
-        dataset, labels = datasets[index], np.asarray(datasets[index].labels)
-        names = dataset.class_names or tuple(range(dataset.num_classes))
-        predictor = _predictor(recipe, dataset, prepared[index], result, names)
-        metric = choose_metric(dataset.metric, targets_in("val_mask", dataset.val_mask, labels))
-        val, score = float(result.history["val_score"][result.best_epoch]), None
-        if (test := tests[index]) is not None:
-            logits = all_outputs(prepared[index].feed, result.variables, embed=False)[test.nodes]
-            if not np.isfinite(logits).all():
-                raise FloatingPointError("the trained model's logits are not finite")
-            score = float(METRICS[metric](logits, test.labels))
-        runs[index] = Run(predictor, result, metric, val, score)
-        yield index, runs[index]
-    if trainer.folder is not None:
-        runs[max(sorted(runs), key=lambda index: runs[index].val)].predictor.save(trainer.folder)
-        _folder.remove_checkpoints(trainer.folder)
+def _writable(out: PathLike | None, recipe: Recipe) -> Path | None:
+    """Finds out before hours are spent."""
+    if out is None:
+        return None
+    folder.check_writable(Path(out))
+    as_table(recipe)
+    return Path(out)
 
 
-def _predictor(
-    recipe: Recipe, dataset: Dataset, prepared: Prepared, result: Fit, names: Any
-) -> Predictor:
+def _test_examples(goal: Goal, dataset: Dataset) -> Examples | None:
+    if not np.any(dataset.test_mask):
+        return None
+    test = goal.feed.task.examples(
+        dataset.graph, dataset.labels, dataset.test_mask, pairs=dataset.pairs, part="test"
+    )
+    goal.metrics_for(test, "test_mask")
+    return test
+
+
+def _tested(plan: Plan, dataset: Dataset, result: Fit, test: Examples | None) -> Run:
+    goal, scores = plan.goal, None
+    predictor = dataclasses.replace(
+        _predictor(plan.recipe, dataset, plan.scaling, result),
+        class_names=dataset.class_names or tuple(range(dataset.num_classes)),
+        of=dataset.of,
+        regression=dataset.regression,
+    )
+    val = np.nan if goal.val is None else float(result.history["val_score"][result.best_epoch])
+    if test is not None:
+        outputs = outputs_of(goal.feed, result.variables, test.rows)
+        if not np.isfinite(outputs).all():
+            raise FloatingPointError("the trained model's outputs are not finite")
+        scores = goal.scores(outputs, test, "test_mask")
+    return Run(
+        predictor, result, goal.metric_name, val, (scores or {}).get(goal.metric_name), scores
+    )
+
+
+def _predictor(recipe: Recipe, dataset: Dataset, scaling: Scaling, result: Fit) -> Predictor:
     return Predictor(
         recipe=recipe,
         variables=result.variables,
-        num_features=dataset.graph.nodes.shape[1],
-        class_names=names,
-        multi_label=dataset.labels.ndim == 2,
+        num_features=count_features(dataset.graph),
+        class_names=None,
+        multi_label=dataset.labels.ndim == 2 and not dataset.regression,
         schema=dataset.schema,
-        scaling=prepared.scaling,
+        scaling=scaling,
         history=result.history,
         dataset_name=dataset.name if dataset.name in NAMES else None,
     )

@@ -3,43 +3,47 @@
 import json
 import numbers
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
-from gnnjax.train._recipes.recipe import Recipe, check_recipe
+from gnnjax.train._recipes.record import Recipe
+
+Changes = dict[str, Any]
 
 
 class Space:
     """Proposals depend only on the seed and the trials so far, so a resumed search repeats them."""
 
-    def __init__(self, optuna: Any, space: Mapping[str, Any], recipe: Recipe) -> None:
+    def __init__(self, optuna: ModuleType, space: Mapping[str, Any], recipe: Recipe) -> None:
         if len(space) == 0:
             raise ValueError("space is empty; name at least one setting to vary")
         self._optuna, self._space = optuna, dict(space)
         self._distributions = {name: self._distribution(name) for name in space}
         for name, values in space.items():
             for value in values if isinstance(values, list) else values[:2]:
-                check_recipe(recipe.replace({name: value}))
+                recipe.replace({name: value}).check()
         floats = optuna.distributions.FloatDistribution
         self.recompiles = not all(isinstance(d, floats) for d in self._distributions.values())
 
-    def propose(self, trials: Sequence[Any], count: int, seed: int) -> list[dict[str, Any]]:
+    def propose(
+        self, told: Sequence[tuple[Changes, float]], count: int, seed: int
+    ) -> list[Changes]:
+        """`told` has each trial so far, with a value that is higher for a better one."""
         optuna = self._optuna
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        sampler = optuna.samplers.TPESampler(seed=(seed + len(trials)) % 2**32, n_startup_trials=8)
+        sampler = optuna.samplers.TPESampler(seed=(seed + len(told)) % 2**32, n_startup_trials=8)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         optuna.logging.set_verbosity(verbosity)
-        study.add_trials([self._told(trial) for trial in trials if trial.changes])
+        study.add_trials([self._told(changes, value) for changes, value in told if changes])
         asked = [study.ask(self._distributions).params for _ in range(count)]
         return [{name: self._decode(name, value) for name, value in p.items()} for p in asked]
 
-    def _told(self, trial: Any) -> Any:
-        """A pruned trial ranks below the complete ones, and a diverged one last."""
+    def _told(self, changes: Changes, value: float) -> object:
         params = {
             name: json.dumps(value) if isinstance(self._space[name], list) else value
-            for name, value in trial.changes.items()
+            for name, value in changes.items()
         }
-        value = {"complete": trial.val, "pruned": trial.val - 1, "diverged": -2}[trial.state]
         return self._optuna.trial.create_trial(
             params=params, distributions=self._distributions, value=value
         )

@@ -21,10 +21,10 @@ from gnnjax.data import Dataset
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.train._engine.checkpoint import digest
 from gnnjax.train._engine.many import optimize_many
-from gnnjax.train._recipes.planner import Trainer, padded_sizes
-from gnnjax.train._recipes.recipe import Recipe, as_table, check_recipe, tables_of
-from gnnjax.train._recipes.space import Space
-from gnnjax.train._targets import select_targets
+from gnnjax.train._recipes.named import tables_of
+from gnnjax.train._recipes.planner import Planner, check_inputs
+from gnnjax.train._recipes.record import Recipe, as_table, check_recipe, task_of
+from gnnjax.train._recipes.space import Changes, Space
 
 _RECORD, _RECIPE = "search.json", "recipe.toml"
 _TRIALS_ON_AN_ACCELERATOR = 8
@@ -39,7 +39,7 @@ class Trial:
     Attributes:
         changes: How it differs from the starting recipe. The first trial has none.
         scores: The validation score of each run made.
-        state: "complete"; "pruned" if its first runs were below the median; or "diverged".
+        state: "complete"; "pruned" if its first runs were worse than the median; or "diverged".
     """
 
     changes: dict[str, Any]
@@ -54,10 +54,12 @@ class Trial:
 
 @dataclasses.dataclass(frozen=True)
 class Search:
-    """The recipe of the best complete trial, and all the trials in the order they ran."""
+    """The recipe of the best complete trial, the trials in the order they ran, and their metric."""
 
     recipe: Recipe
     trials: list[Trial]
+    metric: str | None = None
+    higher_is_better: bool = True
 
 
 @on_its_own_devices
@@ -82,7 +84,8 @@ def tune(
         trials: Stop once there are this many, counting those of the search that is resumed.
         minutes: Start no trial after this long. With neither budget, 30 trials are run.
         space: For fields of the recipe and settings of the module: a tuple `(low, high)` or
-            `(low, high, "log")`, or a list of choices. Each model has a default.
+            `(low, high, "log")`, or a list of choices. Each of our models has a default; for
+            your own it is the learning rate and the decay.
         seed: Run r uses `seed + r`. Test the recipe on other seeds.
         out: A folder for "recipe.toml" and "search.json", which are written after every trial. A
             search that finds them there goes on from them.
@@ -101,54 +104,80 @@ def tune(
     check_count("trials", 1 if trials is None else trials)
     check_count("group_size", size)
     check_count("seed", seed, minimum=0)
-    space = _default_space(recipe.model) if space is None else space
+    space = _default_space(recipe) if space is None else space
     ranges = Space(need("optuna", "tune"), space, recipe)
-    known = [select_targets(d.labels, d.train_mask, d.val_mask, len(d.labels)) for d in datasets]
+    known = [_known(recipe, dataset) for dataset in datasets]
     record = _Record(out, (recipe, list(space.items()), seed, known, [d.graph for d in datasets]))
     done = record.read()
 
-    runner = _Runner(Trainer(progress=False), recipe, datasets, seed)
+    runner = _Runner(recipe, datasets, seed)
     deadline = time.monotonic() + 60 * (minutes or math.inf)
     with tqdm(initial=len(done), total=trials, unit="trial", disable=not progress) as bar:
         while len(done) < (trials or math.inf) and (not done or time.monotonic() < deadline):
             count = size if trials is None else min(size, trials - len(done))
-            batch: list[dict[str, Any]] = [] if done else [{}]
-            batch += ranges.propose(done, count - (not done), seed)
+            batch: list[Changes] = [] if done else [{}]
+            batch += ranges.propose(runner.ranked(done), count - (not done), seed)
             done += runner.together(batch) if size > 1 else [runner.alone(batch[0], done)]
-            record.write(done, _best(recipe, done))
+            record.write(done, runner.recipe_of(best := runner.best(done)))
             if len(done) % _TRIALS_BEFORE_CLEARING == 0 and ranges.recompiles:
                 jax.clear_caches()  # thousands of programs would exhaust the memory maps
-            bar.set_postfix(best=max((t.val for t in done if t.state == "complete"), default=None))
+            bar.set_postfix(best=best and best.val)
             bar.update(count)
-    if (best := _best(recipe, done)) is None:
+    if (found := runner.recipe_of(runner.best(done))) is None:
         raise FloatingPointError("every trial diverged; search lower learning rates")
-    return Search(best, done)
+    return Search(found, done, runner.metric, runner.sign > 0)
 
 
-def _default_space(model: str) -> dict[str, Any]:
-    return {name: tuple(bounds) for name, bounds in tables_of(model)["space"].items()}
+def _default_space(recipe: Recipe) -> dict[str, Any]:
+    ours = isinstance(recipe.model, str)
+    space = tables_of(recipe.model if isinstance(recipe.model, str) else "gat")["space"]
+    return {name: tuple(bounds) for name, bounds in space.items() if ours or hasattr(Recipe, name)}
 
 
-def _best(recipe: Recipe, trials: list[Trial]) -> Recipe | None:
-    if complete := [trial for trial in trials if trial.state == "complete"]:
-        return recipe.replace(max(complete, key=lambda t: t.val).changes | {"name": "searched"})
-    return None
+def _known(recipe: Recipe, dataset: Dataset) -> list:
+    """All that a search reads of a data set's examples, and how it scores them."""
+    check_inputs(recipe, dataset)
+    task = task_of(recipe, dataset.of, dataset.regression, dataset.num_classes)
+    parts = [
+        task.examples(dataset.graph, dataset.labels, mask, pairs=dataset.pairs, part=part)
+        for part, mask in (("train", dataset.train_mask), ("val", dataset.val_mask))
+    ]
+    # Folders from before the metric was recorded could have only these.
+    usual = dataset.metric in (None, "accuracy", "micro_f1", "roc_auc")
+    return [[(each.rows, each.labels) for each in parts], None if usual else dataset.metric]
 
 
-@dataclasses.dataclass
 class _Runner:
-    trainer: Trainer
-    recipe: Recipe
-    datasets: Sequence[Dataset]
-    seed: int
+    def __init__(self, recipe: Recipe, datasets: Sequence[Dataset], seed: int) -> None:
+        self.recipe, self.datasets, self.seed = recipe, datasets, seed
+        self.planner = Planner(progress=False)
+        goal = self.planner.goal(recipe, datasets[0])[2]
+        self.metric, self.sign = goal.metric_name, 1 if goal.higher_is_better else -1
 
-    def alone(self, changes: dict[str, Any], earlier: list[Trial]) -> Trial:
+    def ranked(self, trials: list[Trial]) -> list[tuple[Changes, float]]:
+        """A pruned trial ranks below the complete ones, and a diverged one last."""
+        keys = [
+            (t.state == "complete", t.state == "pruned", self.sign * t.val if t.scores else 0)
+            for t in trials
+        ]
+        return [
+            (t.changes, sum(other < key for other in keys))
+            for t, key in zip(trials, keys, strict=True)
+        ]
+
+    def best(self, trials: list[Trial]) -> Trial | None:
+        complete = [trial for trial in trials if trial.state == "complete"]
+        return max(complete, key=lambda trial: self.sign * trial.val, default=None)
+
+    def recipe_of(self, trial: Trial | None) -> Recipe | None:
+        return None if trial is None else self.recipe.replace(trial.changes | {"name": "searched"})
+
+    def alone(self, changes: Changes, earlier: list[Trial]) -> Trial:
         scores: list[float] = []
         for run in range(len(self.datasets)):
             rivals = [statistics.mean(t.scores[:run]) for t in earlier if 0 < run <= len(t.scores)]
-            if len(rivals) >= _TRIALS_BEFORE_PRUNING and statistics.mean(scores) < np.median(
-                rivals
-            ):
+            enough = len(rivals) >= _TRIALS_BEFORE_PRUNING
+            if enough and self.sign * (statistics.mean(scores) - np.median(rivals)) < 0:
                 return Trial(changes, scores, "pruned")
             (score,) = self._scores([(changes, run)], 1)
             if score is None:
@@ -156,7 +185,7 @@ class _Runner:
             scores.append(score)
         return Trial(changes, scores, "complete")
 
-    def together(self, batch: list[dict[str, Any]]) -> list[Trial]:
+    def together(self, batch: list[Changes]) -> list[Trial]:
         runs = range(len(self.datasets))
         size = len(batch) * len(runs) if jax.default_backend() == "cpu" else None
         scores = iter(self._scores([(changes, run) for changes in batch for run in runs], size))
@@ -167,11 +196,11 @@ class _Runner:
         return trials
 
     def _scores(self, wanted: list[tuple[dict, int]], size: int | None) -> list[float | None]:
-        jobs, sizes = {}, padded_sizes(self.datasets)
+        jobs = {}
         for index, (changes, run) in enumerate(wanted):
             with contextlib.suppress(FloatingPointError):  # pre-training may diverge too
-                recipe = self.recipe.replace(changes)
-                jobs[index] = self.trainer.job(recipe, self.datasets[run], self.seed + run, sizes)
+                which = (self.datasets[run], self.seed + run, self.datasets)
+                jobs[index] = self.planner.plan(self.recipe.replace(changes), *which).job
         scores: list[float | None] = [None] * len(wanted)
         for place, fit in optimize_many(list(jobs.values()), size, progress=False):
             if not isinstance(fit, FloatingPointError):

@@ -17,7 +17,7 @@ import numpy as np
 from gnnjax._files import PARTIAL, read_text, replacing
 from gnnjax.train import _tensors
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST, _KEY = "run.json", "gnnjax_format"
 _OURS = re.compile(rf"arrays-[0-9a-f]{{16}}\.safetensors|{re.escape(PARTIAL)}[0-9a-f]{{16}}")
 _CHECKPOINT = re.compile(r"checkpoint-[0-9a-f]{16}")
@@ -49,14 +49,16 @@ def check_writable(folder: Path) -> None:
             )
 
 
-def write(folder: Path, description: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+def write(
+    folder: Path, version: int, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> None:
     if jax.process_index() != 0:
         return
     check_writable(folder)
     content = _tensors.to_bytes(arrays)
     digest = hashlib.sha256(content).hexdigest()
     manifest = json.loads(
-        json.dumps({_KEY: FORMAT, **description, "arrays_sha256": digest}, default=_plain)
+        json.dumps({_KEY: version, **description, "arrays_sha256": digest}, default=_plain)
     )
     manifest["sha256"] = _checksum(manifest)
     with replacing(folder / _arrays_name(digest)) as file:

@@ -23,10 +23,10 @@ _SEPARATOR = re.compile("[,;\t]")
 
 @dataclasses.dataclass(frozen=True)
 class Predictions:
-    """A row for each node.
+    """Classes, in a row for each node or each graph.
 
     Attributes:
-        node_ids: The data set's ids, or else the nodes' indices.
+        node_ids: The data set's ids of the nodes or of the graphs, or else their indices.
         class_names: One for each column of `probabilities`.
         probabilities: [N, C].
         multi_label: Whether each column is a probability of its own, or a row totals 1.
@@ -58,13 +58,43 @@ class Predictions:
         columns += zip(
             (f"p_{name}" for name in self.class_names), self.probabilities.T, strict=True
         )
-        write_table(path, columns, embeddings)
+        write_table(path, columns, embeddings=embeddings)
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimates:
+    """Numbers, in a row for each node, each graph or each pair.
+
+    Attributes:
+        ids: The data set's ids of the nodes or of the graphs, or else their indices.
+        names: One for each column of `values`: the targets', or "probability" for links.
+        values: [M, T], in the targets' units.
+        partners: For pairs, the ids of their second nodes.
+    """
+
+    ids: tuple[Any, ...] = dataclasses.field(repr=False)
+    names: tuple[Any, ...]
+    values: np.ndarray
+    partners: tuple[Any, ...] | None = dataclasses.field(default=None, repr=False)
+
+    def save(self, path: PathLike, *, embeddings: np.ndarray | None = None) -> None:
+        """As `Predictions.save`: the columns `id`, or `source` and `target`, and `names`."""
+        ends = [("source", self.ids), ("target", self.partners or ())]
+        columns: list[tuple[str, Any]] = [("id", self.ids)] if self.partners is None else ends
+        taken = {name for name, _ in columns}
+        names = (
+            f"predicted_{name}" if name in taken or not isinstance(name, str) else name
+            for name in self.names
+        )
+        write_table(
+            path, [*columns, *zip(names, self.values.T, strict=True)], embeddings=embeddings
+        )
 
 
 def write_table(
-    path: PathLike, columns: Sequence[tuple[str, Any]], embeddings: np.ndarray | None = None
+    path: PathLike, columns: Sequence[tuple[str, Any]], *, embeddings: np.ndarray | None = None
 ) -> None:
-    """Arrays are numbers, and other columns are text."""
+    """Writes (name, cells) columns as `Predictions.save` does. Only arrays are numbers."""
     if embeddings is not None:
         check_array("embeddings", embeddings, "floating-point", N=len(columns[0][1]), D=None)
         columns = [*columns, *((f"z_{i}", x) for i, x in enumerate(np.asarray(embeddings).T))]
@@ -84,7 +114,7 @@ def write_table(
         rows = zip(
             *(c if isinstance(c, np.ndarray) else map(_inert, c) for c in cells), strict=True
         )
-        for row in itertools.chain([names], rows):
+        for row in itertools.chain([tuple(map(_inert, names))], rows):
             # A spreadsheet that splits at another separator would start a cell there.
             risky = any(isinstance(cell, str) and _SEPARATOR.search(cell) for cell in row)
             (quoted if risky else plain).writerow(row)

@@ -4,21 +4,35 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 import jraph
 import numpy as np
 import scipy.special
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
 
+from gnnjax._arrays import Tensor
 from gnnjax._files import PathLike
 from gnnjax.data import Dataset, Schema
-from gnnjax.data._schema import schema_from_json
+from gnnjax.data._schema import needs_format_2, schema_from_json, schema_to_json
+from gnnjax.tasks import Classes, Links, Task
 from gnnjax.train import _predict
+from gnnjax.train._engine.bound import Inputs
+from gnnjax.train._engine.feed import Source
 from gnnjax.train._engine.state import Variables
-from gnnjax.train._recipes import features as _prepare
-from gnnjax.train._recipes.recipe import Recipe, as_table, build_model, from_table
-from gnnjax.train._saved import folder as _folder
-from gnnjax.train._saved.predictions import Predictions
+from gnnjax.train._models import entry_of
+from gnnjax.train._recipes import features
+from gnnjax.train._recipes.record import (
+    Model,
+    Recipe,
+    as_table,
+    from_table,
+    later_fields,
+    module_for,
+    task_of,
+)
+from gnnjax.train._saved import folder as folders
+from gnnjax.train._saved.predictions import Estimates, Predictions
 
 _ARRAYS = ("variables", "scaling", "history")
 
@@ -31,12 +45,14 @@ class Predictor:
         recipe: The model's settings and its preprocessing.
         variables: The module's.
         num_features: F.
-        class_names: One for each logit, or None for an encoder that was only pre-trained.
+        class_names: One for each logit or target, or None for an encoder that was only pre-trained.
         multi_label: Whether a node may have several labels.
         schema: How the features were made from files. Give it to `data.read` for new files.
-        scaling: What `standardize_features` measured.
+        scaling: What `standardize_features` measured, and the integer types that training saw.
         history: As in `Fit`.
         dataset_name: That of the named data set it was trained on, if any.
+        of: What it predicts for: "nodes", "pairs" or "graphs".
+        regression: Whether it predicts numbers.
 
     Example:
         >>> data = gnnjax.data.generate(num_nodes=100)
@@ -55,30 +71,60 @@ class Predictor:
     scaling: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
     history: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
     dataset_name: str | None = None
+    of: str = "nodes"
+    regression: bool = False
 
     @property
-    def model(self) -> Any:
+    def model(self) -> nn.Module:
         """The Flax module."""
-        return build_model(self.recipe, None if self.class_names is None else len(self.class_names))
+        if self.class_names is None:
+            return self.recipe.module(None)
+        return module_for(self.recipe, self.task, len(self.class_names))
+
+    @property
+    def task(self) -> Task:
+        """What `train.predict` needs beside the module."""
+        return task_of(self.recipe, self.of, self.regression, len(self.class_names or ()))
 
     def predict(
-        self, data: Dataset | jraph.GraphsTuple, *, mesh: Mesh | None = None
-    ) -> Predictions:
-        """Classifies each node of any graph with the same features. The recipe prepares them."""
+        self,
+        data: Dataset | jraph.GraphsTuple,
+        *,
+        pairs: Tensor | None = None,
+        top: int | None = None,
+        mesh: Mesh | None = None,
+    ) -> Predictions | Estimates:
+        """For any graph with the same features, which the recipe prepares.
+
+        A run that classifies gives `Predictions`, and any other `Estimates`.
+
+        Args:
+            data: Each of its nodes or graphs gets a row. For links, give all the known edges.
+            pairs: For a run on pairs: [M, 2] indices of nodes, as `data.read_pairs` gives them.
+            top: For links, without `pairs`: how many of each node's best new links to list, as in
+                `train.best_links`. By default 10.
+            mesh: As in `fit`.
+        """
         if self.class_names is None:
             raise ValueError("this run was only pre-trained; fine-tune it, or ask for embeddings")
-        logits = self._apply(_predict.predict, data, mesh)
-        probabilities = (
-            scipy.special.expit(logits)
-            if self.multi_label
-            else scipy.special.softmax(logits, axis=1)
-        )
-        ids = getattr(data, "node_ids", None) or tuple(range(len(logits)))
-        return Predictions(ids, self.class_names, probabilities, self.multi_label)
+        task, given = self.task, (self.model, self.variables)
+        ranks = isinstance(task, Links) and pairs is None
+        if top is not None and not ranks:
+            raise ValueError("top is for a run on links, and goes without pairs")
+        source, inputs = self._fed(data, mesh)
+        if ranks:
+            top = 10 if top is None else top
+            pairs, logits = _predict.best_links(
+                *given, source, task=task, top=top, inputs=inputs, mesh=mesh
+            )
+            return self._named(data, logits[:, None], pairs)
+        outputs = _predict.predict(*given, source, task=task, pairs=pairs, inputs=inputs, mesh=mesh)
+        return self._named(data, _finite(outputs), pairs)
 
     def embed(self, data: Dataset | jraph.GraphsTuple, *, mesh: Mesh | None = None) -> np.ndarray:
         """[N, D], as in `train.embed`."""
-        return self._apply(_predict.embed, data, mesh)
+        source, inputs = self._fed(data, mesh)
+        return _finite(_predict.embed(self.model, self.variables, source, inputs=inputs, mesh=mesh))
 
     def save(self, folder: PathLike) -> None:
         """Makes `folder` a saved run, or replaces the one in it. A crash leaves that one whole."""
@@ -88,51 +134,97 @@ class Predictor:
             "class_names": self.class_names,
             "multi_label": self.multi_label,
             "dataset_name": self.dataset_name,
-            "schema": None if self.schema is None else dataclasses.asdict(self.schema),
+            "schema": None if self.schema is None else schema_to_json(self.schema),
         }
+        if (version := self._format()) > 1:
+            description |= {"of": self.of, "regression": self.regression}
         arrays = flatten_dict({name: getattr(self, name) for name in _ARRAYS}, sep="/")
-        _folder.write(Path(folder), description, arrays)
+        folders.write(Path(folder), version, description, arrays)
 
     @staticmethod
-    def load(folder: PathLike) -> "Predictor":
-        """Opens a saved run. A damaged one, or one from a newer version, is refused."""
-        description, flat = _folder.read(Path(folder))
+    def load(
+        folder: PathLike, *, model: Model | None = None, task: Task | None = None
+    ) -> "Predictor":
+        """Opens a saved run. A damaged one, or one from a newer version, is refused.
+
+        A run holds no code, so give a `model` or a `task` of your own again.
+        """
+        description, flat = folders.read(Path(folder))
         names, schema, arrays = (
             description["class_names"],
             description["schema"],
             unflatten_dict(flat, sep="/"),
         )
+        try:
+            recipe = from_table(description["recipe"], model, task)
+        except ValueError as error:
+            raise ValueError(f"{folder}: {error}") from error
         return Predictor(
-            recipe=from_table(description["recipe"]),
+            recipe=recipe,
             num_features=description["num_features"],
             class_names=None if names is None else tuple(names),
             multi_label=description["multi_label"],
             dataset_name=description["dataset_name"],
             schema=None if schema is None else schema_from_json(schema),
+            of=description.get("of", "nodes"),
+            regression=description.get("regression", False),
             **{name: arrays.get(name, {}) for name in _ARRAYS},
         )
 
-    def _apply(self, function: Any, data: Any, mesh: Mesh | None) -> np.ndarray:
-        graph = data.graph if isinstance(data, Dataset) else data
-        _prepare.check_features(graph)
+    def _named(
+        self, data: Dataset | jraph.GraphsTuple, outputs: np.ndarray, pairs: Tensor | None
+    ) -> Predictions | Estimates:
+        task, names = self.task, self.class_names or ()
+        ids = getattr(data, "graph_ids" if self.of == "graphs" else "node_ids", None)
+        if isinstance(task, Links):
+            outputs, names = scipy.special.expit(outputs), ("probability",)
+        elif isinstance(task, Classes) and self.multi_label:
+            outputs = scipy.special.expit(outputs)
+        elif isinstance(task, Classes):
+            outputs = scipy.special.softmax(outputs, axis=1)
+        names = names if len(names) == outputs.shape[1] else tuple(range(outputs.shape[1]))
+        if pairs is not None:
+            ends = np.asarray(pairs).T.tolist()
+            first, second = (tuple(ids[i] if ids else i for i in end) for end in ends)
+            return Estimates(first, names, outputs, second)
+        ids = ids or tuple(range(len(outputs)))
+        if isinstance(task, Classes):
+            return Predictions(ids, names, outputs, self.multi_label)
+        return Estimates(ids, names, outputs)
+
+    def _format(self) -> int:
+        """The oldest that holds this run, so that as many releases as can open it do."""
+        newer = (
+            self.of != "nodes"
+            or self.regression
+            or later_fields(self.recipe)
+            or not isinstance(self.recipe.model, str)
+            or self.scaling.keys() - {"scale", "shift"}
+            or needs_format_2(self.schema)
+        )
+        return 2 if newer else 1
+
+    def _fed(self, data: Dataset | jraph.GraphsTuple, mesh: Mesh | None) -> tuple[Source, Inputs]:
+        graph, recipe = data.graph if isinstance(data, Dataset) else data, self.recipe
+        width, entry = features.count_features(graph), entry_of(recipe.model)
         if (schema := getattr(data, "schema", None)) and self.schema not in (None, schema):
             raise ValueError(
                 "these features were not made as the model's were; "
                 "read them with schema=predictor.schema"
             )
-        if (width := graph.nodes.shape[1]) != self.num_features:
+        if width != self.num_features:
             raise ValueError(
                 f"the model takes {self.num_features} features, and the graph has {width}"
             )
-        graph = _prepare.preprocess(self.recipe, graph, self.scaling)
-        recipe, context = self.recipe, None
-        if recipe.model == "graph-bert":
-            context = _prepare.context_of(recipe, graph, progress=False)
-        elif not recipe.fanout or recipe.model != "gat":  # only GAT can go layer by layer
-            recipe = recipe.replace({"batch_size": None})
-        source, inputs = _prepare.source_of(recipe, graph, context, getattr(mesh, "size", 1))
-        rows = function(self.model, self.variables, source, inputs=inputs, mesh=mesh)
-        rows = rows.astype(np.float32) if rows.itemsize < 4 else rows
-        if not np.isfinite(rows).all():
-            raise FloatingPointError("the model's outputs on this graph are not finite")
-        return rows
+        graph = features.preprocess(recipe, graph, self.scaling)
+        if self.of == "graphs" or not entry.predicts_in_batches(recipe):
+            recipe = recipe.replace({"batch_size": None, "fanout": ()})
+        inputs = entry.inputs(recipe, graph, progress=False)
+        return features.source_of(recipe, graph, self.of, inputs, getattr(mesh, "size", 1))
+
+
+def _finite(rows: np.ndarray) -> np.ndarray:
+    rows = rows.astype(np.float32) if rows.itemsize < 4 else rows
+    if not np.isfinite(rows).all():
+        raise FloatingPointError("the model's outputs on this graph are not finite")
+    return rows

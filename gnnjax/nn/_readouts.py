@@ -1,0 +1,111 @@
+"""From a row for each node to a row for each graph, or for each pair of nodes."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import jraph
+from jaxtyping import Array, Float
+
+from gnnjax import ops
+from gnnjax._arrays import Tensor, check_array, check_choice, check_count, sum_dtype
+from gnnjax.nn._linear import Linear
+
+_POOLS = ("sum", "mean", "max", "attention")
+_COSINE_GAIN = 4.0  # logits in [-4, 4]: a learned gain grows until the training links are memorised
+
+
+class GraphReadout(nn.Module):
+    """Pools each graph's nodes [N, D], and maps the result to [G, num_outputs].
+
+    Attributes:
+        num_outputs: With None, the pooled rows [G, D] are the result.
+        pool: "sum", "mean", "max", or "attention": a mean whose weights are a softmax, over the
+            graph, of a learned score of each node. An empty graph gets 0.
+        hidden: The widths of layers with a ReLU, between the pooling and the output.
+        dropout: On the last layer's input. It needs `train=True` and a "dropout" key.
+
+    Example:
+        >>> graphs = jraph.batch([gnnjax.make_graph(x, [], []) for x in ([[1.0], [3.0]], [[7.0]])])
+        >>> print(gnnjax.nn.GraphReadout(pool="sum").apply({}, graphs)[:, 0])
+        [4. 7.]
+    """
+
+    num_outputs: int | None = None
+    pool: str = "mean"
+    hidden: Sequence[int] = ()
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(self, graph: jraph.GraphsTuple, *, train: bool = False) -> Float[Array, "G C"]:
+        check_choice("pool", self.pool, _POOLS)
+        check_array("graph.nodes", graph.nodes, "floating-point", N=None, D=None)
+        if self.pool == "attention":
+            pooled = _weighted_mean(graph, Linear(1, name="score")(graph.nodes))
+        else:
+            pooled = ops.pool(graph, graph.nodes, reduce=self.pool)
+        if self.num_outputs is not None:
+            return _perceptron(pooled, self.hidden, self.num_outputs, self.dropout, train)
+        if self.hidden or self.dropout:
+            raise ValueError("hidden and dropout need num_outputs")
+        return pooled
+
+
+class PairReadout(nn.Module):
+    """From the rows a and b [M, D] of each pair's ends to [M, num_outputs], the same either way.
+
+    Attributes:
+        kind: "dot" is a · b; "cosine" is four times their cosine; "mlp" is a network on a * b.
+        hidden: The widths of that network's layers with a ReLU.
+        num_outputs: Its outputs. The other kinds give one.
+        dropout: On its last layer's input. It needs `train=True` and a "dropout" key.
+
+    Example:
+        >>> print(gnnjax.nn.PairReadout().apply({}, np.array([[1.0, 2.0]]), np.array([[3.0, 4.0]])))
+        [[11.]]
+    """
+
+    kind: str = "dot"
+    hidden: Sequence[int] = (64,)
+    num_outputs: int = 1
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(
+        self, a: Float[Tensor, "M D"], b: Float[Tensor, "M D"], *, train: bool = False
+    ) -> Float[Array, "M C"]:
+        check_choice("kind of decoder", self.kind, ("dot", "cosine", "mlp"))
+        if self.kind == "mlp":
+            return _perceptron(
+                jnp.multiply(a, b), self.hidden, self.num_outputs, self.dropout, train
+            )
+        if self.num_outputs != 1:
+            raise ValueError(f"a {self.kind} decoder gives one output; for more, use 'mlp'")
+        a, b = (jnp.asarray(x, sum_dtype(x)) for x in (a, b))
+        if self.kind == "cosine":
+            a, b = (x * jax.lax.rsqrt((x**2).sum(1, keepdims=True) + 1e-12) for x in (a, b))
+            a *= _COSINE_GAIN
+        return jnp.einsum("md,md->m", a, b, precision="highest")[:, None]
+
+
+def _weighted_mean(graph: jraph.GraphsTuple, scores: jax.Array) -> jax.Array:
+    scores = scores.astype(sum_dtype(scores))
+    highest = ops.pool(graph, jax.lax.stop_gradient(scores), reduce="max")
+    weights = jnp.exp(
+        scores - jnp.repeat(highest, graph.n_node, 0, total_repeat_length=len(scores))
+    )
+    total, mass = ops.pool(graph, (weights * graph.nodes, weights), reduce="sum")
+    return (total / jnp.where(mass > 0, mass, 1)).astype(graph.nodes.dtype)
+
+
+def _perceptron(
+    rows: jax.Array, hidden: Sequence[int], num_outputs: int, dropout: float, train: bool
+) -> jax.Array:
+    check_count("num_outputs", num_outputs)
+    if not isinstance(hidden, Sequence):
+        raise TypeError(f"hidden must list a width for each layer, got {hidden!r}")
+    for index, width in enumerate(hidden):
+        check_count(f"hidden[{index}]", width)
+        rows = nn.relu(Linear(width, name=f"hidden{index}")(rows))
+    return Linear(num_outputs, dropout, name="output")(rows, train)

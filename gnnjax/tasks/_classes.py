@@ -1,0 +1,113 @@
+"""Classification."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+import optax
+
+from gnnjax._arrays import Tensor, check_array
+from gnnjax.tasks._task import Examples, Task, one_each, refuse_labels
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Classes(Task):
+    """Labels [M] are classes under a softmax; labels [M, C] are zeros and ones under a sigmoid.
+
+    Attributes:
+        weights: What each class counts for in the loss, or with labels [M, C] what each column's
+            ones do. "balanced" makes all classes, or a column's ones and zeros, count alike.
+        loss: In place of the cross-entropy, as in `Task`, like `of` and `readout`.
+
+    Example:
+        >>> task = gnnjax.tasks.Classes(weights="balanced")
+        >>> print(task.measure(gnnjax.tasks.Examples(np.arange(4), np.array([0, 0, 0, 1]))))
+        {'weights': array([0.6666667, 2.       ], dtype=float32)}
+    """
+
+    weights: str | Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weights is None or (isinstance(self.weights, str) and self.weights == "balanced"):
+            return
+        given = np.asarray(self.weights)
+        if (
+            given.ndim != 1
+            or given.dtype.kind not in "iuf"
+            or not 0 < given.min() <= given.max() < np.inf
+        ):
+            raise ValueError(
+                f"class weights must be 'balanced', or a number above 0 for each class; "
+                f"got {self.weights!r}"
+            )
+        object.__setattr__(self, "weights", tuple(given.tolist()))
+
+    def examples(
+        self,
+        graph: jraph.GraphsTuple,
+        labels: Tensor,
+        mask: Tensor,
+        *,
+        pairs: Tensor | None = None,
+        part: str = "train",
+    ) -> Examples:
+        found = super().examples(graph, labels, mask, pairs=pairs, part=part)
+        if found.labels.ndim == 2:
+            invalid, needed = ~np.isin(found.labels, (0, 1)).all(axis=1), "zeros and ones"
+        elif found.labels.dtype.kind == "f":
+            raise TypeError(
+                f"labels must have a dtype that is integer, got {found.labels.dtype}; "
+                "to predict numbers, pass task=tasks.Values()"
+            )
+        else:
+            check_array("labels", found.labels, "integer", M=None)
+            invalid, needed = found.labels < 0, "a class from 0 up"
+        refuse_labels(invalid, labels, mask, self.of, part, needed)
+        return Examples(found.rows, found.labels.astype(np.int32))
+
+    def measure(self, examples: Examples) -> dict[str, Tensor]:
+        if self.weights is None:
+            return {}
+        labels, weights = examples.labels, np.asarray(self.weights)
+        counts = labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
+        if self.weights == "balanced":
+            others = np.maximum(len(labels) - counts, 1) if labels.ndim == 2 else 1
+            weights = others / np.maximum(counts, 1)
+        if labels.ndim == 1:  # so that the loss stays a mean
+            weights = weights / weights[labels].mean()
+        return {"weights": weights.astype(np.float32)}
+
+    def losses(self, outputs: Tensor, labels: Tensor, measured: dict[str, Tensor]) -> jax.Array:
+        single = labels.ndim == 1
+        usual = optax.softmax_cross_entropy_with_integer_labels
+        loss = self.loss or (usual if single else optax.sigmoid_binary_cross_entropy)
+        losses = loss(outputs, labels if single else labels.astype(outputs.dtype))  # type: ignore[arg-type]
+        if "weights" not in measured:
+            return one_each(losses, len(outputs))
+        weights = jnp.asarray(measured["weights"])
+        if single:  # a class that training never saw counts once
+            return one_each(losses, len(outputs)) * weights.at[labels].get(
+                mode="fill", fill_value=1
+            )
+        check_array("a weighted loss", losses, "floating-point", M=len(labels), C=len(weights))
+        return (losses * jnp.where(labels == 1, weights[None], 1)).mean(axis=1)
+
+    def metrics(self, examples: Examples, width: int) -> tuple[str, ...]:
+        labels, logits = examples.labels, f"{width} logits a {self.of[:-1]}"
+        if isinstance(self.weights, tuple) and len(self.weights) != width:
+            raise ValueError(f"there are {len(self.weights)} class weights for {logits}")
+        if labels.ndim == 2:
+            if labels.shape[1] != width:
+                raise ValueError(f"labels has {labels.shape[1]} columns for {logits}")
+            return "micro_f1", "macro_f1"
+        if labels.max() >= width:
+            raise ValueError(
+                f"the label of {self.of[:-1]} {examples.rows[labels.argmax()]} is {labels.max()}, "
+                f"but the model gives only {logits}"
+            )
+        binary = width == 2 and labels.min() < labels.max()
+        return ("accuracy", "macro_f1", "roc_auc", "average_precision")[: 4 if binary else 2]

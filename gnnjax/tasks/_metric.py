@@ -1,0 +1,84 @@
+"""A score with its name and its direction, and those that come with the library."""
+
+import dataclasses
+import functools
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gnnjax._arrays import Tensor, check_count
+from gnnjax.tasks import _scores
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """What chooses the best epoch and the best recipe.
+
+    Attributes:
+        name: What results call it.
+        function: `function(outputs, labels, mask=mask)` gives one number, from the outputs [M, C]
+            and the labels of all the scored examples. `mask` [M] is false for padding.
+        higher_is_better: False for an error.
+        on_host: Call `function(outputs, labels)` with NumPy arrays and no padding, so that it need
+            not be written in JAX. The device waits for it.
+
+    Example:
+        >>> worst = gnnjax.tasks.Metric(
+        ...     "worst", lambda x, y: abs(x - y).max(), higher_is_better=False, on_host=True)
+        >>> print(worst(np.array([[1.0], [9.0]]), np.zeros((2, 1)), np.array([True, False])))
+        1.0
+    """
+
+    name: str
+    function: Callable[..., Any]
+    _: dataclasses.KW_ONLY
+    higher_is_better: bool = True
+    on_host: bool = False
+
+    def __call__(self, outputs: Tensor, labels: Tensor, mask: Tensor | None = None) -> jax.Array:
+        """The score, also under `jit` and `vmap`."""
+        mask = np.ones(len(outputs), bool) if mask is None else mask
+        if self.on_host:
+            result, arrays = jax.ShapeDtypeStruct((), np.float32), (outputs, labels, mask)
+            return jax.pure_callback(self._on_host, result, *arrays, vmap_method="sequential")
+        score = jnp.asarray(self.function(outputs, labels, mask=mask), jnp.float32)
+        if score.shape:
+            raise ValueError(
+                f"the metric {self.name} must give one number, got {list(score.shape)}"
+            )
+        return score
+
+    def _on_host(self, *arrays: Tensor) -> np.float32:
+        outputs, labels, mask = map(np.asarray, arrays)
+        if not np.isfinite(outputs[mask]).all():  # training reports that better than it would
+            return np.float32(np.nan)
+        return np.float32(self.function(outputs[mask], labels[mask]))
+
+
+@functools.cache  # the same object again, so that runs share one compiled program
+def hits_at(k: int) -> Metric:
+    """Hits@K, as OGB has it: the share of the positives that outrank the K-th best negative.
+
+    Example:
+        >>> logits, labels = np.array([[4.0], [3.0], [2.0], [1.0]]), np.array([1, 0, 1, 0])
+        >>> print(gnnjax.tasks.hits_at(1)(logits, labels), gnnjax.tasks.hits_at(2)(logits, labels))
+        0.5 1.0
+    """
+    check_count("k", k)
+    return Metric(f"hits@{k}", functools.partial(_scores.hits, k=k))
+
+
+METRICS: Mapping[str, Metric] = types.MappingProxyType(
+    {
+        name: Metric(name, getattr(_scores, name), higher_is_better=name not in ("rmse", "mae"))
+        for name in (
+            *("accuracy", "micro_f1", "macro_f1", "roc_auc", "average_precision", "mrr"),
+            *("rmse", "mae", "r2"),
+        )
+    }
+    | {f"hits@{k}": hits_at(k) for k in (1, 3, 10, 20, 50, 100)}
+)

@@ -1,0 +1,182 @@
+"""What every task has: examples, a way from a model's output to each, and a loss."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import jraph
+import numpy as np
+
+from gnnjax._arrays import Tensor, check_array, check_choice, masked, sum_dtype
+from gnnjax.graph import count_nodes
+
+Measured = dict[str, Tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """Some of a task's examples, on the host.
+
+    Attributes:
+        rows: [M] nodes, [M] graphs, or [M, 2] pairs of nodes.
+        labels: [M, ...], what each should give.
+    """
+
+    rows: np.ndarray
+    labels: Any
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Task:
+    """Any labels under a loss of your own. Subclass it to change more: every method is a hook.
+
+    A task is compiled into training, so it holds settings and no data.
+
+    Attributes:
+        loss: `loss(outputs, labels)` gives each example's loss [M]; further axes are averaged.
+            A subclass has its own by default.
+        of: What an example is: one of the "nodes", "pairs" of nodes, or one of the "graphs".
+        readout: A Linen module that turns the model's rows, one a node, into the outputs [M, C].
+            It is called with the nodes' rows; with those of the pairs' two ends, as
+            `nn.PairReadout` is; or with a graph whose nodes they are, as `nn.GraphReadout` is. It
+            gets `train` if it takes it. Without one, the model's rows are the outputs, so for
+            graphs it must return [G, C], or a graph with those as its `globals`.
+
+    Example:
+        >>> counts = gnnjax.tasks.Task(loss=lambda out, n: jax.numpy.exp(out) - n * out)
+        >>> print(counts.losses(np.zeros((2, 1), "f"), np.ones((2, 1), "f"), {}))
+        [1. 1.]
+    """
+
+    loss: Callable[[jax.Array, jax.Array], jax.Array] | None = None
+    of: str = "nodes"
+    readout: nn.Module | None = None
+
+    # Where the readout's variables lie among the model's.
+    readout_name: ClassVar[str] = "task_readout"
+
+    def __post_init__(self) -> None:
+        check_choice("kind of example", self.of, ("nodes", "pairs", "graphs"))
+        if self.loss is not None and not callable(self.loss):
+            raise TypeError(f"loss must be a function of outputs and labels, got {self.loss!r}")
+        if not isinstance(self.readout, nn.Module | None):
+            raise TypeError(f"readout must be a Flax Linen module, got {self.readout!r}")
+        if self.of == "pairs" and self.readout is None:
+            raise ValueError("pairs need a readout, such as nn.PairReadout()")
+
+    # By every attribute, since tasks that compare equal share a compiled program.
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((type(self), *vars(self).values()))
+
+    def examples(
+        self,
+        graph: jraph.GraphsTuple,
+        labels: Tensor,
+        mask: Tensor,
+        *,
+        pairs: Tensor | None = None,
+        part: str = "train",
+    ) -> Examples:
+        """On the host: the examples in `mask`, checked. No other label is read.
+
+        `labels` and `mask` have a row for each node, each graph or each of `pairs`. `part` is
+        "train", "val" or "test".
+        """
+        rows, labels = all_rows(self.of, graph, pairs), np.asarray(labels)
+        letter = {"nodes": "N", "pairs": "M", "graphs": "G"}[self.of]
+        if labels.shape[:1] != rows.shape[:1]:
+            raise ValueError(
+                f"labels must have shape [{letter}={len(rows)}, ...], a row for each of the "
+                f"{self.of}, got {list(labels.shape)}"
+            )
+        check_array(f"{part}_mask", mask := np.asarray(mask), "boolean", **{letter: len(rows)})
+        if not mask.any():
+            raise ValueError(f"{part}_mask is empty: it selects no {self.of[:-1]}")
+        return Examples(rows[mask], labels[mask])
+
+    def measure(self, examples: Examples) -> dict[str, Tensor]:
+        """On the host: what the loss should know of the training examples, as `measured`.
+
+        "scale" and "shift", if both are there, stay in the trained variables: metrics and
+        predictions then get `outputs * scale + shift`.
+        """
+        return {}
+
+    def draw(
+        self, graph: jraph.GraphsTuple, examples: Examples, rng: np.random.Generator
+    ) -> Examples:
+        """On the host: one epoch's examples, from the training ones. Always give as many."""
+        return examples
+
+    def read(self, output: Any) -> jax.Array:
+        """The rows in what the model returns: an array, a graph's nodes, or `.logits`."""
+        field = "globals" if self.of == "graphs" and self.readout is None else "nodes"
+        rows = getattr(output, "logits", getattr(output, field, output))
+        if rows is None and field == "globals":
+            raise ValueError("the model gives no row for each graph; give the task a readout")
+        if rows is None:
+            raise ValueError("the model gives no logits; set its num_classes")
+        rows = rows[:, None] if getattr(rows, "ndim", None) == 1 else rows
+        check_array("the model's output", rows, "floating-point", N=None, C=None)
+        return rows
+
+    def losses(self, outputs: Tensor, labels: Tensor, measured: dict[str, Tensor]) -> jax.Array:
+        """Each example's loss [M]."""
+        if self.loss is None:
+            raise ValueError(f"{type(self).__name__} needs a loss")
+        return one_each(self.loss(outputs, labels), len(outputs))  # type: ignore[arg-type]
+
+    def total_loss(
+        self, outputs: Any, labels: Any, mask: Tensor, measured: dict[str, Tensor]
+    ) -> jax.Array:
+        """The sum over a batch, whose padding is false in `mask`. Here examples may interact."""
+        losses = self.losses(outputs.astype(sum_dtype(outputs)), labels, measured)
+        return masked(mask, one_each(losses, len(mask))).sum()
+
+    def metrics(self, examples: Examples, width: int) -> tuple[str, ...]:
+        """On the host: those of `METRICS` that can score `width` outputs an example.
+
+        The first is the default; with none, the loss is. It raises if the width is wrong.
+        """
+        return ()
+
+
+def all_rows(of: str, graph: jraph.GraphsTuple, pairs: Tensor | None) -> np.ndarray:
+    """`Examples.rows` of every example."""
+    if (pairs is None) == (of == "pairs"):
+        wanted = "needs pairs, [M, 2] nodes" if pairs is None else "takes no pairs"
+        raise ValueError(f"a task of {of} {wanted}")
+    count = count_nodes(graph)
+    if pairs is None:
+        return np.arange(count if of == "nodes" else len(graph.n_node), dtype=np.int32)
+    check_array("pairs", pairs := np.asarray(pairs), "integer", M=None, ends=2)
+    if (outside := ((pairs < 0) | (pairs >= count)).any(axis=1)).any():
+        index = np.argmax(outside)
+        raise ValueError(f"pairs[{index}] is {pairs[index]}, and the graph has {count} nodes")
+    return pairs.astype(np.int32)
+
+
+def refuse_labels(
+    invalid: np.ndarray | np.bool_, labels: Tensor, mask: Tensor, of: str, part: str, needed: str
+) -> None:
+    """`invalid` has an entry for each example in `mask`."""
+    if invalid.any():
+        index = np.flatnonzero(mask)[np.argmax(invalid)]
+        raise ValueError(
+            f"labels[{index}] is {labels[index]}, but a {of[:-1]} in {part}_mask needs {needed}"
+        )
+
+
+def one_each(losses: Any, count: int) -> jax.Array:
+    """A loss that is already reduced would count the padding, and [M, M] is a slip in shapes."""
+    shape = np.shape(losses)
+    if shape[:1] != (count,):
+        raise ValueError(
+            f"the loss must have shape [M={count}, ...], a row for each example, got {list(shape)}"
+        )
+    return losses if len(shape) == 1 else losses.reshape(count, -1).mean(axis=1)

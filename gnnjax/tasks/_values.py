@@ -1,0 +1,78 @@
+"""Regression."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+import optax
+
+from gnnjax._arrays import Tensor, check_array, check_rows
+from gnnjax.tasks._task import Examples, Task, refuse_labels
+
+_FINEST_SPREAD = 1e-5  # of the mean: below it, float32 leaves under a hundred steps a deviation
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Values(Task):
+    """Labels [M] or [M, T] are numbers, with NaN for a missing one.
+
+    The model learns each target at mean 0 and variance 1 over the training examples. Metrics and
+    predictions are in the labels' own units.
+
+    Attributes:
+        loss: In place of the squared error: a function of each scaled output and label, such as
+            `optax.huber_loss`. `of` and `readout` are as in `Task`.
+
+    Example:
+        >>> examples = gnnjax.tasks.Examples(np.arange(2), np.array([[10.0], [30.0]]))
+        >>> gnnjax.tasks.Values().measure(examples)
+        {'shift': array([20.], dtype=float32), 'scale': array([10.], dtype=float32)}
+    """
+
+    def examples(
+        self,
+        graph: jraph.GraphsTuple,
+        labels: Tensor,
+        mask: Tensor,
+        *,
+        pairs: Tensor | None = None,
+        part: str = "train",
+    ) -> Examples:
+        found = super().examples(graph, labels, mask, pairs=pairs, part=part)
+        check_rows("labels", found.labels, "real", M=None)
+        values = found.labels.reshape(len(found.rows), -1).astype(np.float64)
+        missing, huge = np.isnan(values), np.abs(values) > np.sqrt(np.finfo(np.float32).max) / 1e4
+        invalid = missing.all(axis=1) | huge.any(axis=1)
+        refuse_labels(invalid, labels, mask, self.of, part, "a number of at most 1e15")
+        if missing.all(axis=0).any():
+            raise ValueError(f"target {missing.all(axis=0).argmax()} has no value in {part}_mask")
+        return Examples(found.rows, values)
+
+    def measure(self, examples: Examples) -> dict[str, Tensor]:
+        shift, scale = np.nanmean(examples.labels, axis=0), np.nanstd(examples.labels, axis=0)
+        constant = np.nanmin(examples.labels, axis=0) == np.nanmax(examples.labels, axis=0)
+        if (lost := ~constant & (scale < _FINEST_SPREAD * np.abs(shift))).any():
+            target = lost.argmax()
+            raise ValueError(
+                f"target {target} varies by {scale[target]:.3g} around {shift[target]:.9g}, which "
+                "float32 cannot resolve; subtract a constant from it"
+            )
+        return {"shift": shift.astype("f"), "scale": np.where(constant, 1, scale).astype("f")}
+
+    def losses(self, outputs: Tensor, labels: Tensor, measured: dict[str, Tensor]) -> jax.Array:
+        known = ~jnp.isnan(labels)
+        scaled = jnp.where(known, (labels - measured["shift"][None]) / measured["scale"][None], 0)
+        losses = (self.loss or optax.squared_error)(jnp.asarray(outputs), scaled)
+        check_array("the loss", losses, "floating-point", M=len(labels), T=labels.shape[1])
+        return losses.mean(axis=1, where=known)
+
+    def metrics(self, examples: Examples, width: int) -> tuple[str, ...]:
+        labels = examples.labels
+        if labels.shape[1] != width:
+            raise ValueError(
+                f"labels has {labels.shape[1]} targets for {width} outputs a {self.of[:-1]}"
+            )
+        varies = (np.nanmin(labels, axis=0) < np.nanmax(labels, axis=0)).all()
+        return ("rmse", "mae", "r2") if varies else ("rmse", "mae")
