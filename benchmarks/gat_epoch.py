@@ -68,7 +68,7 @@ class _PyG(torch.nn.Module):
         self.train_nodes, self.val_nodes = (
             to_torch(np.flatnonzero(mask)) for mask in (data.train_mask, data.val_mask)
         )
-        self.first, self.second = (_conv(params[name]) for name in ("layer0", "layer1"))
+        self.first, self.second = (conv_like(params[name], 0.6) for name in ("layer0", "layer1"))
         self.optimizer = torch.optim.Adam(self.parameters(), 0.005, weight_decay=5e-4, fused=True)
         if compiled:
             self.compile(dynamic=False)
@@ -93,11 +93,15 @@ class _PyG(torch.nn.Module):
             return F.cross_entropy(logits, labels).item(), correct.float().mean().item()
 
 
-def _conv(params: Any) -> GATConv:
+def conv_like(params: Any, dropout: float) -> GATConv:
     features, heads, width = params["kernel"].shape
-    conv = GATConv(features, width, heads, dropout=0.6, add_self_loops=False)
+    conv = GATConv(
+        features, width, heads, dropout=dropout, add_self_loops=False, residual="residual" in params
+    )
     conv.lin.weight.data = to_torch(params["kernel"].reshape(features, -1).T).contiguous()
     conv.att_src.data = to_torch(params["a_sender"][None])
     conv.att_dst.data = to_torch(params["a_receiver"][None])
     conv.bias.data = to_torch(params["bias"].ravel())
+    if "residual" in params:
+        conv.res.weight.data = to_torch(params["residual"].T).contiguous()
     return conv

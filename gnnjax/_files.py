@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -14,11 +15,13 @@ PARTIAL = ".gnnjax-partial-"  # begins the name of what a killed process may lea
 @contextlib.contextmanager
 def replacing(path: Path, mode: str = "wb", **options: Any) -> Iterator[IO]:
     """A file that takes the place of `path` once it is complete and on the disk."""
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder, so no file can be written there")
     if path.exists() and not path.is_file():  # a pipe or a terminal cannot be replaced
-        with path.open(mode, **options) as file:
-            yield file
+        check_writable(path)
+        try:
+            with path.open(mode, **options) as file:
+                yield file
+        except OSError as error:
+            raise _unwritable(path, error) from error
         return
     path = path.resolve()  # through a link, and not over it
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -29,6 +32,8 @@ def replacing(path: Path, mode: str = "wb", **options: Any) -> Iterator[IO]:
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
+    except OSError as error:
+        raise _unwritable(path, error) from error
     finally:
         partial.unlink(missing_ok=True)
     if os.name == "posix":
@@ -36,6 +41,39 @@ def replacing(path: Path, mode: str = "wb", **options: Any) -> Iterator[IO]:
         with contextlib.suppress(OSError):  # some file systems cannot sync a folder
             os.fsync(folder)
         os.close(folder)
+
+
+def check_writable(path: Path) -> None:
+    """Finds out now whether `replacing` could write there, and leaves nothing behind."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder, so no file can be written there")
+    if path.exists() and not path.is_file():
+        return
+    nearest = next(folder for folder in path.resolve().parents if folder.exists())
+    if not nearest.is_dir():
+        raise NotADirectoryError(f"{nearest} is a file, so it cannot hold {path}")
+    try:
+        with tempfile.TemporaryFile(prefix=PARTIAL, dir=nearest, buffering=0) as probe:
+            probe.write(bytes(4096))
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes the folder, and holds it against others who lock it, where the system can."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(ImportError, OSError):  # Windows, and some network file systems
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def _unwritable(path: Path, error: OSError) -> OSError:
+    return OSError(error.errno, f"cannot write {path}: {error.strerror or error}")
 
 
 def read_text(path: Path) -> str:

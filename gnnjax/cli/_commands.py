@@ -23,10 +23,18 @@ def train(arguments: Namespace) -> None:
             raise ValueError("--curves draws into the saved run, so it needs --out")
         _check_installed("matplotlib", "plot")
     pretrained = training.Predictor.load(arguments.pretrained) if arguments.pretrained else None
+    if (
+        pretrained
+        and arguments.out
+        and Path(arguments.out).resolve() == Path(arguments.pretrained).resolve()
+    ):
+        raise ValueError("--out would overwrite the run that --pretrained starts from")
     datasets = _labelled(arguments)
+    if arguments.per_class and (datasets[0].regression or datasets[0].of == "pairs"):
+        raise ValueError("--per-class is for classes, not for numbers or links")
     recipe = _settings.recipe(arguments, arguments.model, datasets[0], pretrained)
     options = {"pretrained": pretrained, "out": arguments.out, "prepare": arguments.prepare}
-    runs = _repeat(recipe, datasets, arguments, options)
+    runs, error = _repeat(recipe, datasets, arguments, options)
     if arguments.out is not None:
         folder = Path(arguments.out)
         say(f"saved to {folder}" + (": the run that validated best" if len(runs) > 1 else ""))
@@ -35,13 +43,19 @@ def train(arguments: Namespace) -> None:
             from matplotlib.figure import Figure
 
             axes = Figure(layout="constrained").subplots()
-            shown = "val_score" if "val_score" in runs[0].fit.history else "train_loss"
-            plot.curves([run.fit for run in runs], figure=shown, ax=axes).figure.savefig(
+            shown = "val_score" if datasets[0].val_mask.any() else "train_loss"
+            plot.curves([run.fit for run in runs.values()], figure=shown, ax=axes).figure.savefig(
                 folder / "curves.png"
             )
-    result = _report.result(recipe, _sources.name_of(arguments), _seeds(arguments), runs)
+    result = _report.result(recipe, _sources.name_of(arguments), runs, arguments.per_class)
     title = f"{recipe.model} on {result['dataset']}, recipe {recipe.name}"
-    print(json.dumps(result) if arguments.json else f"{title}, {_report.summary(result)}")
+    print(
+        json.dumps(result)
+        if arguments.json
+        else f"{_report.escaped(title)}, {_report.summary(result)}"
+    )
+    if error is not None:
+        raise error
 
 
 def predict(arguments: Namespace) -> None:
@@ -60,8 +74,7 @@ def predict(arguments: Namespace) -> None:
         raise ValueError("--embeddings is for nodes and graphs, and the run predicts links")
     arguments.task = None  # no edge is held out
     _sources.check_output(arguments)
-    if Path(arguments.out).resolve() == Path(arguments.run, "run.json").resolve():
-        raise ValueError("--out would overwrite the saved run")
+    training.check_table_path(arguments.out)
     (dataset,) = _sources.load(arguments, schema=predictor.schema)
     embeddings = predictor.embed(dataset) if arguments.embeddings else None
     if predictor.class_names is None and embeddings is not None:
@@ -83,7 +96,7 @@ def info(arguments: Namespace) -> None:
         print(json.dumps(found | {"notes": dataset.notes}))
         return
     sizes = found.pop("class_sizes")
-    found |= {f"  in {name}": size for name, size in list(sizes.items())[:30]}
+    found |= {f"  in {_report.escaped(name)}": size for name, size in list(sizes.items())[:30]}
     for name, value in found.items():
         shown = {bool: "yes" if value else "no", type(None): "-"}.get(type(value))
         shown = shown or format(value, ".3f" if isinstance(value, float) else ",")
@@ -116,6 +129,7 @@ def cluster(arguments: Namespace) -> None:
     _check_at_least("--clusters", count, 1)
     if arguments.out is not None:
         _sources.check_output(arguments)
+        training.check_table_path(arguments.out)
     scores: dict[str, list[float]] = {}
     for seed in seeds:
         encoder = saved or training.run_pretraining(
@@ -180,8 +194,10 @@ def study(arguments: Namespace) -> None:
         for label, recipe in studies.recipes(arguments.study, arguments.dataset).items():
             say(label)
             recipe = recipe.replace(dict(map(_settings.setting, arguments.set)))
-            runs = _repeat(recipe, datasets, arguments, {})
-            results[label] = _report.result(recipe, name, _seeds(arguments), runs)
+            runs, error = _repeat(recipe, datasets, arguments, {})
+            if error is not None:
+                say(str(error))
+            results[label] = _report.result(recipe, name, runs)
         lines = [f"{label}, {_report.summary(result)}" for label, result in results.items()]
     print(json.dumps(results) if arguments.json else "\n".join(lines))
 
@@ -212,15 +228,28 @@ def _repeat(
     datasets: list[data.Dataset],
     arguments: Namespace,
     options: dict[str, Any],
-) -> list[training.Run]:
-    seeds = _seeds(arguments)
+) -> tuple[dict[int, training.Run], FloatingPointError | None]:
+    """The runs by their seeds, and why one is missing, if some but not all are."""
+    seeds, runs, error = _seeds(arguments), {}, None
 
     def finished(index: int, run: training.Run) -> None:
+        runs[seeds[index]] = run
         say(f"seed {seeds[index]}: {_report.one_run(run)}")
 
-    return training.run_many(
-        recipe, datasets, seeds=seeds, finished=finished, progress=sys.stderr.isatty(), **options
-    )
+    try:
+        training.run_many(
+            recipe,
+            datasets,
+            seeds=seeds,
+            finished=finished,
+            progress=sys.stderr.isatty(),
+            **options,
+        )
+    except FloatingPointError as diverged:
+        if not runs:
+            raise
+        error = diverged
+    return dict(sorted(runs.items())), error
 
 
 def _ids(dataset: data.Dataset) -> Sequence[object]:

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from gnnjax import studies
 from gnnjax.cli import _commands, _sources
+from gnnjax.cli._report import escaped
 from gnnjax.train import MODELS
 
 
@@ -16,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments.command(arguments)
     except (ValueError, TypeError, OSError, FloatingPointError, ImportError, MemoryError) as error:
-        print(f"gnnjax: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        print(f"gnnjax: error: {escaped(' '.join(str(error).splitlines()))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("gnnjax: interrupted", file=sys.stderr)
@@ -53,6 +54,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     _add_training(add)
     add("--pretrained", metavar="DIR", help="start from this saved Graph-Bert's encoder")
     add("--out", metavar="DIR", help="save the run that validates best; resume an unfinished one")
+    add("--per-class", action="store_true", help="also give each class's precision and recall")
     add("--curves", action="store_true", help="also draw DIR/curves.png")
     add(
         "--prepare",
@@ -62,7 +64,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
 
     add = command(_commands.predict)
     add("run", metavar="DIR", help="a saved run")
-    add("--out", metavar="FILE", required=True, help="a .csv, .tsv or .parquet file")
+    add("--out", metavar="FILE", required=True, help="a .csv, .tsv, .parquet or .xlsx file")
     add("--embeddings", action="store_true", help="add each node's embedding, or a graph's mean")
     add("--pairs", metavar="FILE", help="for links: score the pairs of nodes in this table")
     add("--top", metavar="K", type=int, help="for links: list each node's K best new ones (10)")

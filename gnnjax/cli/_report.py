@@ -12,36 +12,59 @@ _NOT_SHARES = ("rmse", "mae", "r2", "loss")  # the others are shown as percentag
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr)
+    print(escaped(text), file=sys.stderr)
+
+
+def escaped(text: object) -> str:
+    """So that users' text cannot move the cursor, recolour the terminal or start a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def result(
-    recipe: train.Recipe, dataset: str, seeds: list[int], runs: list[train.Run]
+    recipe: train.Recipe, dataset: str, by_seed: dict[int, train.Run], per_class: bool = False
 ) -> dict[str, Any]:
+    runs = list(by_seed.values())
     scores = [run.test_scores or {} for run in runs]
-    return {
+    found: dict[str, Any] = {
         "model": recipe.model,
         "dataset": dataset,
         "recipe": recipe.name,
         "metric": runs[0].metric,
-        "seeds": seeds,
+        "seeds": list(by_seed),
         "epochs": [len(run.fit.history["train_loss"]) for run in runs],
         "val": [_rounded(run.val) for run in runs],
         "test": [_rounded(run.test) for run in runs],
+        "baseline": [_rounded(run.baseline) for run in runs],
+        "guess": "majority"
+        if runs[0].per_class
+        else "mean"
+        if runs[0].predictor.regression
+        else "chance",
         "test_scores": {name: [_rounded(each.get(name)) for each in scores] for name in scores[0]},
+        "failures": [run.failure for run in runs],
     }
+    if per_class:
+        tables = [run.per_class for run in runs if run.per_class]
+        found["per_class"] = {
+            str(name): {key: [table[name][key] for table in tables] for key in figures}
+            for name, figures in (tables[0] if tables else {}).items()
+        }
+    return found
 
 
 def summary(result: dict[str, Any]) -> str:
     count, metric = len(result["seeds"]), result["metric"]
-    test, val = (_scores(metric, result[part]) for part in ("test", "val"))
-    others = [
-        f"{name} {_scores(name, each)}"
-        for name, each in result["test_scores"].items()
-        if name != metric
-    ]
+    test, val, baseline = (_scores(metric, result[part]) for part in ("test", "val", "baseline"))
     line = f"{count} run{'s' * (count > 1)}: test {metric} {test}, validation {val}"
-    return line + (f"; test {', '.join(others)}" if others else "")
+    if None not in result["baseline"]:
+        line += f"; on the test set, {result['guess']} {baseline}"
+    for name, each in result["test_scores"].items():
+        line += f", {name} {_scores(name, each)}" * (name != metric)
+    lines = [line, *["precision  recall    count  class"] * ("per_class" in result)]
+    for name, figures in result.get("per_class", {}).items():
+        precision, recall, size = map(statistics.mean, figures.values())
+        lines.append(f"{precision:>9.1%} {recall:>7.1%} {size:>8,.0f}  {escaped(name)}")
+    return "\n".join(lines)
 
 
 def one_run(run: train.Run) -> str:

@@ -111,3 +111,8 @@ class Classes(Task):
             )
         binary = width == 2 and labels.min() < labels.max()
         return ("accuracy", "macro_f1", "roc_auc", "average_precision")[: 4 if binary else 2]
+
+    def guess(self, examples: Examples, width: int) -> np.ndarray:
+        if (labels := examples.labels).ndim == 1:
+            return np.log(np.bincount(labels, minlength=width) + 0.5)
+        return np.log(labels.sum(axis=0) + 0.5) - np.log((1 - labels).sum(axis=0) + 0.5)

@@ -92,6 +92,9 @@ class Links(Task):
         hits = (f"hits@{k}" for k in (1, 3, 10, 20, 50, 100) if k <= negatives)
         return "roc_auc", "average_precision", "mrr", *hits
 
+    def guess(self, examples: Examples, width: int) -> np.ndarray:
+        return np.zeros(width)
+
 
 def _keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """One number for each unordered pair."""

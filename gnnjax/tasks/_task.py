@@ -145,6 +145,13 @@ class Task:
         """
         return ()
 
+    def guess(self, examples: Examples, width: int) -> np.ndarray | None:
+        """On the host: the best outputs [C] to give every example alike, from the training ones.
+
+        Their score is the baseline that results show, and a model that misses it gets a warning.
+        """
+        return None
+
 
 def all_rows(of: str, graph: jraph.GraphsTuple, pairs: Tensor | None) -> np.ndarray:
     """`Examples.rows` of every example."""

@@ -76,3 +76,6 @@ class Values(Task):
             )
         varies = (np.nanmin(labels, axis=0) < np.nanmax(labels, axis=0)).all()
         return ("rmse", "mae", "r2") if varies else ("rmse", "mae")
+
+    def guess(self, examples: Examples, width: int) -> np.ndarray:
+        return np.zeros(width)  # the mean, once scaled

@@ -14,8 +14,9 @@ from gnnjax.train._recipes.named import recipe
 from gnnjax.train._recipes.record import Recipe
 from gnnjax.train._recipes.run import Run, run, run_many, run_pretraining
 from gnnjax.train._recipes.tune import Search, Trial, tune
-from gnnjax.train._saved.predictions import Estimates, Predictions, write_table
+from gnnjax.train._saved.predictions import Estimates, Predictions
 from gnnjax.train._saved.predictor import Predictor
+from gnnjax.train._saved.tables import check_table_path, write_table
 
 __all__ = [
     "MODELS",
@@ -30,6 +31,7 @@ __all__ = [
     "Trial",
     "accuracy",
     "best_links",
+    "check_table_path",
     "cluster",
     "cluster_scores",
     "embed",

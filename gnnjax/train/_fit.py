@@ -16,11 +16,12 @@ from gnnjax.sample import Sampler
 from gnnjax.tasks import Classes, Metric, Task
 from gnnjax.tasks._consistency import Consistency
 from gnnjax.train._engine.checkpoint import Checkpoint, first_step
-from gnnjax.train._engine.loop import Callback, Fit, Job, optimize
+from gnnjax.train._engine.loop import Callback, Diverged, Fit, Job, optimize
 from gnnjax.train._engine.many import optimize_many
 from gnnjax.train._engine.state import Policy, Static, Variables
 from gnnjax.train._goal import Goal, padded_sizes
 from gnnjax.train._models import feed_of
+from gnnjax.train._warnings import doubt_fit, doubt_labels
 
 
 @on_its_own_devices
@@ -90,7 +91,8 @@ def fit(
         progress: Show a bar on standard error.
 
     Raises:
-        FloatingPointError: A loss became NaN or infinite.
+        FloatingPointError: A loss became NaN or infinite. Its `fit` is the result of the epochs
+            before, or None if there were none.
 
     Example:
         >>> data = gnnjax.data.generate(num_nodes=200)
@@ -104,6 +106,7 @@ def fit(
     """
     feed = feed_of(model, Classes() if task is None else task, graph, inputs, mesh, prepare)
     goal = Goal.of(feed, labels, (train_mask, val_mask), pairs, metric)
+    doubt_labels(goal)
     policy, saved = policy_of(goal, optimizer, monitor, frozen), None
     if checkpoint is not None:
         options = (
@@ -126,7 +129,9 @@ def fit(
         callback=callback,
         sharding=feed.sharding,
     )
-    return optimize(job, progress)
+    result = optimize(job, progress)
+    doubt_fit(goal, result)
+    return result
 
 
 @on_its_own_devices
@@ -170,6 +175,10 @@ def fit_many(
             memory, or one for each CPU device, where vmap gains nothing.
         callback: As in `fit`, and with the index of the "run".
 
+    Raises:
+        FloatingPointError: A run diverged, and the others have ended. Its `fits` has them all: for
+            one that diverged, the error's `fit`.
+
     Example:
         >>> data = gnnjax.data.generate(num_nodes=200)
         >>> fits = gnnjax.train.fit_many(
@@ -188,7 +197,7 @@ def fit_many(
             raise ValueError(f"settings[{name!r}] must list {count} numbers, one for each seed")
     masks = _each_run("train_mask", train_mask, count), _each_run("val_mask", val_mask, count)
     traced = tuple(field.name for field in dataclasses.fields(model) if field.name in settings)
-    jobs = []
+    goals, jobs = [], []
     for run, (seed, *own_masks) in enumerate(zip(seeds, *masks, strict=True)):
         own = model.clone(**{name: float(settings[name][run]) for name in traced})  # type: ignore[arg-type]
         goal = Goal.of(feed.with_settings(own, feed.task), labels, own_masks, pairs, metric)
@@ -202,13 +211,19 @@ def fit_many(
             tuned={k: np.float32(v[run]) for k, v in settings.items() if k not in traced},
             callback=of_run(callback, run),
         )
+        goals.append(goal)
         jobs.append(job)
-    fits = {}
-    for run, outcome in optimize_many(jobs, group_size, progress):
-        if isinstance(outcome, FloatingPointError):
-            raise FloatingPointError(f"run {run}: {outcome}")
-        fits[run] = outcome
-    return [fits[run] for run in range(count)]
+    doubt_labels(goals[0])
+    outcomes = dict(optimize_many(jobs, group_size, progress))
+    ordered = [outcomes[run] for run in range(count)]
+    fits = [each for each in ordered if isinstance(each, Fit)]
+    for run, outcome in enumerate(ordered):
+        if isinstance(outcome, Diverged):
+            outcome.args = (f"run {run}: {outcome}",)
+            outcome.fits = [each.fit if isinstance(each, Diverged) else each for each in ordered]
+            raise outcome
+        doubt_fit(goals[run], outcome)
+    return fits
 
 
 def policy_of(

@@ -79,9 +79,14 @@ class Goal:
         """By the chosen metric and by all of the task's."""
         others = {each.name: each for each in self.metrics_for(examples, name)}
         metrics = others | {self.metric_name: self.metric}
-        task, measured = Static(self.feed.task), self.feed.task.measure(self.train)
-        found = _scores(task, Static(tuple(metrics.values())), measured, outputs, examples.labels)
-        return dict(zip(metrics, map(float, found), strict=True))
+        return dict(zip(metrics, self._score(outputs, examples, *metrics.values()), strict=True))
+
+    def baseline(self, examples: Examples) -> float | None:
+        """The score of the task's one guess for all, if it has one."""
+        if (guess := self.feed.task.guess(self.train, self.width)) is None:
+            return None
+        outputs = np.tile(np.asarray(guess, np.float32), (len(examples.rows), 1))
+        return self._score(outputs, examples, self.metric)[0]
 
     def work(
         self,
@@ -106,6 +111,12 @@ class Goal:
         """What a checkpoint must have been made with."""
         usual = self.feed.task == Classes()
         return *identity_of(self.train), *identity_of(self.val), None if usual else self.feed.task
+
+    def _score(
+        self, outputs: np.ndarray, examples: Examples, *metrics: Metric | None
+    ) -> list[float]:
+        task, measured = Static(self.feed.task), self.feed.task.measure(self.train)
+        return list(map(float, _scores(task, Static(metrics), measured, outputs, examples.labels)))
 
     def _check(self, consistency: Consistency) -> None:
         feed, task = self.feed, self.feed.task

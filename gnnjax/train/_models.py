@@ -1,6 +1,7 @@
 """What training knows of each model. Nothing else in it asks which model it has."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
@@ -8,11 +9,12 @@ from typing import TYPE_CHECKING, ClassVar
 import flax.linen as nn
 import jax
 import jraph
+import numpy as np
 from jax.sharding import Mesh
 
 from gnnjax import graph_bert, sample
 from gnnjax._arrays import Tensor
-from gnnjax.graph import check, count_edges
+from gnnjax.graph import check, count_edges, count_nodes
 from gnnjax.graph_bert._context import check_whole
 from gnnjax.nn import ACMP, GAT, GATLayer, GraphBert
 from gnnjax.tasks import Task
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 Part = tuple[Tensor, Tensor, Tensor]
 # Numbers in all the messages of a sum. For fewer, tiles save less than they take to compile.
 _FEWEST_TO_PREPARE = 2**18
+_STIFFEST_COUPLING = 5  # GCN weights are at most 1, except on a directed graph with large weights
 
 
 class Entry:
@@ -143,6 +146,25 @@ class _ACMP(_Ours):
     weighs_edges = True
     traced = ("dropout", "beta", "t1", "initial_alpha", "initial_delta")
 
+    def cutter(self, model: nn.Module, source: Source, inputs: Inputs) -> sample.Sampler | None:
+        super().cutter(model, source, inputs)
+        graph = source.graph if isinstance(source, sample.Sampler) else source
+        weighs = (
+            model.equation == "paper"
+            and isinstance(model.coupling, str)
+            and model.coupling == "gcn"
+        )
+        if weighs and np.size(graph.edges) == count_edges(graph) > 0 and graph.edges is not None:
+            check_weights(weights := np.ravel(graph.edges), "ACMP")
+            degrees = 1 + np.bincount(graph.receivers, weights, count_nodes(graph))
+            couplings = weights / np.sqrt(degrees[graph.senders] * degrees[graph.receivers])
+            if couplings[edge := couplings.argmax()] > _STIFFEST_COUPLING:
+                logging.getLogger("gnnjax").warning(
+                    f"edge {edge}'s weight of {weights[edge]:.3g} makes ACMP's equation stiff, so "
+                    "it may learn badly or fail; divide the weights by their median"
+                )
+        return None
+
     def gains_from_tiles(self, model: nn.Module, source: Source) -> bool:
         """A solve takes one weighted sum many times."""
         whole = not isinstance(source, sample.Sampler)
@@ -189,6 +211,14 @@ def feed_of(
         assert feed.mesh is not None
         check_spreads(model, task, feed.graph, feed.mesh)
     return feed
+
+
+def check_weights(weights: Tensor, model: str) -> None:
+    if np.min(weights, initial=0) < 0:
+        edge = np.argmin(weights)
+        raise ValueError(
+            f"edge {edge} has a negative weight, {np.min(weights):g}, which {model} cannot use"
+        )
 
 
 def _known_to_spread(model: nn.Module) -> bool:

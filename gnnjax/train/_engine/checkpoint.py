@@ -3,6 +3,7 @@
 import hashlib
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 import optax
 
 from gnnjax._arrays import Tensor
-from gnnjax._files import PathLike, replacing
+from gnnjax._files import PathLike, check_writable, locked, replacing
 from gnnjax.train import _tensors
 from gnnjax.train._engine.state import State
 
@@ -19,41 +20,69 @@ History = dict[str, np.ndarray]
 _MAGIC = b"gnnjax checkpoint 1\n"
 _DIGEST = hashlib.sha256().digest_size
 _SECONDS_APART = 10.0
-_MOST_HASHED = 2**22  # numbers of one array; of a larger one, evenly spaced rows stand for it
+_MOST_OUTLINED = 2**22  # numbers of one array; of a larger one, evenly spaced rows stand for it
 
 
 class Checkpoint:
-    """The file holds `_MAGIC`, the fit's identity, the SHA-256 of the rest, and safetensors."""
+    """The file holds `_MAGIC`, the identity's outline, the SHA-256 of the rest, and safetensors.
 
-    def __init__(self, path: PathLike, identity: object) -> None:
-        self.path, self._identity = Path(path), digest(identity)
-        self._saved = time.monotonic()
+    Those hold the state, the history and, except from the first release, the job's whole digest
+    and its patience.
 
-    def resume(self, fresh: State) -> tuple[State, History]:
+    Args:
+        identity: The job's data and settings.
+        more: What only the whole digest covers.
+        program: Cover the program too, with any code of the user's: a model, a loss, a schedule.
+    """
+
+    def __init__(
+        self, path: PathLike, identity: object, *more: object, program: bool = True
+    ) -> None:
+        self.path, self._outline, self._program = Path(path), outline(identity), program
+        self._identity, self._saved = (identity, more), time.monotonic()
+        self._job: dict[str, np.ndarray] = {}
+
+    def resume(
+        self,
+        fresh: State,
+        lower: Callable[[], jax.stages.Lowered],
+        epochs: int,
+        patience: int | None,
+    ) -> tuple[State, History]:
+        whole = digest((self._identity, lower().as_text() if self._program else None))
+        self._job = {
+            "job/digest": np.frombuffer(whole, np.uint8),
+            "job/patience": np.array(patience or np.inf),
+        }
+        check_writable(self.path)
         if not self.path.exists():
-            self.path.parent.mkdir(parents=True, exist_ok=True)
             return fresh, {}
         content = self.path.read_bytes()
         if not content.startswith(_MAGIC):
             raise ValueError(
                 f"{self.path} is not a checkpoint of this version; choose another path"
             )
-        identity, checksum = (content[len(_MAGIC) + i * _DIGEST :][:_DIGEST] for i in (0, 1))
+        outlined, checksum = (content[len(_MAGIC) + i * _DIGEST :][:_DIGEST] for i in (0, 1))
         body = content[len(_MAGIC) + 2 * _DIGEST :]
-        if hashlib.sha256(identity + body).digest() != checksum:
+        if hashlib.sha256(outlined + body).digest() != checksum:
             raise ValueError(f"{self.path} is damaged; remove it to train from the start")
         arrays = _tensors.from_bytes(body)
+        theirs, their_patience = (arrays.pop(name, own) for name, own in self._job.items())
         leaves, structure = jax.tree.flatten(fresh)
         stored = [arrays.pop(name) for name in sorted(arrays) if name.startswith("state/")]
         layouts = [[(x.shape, x.dtype) for x in each] for each in (stored, map(_plain, leaves))]
-        if identity != self._identity or layouts[0] != layouts[1]:
+        if (outlined, theirs.tobytes(), layouts[0]) != (self._outline, whole, layouts[1]):
             raise ValueError(
-                f"{self.path} belongs to a fit with another model, optimizer, seed or data; "
-                "remove it or choose another path"
+                f"{self.path} belongs to a fit with another model, task, optimizer, seed or "
+                "data, or on other hardware or JAX; remove it or choose another path"
             )
-        return jax.tree.unflatten(structure, map(_like, stored, leaves)), dict(
-            sorted(arrays.items())
-        )
+        state = jax.tree.unflatten(structure, map(_like, stored, leaves))
+        if state.epoch > epochs or (patience or np.inf) < min(their_patience, state.epoch):
+            raise ValueError(
+                f"{self.path} has run {state.epoch} epochs, and this fit could stop before; "
+                "raise epochs and patience to what they were, or choose another path"
+            )
+        return state, dict(sorted(arrays.items()))
 
     def save_if_due(self, state: State, history: History) -> None:
         if time.monotonic() - self._saved >= _SECONDS_APART:
@@ -62,10 +91,10 @@ class Checkpoint:
     def save(self, state: State, history: History) -> None:
         if jax.process_index() == 0:
             leaves = {f"state/{i:08}": _plain(x) for i, x in enumerate(jax.tree.leaves(state))}
-            body = _tensors.to_bytes(leaves | history)
-            with replacing(self.path) as file:
-                checksum = hashlib.sha256(self._identity + body).digest()
-                file.writelines([_MAGIC, self._identity, checksum, body])
+            body = _tensors.to_bytes(leaves | history | self._job)
+            with locked(self.path.parent), replacing(self.path) as file:
+                checksum = hashlib.sha256(self._outline + body).digest()
+                file.writelines([_MAGIC, self._outline, checksum, body])
         self._saved = time.monotonic()
 
 
@@ -73,12 +102,29 @@ def digest(tree: object) -> bytes:
     """A hash of arrays and other values that is the same in every process."""
     hashed = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
-        if isinstance(leaf, np.ndarray | jax.Array):
-            array = np.atleast_1d(_plain(leaf))
-            hashed.update(array[:: 1 + array.size // _MOST_HASHED].tobytes())
+        if isinstance(leaf, Tensor):
+            array = np.ascontiguousarray(_plain(leaf))
+            hashed.update(f"{array.dtype}{array.shape}".encode())
+            hashed.update(array.reshape(-1).view(np.uint8).data)
         else:
-            hashed.update(re.sub(r"0x[0-9a-fA-F]+", "", repr(leaf)).encode())
+            hashed.update((leaf if isinstance(leaf, str) else _without_addresses(leaf)).encode())
     return hashed.digest()
+
+
+def outline(tree: object) -> bytes:
+    """As `digest`, but it samples large arrays. The first release's files have only this."""
+    hashed = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        if isinstance(leaf, Tensor):
+            array = np.atleast_1d(_plain(leaf))
+            hashed.update(array[:: 1 + array.size // _MOST_OUTLINED].tobytes())
+        else:
+            hashed.update(_without_addresses(leaf).encode())
+    return hashed.digest()
+
+
+def _without_addresses(value: object) -> str:
+    return re.sub(r"0x[0-9a-fA-F]+", "", repr(value))
 
 
 def first_step(optimizer: optax.GradientTransformation) -> str | None:

@@ -136,8 +136,9 @@ class Feed:
         if self.mesh is None:
             if not self._on_device:
                 self._on_device.extend(jax.device_put((self._ready(self.graph), self.inputs)))
+            graph, inputs = self._on_device
             rows = _padded(examples, places, examples.rows[places], size)
-            return BoundModel(self._parts(), DeviceBatch(*self._on_device, *rows))
+            return BoundModel(self._parts(), DeviceBatch(graph, inputs, *rows))
         device, row = self._placement.device, self._placement.row
         if examples.rows.ndim == 1:
             groups = [places[device[examples.rows[places]] == i] for i in range(self.devices)]

@@ -39,6 +39,13 @@ class Fit:
     best_epoch: int
 
 
+class Diverged(FloatingPointError):
+    """`fit` holds the best of the epochs before the failure, if there were any."""
+
+    fit: Fit | None = None
+    fits: Sequence[Fit | None] = ()  # among many runs, that of each
+
+
 class Stream(NamedTuple):
     """An epoch whose updates the host makes. `sample` is like each of them."""
 
@@ -106,36 +113,48 @@ class Progress:
         init_key, self.key = jax.random.split(jax.random.key(job.seed))
         state = compiled.start(job.step, job.policy, init_key, job.variables, dict(job.tuned))
         self.history: History = {}
+        self.state = job.placed(state)
         if job.checkpoint is not None:
-            state, self.history = job.checkpoint.resume(state)
-        self.state, self.epochs = job.placed(state), int(state.epoch)
-        self.error: FloatingPointError | None = None
+            limits = (job.epochs, job.patience)
+            state, self.history = job.checkpoint.resume(state, self.lowered, *limits)
+            self.state = job.placed(state)
+        self.epochs = int(state.epoch)
+        self.error: Diverged | None = None
 
     @property
     def is_over(self) -> bool:
         waited = int(self.state.best.waited) >= self.job.longest_wait
         return self.error is not None or self.epochs >= self.job.epochs or waited
 
+    def lowered(self) -> jax.stages.Lowered:
+        """The program that it runs."""
+        job, shared = self.job, (self.job.step, self.job.policy, self.state, self.key)
+        if isinstance(job.work, Stream):
+            return compiled.update.lower(*shared, 0)
+        return compiled.advance.lower(*shared, 1, 1)
+
     def record(self, state: State, log: Figures) -> None:
         """`state` is some epochs on, and `log` begins with their figures."""
         first, count = self.epochs, int(state.epoch) - self.epochs
         new = {name: np.atleast_1d(values)[:count] for name, values in log.items()}
+        sound = count - int(state.failed)
+        history = {
+            k: np.concatenate([self.history.get(k, v[:0]), v[:sound]]) for k, v in new.items()
+        }
         if state.failed:
-            name = next(
-                n for n in ("train_loss", "val_loss", "val_score") if not np.isfinite(new[n][-1])
-            )
-            key = jax.random.fold_in(self.key, epoch := first + count - 1)
+            figures = ("train_loss", "val_loss", "val_score")
+            name = next(name for name in figures if not np.isfinite(new[name][-1]))
             advice = "the metric is undefined on these outputs and labels"
             if name != "val_score":
+                key = jax.random.fold_in(self.key, first + sound)
                 advice = self.job.step.explain_failure(jax.device_put(state.variables), key)
-            self._fail(name, new[name][-1], epoch, advice)
-            return
-        history = {k: np.concatenate([self.history.get(k, v[:0]), v]) for k, v in new.items()}
-        self.state, self.history, self.epochs = state, history, first + count
-        if self.job.checkpoint is not None:
-            self.job.checkpoint.save_if_due(state, history)
+            self._fail(name, new[name][-1], first + sound, advice, _fit_of(state, history))
+        else:
+            self.state, self.history, self.epochs = state, history, first + count
+            if self.job.checkpoint is not None:
+                self.job.checkpoint.save_if_due(state, history)
         if (callback := self.job.callback) is not None:
-            for row in range(count):
+            for row in range(sound):
                 callback({"epoch": first + row} | {k: float(v[row]) for k, v in new.items()})
 
     def record_updates(self, state: State, losses: Sequence[Tensor] | Tensor) -> None:
@@ -146,9 +165,11 @@ class Progress:
             index = int(np.argmin(np.isfinite(losses)))
             step = next(each for i, each in enumerate(self.job.steps(self.epochs)) if i == index)
             key = compiled.step_key(self.key, self.epochs, index)
-            self._fail(
-                "train_loss", losses[index], self.epochs, step.explain_failure(state.variables, key)
+            advice, so_far = (
+                step.explain_failure(state.variables, key),
+                _fit_of(state, self.history),
             )
+            self._fail("train_loss", losses[index], self.epochs, advice, so_far)
             return
         figures = self.job.work.validate(state.variables)
         self.record(
@@ -159,13 +180,17 @@ class Progress:
         if self.job.checkpoint is not None and self.history:
             self.job.checkpoint.save(self.state, self.history)
 
-    def outcome(self) -> Fit | FloatingPointError:
-        best = self.state.best
-        return self.error or Fit(best.variables, self.history, int(best.epoch))
+    def outcome(self) -> Fit | Diverged:
+        return self.error or _fit_of(self.state, self.history)
 
-    def _fail(self, name: str, value: float, epoch: int, advice: str) -> None:
+    def _fail(self, name: str, value: float, epoch: int, advice: str, so_far: Fit) -> None:
         kind = "NaN" if np.isnan(value) else "infinite"
-        self.error = FloatingPointError(f"{name} became {kind} in epoch {epoch}: {advice}")
+        self.error = Diverged(f"{name} became {kind} in epoch {epoch}: {advice}")
+        self.error.fit = so_far if epoch else None
+
+
+def _fit_of(state: State, history: History) -> Fit:
+    return Fit(state.best.variables, history, int(state.best.epoch))
 
 
 def optimize(job: Job, show: bool) -> Fit:
@@ -190,7 +215,7 @@ def optimize(job: Job, show: bool) -> Fit:
                 bar.update(run.epochs - bar.n)
         finally:
             run.save()
-    if isinstance(outcome := run.outcome(), FloatingPointError):
+    if isinstance(outcome := run.outcome(), Diverged):
         raise outcome
     return outcome
 

@@ -16,6 +16,7 @@ from gnnjax._arrays import check_count
 from gnnjax.parallel._mesh import along_one_axis, map_shares
 from gnnjax.train._engine import state as compiled
 from gnnjax.train._engine.loop import (
+    Diverged,
     Fit,
     Job,
     Pace,
@@ -27,7 +28,7 @@ from gnnjax.train._engine.loop import (
 )
 from gnnjax.train._engine.state import Policy, State, Step, Tree
 
-Outcome = Fit | FloatingPointError
+Outcome = Fit | Diverged
 _MEMORY_SHARE = 0.5
 
 
@@ -55,7 +56,7 @@ def optimize_many(
 def _attempt(job: Job, progress: bool) -> Outcome:
     try:
         return optimize(job, progress)
-    except FloatingPointError as error:
+    except Diverged as error:
         return error
 
 
@@ -74,13 +75,7 @@ def _fastest_size(job: Job, count: int) -> int:
 
 
 def runs_that_fit(job: Job, device: jax.Device) -> int:
-    run = Progress(job)
-    function, rest = (
-        (compiled.update, [0]) if isinstance(job.work, Stream) else (compiled.advance, [1, 1])
-    )
-    needs = (
-        function.lower(job.step, job.policy, run.state, run.key, *rest).compile().memory_analysis()
-    )
+    needs = Progress(job).lowered().compile().memory_analysis()
     limit = (device.memory_stats() or {}).get("bytes_limit")
     if needs is None:
         return 1

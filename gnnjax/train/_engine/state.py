@@ -176,9 +176,11 @@ def _end_epoch(
 ) -> tuple[State, Figures]:
     figures, variables = {"train_loss": loss} | figures, state.variables | chosen
     figures = {name: value.astype(jnp.float32) for name, value in figures.items()}
-    best = _track_best(state.best, variables, state.epoch, figures, policy)
     failed = ~(jnp.isfinite(loss) & jnp.isfinite(figures.get("val_loss", 0)))
     failed |= jnp.isnan(figures.get("val_score", 0))
+    best = where(
+        failed, state.best, _track_best(state.best, variables, state.epoch, figures, policy)
+    )
     return State(variables, state.optimizer, state.epoch + 1, best, failed), figures
 
 

@@ -1,6 +1,5 @@
 """What a recipe does to a graph before the model sees it."""
 
-import dataclasses
 import logging
 
 import jax
@@ -8,55 +7,48 @@ import jraph
 import numpy as np
 
 from gnnjax import sample
-from gnnjax._arrays import Tensor, check_array, check_fits
-from gnnjax.graph import SparseFeatures, check, sparsify
-from gnnjax.graph._sparse import dense, to_matrix
+from gnnjax._arrays import Tensor, check_array, check_fits, is_float
+from gnnjax.graph import check
 from gnnjax.train._engine.bound import Inputs
 from gnnjax.train._engine.feed import Source
-from gnnjax.train._models import entry_of
+from gnnjax.train._models import check_weights, entry_of
+from gnnjax.train._recipes import scaling
 from gnnjax.train._recipes.record import Recipe, name_of
 
-# "scale" and perhaps "shift", each [F]; and the types in each integer column, as "nodes_type_0".
+# The nodes' `scaling.Columns`; the edges', as "edges_scale" and so on; and the types in each
+# integer column, as "nodes_type_0".
 Scaling = dict[str, np.ndarray]
 
-_SPARSE_BELOW = 0.1  # the share of non-zero features under which sparse storage is faster
-_MOSTLY_ZERO = 0.5
 _NODES_A_BATCH = 4000
 _log = logging.getLogger("gnnjax")
 
 
 def measure_scaling(recipe: Recipe, graph: jraph.GraphsTuple, seen: np.ndarray) -> Scaling:
-    """From the nodes `seen`."""
-    types = {} if entry_of(recipe.model).takes_types else _types_in("nodes", graph.nodes)
-    if recipe.settings.get("use_edges"):
-        types |= _types_in("edges", graph.edges)
-    if not recipe.standardize_features or _is_integer(graph.nodes):
-        return types
-    features = to_matrix(graph.nodes)[seen]
-    if (features != 0).sum() < _MOSTLY_ZERO * features.shape[0] * features.shape[1]:
-        largest = dense(abs(features).max(axis=0)).ravel().astype(np.float64)
-        return types | {"scale": np.where(largest == 0, 1, largest)}
-    features = dense(features)
-    shift, spread = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
-    return types | {"shift": shift, "scale": np.where(np.ptp(features, axis=0) == 0, 1, spread)}
+    """From the graphs `seen`."""
+    entry, edges, seen_edges = entry_of(recipe.model), graph.edges, np.repeat(seen, graph.n_edge)
+    found = {} if entry.takes_types else _types_in("nodes", graph.nodes)
+    if recipe.standardize_features and not _is_integer(graph.nodes):
+        found |= scaling.measure(graph.nodes, np.repeat(seen, graph.n_node))
+    of_edges = {}
+    if entry.weighs_edges and _are_weights(edges):
+        if of_edges := scaling.measure_weights(np.asarray(edges)[seen_edges]):
+            _log.warning(
+                f"the edge weights were divided by their median, {of_edges['scale'][0]:.3g}"
+            )
+    elif recipe.settings.get("use_edges") and _is_integer(edges):
+        found |= _types_in("edges", edges)
+    elif recipe.settings.get("use_edges") and recipe.standardize_features and np.size(edges) > 1:
+        of_edges = scaling.measure(np.reshape(edges, (len(edges), -1)), seen_edges)
+    return found | {f"edges_{name}": values for name, values in of_edges.items()}
 
 
-def preprocess(recipe: Recipe, graph: jraph.GraphsTuple, scaling: Scaling) -> jraph.GraphsTuple:
-    graph = _with_usable_edges(recipe, graph, scaling)
-    graph = graph._replace(nodes=_one_hot("nodes", graph.nodes, scaling))
-    if _is_integer(nodes := graph.nodes):
-        return graph
-    if "shift" in scaling:
-        nodes = dense(to_matrix(nodes)) - scaling["shift"]
-        nodes = (nodes / scaling["scale"]).astype(graph.nodes.dtype)
-    elif (
-        not isinstance(nodes, SparseFeatures)
-        and np.count_nonzero(nodes) < _SPARSE_BELOW * nodes.size
-    ):
-        nodes = sparsify(graph).nodes
-    if "scale" in scaling and "shift" not in scaling:
-        nodes = _divide_columns(nodes, scaling["scale"])
-    return graph._replace(nodes=_normalize(nodes) if recipe.normalize_features else nodes)
+def preprocess(recipe: Recipe, graph: jraph.GraphsTuple, measured: Scaling) -> jraph.GraphsTuple:
+    graph = _with_usable_edges(recipe, graph, measured)
+    nodes: scaling.Features = _one_hot("nodes", graph.nodes, measured)
+    if not _is_integer(nodes):
+        nodes = scaling.apply(nodes, _columns_in(measured, ""))
+        nodes = scaling.normalize(nodes) if recipe.normalize_features else nodes
+    return graph._replace(nodes=nodes)
 
 
 def source_of(
@@ -92,25 +84,32 @@ def count_features(graph: jraph.GraphsTuple) -> int:
 
 
 def _with_usable_edges(
-    recipe: Recipe, graph: jraph.GraphsTuple, scaling: Scaling
+    recipe: Recipe, graph: jraph.GraphsTuple, measured: Scaling
 ) -> jraph.GraphsTuple:
-    edges: Tensor | None = _one_hot("edges", graph.edges, scaling)
+    edges: Tensor | None = _one_hot("edges", graph.edges, measured)
     if entry_of(recipe.model).weighs_edges and edges is not None:
-        if _is_integer(edges) or np.shape(edges)[1:] > (1,):
+        if _are_weights(edges):
+            check_weights(edges, name_of(recipe.model))
+        else:
             _log.warning(
                 f"{name_of(recipe.model)} takes edge weights, and ignores these edge features"
             )
             edges = None
-        elif np.min(edges, initial=0) < 0:
-            raise ValueError(
-                f"edge {np.argmin(edges)} has a negative weight, "
-                f"which {name_of(recipe.model)} cannot use"
-            )
+    if edges is not None and (columns := _columns_in(measured, "edges_")):
+        edges = scaling.apply_densely(edges, columns)
     if recipe.keep_edges:
         return graph._replace(edges=edges)
     none = np.zeros(0, np.int32)
     edges = jax.tree.map(lambda table: table[:0], edges)
     return graph._replace(edges=edges, senders=none, receivers=none, n_edge=0 * graph.n_edge)
+
+
+def _columns_in(measured: Scaling, prefix: str) -> scaling.Columns:
+    return {name: measured[prefix + name] for name in scaling.NAMES if prefix + name in measured}
+
+
+def _are_weights(edges: object) -> bool:
+    return isinstance(edges, Tensor) and is_float(edges) and edges.shape[1:] in ((), (1,))
 
 
 def _is_integer(table: object) -> bool:
@@ -126,9 +125,9 @@ def _types_in(name: str, table: Tensor) -> Scaling:
     return {f"{name}_type_{index}": np.unique(column) for index, column in enumerate(columns)}
 
 
-def _one_hot(name: str, table: Tensor, scaling: Scaling) -> Tensor:
+def _one_hot(name: str, table: Tensor, measured: Scaling) -> Tensor:
     """A feature for each type in each column, if training's were integers."""
-    count = sum(key.startswith(f"{name}_type_") for key in scaling)
+    count = sum(key.startswith(f"{name}_type_") for key in measured)
     if count == 0:
         return table
     if not _is_integer(table) or len(_columns(table)) != count:
@@ -137,29 +136,9 @@ def _one_hot(name: str, table: Tensor, scaling: Scaling) -> Tensor:
         )
     blocks = []
     for index, column in enumerate(_columns(table)):
-        known = scaling[f"{name}_type_{index}"]
+        known = measured[f"{name}_type_{index}"]
         check_fits(f"one feature for each type in graph.{name}", 5 * len(column) * len(known))
         blocks.append(column[:, None] == known)
         if len(new := np.setdiff1d(column, known)):
             _log.warning(f"graph.{name}: the types {new} are new, so they are taken as missing")
     return np.hstack(blocks, dtype=np.float32)
-
-
-def _divide_columns(
-    features: Tensor | SparseFeatures, divisors: np.ndarray
-) -> Tensor | SparseFeatures:
-    if not isinstance(features, SparseFeatures):
-        return (np.asarray(features) / divisors).astype(features.dtype)
-    values = np.asarray(features.values) / divisors[features.columns]
-    return dataclasses.replace(features, values=values.astype(features.dtype))
-
-
-def _normalize(features: Tensor | SparseFeatures) -> Tensor | SparseFeatures:
-    if isinstance(features, SparseFeatures):
-        rows = np.repeat(np.arange(features.shape[0]), features.counts)
-        values = np.array(features.values, np.float64)
-        totals = np.bincount(rows, np.abs(values[: len(rows)]))[rows]
-        values[: len(rows)] /= np.where(totals == 0, 1, totals)
-        return dataclasses.replace(features, values=values.astype(features.dtype))
-    totals = np.abs(features).sum(axis=1, keepdims=True)
-    return features / np.where(totals == 0, 1, totals)

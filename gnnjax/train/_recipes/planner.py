@@ -16,10 +16,10 @@ from jax.sharding import Mesh
 from gnnjax._arrays import check_choice
 from gnnjax.data import Dataset, Schema
 from gnnjax.nn import GraphBert
-from gnnjax.tasks import Task
+from gnnjax.tasks import Metric, Task
 from gnnjax.tasks._consistency import Consistency
 from gnnjax.train._engine.bound import Inputs
-from gnnjax.train._engine.checkpoint import Checkpoint, digest
+from gnnjax.train._engine.checkpoint import Checkpoint, outline
 from gnnjax.train._engine.feed import Feed
 from gnnjax.train._engine.loop import Fit, Job
 from gnnjax.train._engine.state import Variables
@@ -116,6 +116,11 @@ class Planner:
             getattr(self.pretrained, "variables", 0),
         )
         path = self._checkpoint(identity)
+        ours = (
+            isinstance(recipe.model, str)
+            and recipe.task is None
+            and not isinstance(dataset.metric, Metric)
+        )
         job = Job(
             work=work,
             policy=policy_of(
@@ -126,7 +131,9 @@ class Planner:
             seed=seed,
             variables=variables,
             tuned={k: np.float32(getattr(recipe, k)) for k in ("learning_rate", "weight_decay")},
-            checkpoint=None if path is None else Checkpoint(path, identity),
+            checkpoint=None
+            if path is None
+            else Checkpoint(path, identity, goal.metric_name, program=not ours),
             sharding=ready.feed.sharding,
         )
         return Plan(recipe, ready.scaling, goal, job)
@@ -139,7 +146,7 @@ class Planner:
         seen = _in_training_graphs(dataset)
         key = [getattr(recipe, name) for name in (*_FEEDING, *entry.inherited)]
         key += [recipe.settings.get(name) for name in ("residual", "use_edges")]
-        key += [task.of, recipe.standardize_features and seen.tobytes()]
+        key += [task.of, (recipe.standardize_features or entry.weighs_edges) and seen.tobytes()]
         if self._last is None or self._last[1] != key or not _equal(self._last[0], graph):
             scaling = features.measure_scaling(recipe, graph, seen)
             if self.pretrained is not None and self._same_features(dataset):
@@ -185,7 +192,7 @@ class Planner:
         return Fit(variables, {"train_loss": np.array(losses, np.float32)}, len(losses) - 1)
 
     def _checkpoint(self, identity: tuple) -> Path | None:
-        return self.out and folder.checkpoint_path(self.out, digest(identity))
+        return self.out and folder.checkpoint_path(self.out, outline(identity))
 
     def _start(
         self, recipe: Recipe, dataset: Dataset, ready: Preprocessed, seed: int
@@ -270,12 +277,12 @@ def _with_edge_features(recipe: Recipe, dataset: Dataset) -> Recipe:
 
 
 def _in_training_graphs(dataset: Dataset) -> np.ndarray:
-    """[N], true for the nodes of the graphs that hold a training example; with none, for all."""
+    """[G], true for the graphs that hold a training example; with none, for all."""
     n_node, chosen = dataset.graph.n_node, np.flatnonzero(dataset.train_mask)
     owner = np.repeat(np.arange(len(n_node)), n_node)
     if dataset.of != "graphs":
         chosen = owner[chosen if dataset.pairs is None else dataset.pairs[chosen]]
-    return np.isin(owner, chosen) | (chosen.size == 0)
+    return np.isin(np.arange(len(n_node)), chosen) | (chosen.size == 0)
 
 
 def _equal(first: jraph.GraphsTuple, second: jraph.GraphsTuple) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
+import tomli_w
 
 from gnnjax._arrays import check_choice, check_count
 from gnnjax._files import PathLike, read_text, replacing
@@ -33,8 +34,9 @@ class Recipe:
         name: What `recipe` calls it.
         settings: Arguments of the module, besides `num_classes`.
         normalize_features: Divide each node's features by the sum of their magnitudes.
-        standardize_features: Give each feature mean 0 and variance 1; or, if most values are zero,
-            a largest magnitude of 1. Graphs without training nodes are not looked at.
+        standardize_features: Give each column of features mean 0 and variance 1, or if it is mostly
+            zero a largest magnitude of 1, after drawing its outliers in. Zeros and ones stay.
+            Graphs without training examples are not looked at.
         optimizer: "adam" or "adamax".
         learning_rate: The optimizer's.
         schedule: "constant", or "cosine" to lower the learning rate to 0 over the epochs.
@@ -162,13 +164,13 @@ class Recipe:
     def save(self, path: PathLike) -> None:
         """Writes a TOML file that `Recipe.load` and `gnnjax train --recipe` read."""
         table = as_table(self) | {"patience": self.patience or self.epochs}  # TOML has no None
-        lines = (
-            f"{name} = {json.dumps(value, ensure_ascii=False)}\n"
+        changed = {
+            name: value
             for name, value in table.items()
             if value is not None and (name not in _DEFAULTS or _frozen(value) != _DEFAULTS[name])
-        )
+        }
         with replacing(Path(path), "w", encoding="utf-8") as file:
-            file.writelines(lines)
+            file.write(tomli_w.dumps(changed))
 
     @staticmethod
     def load(path: PathLike, *, model: Model | None = None, task: Task | None = None) -> "Recipe":

@@ -10,8 +10,8 @@ from jax.sharding import Mesh
 from gnnjax._files import PathLike
 from gnnjax.data import NAMES, Dataset
 from gnnjax.parallel._mesh import on_its_own_devices
-from gnnjax.tasks import Examples, Task
-from gnnjax.train._engine.loop import Callback, Fit
+from gnnjax.tasks import Classes, Examples, Task
+from gnnjax.train._engine.loop import Callback, Diverged, Fit
 from gnnjax.train._engine.many import optimize_many
 from gnnjax.train._fit import of_run
 from gnnjax.train._goal import Goal
@@ -21,6 +21,7 @@ from gnnjax.train._recipes.planner import Plan, Planner, check_inputs
 from gnnjax.train._recipes.record import Recipe, as_table
 from gnnjax.train._saved import folder
 from gnnjax.train._saved.predictor import Predictor
+from gnnjax.train._warnings import doubt_fit, doubt_labels, has_learned, warn
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Run:
         val: The validation score of those variables, or NaN without a validation set.
         test: Their test score, read once, after training; or None if there is no test set.
         test_scores: That and all of the task's other metrics, by name, from the same reading.
+        baseline: The test score of one guess for all: the training examples' majority class, so
+            for accuracy its share, or their mean.
+        per_class: For classes, each one's test "precision", "recall" and "count", by its name.
+        failure: If training diverged after it had learned, why. The best epoch before is kept.
     """
 
     predictor: Predictor
@@ -42,6 +47,11 @@ class Run:
     val: float
     test: float | None
     test_scores: Mapping[str, float] | None = None
+    baseline: float | None = None
+    per_class: Mapping[object, Mapping[str, float]] | None = dataclasses.field(
+        default=None, repr=False
+    )
+    failure: str | None = None
 
 
 def run(
@@ -108,6 +118,8 @@ def run_many(
     """`run` for each data set, usually a split, with its seed, grouped as in `fit_many`.
 
     `out` gets the run that validated best, and `finished` each run with its index, as it ends.
+    If a run diverges before it has learned anything, the others still end and are saved, and then
+    `FloatingPointError` is raised.
     """
     if isinstance(datasets, Dataset) or not 0 < len(datasets) == len(seeds):
         raise ValueError("datasets and seeds must be lists with an entry for each run")
@@ -119,18 +131,28 @@ def run_many(
         plans.append(plan := planner.plan(recipe, dataset, seed, datasets))
         tests.append(_test_examples(plan.goal, dataset))
     jobs = [dataclasses.replace(p.job, callback=of_run(callback, i)) for i, p in enumerate(plans)]
-    done = {}
+    doubt_labels(plans[0].goal, datasets[0].class_names)
+    done, errors = {}, []
     for index, result in optimize_many(jobs, group_size, progress):
-        if isinstance(result, FloatingPointError):
-            raise result
-        done[index] = _tested(plans[index], datasets[index], result, tests[index])
+        goal, failure = plans[index].goal, None
+        if isinstance(result, Diverged):
+            failure = str(result) if len(jobs) == 1 else f"seed {seeds[index]}: {result}"
+            if result.fit is None or goal.val is None or not has_learned(goal, result.fit):
+                errors.append(FloatingPointError(failure))
+                continue
+            result = result.fit
+            warn(f"{failure}. Epoch {result.best_epoch}, the best before that, is kept")
+        doubt_fit(goal, result)
+        done[index] = _tested(plans[index], datasets[index], result, tests[index], failure)
         if finished is not None:
             finished(index, done[index])
-    runs = [done[index] for index in range(len(done))]
-    if planner.out is not None:
+    runs = [done[index] for index in sorted(done)]
+    if planner.out is not None and runs:
         best = max if plans[0].goal.higher_is_better else min
         best(runs, key=lambda each: each.val).predictor.save(planner.out)
         folder.remove_checkpoints(planner.out)
+    if errors:
+        raise errors[0]
     return runs
 
 
@@ -178,23 +200,44 @@ def _test_examples(goal: Goal, dataset: Dataset) -> Examples | None:
     return test
 
 
-def _tested(plan: Plan, dataset: Dataset, result: Fit, test: Examples | None) -> Run:
-    goal, scores = plan.goal, None
+def _tested(
+    plan: Plan, dataset: Dataset, result: Fit, test: Examples | None, failure: str | None
+) -> Run:
+    goal, names = plan.goal, dataset.class_names or tuple(range(dataset.num_classes))
+    predictor = _predictor(plan.recipe, dataset, plan.scaling, result)
     predictor = dataclasses.replace(
-        _predictor(plan.recipe, dataset, plan.scaling, result),
-        class_names=dataset.class_names or tuple(range(dataset.num_classes)),
-        of=dataset.of,
-        regression=dataset.regression,
+        predictor, class_names=names, of=dataset.of, regression=dataset.regression
     )
     val = np.nan if goal.val is None else float(result.history["val_score"][result.best_epoch])
-    if test is not None:
-        outputs = outputs_of(goal.feed, result.variables, test.rows)
-        if not np.isfinite(outputs).all():
-            raise FloatingPointError("the trained model's outputs are not finite")
-        scores = goal.scores(outputs, test, "test_mask")
-    return Run(
-        predictor, result, goal.metric_name, val, (scores or {}).get(goal.metric_name), scores
+    untested = Run(predictor, result, goal.metric_name, val, None, failure=failure)
+    if test is None:
+        return untested
+    outputs = outputs_of(goal.feed, result.variables, test.rows)
+    if not np.isfinite(outputs).all():
+        raise FloatingPointError("the trained model's outputs are not finite")
+    scores, classes = goal.scores(outputs, test, "test_mask"), isinstance(goal.feed.task, Classes)
+    return dataclasses.replace(
+        untested,
+        test=scores[goal.metric_name],
+        test_scores=scores,
+        baseline=goal.baseline(test),
+        per_class=_per_class(outputs, test.labels, names) if classes else None,
     )
+
+
+def _per_class(logits: np.ndarray, labels: np.ndarray, names: Sequence[object]) -> dict:
+    """A class that is never predicted, or never true, gets 0 there, as in scikit-learn."""
+    if labels.ndim == 1:
+        chosen = logits.argmax(axis=1)
+        counts = [
+            np.bincount(x, minlength=len(names)) for x in (labels[chosen == labels], chosen, labels)
+        ]
+    else:
+        counts = [x.sum(axis=0) for x in ((logits > 0) & (labels == 1), logits > 0, labels)]
+    return {
+        name: {"precision": right / max(said, 1), "recall": right / max(true, 1), "count": true}
+        for name, right, said, true in zip(names, *(x.tolist() for x in counts), strict=False)
+    }
 
 
 def _predictor(recipe: Recipe, dataset: Dataset, scaling: Scaling, result: Fit) -> Predictor:

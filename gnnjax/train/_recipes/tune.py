@@ -16,10 +16,10 @@ from tqdm.auto import tqdm
 
 from gnnjax._arrays import check_count
 from gnnjax._extras import need
-from gnnjax._files import PARTIAL, PathLike, read_text, replacing
+from gnnjax._files import PARTIAL, PathLike, check_writable, read_text, replacing
 from gnnjax.data import Dataset
 from gnnjax.parallel._mesh import on_its_own_devices
-from gnnjax.train._engine.checkpoint import digest
+from gnnjax.train._engine.checkpoint import digest, outline
 from gnnjax.train._engine.many import optimize_many
 from gnnjax.train._recipes.named import tables_of
 from gnnjax.train._recipes.planner import Planner, check_inputs
@@ -107,7 +107,8 @@ def tune(
     space = _default_space(recipe) if space is None else space
     ranges = Space(need("optuna", "tune"), space, recipe)
     known = [_known(recipe, dataset) for dataset in datasets]
-    record = _Record(out, (recipe, list(space.items()), seed, known, [d.graph for d in datasets]))
+    identity = (recipe, list(space.items()), seed, known, [d.graph for d in datasets])
+    record = _Record(out, identity, [dataset.metric for dataset in datasets])
     done = record.read()
 
     runner = _Runner(recipe, datasets, seed)
@@ -135,16 +136,14 @@ def _default_space(recipe: Recipe) -> dict[str, Any]:
 
 
 def _known(recipe: Recipe, dataset: Dataset) -> list:
-    """All that a search reads of a data set's examples, and how it scores them."""
+    """All that a search reads of a data set's examples."""
     check_inputs(recipe, dataset)
     task = task_of(recipe, dataset.of, dataset.regression, dataset.num_classes)
     parts = [
         task.examples(dataset.graph, dataset.labels, mask, pairs=dataset.pairs, part=part)
         for part, mask in (("train", dataset.train_mask), ("val", dataset.val_mask))
     ]
-    # Folders from before the metric was recorded could have only these.
-    usual = dataset.metric in (None, "accuracy", "micro_f1", "roc_auc")
-    return [[(each.rows, each.labels) for each in parts], None if usual else dataset.metric]
+    return [(each.rows, each.labels) for each in parts]
 
 
 class _Runner:
@@ -211,15 +210,19 @@ class _Runner:
 class _Record:
     """The search's folder, if it has one."""
 
-    def __init__(self, folder: PathLike | None, identity: tuple) -> None:
+    def __init__(self, folder: PathLike | None, identity: tuple, more: object) -> None:
         self.folder = None if folder is None else Path(folder)
-        self.identity = digest(identity).hex()
+        self.identity = {
+            "identity": outline(identity).hex(),
+            "digest": digest((identity, more)).hex(),
+        }
         if folder is not None:
             as_table(identity[0])
 
     def read(self) -> list[Trial]:
         if self.folder is None:
             return []
+        check_writable(self.folder / _RECORD)
         self.folder.mkdir(parents=True, exist_ok=True)
         if not (path := self.folder / _RECORD).exists():
             if any(not file.name.startswith(PARTIAL) for file in self.folder.iterdir()):
@@ -229,7 +232,9 @@ class _Record:
             return []
         try:
             record = json.loads(read_text(path))
-            identity, trials = record["identity"], [Trial(**each) for each in record["trials"]]
+            trials = [Trial(**each) for each in record["trials"]]
+            digested = record.get("digest", self.identity["digest"])  # the first release wrote none
+            identity = {"identity": record["identity"], "digest": digested}
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged, or is not a gnnjax search") from error
         if identity != self.identity:
@@ -241,7 +246,7 @@ class _Record:
 
     def write(self, trials: list[Trial], best: Recipe | None) -> None:
         if self.folder is not None:
-            record = {"identity": self.identity, "trials": list(map(dataclasses.asdict, trials))}
+            record = self.identity | {"trials": list(map(dataclasses.asdict, trials))}
             with replacing(self.folder / _RECORD, "w", encoding="utf-8") as file:
                 json.dump(record, file, indent=1)
             if best is not None:

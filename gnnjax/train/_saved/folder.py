@@ -14,12 +14,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from gnnjax import _files
 from gnnjax._files import PARTIAL, read_text, replacing
 from gnnjax.train import _tensors
 
 FORMAT = 2
 _MANIFEST, _KEY = "run.json", "gnnjax_format"
-_OURS = re.compile(rf"arrays-[0-9a-f]{{16}}\.safetensors|{re.escape(PARTIAL)}[0-9a-f]{{16}}")
+_OURS = re.compile(rf"arrays-[0-9a-f]{{16}}\.safetensors|{re.escape(PARTIAL)}\w+")
 _CHECKPOINT = re.compile(r"checkpoint-[0-9a-f]{16}")
 _LITTER = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints")
 
@@ -30,16 +31,16 @@ def checkpoint_path(folder: Path, identity: bytes) -> Path:
 
 def check_writable(folder: Path) -> None:
     """The folder must be new, empty, a run, or what an unfinished run left."""
-    if not folder.exists():
-        if not (parent := next(p for p in folder.absolute().parents if p.exists())).is_dir():
-            raise NotADirectoryError(f"{parent} is a file, so it cannot hold {folder}")
-        return
-    if not folder.is_dir():
+    if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file, and a run is saved as a folder")
-    if (folder / _MANIFEST).exists():
+    _files.check_writable(folder / _MANIFEST)
+    if not folder.exists():
+        return
+    paths = list(folder.iterdir())  # once, since another save may be under way
+    if folder / _MANIFEST in paths:
         _manifest(folder)
         return
-    for path in folder.iterdir():
+    for path in paths:
         if not (
             _OURS.fullmatch(path.name) or _CHECKPOINT.fullmatch(path.name) or path.name in _LITTER
         ):
@@ -61,13 +62,20 @@ def write(
         json.dumps({_KEY: version, **description, "arrays_sha256": digest}, default=_plain)
     )
     manifest["sha256"] = _checksum(manifest)
-    with replacing(folder / _arrays_name(digest)) as file:
-        file.write(content)
-    with replacing(folder / _MANIFEST, "w", encoding="utf-8") as file:
-        file.write(json.dumps(manifest, indent=1) + "\n")
-    for path in folder.iterdir():
-        if _OURS.fullmatch(path.name) and path.name != _arrays_name(digest):
-            path.unlink(missing_ok=True)
+    with _files.locked(folder):  # or two saves would each clear the other's arrays away
+        with replacing(folder / _arrays_name(digest)) as file:
+            file.write(content)
+        with replacing(folder / _MANIFEST, "w", encoding="utf-8") as file:
+            file.write(json.dumps(manifest, indent=1) + "\n")
+        for path in folder.iterdir():
+            if _OURS.fullmatch(path.name) and path.name != _arrays_name(digest):
+                path.unlink(missing_ok=True)
+
+
+def is_part_of_a_run(path: Path) -> bool:
+    path = path.resolve()
+    named = path.name == _MANIFEST or _OURS.fullmatch(path.name) or _CHECKPOINT.fullmatch(path.name)
+    return bool(named and path.exists())
 
 
 def remove_checkpoints(folder: Path) -> None:
@@ -84,6 +92,11 @@ def read(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             if unfinished
             else f"{folder} is not a saved run: it has no {_MANIFEST}"
         )
+    with _files.locked(folder):
+        return _read(folder)
+
+
+def _read(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     manifest = _manifest(folder)
     if manifest.pop("sha256", None) != _checksum(manifest):
         raise ValueError(f"{folder / _MANIFEST} is damaged or was edited: its checksum is wrong")

@@ -1,0 +1,113 @@
+"""Writing a table, in which users' text stays text."""
+
+import csv
+import gzip
+import io
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from gnnjax._arrays import check_array
+from gnnjax._extras import need
+from gnnjax._files import PathLike, check_writable, replacing
+from gnnjax.train._saved.folder import is_part_of_a_run
+
+Cells = Sequence[object] | np.ndarray
+# Apostrophes in front count too, so that no two texts become the same.
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
+_SEPARATOR = re.compile("[,;\t]")
+_OTHER_FORMATS = re.compile(
+    r"\.(xls[bm]?|ods|jsonl?|toml|xml|html?|feather|arrow|orc|np[yz]|pkl|h5|safetensors|zip|bz2|xz|zst)"
+    r"(\.gz)?$|\.(parquet|xlsx)\.gz$",
+    re.IGNORECASE,
+)
+_SHEET = (2**20 - 1, 2**14)  # the most rows and columns
+
+
+def check_table_path(path: PathLike) -> None:
+    """Raises now if `write_table` could not or would not write there, before the work is done."""
+    if is_part_of_a_run(path := Path(path)):
+        raise ValueError(f"{path} is part of a saved run, which a table would overwrite")
+    if ending := _OTHER_FORMATS.search(path.name):
+        raise ValueError(
+            f"cannot write {path} as {ending[0]}; end it in .csv, .tsv, .parquet or .xlsx"
+        )
+    if path.suffix.lower() == ".xlsx":
+        need("openpyxl", "formats")
+    check_writable(path)
+
+
+def write_table(
+    path: PathLike, columns: Sequence[tuple[str, Cells]], *, embeddings: np.ndarray | None = None
+) -> None:
+    """Writes (name, cells) columns as `Predictions.save` does. Only arrays are numbers."""
+    check_table_path(path := Path(path))
+    if embeddings is not None:
+        check_array("embeddings", embeddings, "floating-point", N=len(columns[0][1]), D=None)
+        columns = [*columns, *((f"z_{i}", x) for i, x in enumerate(np.asarray(embeddings).T))]
+    names = [name for name, _ in columns]
+    cells = [c if isinstance(c, np.ndarray) else list(map(str, c)) for _, c in columns]
+    endings = [ending.lower() for ending in path.suffixes[-2:]]
+    rows = itertools.chain([names], zip(*cells, strict=True))
+    with replacing(path) as file:
+        if endings[-1:] == [".parquet"]:
+            import pyarrow.parquet  # here, since it is slow to import
+
+            pyarrow.parquet.write_table(pyarrow.table(cells, names=names), file)
+        elif endings[-1:] == [".xlsx"]:
+            if len(cells[0]) > _SHEET[0] or len(cells) > _SHEET[1]:
+                raise ValueError(
+                    f"{path}: the table is too large for a sheet; write .parquet or .csv"
+                )
+            _write_workbook(file, rows)
+        elif endings[-1:] == [".gz"]:
+            with gzip.GzipFile("", "wb", fileobj=file) as packed:
+                _write_text(packed, rows, ".tsv" in endings)  # type: ignore[arg-type]
+        else:
+            _write_text(file, rows, ".tsv" in endings)
+
+
+def _write_text(file: IO[bytes], rows: Iterable[Sequence], tabs: bool) -> None:
+    text, dialect = (
+        io.TextIOWrapper(file, encoding="utf-8", newline=""),
+        "excel-tab" if tabs else "excel",
+    )
+    plain, quoted = csv.writer(text, dialect), csv.writer(text, dialect, quoting=csv.QUOTE_ALL)
+    for row in rows:
+        # A spreadsheet that splits at another separator would start a cell there.
+        risky = any(isinstance(cell, str) and _SEPARATOR.search(cell) for cell in row)
+        (quoted if risky else plain).writerow(map(_inert, row))
+    text.detach()
+
+
+def _write_workbook(file: IO[bytes], rows: Iterable[Sequence]) -> None:
+    openpyxl = need("openpyxl", "formats")
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        if openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(value) or len(value) >= 2**15:
+            raise ValueError(
+                f"a workbook cannot hold the text {value[:50]!r}; write .parquet or .csv"
+            )
+        text = openpyxl.cell.WriteOnlyCell(sheet, value)
+        text.data_type = "s"  # and no formula
+        return text
+
+    try:
+        for row in rows:
+            sheet.append([cell(value) for value in row])
+    finally:
+        book.save(file)
+
+
+def _inert(cell: object) -> object:
+    runs = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if runs else cell
