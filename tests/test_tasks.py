@@ -125,7 +125,14 @@ def test_tasks_that_differ_in_a_plain_attribute_do_not_share_a_program():
 
     noise, shares = np.float32(RNG.normal(size=120)), []
     for quantile in (0.1, 0.9):
-        result = fit(Linear(1), labels=noise, task=Pinball(quantile), epochs=400, monitor="last", optimizer=SGD)
+        result = fit(
+            Linear(1),
+            labels=noise,
+            task=Pinball(quantile),
+            epochs=400,
+            monitor="last",
+            optimizer=SGD,
+        )
         below = noise < train.predict(Linear(1), result.variables, DATA.graph)[:, 0]
         shares.append(below[DATA.train_mask].mean())
     assert shares == pytest.approx([0.1, 0.9], abs=0.06)
@@ -202,7 +209,11 @@ def test_a_module_may_read_globals_and_integer_types_and_pool_by_itself():
     class Own(nn.Module):
         @nn.compact
         def __call__(self, graph):
-            pooled = ops.pool(graph, nn.Embed(2, 1)(graph.nodes), reduce="sum")
+            pooled = ops.pool(
+                graph,
+                nn.Embed(2, 1, embedding_init=nn.initializers.zeros)(graph.nodes),
+                reduce="sum",
+            )
             return graph._replace(globals=pooled + nn.Dense(1)(graph.globals / 5))
 
     typed = [
