@@ -1,7 +1,6 @@
 """Finding a data set's files: under GNNJAX_DATA, in the cache, or upstream."""
 
 import dataclasses
-import hashlib
 import importlib.resources
 import os
 from collections.abc import Sequence
@@ -26,46 +25,31 @@ def fetch(source: Source, names: Sequence[str]) -> list[Path]:
     """The path of each file, whose SHA-256 has been checked."""
     import pooch  # here, since its logger and HTTP stack serve few callers
 
-    hashes = {name: _known_hashes()[f"{source.folder}/{name}"] for name in names}
     own = Path(root).expanduser() if (root := os.environ.get("GNNJAX_DATA")) else None
     cache = Path(os.environ.get("GNNJAX_CACHE") or pooch.os_cache("gnnjax")).expanduser()
-    paths = {name: _find(Path(source.folder, name), hashes[name], own, cache) for name in names}
-    for name in [name for name in names if paths[name] is None]:
-        target = cache / source.folder / name
-        try:
-            pooch.retrieve(
-                f"{source.url}/{name}",
-                f"sha256:{hashes[name]}",
-                fname=target.name,
-                path=target.parent,
-                downloader=pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS),
-            )
-        except (OSError, ValueError) as error:
-            missing = ", ".join(name for name in names if paths[name] is None)
-            raise OSError(
-                f"could not download {name}: {_cause(error)}. To work offline, get {missing} from "
-                f"{source.url}/ and put them, with those paths, in {(own or cache) / source.folder}"
-                + ("" if own else f" or in $GNNJAX_DATA/{source.folder}")
-            ) from error
-        paths[name] = target
-    return [path for path in paths.values() if path is not None]
-
-
-def _find(relative: Path, known_hash: str, own: Path | None, cache: Path) -> Path | None:
-    if own is not None and (path := own / relative).is_file():
-        if not _has_hash(path, known_hash):
+    folders = [root / source.folder for root in (own, cache) if root is not None]
+    download, paths = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS), []
+    for name in names:
+        known_hash, path = _known_hashes()[f"{source.folder}/{name}"], folders[0] / name
+        if own is None or not path.is_file():
+            path, url = folders[-1] / name, f"{source.url}/{name}"
+            try:  # this also checks a cached copy, and replaces a damaged one
+                pooch.retrieve(url, known_hash, path.name, path.parent, downloader=download)
+            except (OSError, ValueError) as error:
+                had = [x for x in names if any((each / x).is_file() for each in folders)]
+                missing = ", ".join(x for x in names if x == name or x not in had)
+                raise OSError(
+                    f"could not download {name}: {_cause(error)}. To work offline, get {missing} "
+                    f"from {source.url}/ and put them, with those paths, in {folders[0]}"
+                    + ("" if own else f" or in $GNNJAX_DATA/{source.folder}")
+                ) from error
+        elif pooch.file_hash(path) != known_hash:
             raise ValueError(
                 f"{path} is not the upstream file: its SHA-256 should be {known_hash}. Replace it "
                 "with an unchanged copy (mind line ends), or remove it to have it downloaded"
             )
-        return path
-    path = cache / relative
-    return path if path.is_file() and _has_hash(path, known_hash) else None
-
-
-def _has_hash(path: Path, known_hash: str) -> bool:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == known_hash
+        paths.append(path)
+    return paths
 
 
 def _known_hashes() -> dict[str, str]:
