@@ -6,7 +6,7 @@ import jraph
 import numpy as np
 
 from gnnjax._arrays import check_array
-from gnnjax.data._dataset import Dataset
+from gnnjax.data._dataset import Dataset, mask_of
 from gnnjax.data._graphs import as_labels, batch, group
 from gnnjax.data._splits import FRACTIONS, GRAPH_FRACTIONS, strata, stratified
 from gnnjax.graph._build import make_graph
@@ -67,6 +67,7 @@ def _one_graph(source: Any, split: int, regression: bool) -> Dataset:
     weights = get("edge_attr") if get("edge_weight") is None else get("edge_weight")
     graph = make_graph(get("x"), *get("edge_index"), weights=weights)
     count, (y, *masks) = count_nodes(graph), map(get, _ROWS)
+    masks = [_from_indices(name, mask, count) for name, mask in zip(_ROWS[1:], masks, strict=True)]
     if regression:
         labels = as_labels("y", y, count, "nodes", True)
         return _with_split(graph, labels, masks, split, "nodes", True)
@@ -78,6 +79,17 @@ def _one_graph(source: Any, split: int, regression: bool) -> Dataset:
             "regression=True, and for a label a graph give a list of graphs"
         )
     return _with_split(graph, labels.astype(np.int32), masks, split, "nodes", False)
+
+
+def _from_indices(name: str, mask: Any, count: int) -> Any:
+    """A tensor of indices picks rows as a mask does, so some data sets store one."""
+    if mask is None or mask.ndim != 1 or mask.dtype.kind not in "iu":
+        return mask
+    if (len(mask) == count and np.isin(mask, (0, 1)).all()) or len(set(mask)) < len(mask):
+        return mask
+    if (stray := (mask < 0) | (mask >= count)).any():
+        raise ValueError(f"{name} lists the node {mask[stray][0]}, and there are {count} nodes")
+    return mask_of(mask, count)
 
 
 def _graph(source: Any, count: int | None = None) -> jraph.GraphsTuple:
@@ -168,7 +180,9 @@ def _with_split(
             )
         empty = np.zeros(len(labels), bool)
         masks = [empty if m is None else m[:, split] if m.ndim == 2 else m for m in masks]
-    masks = [mask.astype(bool) for mask in masks]
     for name, mask in zip(_ROWS[1:], masks, strict=True):
-        check_array(name, mask, "boolean", **{of: len(labels)})
+        if not np.isin(mask, (0, 1)).all():
+            raise ValueError(f"{name} must be booleans, or for a single graph distinct indices")
+        check_array(name, mask.astype(bool), "boolean", **{of: len(labels)})
+    masks = [mask.astype(bool) for mask in masks]
     return Dataset(graph, labels, *masks, of=of, regression=regression)
