@@ -10,6 +10,8 @@ from typing import IO, Any, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PARTIAL = ".gnnjax-partial-"  # begins the name of what a killed process may leave behind
+# A table has too few words to tell more code pages apart: Western text would be taken for them.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 @contextlib.contextmanager
@@ -77,7 +79,14 @@ def _unwritable(path: Path, error: OSError) -> OSError:
 
 
 def read_text(path: Path) -> str:
-    """A small text file as any editor may have saved it: UTF-8 or UTF-16, with any line ends."""
-    content = path.read_bytes()
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """A small text file as any editor may have saved it, with plain line ends."""
+    return decode(path.read_bytes())[0].replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode(content: bytes, encoding: str | None = None) -> tuple[str, str]:
+    """The text without a byte-order mark, and the name of its encoding."""
+    import chardet  # here, since few programs read a file
+
+    options: dict[str, Any] = {"include_encodings": _ENCODINGS, "max_bytes": len(content) + 1}
+    encoding = encoding or chardet.detect(content, **options)["encoding"] or "utf-8"
+    return content.decode(encoding).lstrip("\ufeff"), encoding

@@ -73,6 +73,7 @@ def from_networkx(
     features: str | Sequence[str] = (),
     label: str | None = None,
     weight: str | None = "weight",
+    schema: data.Schema | None = None,
 ) -> data.Dataset:
     """A data set from any networkx graph, whose node keys become `.node_ids`.
 
@@ -84,12 +85,12 @@ def from_networkx(
         features: The node attributes that make the features: numbers, categories or vectors.
         label: The node attribute that holds the class, or a list of classes. A node may lack it.
         weight: The edge attribute that holds the weight, if any edge has it. The others weigh 1.
+        schema: From an earlier data set or a `Predictor`: make the features as then.
     """
     from gnnjax.data._tables._networkx import read_networkx  # here, since pyarrow is slow to import
 
-    return read_networkx(
-        graph, [features] if isinstance(features, str) else list(features), label, weight
-    )
+    names = [features] if isinstance(features, str) else list(features)
+    return read_networkx(graph, names, label, weight, schema)
 
 
 def to_networkx(dataset: data.Dataset) -> Any:
@@ -136,6 +137,7 @@ def to_pandas(dataset: data.Dataset) -> tuple[Any, Any]:
 def from_pyg(source: Any, *, split: int = 0, regression: bool = False) -> data.Dataset:
     """A data set from PyG's x, edge_index, edge_weight or edge_attr, y and the three masks.
 
+    One graph's masks may also list indices.
     Many graphs keep their boundaries, and an integer x or edge_attr stays so. Without x, each of
     their nodes gets 1 and log(1 + its degree). A y with a row a graph gives whole graphs.
 
@@ -179,8 +181,11 @@ def gat_layer_from_pyg(conv: Any) -> tuple[GATLayer, dict[str, Any]]:
     """The `nn.GATLayer` and the variables that compute what a `GATConv` or a `GATv2Conv` does."""
     state = {name: as_numpy(value) for name, value in conv.state_dict().items()}
     dynamic, edge_map = "att" in state, state.get("lin_edge.weight")
-    if not dynamic and "lin.weight" not in state:
+    if ("lin_l.weight" if dynamic else "lin.weight") not in state:
         raise ValueError("conv must be a GATv2Conv, or a GATConv with one number of input channels")
+    for name, usual in (("aggr", ("add", "sum")), ("flow", ("source_to_target",))):
+        if (value := getattr(conv, name, usual[0])) not in usual:
+            raise ValueError(f"only {name}={usual[0]!r} can be converted, got {value!r}")
     if edge_map is not None and conv.add_self_loops and conv.fill_value != "mean":
         raise ValueError(f"only fill_value='mean' can be converted, got {conv.fill_value!r}")
     heads, width = conv.heads, conv.out_channels

@@ -77,3 +77,63 @@ def test_pygs_columns_of_masks_and_labels():
     )
     with pytest.raises(ValueError, match="split must be below 2"):
         convert.from_pyg(source, split=2)
+
+
+def towns(*rows):
+    graph = nx.path_graph(len(rows))
+    for node, (town, age, x) in enumerate(rows):
+        graph.add_node(node, town=town, age=age, height=age / 10, x=x, kind=node % 2)
+    return graph
+
+
+def test_a_second_networkx_graph_gets_the_first_ones_columns():
+    first = towns(*[("Ulm", 1, [1, 2]), ("Bonn", 2, [3, 4])] * 5)
+    second = towns(("Ulm", 5, [6, 7]), ("Kiel", 8, [9, 0]))
+
+    schema = convert.from_networkx(first, features=["x", "town", "age"]).schema
+    released = gnnjax.data.Schema(schema.columns[1:])  # those had no vectors
+    for features, given in [
+        ((), schema),
+        (["age", "town", "x"], schema),
+        (["x", "town", "age"], released),
+    ]:
+        found = convert.from_networkx(second, features=features, schema=given)
+        assert found.graph.nodes.tolist() == [[6, 7, 0, 1, 5], [9, 0, 0, 0, 8]]
+        assert found.schema == given
+
+    # A predictor takes an equal schema. With only numbers, their order is all that matters.
+    schema = convert.from_networkx(first, features=["x", "age", "height"]).schema
+    assert convert.from_networkx(second, features=["x", "age", "height"]).schema == schema
+    assert convert.from_networkx(second, features=["age", "x", "height"]).schema != schema
+
+
+@pytest.fixture(params=["stand-in", "PyG"])
+def pyg_data(request):
+    if request.param == "stand-in":
+        return lambda **arrays: SimpleNamespace(**{k: np.array(v) for k, v in arrays.items()})
+    pyg, torch = pytest.importorskip("torch_geometric.data"), pytest.importorskip("torch")
+    return lambda **arrays: pyg.Data(**{k: torch.tensor(v) for k, v in arrays.items()})
+
+
+def test_pygs_masks_may_list_indices(pyg_data):
+    def masked(mask):
+        arrays = {"x": np.eye(3), "edge_index": [[0], [1]], "y": [0, 1, 0]}
+        return pyg_data(**arrays, train_mask=mask)
+
+    for mask, expected in (([0, 1, 2], [1, 1, 1]), ([2, 0], [1, 0, 1]), ([0, 1, 1], [0, 1, 1])):
+        assert convert.from_pyg(masked(mask)).train_mask.tolist() == expected
+    for source in (masked([0, 3]), masked([0, 2, 2]), [masked([0, 1, 2])] * 2):
+        with pytest.raises(ValueError, match=r"train_mask (lists the node 3|must be booleans)"):
+            convert.from_pyg(source)
+
+
+@pytest.mark.parametrize("kind", ["stand-in", "GATConv", "GATv2Conv"])
+@pytest.mark.parametrize(
+    "option", [{"aggr": "mean"}, {"aggr": "max"}, {"flow": "target_to_source"}]
+)
+def test_a_layer_that_passes_messages_otherwise_is_refused(kind, option):
+    conv = SimpleNamespace(state_dict=lambda: {"lin.weight": np.eye(2)}, **option)
+    if kind != "stand-in":
+        conv = getattr(pytest.importorskip("torch_geometric.nn"), kind)(2, 2, **option)
+    with pytest.raises(ValueError, match=f"only {next(iter(option))}="):
+        convert.gat_layer_from_pyg(conv)

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import gnnjax
 from gnnjax.data import File, describe, read
-from gnnjax.graph._sparse import dense, to_matrix
 from tests.support import assert_close
+from tests.tables import edges_of, features_of
 
 NODES = "id,size,label\na,0.5,x\nb,1.5,y\nc,-2,x\n"
 EDGES = "source,target\na,b\nb,c\n"
@@ -33,15 +33,6 @@ def files(tmp_path):
         return read(**paths, **({"label": "label"} if nodes else {}) | options)
 
     return write
-
-
-def features_of(data):
-    return dense(to_matrix(data.graph.nodes))
-
-
-def edges_of(data):
-    ends = zip(data.graph.senders, data.graph.receivers, strict=True)
-    return [(data.node_ids[a], data.node_ids[b]) for a, b in ends]
 
 
 TRICKY = [
@@ -315,7 +306,13 @@ def test_words_as_features_keep_their_columns_in_new_files(files):
         ({"nodes": "id;n;label\na;1,234;x\nb;2;y\nc;3;x\n"}, "line 2: '1,234' .* set decimal"),
         ({"nodes": "id;n;label\na;1.234;x\nb;2;y\nc;3;x\n"}, "line 2: '1.234' .* set decimal"),
         ({"nodes": NODES.replace("y", "x|y")}, r"line 3: 'x\|y' .* label_separator"),
-        ({"nodes": NODES.replace("y", "кошка").encode("cp1251")}, "line 3: .* name its encoding"),
+        (
+            {
+                "nodes": NODES.replace("y", "кошка").encode("cp1251"),
+                "formats": {"nodes": {"encoding": "utf-8"}},
+            },
+            "line 3: .* name its encoding",
+        ),
         ({"nodes": "id,split,label\na,tst,x\nb,,y\nc,,x\n"}, "line 2: 'tst' .* is not train"),
         ({"nodes": "id,n,n,label\na,1,2,x\nb,1,2,y\nc,1,2,x\n"}, "has 2 columns named 'n'"),
         ({"label": "kind"}, "no column 'kind' for label; it has 'id', 'size', 'label'"),

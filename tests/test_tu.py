@@ -49,6 +49,13 @@ def test_every_part_from_a_folder_or_a_zip(toy, tmp_path):
         data.read_tu(data.File(packed, max_bytes=50))
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+def test_other_separators(toy, separator):
+    expected = data.read_tu(toy()).graph
+    changed = {part: text.replace(", ", separator) for part, text in TOY.items()}
+    assert_close(data.read_tu(toy(**changed)).graph, expected, 0)
+
+
 def test_targets_integer_types_and_degrees(toy):
     found = data.read_tu(toy(graph_labels=None, graph_attributes="0.1, 2\nnan, 3\n"))
     assert found.regression

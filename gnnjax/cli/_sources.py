@@ -16,23 +16,27 @@ _TARGETS = (*_FILES, "pairs")  # of the format flags; only predict has --pairs
 _COLUMNS = {
     "label": "the classes or numbers; repeat it for several 0/1 columns or targets",
     "categorical": "treat as categories",
+    "numeric": "treat as quantities, though they look like codes",
     "ignore": "leave out of the features",
-    "node_id": "by default the one named like id, or the first",
+    "node_id": "by default the one named like id, or the one that the edges refer to",
     "sender": "by default the one named like source, or the first",
     "receiver": "by default its counterpart, or the second",
     "weight": "by default the one named weight; or none",
-    "split_column": "holds train, val or test; by default the one named split",
+    "split_column": "holds train, val or test; by default the one that does",
     "graph_id": "says which graph, in --nodes and in --graphs",
     "edge_features": "of --edges; by default none, or with --graph-id all the others",
 }
+_YES_OR_NO = ("yes|no", {"yes": True, "no": False}.__getitem__)
 _FORMAT: dict[str, tuple[str, Any]] = {
     "separator": ("CHAR", lambda text: {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)),
     "decimal": ("CHAR", str),
     "encoding": ("NAME", str),
-    "header": ("yes|no", {"yes": True, "no": False}.__getitem__),
+    "header": _YES_OR_NO,
     "skip": ("LINES", int),
     "layout": ("long|wide|array", str),
     "max_bytes": ("N", int),
+    "day_first": _YES_OR_NO,
+    "sheet": ("NAME", str),
 }
 _OF_TABLES = (*_COLUMNS, "label_separator", "unlabelled")
 
@@ -52,11 +56,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     for name in _FILES:
         add(_flag(name), metavar="FILE")
     for name, about in _COLUMNS.items():
-        several = name in ("label", "categorical", "ignore", "edge_features")
+        several = name in ("label", "categorical", "numeric", "ignore", "edge_features")
         add(_flag(name), metavar="COLUMN", action="append" if several else "store", help=about)
     add("--label-separator", metavar="TEXT", help="between several labels in one cell")
     add("--unlabelled", metavar="LABEL", action="append", help="a label that means none")
     add("--directed", action="store_true", default=None, help="keep each row as one edge")
+    both_ways = "let each edge go both ways, whatever the file says"
+    add("--undirected", dest="directed", action="store_false", default=None, help=both_ways)
 
     about = "Detected unless given. Write edges=VALUE, nodes=VALUE and so on for one file."
     add = parser.add_argument_group("their format", about).add_argument

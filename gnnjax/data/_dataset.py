@@ -39,6 +39,7 @@ class Dataset:
         regression: Whether the labels are numbers to predict, and not classes.
         graph_ids: The graphs' names, if they have any but their indices.
         pairs: [M, 2] node indices, for a data set of pairs.
+        reading: Lines to print, with each column's role in each file and the first edges as read.
     """
 
     graph: jraph.GraphsTuple
@@ -58,6 +59,7 @@ class Dataset:
     regression: bool = _static(False)
     graph_ids: tuple[Any, ...] | None = _static(None)
     pairs: Tensor | None = dataclasses.field(default=None, repr=False)
+    reading: tuple[str, ...] = _static(())
 
     def __post_init__(self) -> None:
         check_choice("of", self.of, ("nodes", "graphs", "pairs"))

@@ -1,23 +1,17 @@
-"""A user's file, and its bytes."""
+"""A user's file, its bytes, and what is said about it."""
 
-import bz2
+import contextlib
 import dataclasses
-import gzip
 import io
-import lzma
+import logging
 import os
-import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from gnnjax._arrays import check_choice, check_count, check_fits
 from gnnjax._files import PathLike
 
-_UNPACKERS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
 _ALWAYS_ALLOWED, _LARGEST_RATIO = 2**29, 100
 
 
@@ -36,6 +30,8 @@ class File:
             and its features in each row, or "array" for the features alone.
         max_bytes: The most that a compressed file may unpack to. By default 512 MiB, or 100 times
             its size if that is more.
+        day_first: Whether 01/02/2024 is the first of February.
+        sheet: Of a workbook. By default the one named like the argument, or that has its header.
     """
 
     path: PathLike
@@ -47,14 +43,17 @@ class File:
     skip: int | None = None
     layout: str | None = None
     max_bytes: int | None = None
+    day_first: bool | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise ValueError(f"separator must be one character, got {self.separator!r}")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', got {self.decimal!r}")
-        if self.header not in (None, True, False):
-            raise TypeError(f"header must be True or False, got {self.header!r}")
+        for name in ("header", "day_first"):
+            if getattr(self, name) not in (None, True, False):
+                raise TypeError(f"{name} must be True or False, got {getattr(self, name)!r}")
         check_choice("layout", self.layout or "long", ("long", "wide", "array"))
         check_count("skip", self.skip or 0, minimum=0)
         check_count("max_bytes", 1 if self.max_bytes is None else self.max_bytes)
@@ -67,22 +66,21 @@ def as_file(name: str, source: Any) -> File:
 
 
 def content_of(file: File) -> bytes:
-    """Unpacked, if its first bytes say that it is compressed."""
+    """Unpacked, if it is compressed."""
+    from xopen import xopen  # here, since few programs read a file
+
     path = Path(file.path).expanduser()
     check_fits(f"reading {path}", 3 * path.stat().st_size)
-    packed = path.read_bytes()
-    opener = next((each for magic, each in _UNPACKERS.items() if packed.startswith(magic)), None)
-    if opener is None:
-        return packed
-    chunks, size = [], 0
-    try:
-        with opener(io.BytesIO(packed)) as stream:
-            while chunk := stream.read(2**24):
-                check_unpacked(file, len(packed), size := size + len(chunk))
-                chunks.append(chunk)
-    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-        raise ValueError(f"{path} is a damaged or cut-off archive: {error}") from error
-    return b"".join(chunks)
+    source = io.BytesIO(packed := path.read_bytes())
+    chunks, size = list[bytes](), 0
+    with xopen(source, "rb", threads=0) as stream:
+        while stream is not source:
+            with blaming(file, "or cut-off archive"):
+                chunks.append(stream.read(2**24))
+            if not chunks[-1]:
+                return b"".join(chunks)
+            check_unpacked(file, len(packed), size := size + len(chunks[-1]))
+    return packed
 
 
 def check_unpacked(file: File, packed: int, unpacked: int) -> None:
@@ -98,3 +96,42 @@ def check_unpacked(file: File, packed: int, unpacked: int) -> None:
 def option(name: str) -> str:
     """An option as Python and as the command line spell it."""
     return f"{name} (--{name.replace('_', '-')})"
+
+
+def listed(names: Sequence[Any], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+@contextlib.contextmanager
+def blaming(file: File, kind: str) -> Iterator[None]:
+    """Around a library's reader, which may raise anything on a bad file."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error)[:200] or type(error).__name__
+        raise ValueError(f"{file.path} is a damaged {kind}: {cause}") from error
+
+
+@contextlib.contextmanager
+def escaping_errors() -> Iterator[None]:
+    """Around a public reader, whose errors quote the file."""
+    try:
+        yield
+    except ValueError as error:
+        if not str(error).isprintable():
+            error.args = (_escaped(str(error)),)
+        raise
+
+
+def report(notes: Iterable[str], reading: Iterable[str] = ()) -> dict[str, Any]:
+    """Logs the notes, and gives these two fields of a `Dataset`."""
+    notes = tuple(map(_escaped, notes))
+    for note in notes:
+        logging.getLogger("gnnjax").warning(note)
+    return {"notes": notes, "reading": tuple(map(_escaped, reading))}
+
+
+def _escaped(text: str) -> str:
+    """With nothing that a terminal would act on."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

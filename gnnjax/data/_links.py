@@ -72,7 +72,7 @@ def split_links(
     )
     if not isinstance(dataset, Dataset):
         return links
-    names = ("name", "node_ids", "graph_ids", "schema", "notes", "merged_edges")
+    names = ("name", "node_ids", "graph_ids", "schema", "notes", "reading", "merged_edges")
     return dataclasses.replace(links, **{name: getattr(dataset, name) for name in names})
 
 

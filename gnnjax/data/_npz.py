@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import logging
 import tokenize
 import zipfile
 import zlib
@@ -16,7 +15,16 @@ from gnnjax._arrays import check_array, check_count, check_fits
 from gnnjax._files import PathLike
 from gnnjax.data import _splits
 from gnnjax.data._dataset import Dataset, degree_features
-from gnnjax.data._file import File, as_file, check_unpacked, content_of
+from gnnjax.data._file import (
+    File,
+    as_file,
+    check_unpacked,
+    content_of,
+    escaping_errors,
+    listed,
+    report,
+)
+from gnnjax.data._origins import as_floats
 from gnnjax.graph._build import make_graph
 
 _BYTES_A_FEATURE = 2048  # a row of the first kernel, with its gradient, its moments and its best
@@ -33,19 +41,20 @@ def read_npz(path: PathLike | File, *, split: int = 0, directed: bool = False) -
     """
     check_count("split", split, minimum=0)
     file = as_file("path", path)
-    arrays = load_arrays(file, content_of(file))
-    try:
-        if "adj_indptr" in arrays or "adj_matrix.indptr" in arrays:
-            dataset = _gnn_benchmark(arrays, split, directed)
-        elif "edges" in arrays:
-            dataset = _heterophilous(arrays, split, directed)
-        else:
-            raise ValueError(f"it has neither 'adj_indptr' nor 'edges', only {', '.join(arrays)}")
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{file.path}: {error}") from error
-    for note in dataset.notes:
-        logging.getLogger("gnnjax").warning(f"{file.path}: {note}")
-    return dataclasses.replace(dataset, name=str(file.path))
+    with escaping_errors():
+        arrays = load_arrays(file, content_of(file))
+        try:
+            if "adj_indptr" in arrays or "adj_matrix.indptr" in arrays:
+                dataset = _gnn_benchmark(arrays, split, directed)
+            elif "edges" in arrays:
+                dataset = _heterophilous(arrays, split, directed)
+            else:
+                _refuse_pickles(arrays)
+                raise ValueError(f"it has neither 'adj_indptr' nor 'edges': {listed([*arrays])}")
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"{file.path}: {error}") from error
+    notes = report(f"{file.path}: {note}" for note in dataset.notes)
+    return dataclasses.replace(dataset, name=str(file.path), **notes)
 
 
 def count_in(file: File) -> int:
@@ -59,9 +68,18 @@ class _Arrays(dict):
 
     def __getitem__(self, name: str) -> np.ndarray:
         if (array := self.get(name)) is None:
-            pickled = f"{name!r} is pickled, and pickles are never read"
-            raise ValueError(pickled if name in self else f"the array {name!r} is missing")
+            _refuse_pickles({name: None} if name in self else self)
+            raise ValueError(f"the array {name!r} is missing")
         return array
+
+
+def _refuse_pickles(arrays: Mapping[str, Any]) -> None:
+    """What a file seems to lack may be in its pickles."""
+    if pickled := [name or "the array" for name, array in arrays.items() if array is None]:
+        raise ValueError(
+            f"{listed(pickled)} is pickled, and pickles are never read; save plain arrays of "
+            "numbers or text, and a sparse matrix as its data, indices, indptr and shape"
+        )
 
 
 def load_arrays(file: File, content: bytes) -> Mapping[str, np.ndarray]:
@@ -96,13 +114,14 @@ def features_in(name: str, arrays: Mapping[str, np.ndarray]) -> Any:
                 raise ValueError(f"it is a {kind} matrix; save it after .tocsr()")
             return _csr(arrays, "")
         if len(arrays) != 1:
+            _refuse_pickles(arrays)
             raise ValueError(f"it must hold one array, and has {', '.join(arrays) or 'none'}")
         matrix = arrays[next(iter(arrays))]
         if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
             raise ValueError(
                 f"it must be numbers [N, F], and is {matrix.dtype} {list(matrix.shape)}"
             )
-        return matrix.astype(np.float32)
+        return matrix
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from error
 
@@ -118,7 +137,7 @@ def _csr(arrays: Mapping[str, np.ndarray], prefix: str) -> scipy.sparse.csr_arra
     check_array(f"{prefix}shape", shape, "integer", axes=2)
     check_width(f"{prefix}shape", int(shape[1]))
     data, *indices = (arrays[prefix + part] for part in ("data", "indices", "indptr"))
-    matrix = scipy.sparse.csr_array((data.astype(np.float32), *indices), shape=tuple(shape))
+    matrix = scipy.sparse.csr_array((data.astype(np.float64), *indices), shape=tuple(shape))
     matrix.check_format(full_check=True)
     return matrix
 
@@ -139,8 +158,8 @@ def _gnn_benchmark(arrays: Mapping[str, np.ndarray], seed: int, directed: bool) 
     if features is not None and features.shape[0] != num_nodes:
         raise ValueError(f"it has features for {features.shape[0]} of its {num_nodes} nodes")
     labels = _matrix(arrays, "labels").toarray() if "labels_indptr" in arrays else arrays["labels"]
-    weights = None if (entries.data == 1).all() else entries.data
-    stored = np.zeros((num_nodes, 0)) if features is None else features
+    weights = None if (entries.data == 1).all() else entries.data.astype(np.float32)
+    stored = np.zeros((num_nodes, 0)) if features is None else as_floats(features)
     graph = make_graph(stored, entries.row, entries.col, undirected=not directed, weights=weights)
     graph = graph._replace(nodes=degree_features(graph)) if features is None else graph
     labels = _checked(labels, num_nodes)
@@ -159,7 +178,7 @@ def _gnn_benchmark(arrays: Mapping[str, np.ndarray], seed: int, directed: bool) 
 
 def _heterophilous(arrays: Mapping[str, np.ndarray], split: int, directed: bool) -> Dataset:
     check_array("edges", arrays["edges"], "integer", E=None, ends=2)
-    features = arrays["node_features"].astype(np.float32)
+    features = as_floats(arrays["node_features"])
     graph = make_graph(features, *arrays["edges"].T, undirected=not directed)
     labels = _checked(arrays["node_labels"], len(features))
     masks = _splits.stratified(labels, seed=split)
@@ -177,6 +196,7 @@ def _heterophilous(arrays: Mapping[str, np.ndarray], split: int, directed: bool)
 
 
 def _checked(labels: np.ndarray, num_nodes: int) -> np.ndarray:
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
     if labels.ndim not in (1, 2) or len(labels) != num_nodes or labels.dtype.kind not in "biuf":
         raise ValueError(
             f"its labels are {labels.dtype} {list(labels.shape)}, for {num_nodes} nodes"

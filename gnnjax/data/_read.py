@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gnnjax.data._dataset import Dataset
+from gnnjax.data._file import escaping_errors
 from gnnjax.data._schema import Schema
 
 Key = str | int
@@ -32,15 +33,18 @@ def read(
     graph_id: Key | None = None,
     regression: bool = False,
     edge_features: Sequence[Key] | None = None,
+    numeric: Sequence[Key] = (),
 ) -> Dataset:
-    r"""Reads an edge table and a node table: CSV, TSV, text or Parquet files, or pandas frames.
+    r"""Reads an edge table and a node table, from files or pandas frames; or a graph's own file.
 
     A file is a path, or a `File` to override what is detected. A column is given by its name, or by
     its position from 0, or from -1 for the last. Whatever is merged, filled in or left out is
-    logged as a warning and kept in `.notes`; a fault is refused with its file, line and value.
+    logged as a warning and kept in `.notes`, and `.reading` has each column's role. A fault is
+    refused with its file, line and value.
 
     Args:
-        edges: A row for each edge.
+        edges: A row for each edge, or a Matrix Market file. A GraphML, GML, GEXF or Pajek file
+            also serves as `nodes`.
         nodes: A row for each node. Its columns are features, unless they have another job. Without
             it the nodes are those that the other files name.
         features: A file of more features: (node, feature, value) rows, a row for each node, a JSON
@@ -48,15 +52,16 @@ def read(
         label: The column of classes, or several columns of zeros and ones.
         label_separator: What separates several labels in one cell.
         unlabelled: Labels that mean none, besides an empty cell.
-        node_id: By default the column named like "id" or "node", or else the first.
+        node_id: By default the column named like "id", or else the one that the edges refer to.
         sender: By default the column named like "source" or "from", or else the first.
         receiver: By default its counterpart, or else the second.
         weight: By default the column named "weight", or a headerless table's third; or "none".
-        split_column: Holds "train", "val" or "test". By default the one named "split"; without
-            one, the labelled nodes are split as `data.split` does by default, and graphs 80/10/10.
+        split_column: Holds "train", "val" or "test". By default the one that does, or columns
+            like "train_mask"; without them, labelled nodes are split 60/20/20 and graphs 80/10/10.
         categorical: Columns to treat as categories whatever they hold.
         ignore: Columns to leave out. Here and in `categorical`, a position is in the node table.
-        directed: Keep each row as one edge. Otherwise each distinct pair goes both ways.
+        directed: Keep each row as one edge. Otherwise each distinct pair goes both ways. The
+            default is false, unless a graph's own file says that it is directed.
         schema: From an earlier data set or a `Predictor`: make the features and edges as then.
         graphs: A row for each graph. The labels and the split are then its columns.
         graph_id: The column, in `nodes` and in `graphs`, that says which graph; it makes a data
@@ -64,6 +69,7 @@ def read(
         regression: The label columns hold numbers to predict. An empty cell is NaN.
         edge_features: The columns of `edges` that make `graph.edges` [E, Fe], or "none". By default
             none, but with `graph_id` all that have no other job.
+        numeric: Columns to treat as quantities, though they look like codes.
 
     Example:
         >>> _ = (tmp_path / "edges.csv").write_text("source,target\nann,bo\nbo,007\n")
@@ -74,15 +80,23 @@ def read(
     """
     from gnnjax.data._tables._assemble import Reader  # here, since pyarrow is slow to import
 
-    absent = None if unlabelled is None else list(map(str, _as_list(unlabelled)))
-    chosen = (node_id, sender, receiver, weight)
-    columns = (split_column, _as_list(categorical), _as_list(ignore))
-    labels = (_as_list(label), label_separator, absent)
-    of_edges = (
-        None if edge_features is None else [x for x in _as_list(edge_features) if x != "none"]
+    of_edges = [key for key in _as_list(edge_features) if key != "none"]
+    asked = {"categorical": categorical, "numeric": numeric, "ignore": ignore}
+    reader = Reader(
+        label=_as_list(label),
+        label_separator=label_separator,
+        unlabelled=None if unlabelled is None else list(map(str, _as_list(unlabelled))),
+        chosen=(node_id, sender, receiver, weight),
+        split_column=split_column,
+        asked=[(name, key) for name, keys in asked.items() for key in _as_list(keys)],
+        directed=directed,
+        given=schema,
+        graph_id=graph_id,
+        regression=regression,
+        edge_features=None if edge_features is None else of_edges,
     )
-    reader = Reader(*labels, chosen, *columns, directed, schema, graph_id, regression, of_edges)
-    return reader.read(edges, nodes, features, graphs)
+    with escaping_errors():
+        return reader.read(edges, nodes, features, graphs)
 
 
 def read_pairs(
@@ -103,7 +117,8 @@ def read_pairs(
     """
     from gnnjax.data._tables._pairs import pairs_in  # here, since pyarrow is slow to import
 
-    return pairs_in(pairs, dataset, (sender, receiver))
+    with escaping_errors():
+        return pairs_in(pairs, dataset, (sender, receiver))
 
 
 def _as_list(keys: Any) -> list[Any]:

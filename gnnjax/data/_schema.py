@@ -13,6 +13,19 @@ class Column:
     categories: tuple[str, ...] | None = None
     fill: float = 0.0  # a numeric column's mean, which stands in for a missing value
     flagged: bool = False  # whether one more feature says that the value was missing
+    origins: tuple[float, ...] = ()  # subtracted from its numbers, if float32 would blur them
+    day_first: bool | None = None  # None unless it holds dates, which become days since 1970
+    width: int | None = None  # None unless it holds vectors
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Column) and self._effect() == other._effect()
+
+    def __hash__(self) -> int:
+        return hash(self._effect())
+
+    def _effect(self) -> tuple:
+        """Two columns with no gaps make the same features, whatever their means."""
+        return dataclasses.astuple(dataclasses.replace(self, fill=self.fill * self.flagged))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +43,7 @@ class Schema:
         graph_id: The column that said which graph a node belongs to.
         edge_columns: The edge table's feature columns, in order.
         integer_types: Whether a TU file's node types stayed integers.
+        file_origins: Subtracted from the `file_width` features, if float32 would blur them.
     """
 
     columns: tuple[Column, ...] = ()
@@ -42,27 +56,36 @@ class Schema:
     graph_id: str | int | None = None
     edge_columns: tuple[Column, ...] = ()
     integer_types: bool = False
+    file_origins: tuple[float, ...] = ()
 
 
-_SINCE_FORMAT_2 = ("graph_id", "edge_columns", "integer_types")
+_SINCE_FORMAT_2 = {
+    Schema: ("graph_id", "edge_columns", "integer_types", "file_origins"),
+    Column: ("origins", "day_first", "width"),
+}
+_OF_COLUMNS = ("columns", "file_columns", "edge_columns")
 
 
 def needs_format_2(schema: Schema | None) -> bool:
-    return schema is not None and any(name in schema_to_json(schema) for name in _SINCE_FORMAT_2)
+    records: list[Any] = [] if schema is None else [schema, *schema.columns, *schema.file_columns]
+    return any(_fields(x).keys() & _SINCE_FORMAT_2[type(x)] for x in records)
 
 
 def schema_to_json(schema: Schema) -> dict[str, Any]:
     """Without the later fields that it does not use, so that earlier releases can read it."""
-    unused = [name for name in _SINCE_FORMAT_2 if getattr(schema, name) == getattr(Schema, name)]
-    return {name: x for name, x in dataclasses.asdict(schema).items() if name not in unused}
+    fields = _fields(schema)
+    return fields | {x: tuple(map(_fields, fields[x])) for x in _OF_COLUMNS if x in fields}
 
 
 def schema_from_json(fields: Mapping[str, Any]) -> Schema:
-    def column(each: Mapping[str, Any]) -> Column:
-        categories = None if each["categories"] is None else tuple(each["categories"])
-        return Column(**{**each, "categories": categories})
+    def frozen(each: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: tuple(x) if isinstance(x, list) else x for name, x in each.items()}
 
-    tuples: dict[str, Any] = {name: tuple(fields[name]) for name in ("vocabulary", "chosen")}
-    tuples |= {name: tuple(map(column, fields[name])) for name in ("columns", "file_columns")}
-    tuples["edge_columns"] = tuple(map(column, fields.get("edge_columns", ())))
-    return Schema(**{**fields, **tuples})
+    columns = {x: [Column(**frozen(each)) for each in fields.get(x, ())] for x in _OF_COLUMNS}
+    return Schema(**frozen({**fields, **columns}))
+
+
+def _fields(record: Schema | Column) -> dict[str, Any]:
+    later = _SINCE_FORMAT_2[type(record)]
+    values = ((field, getattr(record, field.name)) for field in dataclasses.fields(record))
+    return {f.name: value for f, value in values if f.name not in later or value != f.default}

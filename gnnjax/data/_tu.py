@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from gnnjax._arrays import check_count, check_fits
 from gnnjax._files import PathLike
 from gnnjax.data._dataset import Dataset
-from gnnjax.data._file import File, as_file, check_unpacked, content_of
+from gnnjax.data._file import File, as_file, check_unpacked, content_of, escaping_errors
 from gnnjax.data._schema import Schema
 from gnnjax.data._splits import FOLDS
 
@@ -49,10 +49,11 @@ def read_tu(
     if split >= FOLDS:
         raise ValueError(f"split must be below {FOLDS}, the number of folds; got {split}")
     file = as_file("path", path)
-    parts = _in_folder(file) if Path(file.path).expanduser().is_dir() else _in_zip(file)
-    if not node_attributes and schema is None:
-        parts.pop("node_attributes", None)
-    return assemble(str(file.path), parts, split, one_hot, schema)
+    with escaping_errors():
+        parts = _in_folder(file) if Path(file.path).expanduser().is_dir() else _in_zip(file)
+        if not node_attributes and schema is None:
+            parts.pop("node_attributes", None)
+        return assemble(str(file.path), parts, split, one_hot, schema)
 
 
 def is_tu(file: File) -> bool:

@@ -1,7 +1,6 @@
 """A data set from its tables."""
 
 import dataclasses
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,18 +9,21 @@ import pyarrow as pa
 import scipy.sparse
 
 from gnnjax.data import _splits
-from gnnjax.data._dataset import Dataset, degree_features
-from gnnjax.data._file import as_file, content_of, option
+from gnnjax.data._dataset import Dataset
+from gnnjax.data._file import as_file, option, report
 from gnnjax.data._graphs import group
 from gnnjax.data._schema import Schema
-from gnnjax.data._tables import _edges
-from gnnjax.data._tables._columns import encode_columns, plan_columns
-from gnnjax.data._tables._feature_file import ID_NAMES, FeatureFile
+from gnnjax.data._tables._columns import FREE, encode_columns, plan_columns, with_features
+from gnnjax.data._tables._edges import EdgeTable, header_rule
+from gnnjax.data._tables._feature_file import FeatureFile
+from gnnjax.data._tables._formats import from_frame, open_table
 from gnnjax.data._tables._ids import Ids, Mentions
-from gnnjax.data._tables._labels import fractional, read_labels, read_split, read_values
+from gnnjax.data._tables._labels import fractional, read_labels, read_values
 from gnnjax.data._tables._membership import Membership, qualified
-from gnnjax.data._tables._parse import HeaderRule, parse
-from gnnjax.data._tables._table import Key, Table, from_frame, is_position, listed, plain
+from gnnjax.data._tables._parse import HeaderRule
+from gnnjax.data._tables._roles import ID_NAMES, id_column, likely_id
+from gnnjax.data._tables._split import find_split, read_split
+from gnnjax.data._tables._table import Key, Table, is_position, plain
 
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 
@@ -35,60 +37,59 @@ class Reader:
     unlabelled: Sequence[str] | None
     chosen: tuple[Key | None, ...]  # node_id, sender, receiver, weight
     split_column: Key | None
-    categorical: Sequence[Key]
-    ignore: Sequence[Key]
+    asked: list[tuple[str, Key]]  # such as ("ignore", "name")
     directed: bool | None
     given: Schema | None
     graph_id: Key | None
     regression: bool
     edge_features: Sequence[Key] | None
     notes: list[str] = dataclasses.field(default_factory=list)
+    found: set[Key] = dataclasses.field(default_factory=set)  # of the keys in `asked`
 
     def read(self, edges: Any, nodes: Any, features: Any, graphs: Any) -> Dataset:
-        self._settle_options(nodes, graphs)
-        node_table, id_column, members = None, 0, None
-        if nodes is not None:
-            node_table, id_column, members = self._node_table(nodes, graphs)
-        edge_table, ids, restarts = self._edge_table(edges, node_table, id_column, members)
-        name, file = edge_table.table.name, None
+        self._settle_options(graphs)
+        node_table, edge_table = self._nodes_and_edges(nodes, edges)
+        members = self._membership(node_table, graphs)
+        ids, restarts = self._ids(node_table, edge_table, members)
+        mentions, name, file = edge_table.mentions(), edge_table.table.name, None
+        ids = Ids.mentioned_in(mentions, name) if ids is None else ids
         if features is not None:
-            file = FeatureFile(as_file("features", features), ids, self.notes)
+            file = FeatureFile(as_file("features", features), ids, node_table is None, self.notes)
+            self._ask(file.table)
+        tables = [node_table, None if members is None else members.table]
         if node_table is None:
             ids = _with_nodes_of(file, ids)
-            node_table = Table(name, ["id"], [ids.texts])
-        ends = edge_table.look_up(ids)
-        _refuse_totals(node_table, ids, ends)
+            node_table = Table(name, ["id"], [ids.texts], self.notes, roles={0: "node id"})
+        ends = edge_table.look_up(ids, mentions)
+        _check_ids(node_table, ids, ends)
+        for argument, key in self.asked:
+            if key not in self.found:
+                node_table.find(argument, key)
+
+        rows, of = (node_table, "nodes") if members is None else (members.table, "graphs")
+        label_columns = [rows.find("label", key) for key in self.label]
+        find_split(rows, bool(label_columns))
         if members is not None:
             members.check_edges(edge_table.table, edge_table.ends, ends)
-
-        rows = node_table if members is None else members.table  # where the labels are
-        label_columns = [rows.find("label", key) for key in self.label]
-        split_column = self._split_column(rows, label_columns)
-        targets = label_columns if split_column is None else [*label_columns, split_column]
-        taken = targets if members is None else self._taken_with_graphs(members, targets)
-        schema = self.given or self._plan(node_table, {id_column, *taken}, edge_table, members)
+            members.leave_out_copies()
+            if unused := [index for index in rows.having(*FREE) if rows.names[index]]:
+                rows.note(f"{rows.named(unused)}: not used")
+        schema = self.given or self._plan(node_table, edge_table)
         matrix, schema = self._features(node_table, file, ids, schema)
         directed = schema.directed if self.directed is None else self.directed
         graph, merged = edge_table.graph(matrix, ends, directed, schema.edge_columns)
-        if graph.nodes.shape[1] == 0:
-            graph = graph._replace(nodes=degree_features(graph))
-            self.notes.append("there are no features, so each node got 1 and log(1 + its degree)")
-
-        of = "nodes" if members is None else "graphs"
+        graph = with_features(graph, self.notes)
         labels, names = self._labels(rows, label_columns, of)
-        masks = self._masks(rows, split_column, _splits.strata(labels, self.regression), of)
-        frame = _frame("nodes", nodes) if members is None else _frame("graphs", graphs)
-        if frame is not None and label_columns and labels.ndim == 1 and not self.regression:
-            classes, firsts = np.unique(labels, return_index=True)
-            names = tuple(frame.iloc[firsts[classes >= 0], label_columns[0]].tolist())
-        node_ids = _own_ids(None if restarts else _frame("nodes", nodes), id_column, ids)
-        graph_ids = None
+        classes = _splits.strata(labels, self.regression)
+        shares = _splits.FRACTIONS if members is None else _splits.GRAPH_FRACTIONS
+        masks = read_split(rows, classes >= 0, of) or _splits.stratified(classes, shares)
+
+        node_ids = tuple(ids.texts.to_pylist()) if restarts else _own(node_table, "node id")
         if members is not None:
             graph, order = group(graph, members.owners, len(rows))
             node_ids = tuple(node_ids[node] for node in order)
-            graph_ids = _own_ids(frame, members.key, members.ids)
-        for note in self.notes:
-            logging.getLogger("gnnjax").warning(note)
+        reading = [line for table in tables if table is not None for line in table.reading()]
+        reading += [*(file.reading() if file else ()), *edge_table.reading(directed)]
         return Dataset(
             graph,
             labels,
@@ -97,14 +98,14 @@ class Reader:
             node_ids=node_ids,
             class_names=names,
             schema=schema,
-            notes=tuple(self.notes),
             merged_edges=merged,
             of=of,
             regression=self.regression,
-            graph_ids=graph_ids,
+            graph_ids=None if members is None else _own(rows, "graph id"),
+            **report(dict.fromkeys(self.notes), dict.fromkeys(reading)),
         )
 
-    def _settle_options(self, nodes: Any, graphs: Any) -> None:
+    def _settle_options(self, graphs: Any) -> None:
         if (given := self.given) is not None:
             pairs = zip(self.chosen, given.chosen, strict=True)
             self.chosen = tuple(earlier if now is None else now for now, earlier in pairs)
@@ -116,158 +117,166 @@ class Reader:
                 f"with a table of graphs, give {option('graph_id')}: the column, there and in the "
                 "node table, that says which graph"
             )
-        if self.graph_id is not None and nodes is None:
-            raise ValueError(f"the graph id is a column of the node table; give {option('nodes')}")
-        of, table = ("node", nodes) if self.graph_id is None else ("graph", graphs)
-        if table is None and (self.label or self.split_column is not None):
-            raise ValueError(
-                f"labels and splits are columns of the {of} table; give {option(of + 's')}"
-            )
 
-    def _table(self, argument: str, source: Any, rule: HeaderRule) -> Table:
-        if (frame := _frame(argument, source)) is not None:
-            return from_frame(argument, frame)
-        file = as_file(argument, source)
-        return parse(file, content_of(file), rule, self.notes, integers=argument == "edges")
+    def _ask(self, table: Table | None, *, positions: bool = False) -> None:
+        """Gives the roles that the options ask for. A name counts in every table that has it."""
+        if table is None:
+            return
+        for argument, key in self.asked:
+            if positions if is_position(key) else table.known_as([plain(key)]) is not None:
+                self.found.add(key)
+                if table.roles.get(column := table.find(argument, key)) in FREE:
+                    table.roles[column] = "ignored" if argument == "ignore" else argument
 
-    def _node_table(self, nodes: Any, graphs: Any) -> tuple[Table, int, Membership | None]:
-        """Also its column of ids, and which graph each node is in if there are several."""
-        targets = [*self.label, self.split_column]
-        keys = [self.chosen[0], *(targets if self.graph_id is None else [self.graph_id])]
-        keys += [column.name for column in (self.given or Schema()).columns[:1]]
-        table = self._table("nodes", nodes, _header_with(*keys, *ID_NAMES))
-        if len(table) == 0:
-            raise ValueError(f"{table.name} has no nodes")
+    def _mark_targets(self, table: Table) -> None:
+        table.roles |= {table.find("label", key): "label" for key in self.label}
+        if self.split_column is not None:
+            table.roles[table.find("split_column", self.split_column)] = "split"
+
+    def _marked(self, nodes: Table) -> Table:
+        """With the roles that the options and the schema give."""
+        if len(nodes) == 0:
+            raise ValueError(f"{nodes.name} has no nodes")
+        features = {column.name for column in (self.given or Schema()).columns}
+        nodes.roles |= {i: "numeric" for i, name in enumerate(nodes.names) if name in features}
+        self._ask(nodes, positions=True)
         if self.graph_id is None:
-            return table, self._id_column(table, None), None
-        column = table.find("graph_id", self.graph_id)
-        rule = _header_with(table.names[column], *targets)
-        rows = None if graphs is None else self._table("graphs", graphs, rule)
-        return table, self._id_column(table, column), Membership(table, column, rows)
+            self._mark_targets(nodes)
+        else:
+            nodes.roles[nodes.find("graph_id", self.graph_id)] = "graph id"
+        return nodes
 
-    def _id_column(self, table: Table, graph_column: int | None) -> int:
-        if self.chosen[0] is not None:
-            return table.find("node_id", self.chosen[0])
-        likely = [*(table.known_as([name]) for name in ID_NAMES), *range(len(table.names))]
-        if (found := next((i for i in likely if i not in (None, graph_column)), None)) is None:
-            raise ValueError(f"{table.name} needs a column of node ids beside the graph ids")
-        return found
+    def _nodes_and_edges(self, nodes: Any, edges: Any) -> tuple[Table | None, EdgeTable]:
+        """The ids help to find the edges' header and ends, and the ends to find the ids."""
+        if nodes is None:
+            edge_table = self._edge_table(edges, None, 0)
+            if (own := edge_table.table.nodes) is not None:
+                self._marked(own).roles[0] = "node id"
+            return own, edge_table
+        keys = [self.graph_id] if self.graph_id is not None else [*self.label, self.split_column]
+        keys += [self.chosen[0], *(x.name for x in (self.given or Schema()).columns[:1])]
+        table = open_table("nodes", nodes, _header_with(*keys, *ID_NAMES), self.notes)
+        if _index_comes_first(table):
+            table = _with_index(table, "id" if self.chosen[0] == "id" else "")
+        table, mark = self._marked(table), len(self.notes)
+        column = (
+            likely_id(table) if self.chosen[0] is None else table.find("node_id", self.chosen[0])
+        )
+        edge_table = self._edge_table(edges, table, column)
+        if self.chosen[0] is None and not edge_table.table.is_matrix:
+            wanted = set().union(*(edge_table.table.sample(end) for end in edge_table.ends))
+            advice, stale = f"set {option('node_id')}", slice(mark, len(self.notes))
+            found, first = id_column(table, wanted, advice), table
+            if found is None and table.frame is not None and not _index_comes_first(table):
+                indexed = self._marked(_with_index(table, ""))
+                table, found = (
+                    (indexed, 0) if id_column(indexed, wanted, advice) == 0 else (table, None)
+                )
+            if found is not None and (found != column or table is not first):
+                del self.notes[stale]
+                column, edge_table = found, self._edge_table(edges, table, found)
+        table.roles[column] = "node id"
+        return table, edge_table
 
-    def _edge_table(
-        self, edges: Any, nodes: Table | None, id_column: int, members: Membership | None
-    ) -> tuple[_edges.EdgeTable, Ids, bool]:
-        """Also the nodes' ids, and whether those restart in each graph."""
-        ids, given = None, self.given
-        restarts = members is not None and members.restarts(id_column)
-        if nodes is not None:
-            ids = Ids(nodes.text(id_column), "") if restarts else Ids.of_table(nodes, id_column)
-        table = self._table("edges", edges, _edges.header_rule(ids, self.chosen[1:]))
+    def _edge_table(self, edges: Any, nodes: Table | None, column: int) -> EdgeTable:
+        ids = None if nodes is None else Ids(nodes.text(column), nodes.name)
         sender, receiver, weight = self.chosen[1:]
-        weight = "none" if given is not None and not given.weighted else weight
-        column = None if members is None else members.column_in(table)
-        edge_table = _edges.EdgeTable(table, sender, receiver, weight, self.notes, column)
-        if given is not None and given.weighted and edge_table.weight is None:
+        table = open_table("edges", edges, header_rule(ids, self.chosen[1:]), self.notes)
+        if table.is_matrix and ids is not None:
+            _name_rows(table, ids)
+        if nodes is not None and table.has_header:
+            found = table.known_as([plain(nodes.names[i]) for i in nodes.having("graph id")])
+            table.roles |= {} if found is None else {found: "graph id"}
+        given = self.given
+        edge_table = EdgeTable(
+            table, ids, sender, receiver, weight if given is None or given.weighted else "none"
+        )
+        self._ask(table)
+        if given is not None and given.weighted and not table.having("weight"):
             raise ValueError(
                 f"the model's edges had weights, and {table.name} has none; see {option('weight')}"
             )
-        if members is not None and restarts:
-            if column is None:
-                raise ValueError(
-                    f"the node ids in column {members.nodes.names[id_column]!r} of "
-                    f"{members.nodes.name} repeat between graphs, so {table.name} needs the "
-                    f"column {members.name!r} too, to say which graph an edge is in"
-                )
-            ids = Ids.of_table(qualified(members.nodes, members.column, (id_column,)), id_column)
-            edge_table.use(qualified(table, column, edge_table.ends))
-        ids = Ids.mentioned_in(edge_table.mentions, table.name) if ids is None else ids
-        return edge_table, ids, restarts
+        return edge_table
 
-    def _split_column(self, table: Table, labels: list[int]) -> int | None:
-        if self.split_column is not None:
-            return table.find("split_column", self.split_column)
-        keys = [*self.ignore, *self.categorical]
-        others = list(_named_in(table, keys).values())
-        if self.graph_id is None:  # a position counts in the node table
-            others += [table.find("ignore", key) for key in keys if is_position(key)]
-        column = table.known_as(["split"]) if labels else None
-        return None if column in (*labels, *others) else column
+    def _membership(self, nodes: Table | None, graphs: Any) -> Membership | None:
+        if self.graph_id is not None and nodes is None:
+            raise ValueError(f"the graph id is a column of the node table; give {option('nodes')}")
+        of, source = ("node", nodes) if self.graph_id is None else ("graph", graphs)
+        if source is None and (self.label or self.split_column is not None):
+            raise ValueError(
+                f"labels and splits are columns of the {of} table; give {option(of + 's')}"
+            )
+        if nodes is None or self.graph_id is None:
+            return None
+        column, table = nodes.find("graph_id", self.graph_id), None
+        if graphs is not None:
+            rule = _header_with(nodes.names[column], *self.label, self.split_column)
+            self._ask(table := open_table("graphs", graphs, rule, self.notes))
+            self._mark_targets(table)
+        return Membership(nodes, column, table)
 
-    def _taken_with_graphs(self, members: Membership, targets: list[int]) -> list[int]:
-        """The node table's columns that are no features. It notes the graphs' unused ones."""
-        table, copies = members.table, members.copies(targets)
-        used = {members.key, *targets, *_named_in(table, self.ignore).values()}
-        if unused := [name for i, name in enumerate(table.names) if name and i not in used]:
-            self.notes.append(f"{table.name}: {listed(unused)}: not used")
-        if copies and self.given is None:
-            names = listed([members.nodes.names[index] for index in copies])
-            self.notes.append(f"{members.nodes.name}: {names}: left out, as in {table.name} too")
-        return [members.column, *copies]
+    def _ids(
+        self, nodes: Table | None, edges: EdgeTable, members: Membership | None
+    ) -> tuple[Ids | None, bool]:
+        """Also whether they restart in each graph. If so, the edges' ends are renamed to match."""
+        if nodes is None:
+            return None, False
+        (column,) = nodes.having("node id")
+        if members is None or not members.restarts(column):
+            return Ids.of_table(nodes, column), False
+        if not (keys := edges.table.having("graph id")):
+            raise ValueError(
+                f"the node ids in column {nodes.names[column]!r} of {nodes.name} repeat between "
+                f"graphs, so {edges.table.name} needs the column {members.name!r} too, to say "
+                "which graph an edge is in"
+            )
+        edges.table = qualified(edges.table, keys[0], edges.ends)
+        return Ids.of_table(qualified(nodes, members.column, (column,)), column), True
 
-    def _plan(
-        self, table: Table, taken: set[int], edges: _edges.EdgeTable, members: Membership | None
-    ) -> Schema:
-        keys = () if self.edge_features is None and members is None else self.edge_features
-        others = [edges.table] * (keys is None or len(keys) > 0)
-        categorical = _find_all(table, "categorical", self.categorical, others)
-        others += [] if members is None else [members.table]
-        taken = taken | _find_all(table, "ignore", self.ignore, others)
-        columns = [index for index in range(len(table.names)) if index not in taken]
-        if unnamed := [
-            index for index in columns if plain(table.names[index]) in ("", "unnamed:0")
-        ]:
-            self.notes.append(f"{table.name}: column {unnamed[0]} has no name, and was left out")
-        columns = [index for index in columns if index not in unnamed]
-        plans = plan_columns(table, columns, categorical, self.notes)
-        named = (_named_in(edges.table, x).values() for x in (self.categorical, self.ignore))
-        edge_plans = edges.plan(keys, *named)
+    def _plan(self, nodes: Table, edges: EdgeTable) -> Schema:
+        columns, table = plan_columns(nodes), edges.table
+        keys = () if self.edge_features is None and self.graph_id is None else self.edge_features
+        edge_columns = edges.plan(keys)
         return Schema(
-            tuple(plans),
-            directed=bool(self.directed),
-            weighted=edges.weight is not None,
+            columns,
+            directed=bool(table.directed if self.directed is None else self.directed),
+            weighted=bool(table.having("weight")),
             chosen=self.chosen,
             graph_id=self.graph_id,
-            edge_columns=edge_plans,
+            edge_columns=edge_columns,
         )
 
     def _labels(self, table: Table, columns: list[int], of: str) -> tuple[np.ndarray, Any]:
         if self.regression:
             return read_values(table, columns, self.unlabelled)
-        labels, names = read_labels(
-            table, columns, self.label_separator, self.unlabelled, self.notes
-        )
+        labels, names = read_labels(table, columns, self.label_separator, self.unlabelled)
         if labels.ndim == 1 and (value := fractional(names)) is not None:
             advice = f"to predict numbers, set {option('regression')}"
             if of == "graphs":
                 row = np.argmax(labels == names.index(value))
                 table.refuse(row, f"the label {value!r} is no class; {advice}")
-            self.notes.append(f"{table.name}: labels such as {value!r} are classes; {advice}")
+            table.note(f"labels such as {value!r} are classes; {advice}")
+        if table.frame is not None and columns and labels.ndim == 1:  # its own, not their text
+            classes, firsts = np.unique(labels, return_index=True)
+            names = tuple(table.frame.iloc[firsts[classes >= 0], columns[0]].tolist())
         return labels, names
-
-    def _masks(
-        self, table: Table, column: int | None, classes: np.ndarray, of: str
-    ) -> _splits.Masks:
-        if column is not None:
-            return read_split(table, column, classes >= 0, self.notes, of)
-        shares = _splits.FRACTIONS if of == "nodes" else _splits.GRAPH_FRACTIONS
-        return _splits.stratified(classes, shares)
 
     def _features(
         self, table: Table, file: FeatureFile | None, ids: Ids, schema: Schema
     ) -> tuple[Any, Schema]:
-        own = encode_columns(table, schema.columns, self.notes)
-        if self.given is not None and (file is None) == bool(
-            schema.file_width or schema.file_columns
-        ):
+        own, had_file = (
+            encode_columns(table, schema.columns),
+            schema.file_width or schema.file_columns,
+        )
+        if self.given is not None and (file is None) == bool(had_file):
             had = "a" if file is None else "no"
             raise ValueError(f"the model was trained with {had} file of {option('features')}")
         if file is None:
             return own, schema
         more, schema = file.encode(ids, schema, fitting=self.given is None)
         if scipy.sparse.issparse(more):
-            return scipy.sparse.hstack(
-                [scipy.sparse.csr_array(own), more], "csr", np.float32
-            ), schema
-        return np.hstack([own, more], dtype=np.float32, casting="unsafe"), schema
+            return scipy.sparse.hstack([scipy.sparse.csr_array(own), more], "csr"), schema
+        return np.hstack([own, more]), schema
 
 
 def _with_nodes_of(file: FeatureFile | None, ids: Ids) -> Ids:
@@ -278,32 +287,47 @@ def _with_nodes_of(file: FeatureFile | None, ids: Ids) -> Ids:
         counted = pa.chunked_array([np.arange(file.array.shape[0])]).cast(pa.string())
         return Ids(counted, f"{file.name}, whose rows are the nodes from 0 up")
     if file is not None:
-        ids = Ids.mentioned_in(list(map(Mentions, [ids.texts, *file.mentions()])), ids.origin)
+        ids = Ids.mentioned_in([Mentions(ids.texts), Mentions(file.nodes())], ids.origin)
     if len(ids) == 0:
         raise ValueError(f"{ids.origin} has no edges, and there is no node table")
     return ids
 
 
-def _with_index(frame: Any) -> Any:
-    """A frame's index holds the ids if it has a name, or if no column is named as they would be."""
-    has_column = any(plain(name) in ID_NAMES for name in frame.columns)
-    if frame.index.name is not None and frame.index.name not in frame.columns:
-        return frame.reset_index()
-    counts_rows = frame.index.equals(type(frame)(index=range(len(frame))).index)
-    return frame if has_column or counts_rows else frame.reset_index(names="id")
+def _name_rows(matrix: Table, ids: Ids) -> None:
+    """A matrix's rows are the node table's: by id if those count from 0 or 1, or else in order."""
+    assert matrix.nodes is not None
+    if len(matrix.nodes) != len(ids):
+        raise ValueError(
+            f"{matrix.name} has {len(matrix.nodes):,} rows, and {ids.origin} has {len(ids):,}"
+        )
+    texts = ids.texts
+    if ids.whole is not None and ids.whole.max() <= len(ids):
+        texts = texts.take(np.argsort(ids.whole))
+    matrix.columns[:2] = [texts.take(np.asarray(end) - 1) for end in matrix.columns[:2]]
 
 
-def _frame(argument: str, source: Any) -> Any:
-    """`source` with its ids in a column, if it is a frame; and else None."""
-    if not hasattr(source, "iloc"):
-        return None
-    indexed = argument == "nodes" or (argument == "graphs" and source.index.name is not None)
-    return _with_index(source) if indexed else source
+def _index_comes_first(table: Table) -> bool:
+    """Whether a frame's unnamed index is more than its row numbers, in whatever order."""
+    if table.frame is None or table.known_as(ID_NAMES) is not None:
+        return False
+    index = table.frame.index
+    return not table.names or (index.name is None and {*index} != {*range(len(index))})
 
 
-def _own_ids(frame: Any, column: int, ids: Ids) -> tuple:
-    """A frame's own ids, in place of their text."""
-    return tuple(ids.texts.to_pylist() if frame is None else frame.iloc[:, column].tolist())
+def _with_index(table: Table, name: str) -> Table:
+    return from_frame(
+        table.name, table.frame.reset_index(names=name, allow_duplicates=True), table.notes
+    )
+
+
+def _own(table: Table, role: str) -> tuple:
+    """The ids in the column with this role: a frame's own, or else their text."""
+    (column,) = table.having(role)
+    return tuple(
+        table.text(column).to_pylist()
+        if table.frame is None
+        else table.frame.iloc[:, column].tolist()
+    )
 
 
 def _header_with(*keys: Key | None) -> HeaderRule:
@@ -311,23 +335,12 @@ def _header_with(*keys: Key | None) -> HeaderRule:
     return HeaderRule(lambda row: bool(named & set(map(plain, row))))
 
 
-def _named_in(table: Table, keys: Sequence[Key]) -> dict[Key, int]:
-    found = {key: table.known_as([plain(key)]) for key in keys if not is_position(key)}
-    return {key: index for key, index in found.items() if index is not None}
-
-
-def _find_all(table: Table, argument: str, keys: Sequence[Key], others: list[Table]) -> set[int]:
-    """The columns of `table` for all keys but those that name only another table's column."""
-    elsewhere = {key for other in others for key in _named_in(other, keys)}
-    elsewhere -= set(_named_in(table, keys))
-    return {table.find(argument, key) for key in keys if key not in elsewhere}
-
-
-def _refuse_totals(table: Table, ids: Ids, ends: list[np.ndarray]) -> None:
+def _check_ids(table: Table, ids: Ids, ends: list[np.ndarray]) -> None:
     last = ids.texts[-1].as_py()
     if plain(last) in _TOTALS and not any((end == len(ids) - 1).any() for end in ends):
+        advice = "remove it, or move it up if it is a node"
         table.refuse(
-            len(ids) - 1,
-            f"{last!r} has no edge and seems to be a row of totals; remove it, "
-            "or move it up if it is a node",
+            len(ids) - 1, f"{last!r} has no edge and seems to be a row of totals; {advice}"
         )
+    if ids.whole is None:
+        ids.note_twins(table)

@@ -10,63 +10,82 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from gnnjax.data._file import File, content_of, option
+from gnnjax.data._file import File, content_of, listed, option
 from gnnjax.data._npz import check_width, features_in, load_arrays
+from gnnjax.data._origins import from_origins, origins_of
 from gnnjax.data._schema import Schema
 from gnnjax.data._tables._columns import encode_columns, plan_columns
-from gnnjax.data._tables._ids import Ids
+from gnnjax.data._tables._formats import is_workbook, read_matrix, table_in
+from gnnjax.data._tables._ids import Ids, as_whole_numbers
 from gnnjax.data._tables._numbers import numbers
-from gnnjax.data._tables._parse import HeaderRule, parse
-from gnnjax.data._tables._table import Table, factorize, first_true, listed, plain
+from gnnjax.data._tables._parse import HeaderRule
+from gnnjax.data._tables._roles import ID_NAMES, id_column, is_row_name, likely_id
+from gnnjax.data._tables._table import Table, factorize, first_true, plain
 from gnnjax.data._tables._text import to_utf8
 from gnnjax.graph._check import check_finite
 
-ID_NAMES = ("id", "node", "nodeid", "vertex", "vertexid")
 _FEATURE_NAMES = ("feature", "featureid", "feat", "featid", "word", "token", "attribute", "tag")
 
 
 class FeatureFile:
     """Either `array`, with a row for each node; or `table`, laid out "long" or "wide"."""
 
-    def __init__(self, file: File, ids: Ids, notes: list[str]) -> None:
-        self.name, self.notes = str(file.path), notes
+    def __init__(self, file: File, ids: Ids, open_ended: bool, notes: list[str]) -> None:
+        """`open_ended` says that there may be more nodes than `ids`, which the edges gave."""
+        self.name, self.notes, self.layout = str(file.path), notes, "array"
         self.array: Any = None
+        self.table: Any = None
         self.keys: Table | None = None  # a JSON file's nodes, also those with no features
         content = content_of(file)
-        if content.startswith((b"\x93NUMPY", b"PK")) and not self.name.lower().endswith(".xlsx"):
+        start = content[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+        if content.startswith((b"\x93NUMPY", b"PK\x03")) and not is_workbook(content):
             self.array = features_in(self.name, load_arrays(file, content))
-            check_finite(
-                self.name, self.array.data if scipy.sparse.issparse(self.array) else self.array
-            )
-        elif content[:64].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith((b"{", b"[")):
+        elif start.startswith(b"%%MatrixMarket"):
+            self.array = read_matrix(file, to_utf8(file, content, notes)).tocsr()
+        elif start.startswith((b"{", b"[")) and not re.search(rb"\}\s*\n\s*\{", content):
             self._read_json(to_utf8(file, content, notes))
         else:
             rule = HeaderRule(
                 lambda row: any(plain(cell) in ID_NAMES for cell in row) and row[0] not in ids,
                 lambda row: row[0] in ids or None,
             )
-            self.table = _in_order(parse(file, content, rule, notes), notes)
-            self.layout = file.layout or _detect_layout(self.table, ids)
+            self.table = table = _in_order(table_in("features", file, content, rule, notes), ids)
+            self.layout = file.layout or _detect_layout(table, ids, open_ended)
+            roles = {"long": ("node id", "feature id", "value"), "wide": ("node id",)}
+            table.roles = dict(enumerate(roles.get(self.layout, ())))
             if self.layout == "array":
-                columns = [_complete(self.table, index) for index in range(len(self.table.names))]
-                self.array = np.stack(columns, axis=1)
+                self.array = np.stack([_complete(table, i) for i in table.having(None)], axis=1)
+        if (array := self.array) is not None:
+            check_finite(
+                self.name, (array.data if scipy.sparse.issparse(array) else array).astype("f")
+            )
 
-    def mentions(self) -> list[pa.ChunkedArray]:
-        return [] if self.array is not None else [(self.keys or self.table).text(0)]
+    def nodes(self) -> pa.ChunkedArray:
+        return (self.keys or self.table).text(0)
+
+    def reading(self) -> list[str]:
+        if self.array is None:
+            return self.table.reading()
+        return [f"{self.name}: numeric: {self.array.shape[1]:,} columns, in the nodes' order"]
 
     def encode(self, ids: Ids, schema: Schema, fitting: bool) -> tuple[Any, Schema]:
         """The features [N, F], and the schema with what they added to it if `fitting`."""
-        if self.array is not None:
-            matrix, changes = self._by_row(ids), {"file_width": self.array.shape[1]}
-            if not fitting and (schema.vocabulary or matrix.shape[1] != schema.file_width):
-                raise ValueError(
-                    f"{self.name} has {matrix.shape[1]} features, unlike the model's file"
-                )
-        elif self.layout == "wide":
-            matrix, changes = self._wide(ids, schema, fitting)
+        if self.layout == "wide":
+            return self._wide(ids, schema, fitting)
+        if self.layout == "long":
+            matrix, vocabulary = self._long(ids, schema, fitting)
         else:
-            matrix, changes = self._long(ids, schema, fitting)
-        return matrix, dataclasses.replace(schema, **changes) if fitting else schema
+            matrix, vocabulary = self._by_row(ids), ()
+        if fitting:
+            schema = dataclasses.replace(
+                schema,
+                file_width=matrix.shape[1],
+                vocabulary=vocabulary,
+                file_origins=origins_of(matrix),
+            )
+        if (vocabulary, matrix.shape[1]) != (schema.vocabulary, schema.file_width):
+            raise ValueError(f"{self.name} has {matrix.shape[1]} features, unlike the model's file")
+        return from_origins(matrix, schema.file_origins), schema
 
     def _by_row(self, ids: Ids) -> Any:
         if (rows := self.array.shape[0]) != len(ids):
@@ -84,19 +103,18 @@ class FeatureFile:
             )
         return self.array
 
-    def _wide(self, ids: Ids, schema: Schema, fitting: bool) -> tuple[Any, dict[str, Any]]:
+    def _wide(self, ids: Ids, schema: Schema, fitting: bool) -> tuple[Any, Schema]:
         table = self.table
         Ids.of_table(table, 0)
         rows = np.full(len(ids), -1)
         rows[ids.look_up(table, 0)] = np.arange(len(table))
         if (node := first_true(rows < 0)) is not None:
             raise ValueError(f"{self.name} has no row for the node {ids.texts[node].as_py()!r}")
-        plans = schema.file_columns
         if fitting:
-            plans = tuple(plan_columns(table, range(1, len(table.names)), (), self.notes))
-        return encode_columns(table, plans, self.notes)[rows], {"file_columns": plans}
+            schema = dataclasses.replace(schema, file_columns=plan_columns(table))
+        return encode_columns(table, schema.file_columns)[rows], schema
 
-    def _long(self, ids: Ids, schema: Schema, fitting: bool) -> tuple[Any, dict[str, Any]]:
+    def _long(self, ids: Ids, schema: Schema, fitting: bool) -> tuple[Any, tuple[str, ...]]:
         table = self.table
         if len(table.names) not in (2, 3):
             raise ValueError(f"{self.name} must have the columns node, feature and perhaps value")
@@ -106,31 +124,24 @@ class FeatureFile:
         codes, names = factorize(table.text(1))
         if "" in names:
             table.refuse(np.argmax(codes == names.index("")), "the feature id is missing")
-        numbered = [bool(re.fullmatch("0|[1-9][0-9]*", name)) for name in names]
+        numbered = [name for name in names if re.fullmatch("0|[1-9][0-9]*", name)]
         vocabulary, width = schema.vocabulary, schema.file_width
         if fitting:
-            vocabulary = () if all(numbered) else tuple(names)
+            vocabulary = () if numbered == names else tuple(names)
             width = len(vocabulary) or 1 + max(map(int, names), default=-1)
             if names and not vocabulary:
                 row = np.argmax(codes == len(names) - 1)
                 check_width(f"{self.name}, {table.place(row)}: the feature id {names[-1]}", width)
         index = {name: place for place, name in enumerate(vocabulary)}
         if not vocabulary:
-            index = {
-                n: int(n)
-                for n, whole in zip(names, numbered, strict=True)
-                if whole and int(n) < width
-            }
+            index = {name: int(name) for name in numbered if int(name) < width}
         if unseen := [name for name in names if name not in index]:
-            self.notes.append(
-                f"{self.name}: the features {listed(unseen)} are new, and were left out"
-            )
+            table.note(f"the features {listed(unseen)} are new, and were left out")
         columns = np.array([index.get(name, -1) for name in names], np.int64)[codes]
         rows = self._distinct(nodes.astype(np.int64) * len(names) + codes, values)
         rows = rows[columns[rows] >= 0]
-        entries = (values[rows].astype(np.float32), (nodes[rows], columns[rows]))
-        matrix = scipy.sparse.csr_array(entries, shape=(len(ids), width))
-        return matrix, {"vocabulary": vocabulary, "file_width": width}
+        entries = (values[rows], (nodes[rows], columns[rows]))
+        return scipy.sparse.csr_array(entries, shape=(len(ids), width)), vocabulary
 
     def _distinct(self, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
         _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
@@ -142,9 +153,7 @@ class FeatureFile:
                 f"{values[earlier]:g} in {self.table.place(earlier)}",
             )
         if repeats := len(keys) - len(firsts):
-            self.notes.append(
-                f"{self.name}: {repeats:,} entries repeat an earlier one, and count once"
-            )
+            self.table.note(f"{repeats:,} entries repeat an earlier one, and count once")
         return firsts
 
     def _read_json(self, content: bytes) -> None:
@@ -169,10 +178,11 @@ class FeatureFile:
                 )
             rows += [(node, feature, str(value)) for feature, value in pairs]
         columns = [pa.chunked_array([[row[i] for row in rows]], pa.string()) for i in range(3)]
-        self.table = Table(self.name, ["node", "feature", "value"], columns, decimal=".")
-        self.keys = Table(
-            self.name, ["node"], [pa.chunked_array([[x for x, _ in found]], pa.string())]
+        self.table = Table(
+            self.name, ["node", "feature", "value"], columns, self.notes, decimal="."
         )
+        self.table.roles = {0: "node id", 1: "feature id", 2: "value"}
+        self.keys = Table.of(self.name, {"node": [node for node, _ in found]}, self.notes)
         self.layout = "long"
         Ids.of_table(self.keys, 0)
         counts = [len(features) for _, features in found]
@@ -187,16 +197,22 @@ class _Fraction(str):
     """A JSON number with a decimal point, which is no feature id."""
 
 
-def _in_order(table: Table, notes: list[str]) -> Table:
+def _in_order(table: Table, ids: Ids) -> Table:
     """With the node first, and then the feature and the value if the header names them."""
-    node, feature, value = map(table.known_as, (ID_NAMES, _FEATURE_NAMES, ["value"]))
-    named = [node, feature, value] if None not in (node, feature, value) else [node]
-    first = [index for index in named if index is not None]
+    node = likely_id(table)
+    if table.has_header and plain(table.names[node]) not in ID_NAMES and is_row_name(table, node):
+        node = id_column(table, ids.texts[:1000].to_pylist(), "name their column id") or node
+    feature, value = map(table.known_as, (_FEATURE_NAMES, ["value"]))
+    is_long = plain(table.names[node]) in ID_NAMES and feature is not None and value is not None
+    first: list[Any] = [node, feature, value] if is_long else [node]
     rest = [index for index in range(len(table.names)) if index not in first]
-    if len(first) == 3 and rest:
-        notes.append(f"{table.name}: {listed([table.names[i] for i in rest])}: not used")
-        rest = []
-    names, columns = ([each[i] for i in first + rest] for each in (table.names, table.columns))
+    if is_long and rest:
+        table.note(f"{table.named(rest)}: not used")
+    elif feature is not None and len(rest) == 2:  # the row names would pass for the features
+        first += [index for index in rest if not is_row_name(table, index)]
+    else:
+        first += rest
+    names, columns = ([each[i] for i in first] for each in (table.names, table.columns))
     return dataclasses.replace(table, names=names, columns=columns)
 
 
@@ -207,19 +223,29 @@ def _complete(table: Table, column: int) -> np.ndarray:
     return values
 
 
-def _detect_layout(table: Table, ids: Ids) -> str:
+def _detect_layout(table: Table, ids: Ids, open_ended: bool) -> str:
     first, narrow = table.text(0), len(table.names) in (2, 3)
-    repeats = len(pc.unique(first)) < len(table)
+    distinct = pc.unique(first).to_pylist()
+    repeats, share = len(distinct) < len(table), ids.share_of(distinct)
+    by_node = "long" if narrow else "wide"
     if table.has_header and narrow and plain(table.names[1]) in _FEATURE_NAMES:
         return "long"
     if table.has_header and plain(table.names[0]) in ID_NAMES:
-        return "long" if narrow and repeats else "wide"
-    if len(table) != len(ids):
-        return "long" if narrow else "wide"
-    if not ids.has_all(first) or (repeats and not narrow):
+        return by_node if repeats else "wide"
+    if len(table) == len(ids):
+        if share < 1 or (repeats and not narrow):
+            return "array"
+        if not narrow:
+            return "wide"
+    elif not open_ended or ids.whole is None or len(table) <= ids.whole.max(initial=0):
+        return by_node
+    # There are rows enough for an array whose last nodes have no edge.
+    elif (whole := as_whole_numbers(first)) is None or share == 0 or (repeats and not narrow):
         return "array"
-    if not narrow:
-        return "wide"
+    elif 2 * share * len(distinct) > len(ids):  # the first column has most of the nodes
+        grouped = repeats and np.count_nonzero(np.diff(whole)) < len(distinct)
+        if not narrow or grouped or len(table) > 2 * len(ids):
+            return by_node
     raise ValueError(
         f"{table.name} may hold (node, feature, value) rows, a row for each node, or an array; "
         f"set {option('layout')} to long, wide or array"

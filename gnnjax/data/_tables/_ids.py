@@ -1,17 +1,19 @@
 """The ids of nodes and of graphs, which are text."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnnjax.data._tables._table import Table, count_digits, first_true, likeness
+from gnnjax.data._tables._table import Table, first_true, likeness
 
 _SPARSEST_LOOKUP = 16  # slots in a table of whole-number ids, for each id
 MOST_NODES = 2**31 - 1
+# What fills a 64-bit word behind a text of each length. No UTF-8 holds the byte 255.
+_PADDING = np.array([2**64 - 256**length for length in range(9)], np.uint64)
 
 
 class Mentions:
@@ -28,13 +30,8 @@ class Mentions:
         return cls(cells if integers else table.text(column))
 
     def encoded(self) -> tuple[pa.Array, np.ndarray]:
-        """The distinct ids as they first appear, and each cell's place among them."""
-        if len(self.cells) == 0:
-            return pa.array([], pa.string()), np.zeros(0, np.int32)
-        if self._encoded is None:  # in Python 3.11 a cached_property would lock out other threads
-            chunks = pc.dictionary_encode(self.cells).chunks
-            places = np.concatenate([chunk.indices for chunk in chunks])
-            self._encoded = chunks[-1].dictionary.cast(pa.string()), places
+        # In Python 3.11 a cached_property would lock out other threads.
+        self._encoded = self._encoded or encode(self.cells)
         return self._encoded
 
 
@@ -42,7 +39,7 @@ class Ids:
     """Distinct ids in the order of the nodes, or graphs. `origin` says where they came from."""
 
     def __init__(self, texts: pa.ChunkedArray, origin: str, of: str = "node") -> None:
-        self.of = of
+        self.of, self._known = of, dict[Mentions, np.ndarray]()
         if len(texts) > MOST_NODES:
             raise ValueError(
                 f"{origin} has more than {MOST_NODES:,} nodes, which int32 cannot index"
@@ -67,8 +64,13 @@ class Ids:
         """Whole numbers are sorted, and other ids come as they first appear."""
         numbers = [column.whole for column in columns if column.whole is not None]
         if len(numbers) < len(columns) or not any(map(len, numbers)):
-            distinct = pc.unique(pa.chunked_array(in_threads(lambda c: c.encoded()[0], columns)))
-            return cls(pa.chunked_array([distinct.filter(pc.not_equal(distinct, ""))]), origin)
+            own = in_threads(lambda column: column.encoded()[0], columns)
+            distinct, codes = encode(pa.chunked_array(own))
+            ids = cls(pa.chunked_array([distinct.filter(pc.not_equal(distinct, ""))]), origin)
+            if len(ids) == len(distinct):  # so there is no need to hash them again
+                parts = np.split(codes, np.cumsum([*map(len, own)]))
+                ids._known = dict(zip(columns, parts, strict=False))
+            return ids
         largest = max(int(each.max(initial=0)) for each in numbers)
         if largest < _SPARSEST_LOOKUP * sum(map(len, numbers)):
             present = np.zeros(largest + 1, bool)
@@ -85,8 +87,17 @@ class Ids:
     def __contains__(self, text: str) -> bool:
         return pc.index(self.texts, text).as_py() >= 0
 
-    def has_all(self, cells: pa.ChunkedArray) -> bool:
-        return bool((self._find(Mentions(cells)) >= 0).all())
+    def share_of(self, texts: Collection[str]) -> float:
+        """How many of these are ids, from 0 to 1."""
+        cells = pa.chunked_array([list(texts)], pa.string())
+        return np.count_nonzero(self._find(Mentions(cells)) >= 0) / max(len(texts), 1)
+
+    def note_twins(self, table: Table) -> None:
+        """A tool that writes 2 as 2.0 in one column makes two nodes of one."""
+        odd = self.texts.filter(pc.match_substring_regex(self.texts, r"^([+0]\d+|-?\d+[.,]0+)$"))
+        if spelled := odd[:1000].to_pylist():
+            plain = pc.is_in(self.texts, pa.array(map(likeness, spelled), pa.string()))
+            table.note_twins("ids", sorted(spelled + self.texts.filter(plain).to_pylist()))
 
     def look_up(self, table: Table, column: int, mentions: Mentions | None = None) -> np.ndarray:
         """The node that each row names. Pass the column's `mentions` if they are at hand."""
@@ -106,13 +117,18 @@ class Ids:
         if self._lookup is not None and mentions.whole is not None:
             return self._lookup.take(mentions.whole, mode="clip")
         distinct, places = mentions.encoded()
-        return np.asarray(pc.index_in(distinct, self.texts.combine_chunks()).fill_null(-1))[places]
+        if mentions in self._known:
+            return self._known[mentions].take(places)
+        _, codes = encode(pa.chunked_array([*self.texts.chunks, distinct]))
+        nodes = np.full(len(codes), -1, np.int32)
+        nodes[codes[: len(self)][::-1]] = np.arange(len(self))[::-1]
+        return nodes[codes[len(self) :]].take(places)
 
     @functools.cached_property
     def _lookup(self) -> np.ndarray | None:
         if self.whole is None or self.whole.max(initial=0) > _SPARSEST_LOOKUP * len(self):
             return None
-        lookup = np.full(self.whole.max(initial=0) + 2, -1, np.int32)
+        lookup = np.full(int(self.whole.max(initial=0)) + 2, -1, np.int32)
         lookup[self.whole[::-1]] = np.arange(len(self))[::-1]
         return lookup
 
@@ -123,14 +139,36 @@ def as_whole_numbers(cells: pa.ChunkedArray) -> np.ndarray | None:
         whole = np.asarray(cells)
         fits = whole.min(initial=0) >= 0 and whole.max(initial=0) < 2**63
         return (whole.astype(np.int64) if whole.dtype == np.uint64 else whole) if fits else None
-    if not pc.all(pc.ascii_is_decimal(cells), min_count=0).as_py():
+    if not all(pc.all(pc.ascii_is_decimal(x), min_count=0).as_py() for x in cells.chunks):
         return None
     try:
         whole = np.asarray(cells.cast(pa.int64()))
     except pa.ArrowInvalid:
         return None
-    length = pc.sum(pc.binary_length(cells), min_count=0).as_py()
-    return whole if length == count_digits(whole) else None
+    zeros = cells.filter(pc.starts_with(cells, "0"))
+    return whole if pc.all(pc.equal(zeros, "0"), min_count=0).as_py() else None
+
+
+def encode(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """The distinct ids as they first appear, and each cell's place among them."""
+    if len(cells) == 0:
+        return pa.array([], pa.string()), np.zeros(0, np.int32)
+    keys = cells
+    if pa.types.is_string(cells.type) and pc.max(pc.binary_length(cells)).as_py() <= 8:
+        keys = pa.chunked_array([_as_words(chunk) for chunk in cells.chunks if len(chunk)])
+    places = np.concatenate([chunk.indices for chunk in pc.dictionary_encode(keys).chunks])
+    highest = np.maximum.accumulate(places)
+    firsts = np.append(True, highest[1:] != highest[:-1])
+    return cells.filter(firsts).cast(pa.string()).combine_chunks(), places
+
+
+def _as_words(texts: pa.StringArray) -> np.ndarray:
+    """Short texts as 64-bit numbers, which hash three times as fast."""
+    _, offsets, letters = texts.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
+    padded = bytes(letters or b"") + bytes(8)
+    words = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))  # one at each byte
+    return words[starts[:-1]] | _PADDING.take(np.diff(starts))
 
 
 def in_threads(function: Callable, *columns: Iterable) -> list:

@@ -1,6 +1,5 @@
-"""Labels and splits from the table of nodes or of graphs."""
+"""Labels from the table of nodes or of graphs."""
 
-import collections
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -10,30 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnnjax._arrays import check_fits
-from gnnjax.data._file import option
-from gnnjax.data._splits import Masks
+from gnnjax.data._file import listed, option
 from gnnjax.data._tables._numbers import MISSING, numbers
-from gnnjax.data._tables._table import Table, factorize, first_true, likeness, listed
-from gnnjax.data._tables._text import NUMBER
-
-_PARTS = {
-    "train": 0,
-    "training": 0,
-    "val": 1,
-    "valid": 1,
-    "validation": 1,
-    "dev": 1,
-    "test": 2,
-    "testing": 2,
-}
+from gnnjax.data._tables._table import NUMBER, Table, factorize
 
 
 def read_labels(
-    table: Table,
-    columns: Sequence[int],
-    separator: str | None,
-    unlabelled: Sequence[str] | None,
-    notes: list[str],
+    table: Table, columns: Sequence[int], separator: str | None, unlabelled: Sequence[str] | None
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """[N] or [N, C], with -1 for a node that has no label; and the classes' names."""
     if len(columns) == 0:
@@ -47,7 +29,7 @@ def read_labels(
             [None if row is None else list(map(str, row)) for row in cells.to_pylist()]
         )
     codes, values = factorize(table.words(column))
-    absent = {"", *(_usual_absences(table, values, notes) if unlabelled is None else unlabelled)}
+    absent = {"", *(_usual_absences(table, values) if unlabelled is None else unlabelled)}
     if separator:
         lists = [None if v in absent else [x.strip() for x in v.split(separator)] for v in values]
         labels, names = _from_lists(lists)
@@ -55,7 +37,7 @@ def read_labels(
     if separator is None:
         _refuse_lists(table, column, codes, values)
     index = _numbered([value for value in values if value not in absent])
-    _note_near_twins(table, list(index), notes)
+    table.note_twins("labels", index)
     return np.array([index.get(value, -1) for value in values], np.int32)[codes], tuple(index)
 
 
@@ -86,7 +68,7 @@ def _numbered(names: list[str]) -> dict[str, int]:
     return {name: i for i, name in enumerate(factorize(pa.chunked_array([names], pa.string()))[1])}
 
 
-def _usual_absences(table: Table, values: list[str], notes: list[str]) -> list[str]:
+def _usual_absences(table: Table, values: list[str]) -> list[str]:
     """Among numbers, "NA" is no label. Among words it may be one."""
     words = [value for value in values if value and value.casefold() in MISSING]
     if all(NUMBER.fullmatch(value) for value in values if value and value not in words):
@@ -94,19 +76,9 @@ def _usual_absences(table: Table, values: list[str], notes: list[str]) -> list[s
     else:
         doubtful, absent = words, []
     if doubtful:
-        notes.append(
-            f"{table.name}: the label {listed(doubtful)} is a class; if it means none, "
-            f"give it as {option('unlabelled')}"
-        )
+        advice = f"if it means none, give it as {option('unlabelled')}"
+        table.note(f"the label {listed(doubtful)} is a class; {advice}")
     return absent
-
-
-def _note_near_twins(table: Table, names: list[str], notes: list[str]) -> None:
-    counts = collections.Counter(likeness(name) for name in names)
-    if twins := [name for name in names if counts[likeness(name)] > 1]:
-        notes.append(
-            f"{table.name}: the labels {listed(twins)} look alike, and are different classes"
-        )
 
 
 def _refuse_lists(table: Table, column: int, codes: np.ndarray, values: list[str]) -> None:
@@ -115,10 +87,9 @@ def _refuse_lists(table: Table, column: int, codes: np.ndarray, values: list[str
         for code, value in enumerate(values):
             parts = {part.strip() for part in value.split(mark)} - {""}
             if len(parts) > 1 and parts & known:
-                table.refuse(
-                    np.argmax(codes == code),
-                    f"{value!r} in column {table.names[column]!r} may be several labels; set "
-                    f"{option('label_separator')} to {mark!r}, or to '' if it is one",
+                advice = f"set {option('label_separator')} to {mark!r}, or to '' if it is one"
+                table.refuse_cell(
+                    np.argmax(codes == code), column, f"may be several labels; {advice}"
                 )
 
 
@@ -139,25 +110,5 @@ def _from_indicators(table: Table, columns: Sequence[int]) -> np.ndarray:
     absent = np.isnan(values).all(axis=1, keepdims=True)
     if (wrong := ~np.isin(values, (0, 1)) & ~absent).any():
         row, place = np.argwhere(wrong)[0]
-        found = f"{table.cell(row, columns[place])!r} in column {table.names[columns[place]]!r}"
-        table.refuse(row, f"{found} must be 0 or 1, since each label column is one class")
+        table.refuse_cell(row, columns[place], "must be 0 or 1: each label column is one class")
     return np.where(absent, -1, values).astype(np.int32)
-
-
-def read_split(table: Table, column: int, labelled: np.ndarray, notes: list[str], of: str) -> Masks:
-    """The three masks."""
-    codes, values = factorize(pc.utf8_lower(table.text(column)))
-    parts = np.array([_PARTS.get(value, -1 if value in MISSING else -2) for value in values], int)[
-        codes
-    ]
-    if (row := first_true(parts == -2)) is not None:
-        table.refuse(
-            row,
-            f"{table.cell(row, column)!r} in column {table.names[column]!r} is not train, "
-            "val, test "
-            f"or empty; if this is no split, give it as {option('categorical')} or "
-            f"{option('ignore')}",
-        )
-    if labelled.any() and (count := np.count_nonzero((parts >= 0) & ~labelled)):
-        notes.append(f"{table.name}: {count:,} {of} have a split but no label, so they are in none")
-    return (parts == 0) & labelled, (parts == 1) & labelled, (parts == 2) & labelled

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnnjax.data._tables._ids import Ids, filled
@@ -24,16 +23,14 @@ class Membership:
         self.nodes, self.column, self.name = nodes, column, nodes.names[column]
         texts = filled(nodes, column, "graph")
         if graphs is None:
-            graphs = Table(nodes.name, [self.name], [pa.chunked_array([pc.unique(texts)])])
+            graphs = Table.of(nodes.name, {self.name: pc.unique(texts)}, nodes.notes)
         named = graphs.has_header and nodes.has_header
         self.table, self.key = graphs, graphs.find("graph_id", self.name) if named else 0
+        graphs.roles[self.key] = "graph id"
         self.ids = Ids.of_table(graphs, self.key, "graph")
         self.owners = self.ids.look_up(nodes, column)
         if (row := first_true(np.bincount(self.owners, minlength=len(graphs)) == 0)) is not None:
             graphs.refuse(row, f"the graph {self._id(row)!r} has no nodes in {nodes.name}")
-
-    def column_in(self, edges: Table) -> int | None:
-        return edges.known_as([plain(self.name)]) if edges.has_header else None
 
     def restarts(self, id_column: int) -> bool:
         """Whether one node id is used in several graphs."""
@@ -50,7 +47,7 @@ class Membership:
                 for column, owner in zip(columns, owners, strict=True)
             )
             edges.refuse(row, f"the edge joins two graphs: {first} and {second}")
-        if (column := self.column_in(edges)) is not None:
+        for column in edges.having("graph id"):
             stated = self.ids.look_up(edges, column)
             if (row := first_true(stated != owners[0])) is not None:
                 edges.refuse(
@@ -59,15 +56,14 @@ class Membership:
                     f"are in {self._id(owners[0][row])!r}",
                 )
 
-    def copies(self, columns: list[int]) -> list[int]:
-        """The node table's columns that repeat one of these of the graphs', name and values."""
-        pairs = ((self.nodes.known_as([plain(self.table.names[i])]), i) for i in columns)
-        return [
-            own
-            for own, other in pairs
-            if own is not None
-            and self.nodes.text(own).equals(self.table.text(other).take(self.owners))
-        ]
+    def leave_out_copies(self) -> None:
+        """Of the node table's columns, those that repeat a graph's label or split."""
+        nodes, table = self.nodes, self.table
+        for other in table.having("label", "split"):
+            own = nodes.known_as([plain(table.names[other])])
+            if own is not None and nodes.text(own).equals(table.text(other).take(self.owners)):
+                nodes.roles[own] = "left out"
+                nodes.note(f"{nodes.names[own]!r}: left out, as in {table.name} too")
 
     def _id(self, graph: Any) -> str:
         return self.table.cell(graph, self.key)

@@ -1,7 +1,6 @@
 """Cells as numbers, however they were written."""
 
 import re
-from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,7 @@ from gnnjax.data._file import option
 from gnnjax.data._tables._table import Table
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", "\\n")
-_TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _SPACES = "[ \u00a0\u202f\u2009'\u2019]"
 _PATTERNS = {
     mark: re.compile(
@@ -36,12 +35,11 @@ def numbers(table: Table, column: int, advice: str = "") -> np.ndarray:
         parsed = [_parse(text, mark) for text in texts]
         which = np.asarray(pc.index_in(cells, distinct))
         if None in parsed:
-            _refuse(
-                table, np.argmax(which == parsed.index(None)), column, f"is not a number{advice}"
-            )
+            row = np.argmax(which == parsed.index(None))
+            table.refuse_cell(row, column, f"is not a number{advice}")
         values = np.array(parsed, np.float64)[which]
     if (huge := np.abs(values) > np.finfo(np.float32).max).any():
-        _refuse(table, np.argmax(huge), column, "is too large for a float32")
+        table.refuse_cell(np.argmax(huge), column, "is too large for a float32")
     return values
 
 
@@ -50,7 +48,7 @@ def is_numeric(table: Table, column: int) -> bool:
     if _already_numbers(table, column) is not None:
         return True
     texts = [x for x in pc.unique(table.text(column)).to_pylist() if x.casefold() not in MISSING]
-    if all(text.casefold() in _TRUTHS for text in texts):
+    if all(text.casefold() in TRUTHS for text in texts):
         return True
     meant = sum(bool(_DECORATED.fullmatch(text) or _marks_that_fit(text)) for text in texts)
     return 2 * meant >= len(texts)
@@ -96,17 +94,13 @@ def _decimal_mark(table: Table, column: int, texts: list[str]) -> str:
     if len(evidence := _evidence([cell for cells in wholly for cell in cells if cell])) == 1:
         return evidence.pop()
     row = pc.index(table.text(column), unclear).as_py()
-    _refuse(
-        table,
-        row,
-        column,
-        f"may have a decimal mark or a thousands separator; set {option('decimal')}",
-    )
+    fault = f"may have a decimal mark or a thousands separator; set {option('decimal')}"
+    table.refuse_cell(row, column, fault)
 
 
 def _parse(text: str, mark: str) -> float | None:
-    if (word := text.casefold()) in MISSING or word in _TRUTHS:
-        return _TRUTHS.get(word, np.nan)
+    if (word := (text := text.strip()).casefold()) in MISSING or word in TRUTHS:
+        return TRUTHS.get(word, np.nan)
     if not _PATTERNS[mark].fullmatch(text := _minus(text)):
         return None
     return float(re.sub(rf"[^\d{mark}eE+-]", "", text).replace(",", "."))
@@ -114,7 +108,3 @@ def _parse(text: str, mark: str) -> float | None:
 
 def _minus(text: str) -> str:
     return text.replace("\u2212", "-")
-
-
-def _refuse(table: Table, row: Any, column: int, fault: str) -> NoReturn:
-    table.refuse(row, f"{table.cell(row, column)!r} in column {table.names[column]!r} {fault}")

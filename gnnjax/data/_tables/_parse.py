@@ -1,19 +1,18 @@
-"""From a file to a table: what stands above the rows, and then the rows."""
+"""From delimited text to a table: what stands above the rows, and then the rows."""
 
 import itertools
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
-from gnnjax._arrays import check_fits
-from gnnjax.data._file import File, check_unpacked, option
-from gnnjax.data._tables import _rows, _text
-from gnnjax.data._tables._table import Table, decoded, listed
-from gnnjax.data._tables._text import NUMBER, SAMPLE, Record
+from gnnjax.data._file import File, listed, option
+from gnnjax.data._tables import _text
+from gnnjax.data._tables._table import NUMBER, Table, plain
+from gnnjax.data._tables._text import SAMPLE, Record
 
 _MOST_TITLE_ROWS = 10
 
@@ -26,51 +25,63 @@ class HeaderRule(NamedTuple):
         data: Whether a row is data, by what its cells refer to; None if that cannot be told.
     """
 
-    names: Callable[[list[str]], bool]
+    names: Callable[[list[str]], bool] = lambda cells: False
     data: Callable[[list[str]], bool | None] = lambda cells: None
 
 
-def parse(
-    file: File, content: bytes, rule: HeaderRule, notes: list[str], *, integers: bool = False
-) -> Table:
-    """With `integers`, a file of nothing but plain whole numbers may give columns of them."""
-    if content.startswith(b"PAR1"):
-        return _parquet(file, content)
-    name, content = str(file.path), _text.to_utf8(file, content, notes)
-    start, separator = _text.after_skipped(file, content)
-    separator = separator or _text.detect_separator(name, content, start)
-    sample = list(itertools.islice(_text.records(name, content, start, separator), SAMPLE))
+def parse(file: File, content: bytes, rule: HeaderRule, notes: list[str]) -> Table:
+    """`content` is as `to_utf8` gives it."""
+    name, declared = str(file.path), re.match(rb'"?sep=(.)"?\n', content)
+    skip = file.skip or int(declared is not None)
+    separator = file.separator or (declared and declared[1].decode())
+    separator = separator or _text.detect_separator(name, content, skip)
+    sample = list(itertools.islice(_text.records(name, content, skip, separator), SAMPLE))
     if not sample:
         raise ValueError(f"{name} is empty")
     header, first, width = _find_rows(file, sample, separator, rule, notes)
-    offset = sample[first].offset if first < len(sample) else len(content)
+    skip = sample[first].line - 1 if first < len(sample) else content.count(b"\n") + 1
 
     def rows() -> Iterator[Record]:
-        every = _text.records(name, content, offset, separator)
+        every = _text.records(name, content, skip, separator)
         return (record for record in every if not _is_comment(record, separator, width))
-
-    columns = None
-    if integers and all(cell.isdecimal() for record in sample[first:] for cell in record.cells):
-        columns = _rows.as_integers(content, offset, separator, width)
-    columns = columns or _rows.as_plain_text(content, offset, separator, width)
-    if columns is None:
-        columns = _rows.from_records(name, rows(), width)
-        _note_comments(name, content, offset, separator, columns, notes)
-    names = header or [f"column {index}" for index in range(width)]
-    kept = [  # spreadsheets add columns of nothing
-        index
-        for index, column in enumerate(columns)
-        if (header and header[index])
-        or len(column) == 0
-        or pa.types.is_integer(column.type)
-        or pc.max(pc.binary_length(column)).as_py()
-    ]
 
     def line_of(row: int) -> int:
         return next(itertools.islice(rows(), row, None)).line
 
-    names, columns = [names[i] for i in kept], [columns[i] for i in kept]
-    return Table(name, names, columns, header is not None, line_of, file.decimal, separator)
+    names = header or [f"column {index}" for index in range(width)]
+    columns = _text.by_arrow(content, skip, separator, width)
+    table = Table(name, [], [], notes, header is not None, line_of, separator)
+    if columns is None:
+        columns = _text.by_records(name, rows(), width)
+        _note_comments(table, content, skip, columns)
+    for title, column in zip(names, columns, strict=True):  # spreadsheets add columns of nothing
+        if (header and title) or pc.max(column).as_py() != "":
+            table.names.append(title)
+            table.columns.append(column)
+    is_text = pa.types.is_string(columns[0].type)
+    if header and is_text and not rule.data(header) and not all(map(NUMBER.fullmatch, header)):
+        _drop_headers(table, rule.names(header), line_of)
+    return table
+
+
+def _drop_headers(table: Table, expected: bool, line_of: Callable[[int], int]) -> None:
+    """Joined exports have one each. Names that are not `expected` may also be those of nodes."""
+    cases = (str, str.lower, str.upper, str.title)
+    spellings = pa.array({case(name) for name in table.names for case in cases}, pa.string())
+    rows = alike = np.flatnonzero(pc.is_in(table.columns[0], spellings))
+    for column in table.columns[1:] if len(rows) else ():
+        rows = rows[np.asarray(pc.is_in(column.take(rows), spellings))]
+    names, repeats = list(map(plain, table.names)), []
+    for row in rows if expected or len(rows) == len(alike) else ():
+        if (cells := [plain(column[row].as_py()) for column in table.columns]) == names:
+            repeats.append(row)
+        elif expected and sorted(cells) == sorted(names):
+            table.refuse(row, "the header comes again in another order; give the parts one order")
+    if repeats:
+        table.note(f"{table.place(repeats[0])} repeats the header; skipped {len(repeats)} such")
+        kept = np.delete(np.arange(len(table)), repeats)
+        table.columns = [column.take(kept) for column in table.columns]
+        table.line_of = lambda row: line_of(kept[row])
 
 
 def _is_comment(record: Record, separator: str, width: int) -> bool:
@@ -79,21 +90,16 @@ def _is_comment(record: Record, separator: str, width: int) -> bool:
     return record.hashed and (separator == " " or spaced or len(record.cells) != width)
 
 
-def _note_comments(
-    name: str, content: bytes, offset: int, separator: str, columns: list, notes: list[str]
-) -> None:
-    if (
-        separator == " "
-        and re.search(rb"(?m)^ *#[^\s#]", content)
-        and any(pc.any(pc.starts_with(column, "#")).as_py() for column in columns)
+def _note_comments(table: Table, content: bytes, skip: int, columns: list) -> None:
+    if table.separator != " ":
+        if b"\n#" in content.split(b"\n", skip)[-1]:
+            table.note("lines that start with # and are not full rows were taken as comments")
+    elif re.search(rb"(?m)^ *#[^\s#]", content) and any(
+        pc.any(pc.starts_with(column, "#")).as_py() for column in columns
     ):
         raise ValueError(
-            f"{name} has lines and cells that start with #, which may be comments or ids; "
+            f"{table.name} has lines and cells that start with #, which may be comments or ids; "
             "put such ids in quotes, or save it as CSV"
-        )
-    if separator != " " and content.find(b"\n#", offset) >= 0:
-        notes.append(
-            f"{name}: lines that start with # and are not full rows were taken as comments"
         )
 
 
@@ -182,7 +188,8 @@ def _is_header(file: File, row: list[str], below: list[list[str]], rule: HeaderR
     known = rule.data(row)
     if known or all(is_number or not cell for is_number, cell in zip(numeric, row, strict=True)):
         return False
-    columns = [[cell for cell in column if cell] for column in zip(*below, strict=True)]
+    others = [cells for cells in below if cells != row]  # a header comes again in joined exports
+    columns = [[cell for cell in column if cell] for column in zip(*others, strict=True)]
     if any(cell in column for cell, column in zip(row, columns, strict=False)):
         return False
     contrasts = [
@@ -196,37 +203,9 @@ def _is_header(file: File, row: list[str], below: list[list[str]], rule: HeaderR
         return True
     if (any(numeric) and not all(numeric[1:])) or (contrasts and not any(contrasts[1:])):
         return False
-    if any(row[0] in column or row[-1] in column for column in columns):
+    if row in below or any(row[0] in column or row[-1] in column for column in columns):
         return False
     raise ValueError(
         f"{file.path}: the first row, {listed(row, 4)}, may be a header or data; "
         "set header (--header yes or no)"
     )
-
-
-def _parquet(file: File, content: bytes) -> Table:
-    try:
-        source = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
-        about = source.metadata
-        groups = map(about.row_group, range(about.num_row_groups))
-        check_unpacked(
-            file, len(content), max(about.num_rows, sum(g.total_byte_size for g in groups))
-        )
-        check_fits(f"reading {file.path}", 16 * about.num_rows * about.num_columns)
-        table = source.read()
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"{file.path} is a damaged Parquet file: {error}") from error
-    names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
-    columns = list(map(decoded, table.columns))
-    # pandas keeps an index that counts evenly in the metadata alone.
-    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
-        if isinstance(index, dict) and index["name"] is not None:
-            counted = range(index["start"], index["stop"], index["step"])
-            if len(counted) == len(table):
-                names, columns = [index["name"], *names], [pa.chunked_array([counted]), *columns]
-        elif isinstance(index, str) and index in names:
-            names.insert(0, names.pop(place := names.index(index)))
-            columns.insert(0, columns.pop(place))
-    if not columns:
-        raise ValueError(f"{file.path} is empty")
-    return Table(str(file.path), names, columns)

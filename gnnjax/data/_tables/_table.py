@@ -1,32 +1,49 @@
-"""Named columns that know where each row came from."""
+"""Named columns that know where each row came from, and what each column is for."""
 
+import collections
 import dataclasses
 import numbers
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnnjax.data._file import option
+from gnnjax.data._file import listed, option
 
 Key = str | int  # a column's name, or its position from 0 or from the end
+NUMBER = re.compile(r"[+-]?(\d+([.,]\d+)*\.?|\.\d+)([eE][+-]?\d+)?")
+# What graph databases put around a name: :START_ID(Person), weight:float, ~from.
+_MARKUP = re.compile(r"^[:~]|(?<=id)\(.*\)$|:(int|long|short|byte|float|double|boolean|string)$")
 
 
 @dataclasses.dataclass
 class Table:
-    """Columns from a text file are strings or integers; Parquet and pandas keep their types."""
+    """Columns from a text file are strings or integers. Others keep their types."""
 
     name: str
     names: list[str]
     columns: list[pa.ChunkedArray]
+    notes: list[str]  # one list for all the tables of a data set
     has_header: bool = True
     line_of: Callable[[int], int] | None = None
-    decimal: str | None = None  # as the user gave it
     separator: str | None = None
+    decimal: str | None = None  # this and the next as the user gave them
+    day_first: bool | None = None
+    frame: Any = None  # if it came from pandas
+    nodes: "Table | None" = None  # this and the next two if a file of edges says them
+    directed: bool | None = None
+    is_matrix: bool = False
+    roles: dict[int, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, name: str, columns: Mapping[str, Any], notes: list[str], **more: Any) -> "Table":
+        return cls(
+            name, list(map(str, columns)), [*map(as_column, columns.values())], notes, **more
+        )
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -37,9 +54,32 @@ class Table:
     def refuse(self, row: Any, message: str) -> NoReturn:
         raise ValueError(f"{self.name}, {self.place(row)}: {message}")
 
-    def text(self, column: int) -> pa.ChunkedArray:
+    def refuse_cell(self, row: Any, column: int, fault: str) -> NoReturn:
+        self.refuse(row, f"{self.cell(row, column)!r} in column {self.names[column]!r} {fault}")
+
+    def note(self, text: str) -> None:
+        self.notes.append(f"{self.name}: {text}")
+
+    def note_twins(self, what: str, names: Collection[str]) -> None:
+        counts = collections.Counter(map(likeness, names))
+        if twins := [name for name in names if counts[likeness(name)] > 1]:
+            self.note(f"the {what} {listed(twins)} look alike, and were kept apart")
+
+    def named(self, columns: Collection[int]) -> str:
+        return listed([self.names[column] for column in columns])
+
+    def having(self, *roles: str | None) -> list[int]:
+        """The columns with one of these roles; None stands for none yet."""
+        return [index for index in range(len(self.names)) if self.roles.get(index) in roles]
+
+    def reading(self) -> list[str]:
+        """A line for each role."""
+        roles = dict.fromkeys(map(self.roles.get, range(len(self.names))))
+        return [f"{self.name}: {x or 'not used'}: {self.named(self.having(x))}" for x in roles]
+
+    def text(self, column: int, rows: Any = None) -> pa.ChunkedArray:
         """With "" for a missing value."""
-        cells = self.columns[column]
+        cells = self.columns[column] if rows is None else self.columns[column].take(rows)
         try:
             if pa.types.is_floating(cells.type):
                 cells = pc.if_else(pc.is_nan(cells), None, cells)
@@ -50,6 +90,13 @@ class Table:
                 f"text nor numbers; convert it, or leave it out with {option('ignore')}"
             ) from None
         return cells.fill_null("") if cells.null_count else cells
+
+    def sample(self, column: int, most: int = 20_000) -> set[str]:
+        """The values in rows spread over the table. A column of lists has none."""
+        if pa.types.is_nested(self.columns[column].type):
+            return set()
+        rows = np.arange(0, len(self), 1 + len(self) // most)
+        return set(pc.unique(self.text(column, rows)).to_pylist()) - {""}
 
     def words(self, column: int) -> pa.ChunkedArray:
         """As `text`, with each accent spelled one way. Not for ids, which must never merge."""
@@ -85,32 +132,28 @@ class Table:
 
 
 def plain(name: Any) -> str:
-    return re.sub(r"[\s_\-#.]", "", unicodedata.normalize("NFC", str(name))).casefold()
+    bare = re.sub(r"[\s_\-#.]", "", unicodedata.normalize("NFC", str(name))).casefold()
+    return _MARKUP.sub("", bare)
+
+
+def words_in(name: str) -> list[str]:
+    """Of paperID or paper_id: paper and id."""
+    return re.findall(r"[^\W_]+", _MARKUP.sub("", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def likeness(text: str) -> str:
-    """Equal for texts that a reader could take for each other."""
-    return unicodedata.normalize("NFKC", text).casefold().strip(" .")
+    """Equal for texts that a reader could take for each other, such as 7, 07 and 7.0."""
+    folded = unicodedata.normalize("NFKC", text).casefold().strip(" .")
+    return re.sub(r"^\+?(-?)0*(\d+?)([.,]0+)?$", r"\1\2", folded)
 
 
 def is_position(key: Any) -> bool:
     return isinstance(key, numbers.Integral) or bool(re.fullmatch(r"-?\d+", str(key)))
 
 
-def listed(names: Sequence[Any], most: int = 8) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
-
-
 def first_true(flags: Any) -> int | None:
     flags = np.asarray(flags)
     return int(np.argmax(flags)) if flags.any() else None
-
-
-def count_digits(whole: np.ndarray) -> int:
-    """Of all these numbers, none negative, written in the plain way."""
-    powers = range(1, len(str(whole.max(initial=0))))
-    return len(whole) + sum(int(np.count_nonzero(whole >= 10**n)) for n in powers)
 
 
 def factorize(cells: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
@@ -121,24 +164,13 @@ def factorize(cells: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
     return np.asarray(pc.index_in(cells, pa.array(values, pa.string()))), values
 
 
-def from_frame(name: str, frame: Any) -> Table:
-    if frame.shape[1] == 0:
-        raise ValueError(f"{name} has no columns")
-    columns = [as_column(frame.iloc[:, index]) for index in range(frame.shape[1])]
-    return Table(name, list(map(str, frame.columns)), columns)
-
-
 def as_column(values: Any) -> pa.ChunkedArray:
-    """From a list or a pandas series, in which None and NaN are missing."""
+    """From Arrow, a list or a pandas series, in which None and NaN are missing."""
     try:
-        array = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # objects of several types
-        cells = (
-            x if x is None or x != x else str(x) for x in values
-        )  # only NaN differs from itself
-        array = pa.array(list(cells), pa.string(), from_pandas=True)
-    return decoded(array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array]))
-
-
-def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+        array = (
+            values if isinstance(values, pa.ChunkedArray) else pa.array(values, from_pandas=True)
+        )
+    except (pa.ArrowException, OverflowError):  # objects of several types; only NaN is not itself
+        array = pa.array([None if x is None or x != x else str(x) for x in values], pa.string())
+    array = pa.chunked_array([array]) if isinstance(array, pa.Array) else array
+    return array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array

@@ -1,159 +1,109 @@
-"""From a text file's bytes to its records: the encoding, the separator, quotes and comments."""
+"""From a text file's bytes to its rows: the separator, quotes and comments."""
 
-import codecs
 import collections
 import contextlib
+import csv
 import io
 import itertools
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gnnjax.data._file import File, option
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from gnnjax._files import decode
+from gnnjax.data._file import File, listed, option
+from gnnjax.data._tables._table import NUMBER
 
 SAMPLE = 200  # records that detection looks at
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # the first wins a tie
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_NOT_TEXT = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\xd0\xcf\x11\xe0": "a spreadsheet"}
-_DECLARED = re.compile(rb'"?sep=(.)"?\n')
-NUMBER = re.compile(r"[+-]?(\d+([.,]\d+)*\.?|\.\d+)([eE][+-]?\d+)?")
+csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))  # a cell may hold a whole document
 
 
 class Record(NamedTuple):
     line: int
-    offset: int  # of its first byte
     cells: list[str]
     hashed: bool  # it starts with an unquoted #, so it may be a comment
 
 
 def to_utf8(file: File, content: bytes, notes: list[str]) -> bytes:
-    """Without a byte-order mark, and with plain newlines."""
-    for magic, kind in _NOT_TEXT.items():
-        if content.startswith(magic):
-            raise ValueError(f"{file.path} is {kind}; unpack it, or save it as CSV")
-    encoding = file.encoding or _wide_encoding(content)
-    if encoding is not None or not content.isascii():
+    """Without byte-order marks, and with plain newlines."""
+    if file.encoding or not content.isascii() or b"\0" in content:  # Arrow takes ASCII as it is
         try:
-            text = content.decode(encoding or "utf-8")
+            text, encoding = decode(content, file.encoding)
         except LookupError:
-            raise ValueError(f"unknown encoding {encoding!r}") from None
-        except UnicodeError as error:
-            text = _as_windows_text(file, content, encoding, error)
+            raise ValueError(f"unknown encoding {file.encoding!r}") from None
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+            raise ValueError(
+                f"{file.path}, line {line}: this is not {error.encoding}; if the file is text, "
+                f"name its {option('encoding')}"
+            ) from error
+        if not file.encoding and not encoding.lower().startswith("utf"):
+            odd = re.finditer(r"[A-Za-z]{0,20}[^\0-\x7f][^\s,;|]{0,20}", text)
+            shown = listed([*dict.fromkeys(x[0] for x in itertools.islice(odd, 5))])
             notes.append(
-                f"{file.path} is not UTF-8, so it was read as Windows-1252; "
-                f"see {option('encoding')}"
+                f"{file.path} is not UTF-8, and read as {encoding} it has {shown}; "
+                f"if that is wrong, name its {option('encoding')}"
             )
-        content = text.lstrip("\ufeff").encode()
+        content = text.replace("\n\ufeff", "\n").encode()  # joined files have a mark each
     if b"\0" in content:
-        raise ValueError(
-            f"{file.path} is not text: it has zero bytes. Check its {option('encoding')}"
-        )
+        raise ValueError(f"{file.path} is not text: it has zero bytes; see {option('encoding')}")
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return content.removesuffix(b"\x1a")
 
 
-def _wide_encoding(content: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    even, odd = content[:4096:2].count(0), content[1:4096:2].count(0)
-    if max(even, odd) > min(len(content), 4096) / 8 + 2 * min(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
-
-
-def _as_windows_text(file: File, content: bytes, encoding: str | None, error: UnicodeError) -> str:
-    """Western text has accents among plain letters. Runs of them mean another script."""
-    mixed = re.search(rb"\xef\xbb\xbf|[\xc3\xc4\xc5][\x80-\xbf]", content)
-    if (
-        encoding is None
-        and not mixed
-        and not re.search(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]", content)
-    ):
-        return content.decode("cp1252")
-    line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-    raise ValueError(
-        f"{file.path}, line {line}: this is not {encoding or 'UTF-8'}; "
-        f"name its {option('encoding')}"
-    ) from error
-
-
-def after_skipped(file: File, content: bytes) -> tuple[int, str | None]:
-    """Where the lines that count begin, and the separator if the file or the user gives one."""
-    declared = _DECLARED.match(content)
-    start = declared.end() if declared else 0
-    if file.skip:
-        start = sum(map(len, itertools.islice(io.BytesIO(content), file.skip)))
-    return start, file.separator or (declared[1].decode() if declared else None)
-
-
-def records(name: str, content: bytes, start: int, separator: str) -> Iterator[Record]:
+def records(name: str, content: bytes, skip: int, separator: str) -> Iterator[Record]:
     """All but blank rows. Spaces around a cell are dropped, unless they are inside its quotes."""
-    stream, number = io.BytesIO(content), content.count(b"\n", 0, start)
-    stream.seek(offset := start)
-    for raw in stream:
-        first, number, text = number + 1, number + 1, raw.decode()
-        hashed = text.lstrip(" ").startswith("#")
-        cells = _split(text, separator)
-        while cells is None and not hashed:  # a quoted cell goes on in the next line
-            more = _until_quote(stream)
-            if not more:
-                raise ValueError(f"{name}, line {first}: a quote is never closed: {_shown(text)}")
-            number, text = number + more.count(b"\n"), text + more.decode()
-            cells = _split(text, separator)
-        if cells and any(cells):
-            yield Record(first, offset, cells, hashed)
-        offset = stream.tell()
+    lines = enumerate(
+        map(bytes.decode, itertools.islice(io.BytesIO(content), skip, None)), skip + 1
+    )
+    for number, line in lines:
+        hashed, cells = line.lstrip(" ").startswith("#"), None
+        if '"' in line:
+            rest = () if hashed else (text for _, text in lines)
+            try:
+                cells = _quoted(itertools.chain([line], rest), separator)
+            except csv.Error:
+                if not hashed:
+                    raise ValueError(
+                        f"{name}, line {number}: a quote is never closed: {line.strip()[:60]!r}"
+                    ) from None
+        if cells is None and separator == " ":
+            cells = re.split("[ \t]+", re.sub(r"[ \t]#[ \t].*", "", line).strip())
+        elif cells is None:
+            cells = [cell.strip() for cell in line.split(separator)]
+        if any(cells):
+            yield Record(number, cells, hashed)
 
 
-def _until_quote(stream: io.BytesIO) -> bytes:
-    lines = []
-    for line in stream:
-        lines.append(line)
-        if b'"' in line.replace(b'""', b""):
-            return b"".join(lines)
-    return b""
+def _quoted(lines: Iterator[str], separator: str) -> list[str] | None:
+    """One record. None if its quotes are part of a cell, as in: "Weird Al" Yankovic."""
+    raw, lines = itertools.tee(x.expandtabs(1) if separator == " " else x for x in lines)
+    padding = " +$" if separator == " " else f'(?<=") +(?={re.escape(separator)}|$)'
+    tight = (re.sub(padding, "", line) for line in lines)
+    reader = csv.reader(tight, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        cells = next(reader)
+    except csv.Error as error:
+        if reader.line_num == 1 and "expected after" in str(error):
+            return None
+        raise
+    text = "".join(itertools.islice(raw, reader.line_num))
+    return [x if '"' + x.replace('"', '""') + '"' in text else x.strip() for x in cells]
 
 
-def _split(text: str, separator: str) -> list[str] | None:
-    """None if a quote is still open at the end."""
-    spaces = separator == " "
-    if '"' not in text:
-        if spaces:
-            return re.split("[ \t]+", re.sub(r"[ \t]#[ \t].*", "", text).strip())
-        return [cell.strip() for cell in text.split(separator)]
-    text = text.strip() if spaces else text.removesuffix("\n")
-    end = "[ \t]+" if spaces else re.escape(separator)
-    pad = "" if spaces else " *" if separator == "\t" else "[ \t]*"
-    quoted = re.compile(f'{pad}"((?:[^"]|"")*+)("?){pad}({end}|\\Z)')
-    bare, cells, place = re.compile(f"()(.*?)({end}|\\Z)", re.DOTALL), [], 0
-    while True:
-        if (match := quoted.match(text, place)) is not None:
-            if not match[2]:
-                return None
-            cells.append(match[1].replace('""', '"'))
-        elif (match := bare.match(text, place)) is not None:
-            if "\n" in match[2].strip():
-                return None  # it was opened by mistake, and this quote belongs to another row
-            cells.append(match[2].strip())
-        if match is None or not match[3]:
-            return cells
-        place = match.end()
-
-
-def detect_separator(name: str, content: bytes, start: int) -> str:
+def detect_separator(name: str, content: bytes, skip: int) -> str:
     """The one that gives the most rows one width; or, if several do, that gives only numbers."""
     ranks = {}
     for separator in _SEPARATORS:
         sample: list[Record] = []
         with contextlib.suppress(ValueError):  # a wrong separator may leave a quote open
-            sample.extend(itertools.islice(records(name, content, start, separator), SAMPLE))
+            sample.extend(itertools.islice(records(name, content, skip, separator), SAMPLE))
         rows = [r.cells for r in sample if not r.hashed] or [r.cells for r in sample]
         width = usual_width([row for row in rows if len(row) > 1])
         alike = [row for row in rows if len(row) == width]
@@ -169,5 +119,68 @@ def usual_width(rows: list[list[str]]) -> int:
     return max((counts := collections.Counter(map(len, rows))), key=counts.__getitem__, default=0)
 
 
-def _shown(text: str) -> str:
-    return repr(text.split("\n")[0][:60])
+def by_arrow(content: bytes, skip: int, separator: str, width: int) -> list | None:
+    """The columns, if the rows need no more than splitting and trimming."""
+    start = sum(map(len, itertools.islice(io.BytesIO(content), skip)))
+
+    def has(letter: str) -> bool:
+        return content.find(letter.encode(), start) >= 0
+
+    if has("#") and re.compile(rb"(?m)^ *#|[ \t]#[ \t]").search(content, start):
+        return None
+    if not separator.isascii() or (separator == " " and has("\t")):
+        return None
+    # Hexadecimal is the one other spelling of a number that can be as short as the plain one.
+    if content[start : start + 1].isdigit() and not has("x") and not has("X"):
+        columns = _split(content, start, separator, width, pa.uint32())
+        length = len(content) - start + (not content.endswith(b"\n"))
+        if columns and length == sum(map(_plain_length, columns)):  # so 007 never becomes 7
+            return columns
+    if (columns := _split(content, start, separator, width, pa.string())) is None:
+        return None
+    if not content.isascii() or any(has(space) for space in " \t" if space != separator):
+        columns = list(map(pc.utf8_trim_whitespace, columns))
+    if has('"'):
+        if not all(
+            pc.all(pc.match_substring_regex(c, '^("[^"]*"|[^"]*)$')).as_py() for c in columns
+        ):
+            return None
+        columns = [pc.utf8_trim(column, '"') for column in columns]
+    may_be_blank = columns if separator == " " else columns[:1]
+    return None if any(pc.index(c, "").as_py() >= 0 for c in may_be_blank) else columns
+
+
+def _split(content: bytes, start: int, separator: str, width: int, kind: Any) -> list | None:
+    types = dict.fromkeys(map(str, range(width)), kind)
+    try:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(content)[start:]),
+            pyarrow.csv.ReadOptions(column_names=list(types), block_size=2**21),
+            # Arrow would let a stray quote swallow the rows below it.
+            pyarrow.csv.ParseOptions(delimiter=separator, quote_char=False),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=[], check_utf8=False),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+
+
+def _plain_length(whole: pa.ChunkedArray) -> int:
+    """Of these numbers in digits, with a separator after each."""
+    powers = [10**n for n in range(1, len(str(pc.max(whole).as_py() or 0)))]
+    chunks = map(np.asarray, whole.chunks)
+    return 2 * len(whole) + sum(int(np.count_nonzero(x >= n)) for x in chunks for n in powers)
+
+
+def by_records(name: str, rows: Iterator[Record], width: int) -> list[pa.ChunkedArray]:
+    chunks: list[list] = [[] for _ in range(width)]
+    while batch := list(itertools.islice(rows, max(1, 2**16 // width))):
+        for record in batch:
+            if len(record.cells) < width or any(record.cells[width:]):
+                raise ValueError(
+                    f"{name}, line {record.line}: the row {listed(record.cells, 4)} has "
+                    f"{len(record.cells)} cells, and the table has {width}; mend it, or check "
+                    f"{option('separator')} and {option('skip')}"
+                )
+        for chunk, cells in zip(chunks, zip(*(r.cells for r in batch), strict=False), strict=False):
+            chunk.append(pa.array(cells, pa.string()))
+    return [pa.chunked_array(chunk, pa.string()) for chunk in chunks]

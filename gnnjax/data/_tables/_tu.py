@@ -1,23 +1,23 @@
 """A data set from the text files of the TU format."""
 
 import dataclasses
-import logging
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from gnnjax.data._dataset import Dataset, degree_features
-from gnnjax.data._file import File
+from gnnjax.data._dataset import Dataset
+from gnnjax.data._file import File, listed, report
 from gnnjax.data._graphs import group
 from gnnjax.data._schema import Column, Schema
 from gnnjax.data._splits import fold, strata
-from gnnjax.data._tables._columns import encode_columns, plan_columns
+from gnnjax.data._tables._columns import encode_columns, plan_columns, with_features
 from gnnjax.data._tables._labels import read_labels, read_values
 from gnnjax.data._tables._numbers import numbers
 from gnnjax.data._tables._parse import HeaderRule, parse
-from gnnjax.data._tables._table import Table, first_true, listed
+from gnnjax.data._tables._table import Table, first_true
+from gnnjax.data._tables._text import to_utf8
 from gnnjax.graph._build import make_graph
 
 
@@ -37,7 +37,7 @@ def assemble(
         if part not in ("A", "graph_indicator") and len(table) != counts[of := part.split("_")[0]]:
             raise ValueError(f"{table.name} has {len(table):,} rows, for {counts[of]:,} {of}s")
 
-    nodes, edges = (_side_by_side(name, tables, of) for of in ("node", "edge"))
+    nodes, edges = (_side_by_side(name, tables, of, notes) for of in ("node", "edge"))
     schema = given or Schema(
         _plan(nodes),
         directed=True,
@@ -46,18 +46,15 @@ def assemble(
     )
     features = np.zeros((len(owners), 0), np.float32)
     if schema.columns and not schema.integer_types:
-        features = _encode(nodes, schema.columns, notes)
-    rows = _encode(edges, schema.edge_columns, notes) if schema.edge_columns else None
+        features = _encode(nodes, schema.columns)
+    rows = _encode(edges, schema.edge_columns) if schema.edge_columns else None
     graph = make_graph(features, *ends, weights=rows)
     if schema.integer_types:
         graph = graph._replace(nodes=_types(nodes, schema.columns[0]))
-    elif not schema.columns:
-        graph = graph._replace(nodes=degree_features(graph))
-        notes.append("there are no features, so each node got 1 and log(1 + its degree)")
+    else:
+        graph = with_features(graph, notes)
 
-    labels, names, regression = _labels(tables, counts["graph"], notes)
-    for note in notes:
-        logging.getLogger("gnnjax").warning(note)
+    labels, names, regression = _labels(tables, counts["graph"])
     return Dataset(
         group(graph, owners, counts["graph"])[0],
         labels,
@@ -65,17 +62,18 @@ def assemble(
         name=name,
         class_names=names,
         schema=schema,
-        notes=tuple(notes),
         of="graphs",
         regression=regression,
         graph_ids=tuple(range(1, len(labels) + 1)),
+        **report(notes, nodes.reading() + edges.reading()),
     )
 
 
 def _table(part: str, name: str, content: bytes, notes: list[str]) -> Table:
-    file = File(name, separator=",", decimal=".", header=False, skip=0)
+    file = File(name, header=False, skip=0)
     # Arrow's fast reader takes only bare cells, and these files have a space after each comma.
-    table = parse(file, content.replace(b", ", b","), HeaderRule(lambda row: False), notes)
+    content = to_utf8(file, content, notes).replace(b", ", b",")
+    table = dataclasses.replace(parse(file, content, HeaderRule(), notes), decimal=".")
     if part.endswith("attributes"):
         for column in range(len(table.names)):
             numbers(table, column)  # so that text is refused, and never becomes a category
@@ -104,18 +102,19 @@ def _structure(indicator: Table, edges: Table) -> tuple[np.ndarray, list[np.ndar
     return owners, ends
 
 
-def _side_by_side(name: str, tables: Mapping[str, Table], of: str) -> Table:
+def _side_by_side(name: str, tables: Mapping[str, Table], of: str, notes: list[str]) -> Table:
     """The labels and then the attributes of the nodes or of the edges."""
     found = [tables[part] for part in (f"{of}_labels", f"{of}_attributes") if part in tables]
     names, columns = [x for t in found for x in t.names], [x for t in found for x in t.columns]
-    where = (found[0].name, found[0].line_of) if found else (name, None)
-    return Table(where[0], names, columns, line_of=where[1], decimal=".")
+    roles = {i: "categorical" if "_labels" in x else "numeric" for i, x in enumerate(names)}
+    line_of = found[0].line_of if found else None
+    name = found[0].name if found else name
+    return Table(name, names, columns, notes, line_of=line_of, decimal=".", roles=roles)
 
 
 def _plan(table: Table) -> tuple[Column, ...]:
-    labels = [index for index, name in enumerate(table.names) if "_labels" in name]
     # Without its note: that labels become one-hot is the format's rule, and no guess.
-    return tuple(plan_columns(table, range(len(table.names)), labels, []))
+    return plan_columns(dataclasses.replace(table, notes=[]))
 
 
 def _check_has(table: Table, plans: tuple[Column, ...]) -> None:
@@ -123,9 +122,9 @@ def _check_has(table: Table, plans: tuple[Column, ...]) -> None:
         raise ValueError(f"the model's features need {listed(missing)}, which {table.name} lacks")
 
 
-def _encode(table: Table, plans: tuple[Column, ...], notes: list[str]) -> np.ndarray:
+def _encode(table: Table, plans: tuple[Column, ...]) -> np.ndarray:
     _check_has(table, plans)
-    return encode_columns(table, plans, notes)
+    return encode_columns(table, plans)
 
 
 def _types(table: Table, plan: Column) -> np.ndarray:
@@ -138,11 +137,11 @@ def _types(table: Table, plan: Column) -> np.ndarray:
 
 
 def _labels(
-    tables: Mapping[str, Table], count: int, notes: list[str]
+    tables: Mapping[str, Table], count: int
 ) -> tuple[np.ndarray, tuple[Any, ...] | None, bool]:
     """The labels, the names of their classes or targets, and whether they are for regression."""
     if (table := tables.get("graph_labels")) is not None:
-        labels, names = read_labels(table, range(len(table.names)), "", ["nan"], notes)
+        labels, names = read_labels(table, range(len(table.names)), "", ["nan"])
         return labels, tuple(int(x) if re.fullmatch(r"-?\d+", x) else x for x in names), False
     if (table := tables.get("graph_attributes")) is not None:
         return *read_values(table, range(len(table.names)), None), True
