@@ -13,6 +13,9 @@ import pyarrow.csv
 import gnnjax
 from benchmarks.isolated import in_new_process, timed
 
+# Ids of up to 8 bytes are hashed as numbers, so longer ones have a row of their own.
+_PREFIXES = {"numbers": "", "text": "n", "long text": "account-"}
+
 
 def edges(rounds: int) -> None:
     print(f"\nAn edge file with a node for every ten rows, beside pandas {pandas.__version__}\n")
@@ -22,11 +25,11 @@ def edges(rounds: int) -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "edges.csv")
-        for rows, kind in ((1_000_000, "numbers"), (10_000_000, "numbers"), (10_000_000, "text")):
+        for rows, kind in ((1_000_000, "numbers"), *((10_000_000, kind) for kind in _PREFIXES)):
             ends = np.random.default_rng(0).integers(rows // 10, size=(2, rows))
             columns = [pyarrow.array(end).cast("string") for end in ends]
-            if kind == "text":
-                columns = [pyarrow.compute.binary_join_element_wise("n", c, "") for c in columns]
+            join = pyarrow.compute.binary_join_element_wise
+            columns = [join(_PREFIXES[kind], column, "") for column in columns]
             options = pyarrow.csv.WriteOptions(quoting_style="none")
             pyarrow.csv.write_csv(pyarrow.table(columns, names=["source", "target"]), path, options)
             ours, peak = in_new_process(_best_seconds, "gnnjax", path, rounds)
