@@ -121,7 +121,7 @@ def test_a_label_named_label_and_a_schema(kind):
 @seeds
 @pytest.mark.parametrize("delimiter", " ,\t")
 def test_networkxs_edge_lists(seed, delimiter):
-    graph = drawn(seed)
+    graph = drawn(seed, int if delimiter == " " else "New York {}".format)
     for *_, about in graph.edges(data=True):
         about |= {"weight": np.float64(about["weight"]), "color": "#f00, or 'red'"}
     nx.write_edgelist(graph, "edges", delimiter=delimiter)
@@ -219,8 +219,12 @@ FAULTS = {
     "is square": [MATRIX + "2 3 1\n1 2 1\n"],
     "JSON Lines file, at line 3": ['{"u": 1, "v": 2}\n\n{"u": 1,\n'],
     "line 2: column 'v' has no node id": ['{"u": 1, "v": 2}\n{"u": 1}\n'],
-    "one object for each edge": ['{"nodes": [], "links": []}'],
-    "edge list, at line 2": ["1 2 {}\n2 3 {'weight': open('x')}\n", "1 2 {}\nNew York 3 {}\n"],
+    "one object for each edge": ['{"nodes": [], "links": []}', '[["a", "b"]]'],
+    "edge list, at line 2": [
+        "1 2 {}\n2 3 {'weight': open('x')}\n",
+        "1 2 {}\nNew York 3 {}\n",
+        "#\nNew York 3 {'a': 1, 'b': 2}\n",
+    ],
     "damaged Feather": [b"ARROW1\0\0junk"],
     "a NumPy array": [b"\x93NUMPY\1\0"],
 }

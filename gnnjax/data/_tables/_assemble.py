@@ -158,25 +158,26 @@ class Reader:
         table = open_table("nodes", nodes, _header_with(*keys, *ID_NAMES), self.notes)
         if _index_comes_first(table):
             table = _with_index(table, "id" if self.chosen[0] == "id" else "")
-        table, mark = self._marked(table), len(self.notes)
-        column = (
-            likely_id(table) if self.chosen[0] is None else table.find("node_id", self.chosen[0])
-        )
+        table, mark, key = self._marked(table), len(self.notes), self.chosen[0]
+        column = likely_id(table) if key is None else table.find("node_id", key)
         edge_table = self._edge_table(edges, table, column)
-        if self.chosen[0] is None and not edge_table.table.is_matrix:
-            wanted = set().union(*(edge_table.table.sample(end) for end in edge_table.ends))
-            advice, stale = f"set {option('node_id')}", slice(mark, len(self.notes))
-            found, first = id_column(table, wanted, advice), table
-            if found is None and table.frame is not None and not _index_comes_first(table):
-                indexed = self._marked(_with_index(table, ""))
-                table, found = (
-                    (indexed, 0) if id_column(indexed, wanted, advice) == 0 else (table, None)
-                )
-            if found is not None and (found != column or table is not first):
+        if key is None and not edge_table.table.is_matrix:
+            stale = slice(mark, len(self.notes))
+            holder, found = self._holder_of_ends(table, edge_table)
+            if found is not None and (found != column or holder is not table):
                 del self.notes[stale]
-                column, edge_table = found, self._edge_table(edges, table, found)
+                table, column, edge_table = holder, found, self._edge_table(edges, holder, found)
         table.roles[column] = "node id"
         return table, edge_table
+
+    def _holder_of_ends(self, nodes: Table, edges: EdgeTable) -> tuple[Table, int | None]:
+        """The column that the edges refer to. If a frame has none, its row numbers may be it."""
+        wanted = set().union(*map(edges.table.sample, edges.ends))
+        found = id_column(nodes, wanted, advice := f"set {option('node_id')}")
+        if found is None and nodes.frame is not None and not _index_comes_first(nodes):
+            nodes = self._marked(_with_index(nodes, ""))
+            found = id_column(nodes, wanted, advice)
+        return nodes, found
 
     def _edge_table(self, edges: Any, nodes: Table | None, column: int) -> EdgeTable:
         ids = None if nodes is None else Ids(nodes.text(column), nodes.name)
@@ -188,9 +189,8 @@ class Reader:
             found = table.known_as([plain(nodes.names[i]) for i in nodes.having("graph id")])
             table.roles |= {} if found is None else {found: "graph id"}
         given = self.given
-        edge_table = EdgeTable(
-            table, ids, sender, receiver, weight if given is None or given.weighted else "none"
-        )
+        weight = weight if given is None or given.weighted else "none"
+        edge_table = EdgeTable(table, ids, sender, receiver, weight)
         self._ask(table)
         if given is not None and given.weighted and not table.having("weight"):
             raise ValueError(

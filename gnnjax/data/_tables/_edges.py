@@ -28,7 +28,7 @@ def header_rule(ids: Ids | None, keys: tuple[Key | None, ...]) -> HeaderRule:
         if named:
             return named <= set(map(plain, row))
         # Not n1 and n2, or a and b, which may well be nodes.
-        says_ends = any(x.is_certain or len(x.mark) > 1 for x in _roles.named_pairs(row))
+        says_ends = any(x.is_certain or len(x.mark) > 1 for x in _roles.named_pairs(row[:256]))
         return says_ends and not (ids and all(cell in ids for cell in row[:2]))
 
     return HeaderRule(names, lambda row: None if ids is None else any(c in ids for c in row[:2]))

@@ -33,7 +33,7 @@ _UNREAD = {
 _START = 2**16  # bytes that tell the format
 _BYTES_A_NODE = 300  # with its id as text
 _GRAPH_XML = re.compile(rb"[^\w<]{0,9}(?=<).*?<(graphml|gexf)[\s>]", re.DOTALL)
-_DICTIONARY = re.compile(r"([^\s{,;]+)[ \t,;]([^\s{,;]+)[ \t,;](\{('.*)?\})\s*")
+_DICTIONARY = re.compile(r"([^{]+?)([ \t,;])(\{('.*)?\})\s*")  # the ends, a separator, attributes
 
 
 def open_table(argument: str, source: Any, rule: HeaderRule, notes: list[str]) -> Table:
@@ -81,15 +81,17 @@ def _in_text(file: File, content: bytes, rule: HeaderRule, notes: list[str]) -> 
         return graph_tables(file, "pajek", content, notes)
     if re.match(r'(\s*(#.*|\w+[ \t]+("[^"]*"|[\d.]+)[ \t]*)\n)*\s*graph\s*\[', start):
         return graph_tables(file, "gml", content, notes)
-    if re.match(r'(.*\n){0,3}?\s*(\[\s*)?\{\s*"[^"]', start):
+    if re.match(r'(.*\n){0,3}?\s*(\[\s*)?\{\s*"[^"]|\s*\[\s*\[?"', start):
         return _json_rows(file, content, notes)
     if re.match(r"\s*<\?xml", start):
         raise ValueError(f"{file.path} is XML, but neither GraphML nor GEXF")
     if comments := re.match(r"\s*%[^,;\n]*\n(\s*%.*\n)*(?=\s*\d)", start):
         return _konect(file, content, comments[0], notes)
     lines = [line for line in start.split("\n", 20)[:20] if line.strip() and line[0] != "#"]
-    if any(_DICTIONARY.fullmatch(x) for i, x in enumerate(lines) if i == 0 or " {" in x):
-        return _with_dictionaries(file, content, notes)
+    for index, found in enumerate(map(_DICTIONARY.fullmatch, lines)):
+        # Under a header, a cell of a table may hold a dictionary too.
+        if found and (index == 0 or (found[2] == " " and not re.search("[,;|\t]", found[1]))):
+            return _with_dictionaries(file, content, notes)
     return parse(file, content, rule, notes)
 
 
@@ -170,10 +172,12 @@ def _as_csv(file: File, packed: int, source: Iterator[tuple]) -> bytes:
     rows, size = list[list[str]](), 0
     while True:
         with blaming(file, "workbook"):
-            if (row := next(source, None)) is None:
+            if not (batch := [*itertools.islice(source, 256)]):
                 break
-        rows.append(["" if cell is None else str(cell).strip() for cell in row])
-        check_unpacked(file, packed, size := size + sum(map(len, rows[-1])) + 8 * len(row) + 64)
+        for row in batch:
+            rows.append(cells := ["" if cell is None else str(cell).strip() for cell in row])
+            size += 64 + 8 * len(cells) + sum(map(len, cells))
+        check_unpacked(file, packed, size)
     width = max(map(len, rows), default=0)
     check_unpacked(file, packed, width * len(rows))
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
@@ -188,7 +192,9 @@ def _json_rows(file: File, content: bytes, notes: list[str]) -> Table:
     is_list, rows = content.lstrip().startswith(b"["), {}
     for number, line in enumerate([content] if is_list else io.BytesIO(content), 1):
         if line.strip() and number > (file.skip or 0):
-            with blaming(file, f"JSON Lines file, at line {number}; each line must hold one row"):
+            with blaming(
+                file, f"JSON Lines file, at line {number}; each line must hold one object"
+            ):
                 rows[number] = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
     if is_list:
         return _from_objects(file, rows[1], None, notes)
@@ -210,12 +216,14 @@ def _with_dictionaries(file: File, content: bytes, notes: list[str]) -> Table:
     for number, line in enumerate(map(bytes.decode, io.BytesIO(content)), 1):
         if line.strip() and line[0] != "#" and number > (file.skip or 0):
             with blaming(file, f"networkx edge list, at line {number}"):
-                if (found := _DICTIONARY.fullmatch(line.strip())) is None:
+                found = _DICTIONARY.fullmatch(line)
+                if found is None or len(ids := found[1].split(found[2])) != 2:
                     raise ValueError(
-                        f"{line[:60]!r} is not two ids and a dictionary; see {option('skip')}"
+                        f"{line[:60]!r} is not two ids and a dictionary; write ids that have "
+                        f"spaces with another delimiter, or see {option('skip')}"
                     )
                 about = ast.literal_eval(re.sub(r"np\.\w+\(([^()]*)\)", r"\1", found[3]))
-                ends = {"source": found[1], "target": found[2]}
+                ends = {"source": ids[0].strip(), "target": ids[1].strip()}
                 rows[number] = ends | about | ends
     if any("weight" in row for row in rows.values()):
         rows = {number: row | {"weight": row.get("weight", 1)} for number, row in rows.items()}

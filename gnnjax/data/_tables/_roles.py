@@ -33,12 +33,9 @@ _CHANCE = 10  # two columns of numbers may have this many values in common by ch
 def is_row_name(table: Table, column: int) -> bool:
     """Whether it is what pandas and R write before the real columns."""
     name = plain(table.names[column])
-    numbered = (
-        name in ("index", "idx", "level0") and as_whole_numbers(table.text(column)) is not None
-    )
-    return bool(re.fullmatch(r"|unnamed:0\d*", name)) or (
-        numbered and _is_distinct(table, [column])
-    )
+    if name in ("index", "idx", "level0"):  # a feature may have such a name too
+        return as_whole_numbers(table.text(column)) is not None and _is_distinct(table, column)
+    return re.fullmatch(r"|unnamed:0\d*", name) is not None
 
 
 def likely_id(table: Table) -> int:
@@ -58,9 +55,7 @@ def id_column(table: Table, wanted: Collection[str], advice: str) -> int | None:
             return False
         cells = table.text(column)
         found = pc.unique(cells.filter(pc.is_in(cells, pa.array(wanted, pa.string()))))
-        return len(found) == len(wanted) and _is_distinct(
-            table, [column, *table.having("graph id")]
-        )
+        return len(found) == len(wanted) and _is_distinct(table, column)
 
     def says_id(column: int) -> bool:
         return words_in(table.names[column])[-1:] == ["id"]
@@ -69,6 +64,7 @@ def id_column(table: Table, wanted: Collection[str], advice: str) -> int | None:
     is_named, fits = plain(table.names[first]) in ID_NAMES, holds(first)
     if not wanted or (fits and (is_named or says_id(first))):
         return first
+    # A row index gives way to a column named as an id; so does a first column that cannot be one.
     yields = not is_named and (not fits or is_row_name(table, first))
     rivals = [i for i in table.having(None) if i != first and (says_id(i) or yields or not fits)]
     rivals = list(filter(holds, rivals))
@@ -84,8 +80,9 @@ def id_column(table: Table, wanted: Collection[str], advice: str) -> int | None:
     return first if fits else None
 
 
-def _is_distinct(table: Table, columns: list[int]) -> bool:
-    keys = pc.binary_join_element_wise(*map(table.text, columns), "/")
+def _is_distinct(table: Table, column: int) -> bool:
+    """Within each graph, if there are several."""
+    keys = pc.binary_join_element_wise(*map(table.text, [column, *table.having("graph id")]), "/")
     return pc.count_distinct(keys).as_py() == len(table)
 
 
@@ -99,17 +96,15 @@ class Pair(NamedTuple):
     @property
     def is_certain(self) -> bool:
         """Not for start and end alone, which are as often times."""
-        says_node = re.fullmatch("(node|vertex|id)*s?", self.stem) is not None
-        return says_node and (
-            self.mark in _FROM or (self.mark in ("1", "start") and self.stem != "")
-        )
+        says_end = self.mark in _FROM or (self.mark in ("1", "start") and self.stem != "")
+        return says_end and re.fullmatch("(node|vertex|id)*s?", self.stem) is not None
 
 
 def named_pairs(names: Sequence[str]) -> list[Pair]:
-    places = {plain(name): i for i, name in enumerate(names[:64]) if not is_position(name)}
-    pairs = []
+    places = {plain(name): i for i, name in enumerate(names) if not is_position(name)}
+    pairs, shortest_first = [], sorted(places.items(), key=lambda item: len(item[0]))
     for mark, counterpart in _ORDERED + _UNORDERED:
-        for name, i in sorted(places.items(), key=lambda item: len(item[0])):
+        for name, i in shortest_first:
             for before, found, after in {name.partition(mark), name.rpartition(mark)}:
                 if found and (j := places.get(before + counterpart + after)) is not None:
                     columns = (i, j) if (mark, counterpart) in _ORDERED else (min(i, j), max(i, j))
@@ -216,21 +211,22 @@ def _refuse_ends(table: Table, columns: Collection[int], cause: str = "") -> NoR
 def _refuse_matrices(table: Table) -> None:
     """An adjacency matrix or a 2 x E array is about as wide as it is long, or wider."""
     width, count = len(table.names), len(table)
-    if width < 3 or not 1 < count <= width + 1:
+    nested = any(pa.types.is_nested(column.type) for column in table.columns)
+    if width < 3 or not 1 < count <= width + 1 or nested:
         return
     cells = np.array([table.text(i)[:64].to_pylist() for i in range(min(width, 65))]).T
     names = table.names[:65] if table.has_header else list(cells[0])
-    numbered = names[-3:] == [str(len(names) - i - (names[0] != "0")) for i in (3, 2, 1)]
-    is_array = numbered or not table.has_header
-    rows = count - (numbered and not table.has_header)  # pandas's header looks like data
+    numbered = names[1:] == [str(i + (names[0] == "0")) for i in range(len(names) - 1)]
+    if numbered and not table.has_header and count not in (2, width):
+        cells = cells[1:]  # pandas's header, which looks like data
     body = cells[:, int(is_row_name(table, 0) or width == count + 1) :]
     body = np.strings.strip(np.strings.replace(body, "e+00", ""), "0.")  # 0 is now empty
-    zero_diagonal = (body.diagonal() == "").all() or np.isin(body, ("", "1")).all()
+    is_square = len(body) == body.shape[1] > 2
+    is_flat = width > 3 and len(cells) == 2 and np.ptp(np.strings.str_len(cells)) < 4
     if (
-        list(cells[:, 0]) == names[1:]
-        or (count > 2 and body.shape[0] == body.shape[1] and zero_diagonal)
-        or (is_array and (width > 5 or rows == width != count))
-        or (is_array and width > 3 and 2 in (rows, count) and np.ptp(np.strings.str_len(cells)) < 4)
+        (table.has_header and list(cells[:, 0]) == names[1:])
+        or (is_square and ((body.diagonal() == "").all() or np.isin(body, ("", "1")).all()))
+        or ((numbered or not table.has_header) and (width > 5 or is_flat))
     ):
         cause = (
             "this seems to be an adjacency matrix or a 2 x E array; save it with a row for each "
