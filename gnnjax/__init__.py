@@ -14,6 +14,7 @@ from gnnjax import (
     sample,
     studies,
     tasks,
+    testing,
     train,
 )
 from gnnjax.graph._build import make_graph
@@ -33,5 +34,6 @@ __all__ = [
     "sample",
     "studies",
     "tasks",
+    "testing",
     "train",
 ]
