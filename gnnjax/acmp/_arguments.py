@@ -7,17 +7,21 @@ import jax.numpy as jnp
 import jraph
 import numpy as np
 
-from gnnjax._arrays import check_array, is_traced, masked, sum_dtype
+from gnnjax._arrays import check_array, expand_to, is_traced, masked, sum_dtype
 from gnnjax.graph import SparseFeatures, count_edges
 
 
 def state_of(graph: jraph.GraphsTuple) -> jax.Array:
     """`graph.nodes`, in the dtype to compute in."""
     count_edges(graph)  # which checks that it is a graph
-    if isinstance(graph.nodes, SparseFeatures):
-        raise TypeError("graph.nodes is the ODE's state and must be dense; use ops.project first")
+    check_dense(graph.nodes)
     check_array("graph.nodes", graph.nodes, "floating-point", N=None, D=None)
     return jnp.asarray(graph.nodes, sum_dtype(graph.nodes))
+
+
+def check_dense(state: Any) -> None:
+    if isinstance(state, SparseFeatures):
+        raise TypeError("graph.nodes is the ODE's state and must be dense; use ops.project first")
 
 
 def without_loops(graph: jraph.GraphsTuple, rows: jax.Array) -> jax.Array:
@@ -29,26 +33,47 @@ def like_nodes(graph: jraph.GraphsTuple, array: jax.Array) -> jax.Array:
     return array.astype(jax.dtypes.canonicalize_dtype(graph.nodes.dtype))
 
 
-def number_or_vector(name: str, value: Any, axis: str, size: int, dtype: np.dtype) -> jax.Array:
-    """One number, or one for each index of `axis`; either way as [size]."""
-    if np.shape(value) not in ((), (size,)):
-        raise ValueError(
-            f"{name} must be one number or have shape [{axis}={size}], got {list(np.shape(value))}"
-        )
-    return jnp.broadcast_to(jnp.asarray(value, dtype), (size,))
-
-
 def per_channel(name: str, value: Any, x: jax.Array) -> jax.Array:
-    return number_or_vector(name, value, "D", x.shape[1], x.dtype)[None]
+    """One number, or one a channel; either way as [1, D]."""
+    check_numeric(name, value)
+    if np.shape(value) not in ((), x.shape[1:]):
+        raise ValueError(
+            f"{name} must be one number or have shape [D={x.shape[1]}], got {list(np.shape(value))}"
+        )
+    return jnp.broadcast_to(jnp.asarray(value, x.dtype), x.shape[1:])[None]
 
 
-def checked_beta(beta: Any, num_edges: int, dtype: np.dtype) -> jax.Array:
-    vector = number_or_vector("beta", beta, "E", num_edges, dtype)
+def per_edge(
+    name: str, value: Any, num_edges: int, x: jax.Array, *, or_number: bool = False
+) -> jax.Array:
+    """As [E], or as [E, D] if it differs between the channels."""
+    if not or_number:
+        free = {f"D{i}": None for i in range(len(getattr(value, "shape", ())))}
+        check_array(name, value, "floating-point", **free)
+    shape, width = np.shape(value), x.shape[1]
+    if shape in ((num_edges,), (num_edges, 1)) or (or_number and shape == ()):
+        return jnp.broadcast_to(jnp.asarray(value, x.dtype).ravel(), (num_edges,))
+    if shape in ((num_edges, width), (1, width)):
+        return jnp.broadcast_to(jnp.asarray(value, x.dtype), (num_edges, width))
+    raise ValueError(
+        f"{name} must {'be one number or ' * or_number}have shape [E={num_edges}], "
+        f"got {list(shape)}; to differ between the D={width} channels, [E, D] or [1, D]"
+    )
+
+
+def checked_beta(beta: Any, num_edges: int, x: jax.Array) -> jax.Array:
+    check_numeric("beta", beta)
     if not is_traced(beta) and not np.all(np.asarray(beta) >= 0):
         raise ValueError(f"beta must not be negative or NaN, got {np.min(beta)}")
-    return vector
+    return per_edge("beta", beta, num_edges, x, or_number=True)
 
 
-def per_edge(name: str, weights: Any, num_edges: int, dtype: np.dtype) -> jax.Array:
-    check_array(name, weights, "floating-point", E=num_edges)
-    return jnp.asarray(weights, dtype)
+def add_by_edge(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Each is [E] or [E, D]."""
+    rank = max(a.ndim, b.ndim)
+    return expand_to(a, rank) + expand_to(b, rank)
+
+
+def check_numeric(name: str, value: Any) -> None:
+    if value is None or isinstance(value, str) or callable(value):
+        raise TypeError(f"{name} must be a number or an array, got {value!r}")

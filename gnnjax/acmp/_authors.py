@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import jraph
+import numpy as np
 from jaxtyping import Array, Float
 
 from gnnjax import ops
@@ -11,11 +12,10 @@ from gnnjax.acmp._arguments import (
     checked_beta,
     like_nodes,
     per_channel,
-    per_edge,
     state_of,
     without_loops,
 )
-from gnnjax.acmp._field import double_well
+from gnnjax.acmp._field import Reaction, react
 from gnnjax.graph import count_edges, count_nodes
 
 
@@ -27,6 +27,7 @@ def authors_field(
     alpha: Scalar,
     delta: Scalar,
     beta: Scalar = 0.0,
+    reaction: Reaction | None = None,
     source: Float[Tensor, "N D"] | None = None,
     fused: bool = True,
 ) -> Float[Array, "N D"]:
@@ -42,26 +43,28 @@ def authors_field(
         graph: Its nodes are x.
         weights: a_ij for each edge. Loops in the edge list are left out.
         loop_weights: a_ii for each node.
-        alpha: One number, or one a channel.
-        delta: One number, or one a channel.
-        beta: One number.
-        source: The authors use a learned multiple of x(0).
+        alpha: The interaction's strength: one number, or one a channel.
+        delta: The double well's strength: one number, or one a channel.
+        beta: One number, at least 0, that is taken from every a_ij and a_ii.
+        reaction: A function from x to [N, D], which takes the place of the double well x (1 - x²).
+        source: Added to the rate. The authors use a learned multiple of x(0).
         fused: False takes all the edges at once, with plain gathers and scatters.
     """
     x = state_of(graph)
     check_array("loop_weights", loop_weights, "floating-point", N=x.shape[0])
-    if jnp.ndim(beta) != 0:
+    if callable(beta) or np.ndim(beta) != 0:
         raise ValueError(
             "beta must be one number in the authors' equation, since loops have it too"
         )
-    beta = checked_beta(beta, 1, x.dtype)
-    weights = per_edge("weights", weights, count_edges(graph), x.dtype) - beta
+    check_array("weights", weights, "floating-point", E=count_edges(graph))
+    beta = checked_beta(beta, 1, x)
+    weights = jnp.asarray(weights, x.dtype) - beta
     own = jnp.asarray(loop_weights, x.dtype) - beta - 1
     interaction = (
         ops.propagate(graph, x, without_loops(graph, weights), fused=fused) + own[:, None] * x
     )
     rate = per_channel("alpha", alpha, x) * interaction
-    rate = rate + per_channel("delta", delta, x) * double_well(x)
+    rate = rate + per_channel("delta", delta, x) * react(reaction, x)
     if source is not None:
         check_array("source", source, "floating-point", N=x.shape[0], D=x.shape[1])
         rate = rate + jnp.asarray(source, x.dtype)
@@ -75,6 +78,11 @@ def authors_coupling(
 
     An edge's score is its receiver's query · its sender's key / √W. Squareplus makes the scores
     positive, they are normalised over each *sender's* edges and loop, and the heads are averaged.
+
+    Args:
+        graph: Gives the edges.
+        queries: What each node scores with as a receiver: H heads of width W.
+        keys: What it is scored by as a sender.
     """
     check_array("queries", queries, "floating-point", N=count_nodes(graph), H=None, W=None)
     num_nodes, heads, width = queries.shape

@@ -21,9 +21,9 @@ class GATCoupling:
 
     Attributes:
         kernel: [D, H, W], from the state to H heads of width W.
-        a_sender: [H, W].
-        a_receiver: [H, W].
-        negative_slope: The LeakyReLU's.
+        a_sender: [H, W], which scores a node's projection as a sender.
+        a_receiver: [H, W], which scores it as a receiver.
+        negative_slope: The LeakyReLU multiplies a negative score by this.
 
     Example:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])

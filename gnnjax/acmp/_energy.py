@@ -6,19 +6,26 @@ import jraph
 from jaxtyping import Array, Float
 
 from gnnjax import ops
-from gnnjax._arrays import Scalar, Tensor
-from gnnjax.acmp._arguments import checked_beta, like_nodes, per_channel, per_edge, state_of
+from gnnjax._arrays import Scalar, Tensor, expand_to
+from gnnjax.acmp._arguments import (
+    add_by_edge,
+    checked_beta,
+    like_nodes,
+    per_channel,
+    per_edge,
+    state_of,
+)
 from gnnjax.graph import count_edges
 
 
 def dirichlet_energy(
-    graph: jraph.GraphsTuple, weights: Float[Tensor, " E"] | None = None, *, fused: bool = True
+    graph: jraph.GraphsTuple, weights: Float[Tensor, "..."] | None = None, *, fused: bool = True
 ) -> Float[Array, " graphs"]:
     """(1 / N) Σ_ij a_ij ‖x_i - x_j‖² over each graph's edges, which falls to 0 as x over-smooths.
 
     Args:
         graph: Its nodes are x. An undirected pair is two edges, and so counts twice.
-        weights: a, not negative. None means ones.
+        weights: a, not negative: [E], or [E, D] for a weight a channel. None means ones.
         fused: False takes all the edges at once, with plain gathers and scatters.
 
     Example:
@@ -28,13 +35,13 @@ def dirichlet_energy(
     """
     x, num_edges = state_of(graph), count_edges(graph)
     weights = jnp.ones(num_edges) if weights is None else weights
-    tension = _tension(graph, x, per_edge("weights", weights, num_edges, x.dtype), fused)
+    tension = _tension(graph, x, per_edge("weights", weights, num_edges, x), fused)
     return like_nodes(graph, ops.pool(graph, tension.sum(axis=1), reduce="mean"))
 
 
 def free_energy(
     graph: jraph.GraphsTuple,
-    weights: Float[Tensor, " E"],
+    weights: Float[Tensor, "..."],
     *,
     alpha: Scalar,
     delta: Scalar,
@@ -44,10 +51,17 @@ def free_energy(
     """(alpha / 4) Σ_ij (a_ij - beta_ij) (x_i - x_j)² + (delta / 4) Σ_i (1 - x_i²)², all channels.
 
     Where a - beta is symmetric, `field` is minus its gradient, so it never rises along a solve.
-    The arguments are those of `field`.
+
+    Args:
+        graph: Its nodes are x.
+        weights: a: [E], or [E, D] for a weight a channel.
+        alpha: Multiplies the edges' part: one number, or one a channel.
+        delta: Multiplies the double well's part: one number, or one a channel.
+        beta: Is taken from a: one number, [E], [1, D] or [E, D].
+        fused: False takes all the edges at once, with plain gathers and scatters.
     """
     x, num_edges = state_of(graph), count_edges(graph)
-    net = per_edge("weights", weights, num_edges, x.dtype) - checked_beta(beta, num_edges, x.dtype)
+    net = add_by_edge(per_edge("weights", weights, num_edges, x), -checked_beta(beta, num_edges, x))
     energy = per_channel("alpha", alpha, x) * _tension(graph, x, net, fused)
     energy = energy + per_channel("delta", delta, x) * (1 - x * x) ** 2
     return like_nodes(graph, ops.pool(graph, energy.sum(axis=1), reduce="sum") / 4)
@@ -55,6 +69,6 @@ def free_energy(
 
 def _tension(graph: jraph.GraphsTuple, x: jax.Array, weights: jax.Array, fused: bool) -> jax.Array:
     def squared_gap(sender: jax.Array, receiver: jax.Array, weight: jax.Array) -> jax.Array:
-        return weight[:, None] * (sender - receiver) ** 2
+        return expand_to(weight, 2) * (sender - receiver) ** 2
 
     return ops.aggregate(graph, squared_gap, sender=x, receiver=x, edge=weights, fused=fused)

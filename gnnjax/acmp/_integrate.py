@@ -14,7 +14,8 @@ from jaxtyping import Bool
 
 from gnnjax import ops
 from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_count, is_traced, masked
-from gnnjax.acmp._arguments import like_nodes, state_of
+from gnnjax.acmp._arguments import check_numeric
+from gnnjax.acmp._packing import Packing, State, packed_rate
 from gnnjax.acmp._piece import Piece, Settings, solve_piece
 from gnnjax.acmp._solvers import SOLVERS, Dopri5, estimates_error
 
@@ -25,7 +26,7 @@ _RESULTS = diffrax.RESULTS
 
 def integrate(
     graph: jraph.GraphsTuple,
-    field: Callable[[jax.Array, jraph.GraphsTuple], Tensor],
+    field: Callable[[jax.Array, jraph.GraphsTuple], State],
     *,
     t1: Scalar,
     ts: Any = None,
@@ -41,27 +42,30 @@ def integrate(
     """Solves dx/dt = field(t, graph with nodes x) from x(0) = `graph.nodes`.
 
     Args:
-        graph: Its nodes are x(0). The graphs of a batch share their steps.
-        field: Returns [N, D]. It may close over weights.
+        graph: Its nodes are x(0): any pytree of floating-point arrays with a row for each node,
+            such as [N, H, D] or positions and velocities. The graphs of a batch share their steps.
+        field: Returns dx/dt, with the structure and the shapes of x. It may close over weights.
         t1: The final time, at least 0.
         ts: Increasing times in [0, t1] at which to keep the state; the solver steps onto each.
             `t1` is added if they stop short of it. If either is traced they must end at `t1`.
         solver: "dopri5", "euler", "midpoint", "rk4", or any diffrax solver.
         step_size: Take fixed steps of at most this size. None means adaptive steps.
-        rtol: The relative tolerance of adaptive steps.
-        atol: Their absolute tolerance.
-        max_steps: The most steps between one kept time and the next.
+        rtol: An adaptive step is kept if the root mean square, over all of x, of its estimated
+            error divided by `atol + rtol * |x|` is below 1.
+        atol: The error that is allowed where x is near 0.
+        max_steps: The most steps between one kept time and the next. A solve that needs more fails.
         node_mask: False for padding nodes, which then stand still and do not affect the steps.
         controller: Any diffrax controller, in place of `rtol` and `atol`. It gets `step_size` as
-            its first step, and needs a norm of its own to ignore padding.
+            its first step, and needs a norm of its own to ignore padding. It sees the state's
+            arrays side by side, as one [N, D].
         adjoint: Any diffrax adjoint. By default gradients go back through the solver's steps, from
             a number of checkpoints that does not depend on `max_steps`; forward mode and higher
             derivatives work too. `BacksolveAdjoint` gives no gradient to `t1`.
 
     Returns:
-        `.ys` holds the states at the times `.ts`, so `.ys[-1]` is x(t1), and `.stats` counts the
-        steps. Nothing is raised on the device: from the point of a failure on `.ys` is NaN, and
-        `.result` says why.
+        `.ys` is the state with the times `.ts` as the first axis of each array, so the last row is
+        x(t1), and `.stats` counts the steps. Nothing is raised on the device: from the point of a
+        failure on all of `.ys` is NaN, and `.result` says why.
 
     Example:
         >>> graph = gnnjax.make_graph([[1.0]], [], [])
@@ -69,9 +73,17 @@ def integrate(
         >>> print(f"{decay.ys[-1, 0, 0]:.3f}")
         0.368
     """
-    x = state_of(graph)
+    packing = Packing.of(graph)
+    x = packing.pack("graph.nodes", graph.nodes)
     if not callable(field):
         raise TypeError(f"field must be a function of (t, graph), got {type(field).__name__}")
+    for name, value, kind, allowed in (
+        ("solver", solver, diffrax.AbstractSolver, str),
+        ("controller", controller, diffrax.AbstractStepSizeController, type(None)),
+        ("adjoint", adjoint, diffrax.AbstractAdjoint, type(None)),
+    ):
+        if not isinstance(value, (kind, allowed)):
+            raise TypeError(f"{name} must be an instance of diffrax.{kind.__name__}, got {value!r}")
     if isinstance(solver, str):
         check_choice("solver", solver, SOLVERS)
         guarded = solver == "dopri5" and step_size is None and controller is None
@@ -80,8 +92,9 @@ def integrate(
         raise ValueError(
             f"step_size is needed, since {type(solver).__name__} cannot adapt its steps"
         )
-    for name, value in (("step_size", step_size), ("atol", atol)):
-        check_number(name, 1 if value is None else value, may_be_zero=False)
+    if step_size is not None:
+        check_number("step_size", step_size, may_be_zero=False)
+    check_number("atol", atol, may_be_zero=False)
     check_number("rtol", rtol, may_be_zero=True)
     check_count("max_steps", max_steps)
     if node_mask is not None:
@@ -94,8 +107,14 @@ def integrate(
     rtol, atol = jnp.asarray(rtol, x.dtype), jnp.asarray(atol, x.dtype)
     settings = Settings(solver, controller, adjoint, step_size, rtol, atol, max_steps)
     times, valid = _kept_times(t1, ts, x.dtype)
-    solution = _solve(field, graph._replace(nodes=None), x, node_mask, times, valid, settings)
-    return dataclasses.replace(solution, ys=like_nodes(graph, jnp.asarray(solution.ys)))
+    rate = jax.tree_util.Partial(packed_rate, field, packing)
+    solution = _solve(rate, graph._replace(nodes=None), x, node_mask, times, valid, settings)
+    ys = jax.tree.map(
+        lambda states, start: states.astype(jax.dtypes.canonicalize_dtype(start.dtype)),
+        packing.unpack(jnp.asarray(solution.ys)),
+        graph.nodes,
+    )
+    return dataclasses.replace(solution, ys=ys)
 
 
 def advice(result: Any) -> str | None:
@@ -108,6 +127,7 @@ def advice(result: Any) -> str | None:
 
 
 def check_number(name: str, value: Any, *, may_be_zero: bool) -> None:
+    check_numeric(name, value)
     if np.ndim(value) != 0:
         raise ValueError(f"{name} must be one number, got shape {list(np.shape(value))}")
     if not is_traced(value) and not (0 < float(value) < np.inf or (may_be_zero and value == 0)):
@@ -118,7 +138,7 @@ def check_number(name: str, value: Any, *, may_be_zero: bool) -> None:
 def _kept_times(t1: Any, ts: Any, dtype: np.dtype) -> tuple[jax.Array, jax.Array]:
     """The times, which end at `t1`, and whether traced ones are in order."""
     check_number("t1", t1, may_be_zero=True)
-    ts = [t1] if ts is None else ts
+    check_numeric("ts", ts := [t1] if ts is None else ts)
     ts = jnp.asarray(ts, dtype) if is_traced(ts) else np.asarray(ts, np.float64)
     check_array("ts", ts, "floating-point", times=None)
     if len(ts) == 0 or not (is_traced(ts) or (np.diff(ts, prepend=0) >= 0).all()):

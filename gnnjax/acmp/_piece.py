@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import jraph
 import numpy as np
 
-from gnnjax._arrays import check_array, masked
+from gnnjax._arrays import masked
 from gnnjax.acmp._modes import in_every_mode
 from gnnjax.acmp._replay import Recorder, Tape, pull_back
 from gnnjax.acmp._solvers import Dopri5, FixedSteps, RootMeanSquare
@@ -167,5 +167,4 @@ def _rate(t: Any, x: Any, args: tuple) -> jax.Array:
     field, structure, node_mask = args
     with jax.default_matmul_precision("highest"):  # or the step control would chase the rounding
         rate = field(t, structure._replace(nodes=x))
-    check_array("field(t, graph)", rate, "floating-point", N=x.shape[0], D=x.shape[1])
-    return masked(node_mask, jnp.asarray(rate, x.dtype))
+    return masked(node_mask, rate)

@@ -7,17 +7,18 @@ import jraph
 from jaxtyping import Bool, Float
 
 from gnnjax._arrays import Scalar, Tensor
-from gnnjax.acmp._field import Coupling, make_field
+from gnnjax.acmp._field import Coupling, Reaction, make_field
 from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, integrate
 
 
 def solve(
     graph: jraph.GraphsTuple,
-    weights: Float[Tensor, " E"] | Coupling,
+    weights: Float[Tensor, "..."] | Coupling,
     *,
     alpha: Scalar,
     delta: Scalar,
-    beta: Scalar = 0.0,
+    beta: Scalar | Coupling = 0.0,
+    reaction: Reaction | None = None,
     trapping: bool = False,
     t1: Scalar,
     ts: Any = None,
@@ -32,9 +33,9 @@ def solve(
 ) -> diffrax.Solution:
     """Solves `field` from x(0) = `graph.nodes` to the time `t1`.
 
-    `weights`, `alpha`, `delta`, `beta` and `trapping` are as in `field`. The other arguments and
-    the result are as in `integrate`: `.ys[-1]` is x(t1), or NaN if the solve failed. Gradients
-    reach x(0), `alpha`, `delta`, `beta`, the coupling and `t1`.
+    `weights`, `alpha`, `delta`, `beta`, `reaction` and `trapping` are as in `field`. The other
+    arguments and the result are as in `integrate`: `.ys[-1]` is x(t1), or NaN if the solve failed.
+    Gradients reach x(0), `t1`, the coefficients, and whatever the functions among them close over.
 
     Example:
         Two nodes that repel settle at ±√3.
@@ -46,7 +47,7 @@ def solve(
     """
     return integrate(
         graph,
-        make_field(graph, weights, alpha, delta, beta, trapping, fused=True),
+        make_field(graph, weights, alpha, delta, beta, reaction, trapping, fused=True),
         t1=t1,
         ts=ts,
         solver=solver,
