@@ -1,8 +1,9 @@
 """Flax Linen modules, which own parameters and call the pure functions."""
 
+from gnnjax._networks.graph_bert import Encoding
 from gnnjax.nn._acmp import ACMP
 from gnnjax.nn._gat import GAT, GATLayer
-from gnnjax.nn._graph_bert import Encoding, GraphBert
+from gnnjax.nn._graph_bert import GraphBert
 from gnnjax.nn._readouts import GraphReadout, PairReadout
 
 __all__ = ["ACMP", "GAT", "Encoding", "GATLayer", "GraphBert", "GraphReadout", "PairReadout"]

@@ -1,49 +1,16 @@
 """Graph attention: one layer, and the network."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
 import jraph
 from jaxtyping import Bool, Shaped
 
-from gnnjax import gat, ops
-from gnnjax._arrays import (
-    Scalar,
-    Tensor,
-    check_array,
-    check_choice,
-    check_count,
-    check_rate,
-    is_nonzero,
-    masked,
-)
+from gnnjax._arrays import Tensor
+from gnnjax._networks import gat
+from gnnjax._networks.layers import count_features
 from gnnjax.gat._arguments import edge_features_of
-from gnnjax.graph import count_edges
-from gnnjax.nn._base import Precision
-from gnnjax.nn._linear import Linear, head_kernel_init, head_vector_init
-
-_ACTIVATIONS: dict[str, Callable] = {"elu": nn.elu, "relu": nn.relu, "gelu": nn.gelu}
+from gnnjax.nn._base import Shell
 
 
-class _Options(Precision, kw_only=True):
-    """The options that a network hands to each of its layers."""
-
-    dynamic: bool = False
-    use_edges: bool = False
-    use_bias: bool = True
-    self_loops: bool = True
-    negative_slope: float = 0.2
-    input_dropout: Scalar = 0.0
-    attention_dropout: Scalar = 0.0
-    value_dropout: Scalar = 0.0
-    fused: bool = True
-
-
-class GATLayer(_Options):
+class GATLayer(gat.LayerSettings, Shell):
     """`gat.layer` or `gat.dynamic_layer` with its parameters, a bias and a residual.
 
     Nodes go from [N, F], dense or sparse, to [N, heads * width], or [N, width] if not `concat`.
@@ -52,21 +19,20 @@ class GATLayer(_Options):
 
     Attributes:
         width: D, the width of one head.
-        heads: H.
+        heads: H, the number of attentions side by side, each with weights of its own.
         concat: Concatenate the heads, or else average them.
         residual: Add a linear map of the input to the output.
-        dynamic: Score as GATv2 does.
+        dynamic: Score as GATv2 does, so that the ranking of senders can depend on the receiver.
         use_edges: Let `graph.edges` enter the score.
         use_bias: Learn a bias for the output, and for the score (GAT) or the projections (GATv2).
         self_loops: Let each node attend to itself, once.
-        negative_slope: The LeakyReLU's.
-        input_dropout: On the input, with a mask for each head. Dropout needs `train=True` and a
-            "dropout" key.
-        attention_dropout: On the attention weights.
-        value_dropout: On the projected nodes, after the scores are taken.
+        negative_slope: The LeakyReLU in the score multiplies what is negative by this.
+        input_dropout: The share of the input's entries to drop, with a mask for each head.
+        attention_dropout: The share of the attention weights to drop, after the softmax.
+        value_dropout: The share of the projected entries to drop, after the scores are taken.
         fused: False takes all the edges at once, with plain gathers and scatters.
-        dtype: Of the features and the output. By default, that of the features.
-        param_dtype: Of the parameters.
+        dtype: The features are cast to it, and the output has it. By default, the features' own.
+        param_dtype: The dtype in which the parameters are made and kept.
 
     Example:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
@@ -77,12 +43,6 @@ class GATLayer(_Options):
         ((3, 8), (2, 2))
     """
 
-    width: int
-    heads: int = 1
-    concat: bool = True
-    residual: bool = False
-
-    @nn.compact
     def __call__(
         self,
         graph: jraph.GraphsTuple,
@@ -90,69 +50,18 @@ class GATLayer(_Options):
         train: bool = False,
         edge_mask: Shaped[Tensor, " E"] | None = None,
     ) -> jraph.GraphsTuple:
-        check_count("width", self.width)
-        check_count("heads", self.heads)
-        count_edges(graph)  # which checks that it is a graph
-        check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
-        graph = self._cast(graph)
-        num_nodes, features = graph.nodes.shape
-        rates = (self.input_dropout, self.attention_dropout, self.value_dropout)
-        key = self.make_rng("dropout") if train and any(map(is_nonzero, rates)) else None
-        arguments = self._weights(graph) | {
-            "self_loops": self.self_loops,
-            "negative_slope": self.negative_slope,
-            "edge_mask": edge_mask,
-            "key": key,
-            "input_dropout": self.input_dropout,
-            "attention_dropout": self.attention_dropout,
-        }
-        if self.is_mutable_collection("intermediates"):
-            attention: Callable = gat.dynamic_attention if self.dynamic else gat.attention
-            self.sow("intermediates", "attention", attention(graph, **arguments))
-        layer: Callable = gat.dynamic_layer if self.dynamic else gat.layer
-        nodes = layer(graph, **arguments, value_dropout=self.value_dropout, fused=self.fused).nodes
+        """Applies the layer.
 
-        if self.use_bias:
-            bias = self.param(
-                "bias", nn.initializers.zeros, (self.heads, self.width), self.param_dtype
-            )
-            nodes = nodes + bias.astype(nodes.dtype)[None]
-        nodes = nodes.reshape(num_nodes, self.heads * self.width) if self.concat else nodes.mean(1)
-        if self.residual:
-            shape = (features, nodes.shape[1])
-            kernel = self.param(
-                "residual", nn.initializers.glorot_uniform(), shape, self.param_dtype
-            )
-            nodes = nodes + ops.project(graph.nodes, kernel, fused=self.fused)
-        return graph._replace(nodes=nodes)
-
-    def _weights(self, graph: jraph.GraphsTuple) -> dict[str, Any]:
-        head = (self.heads, self.width)
-        kernel = (head_kernel_init, (graph.nodes.shape[1], *head))
-        vector, zeros = (head_vector_init, head), nn.initializers.zeros
-        wanted: dict[str, Any]
-        if self.dynamic:
-            wanted = {"kernel": kernel, "receiver_kernel": kernel, "a": vector}
-            if self.use_bias:
-                wanted |= {"sender_bias": (zeros, head), "receiver_bias": (zeros, head)}
-        else:
-            wanted = {"kernel": kernel, "a_sender": vector, "a_receiver": vector}
-            if self.use_bias:
-                wanted["score_bias"] = (zeros, (self.heads,))
-        if self.use_edges:
-            features = edge_features_of(graph).shape[1]
-            wanted["edge_kernel"] = (
-                (head_kernel_init, (features, *head))
-                if self.dynamic
-                else (nn.initializers.glorot_uniform(), (features, self.heads))
-            )
-        return {
-            name: self.param(name, init, shape, self.param_dtype)
-            for name, (init, shape) in wanted.items()
-        }
+        Args:
+            graph: Its nodes are the input, dense or sparse.
+            train: Turns dropout on, which needs a "dropout" key.
+            edge_mask: False for the edges to leave out, or a weight for each as in `gat.layer`.
+        """
+        scope = self._scope(gat.layer_plan(self, *_widths(self, graph)), train)
+        return gat.layer(scope, self, graph, edge_mask)
 
 
-class GAT(_Options):
+class GAT(gat.Settings, Shell):
     """The graph attention network: hidden layers that concatenate, and a last one that averages.
 
     It returns the graph with logits [N, num_classes] as its nodes. Take their softmax for one label
@@ -166,8 +75,8 @@ class GAT(_Options):
         activation: Follows each hidden layer: "elu", "relu", "gelu" or a function.
         residual: Give each hidden layer a linear residual.
         norm: Before each activation: "none", "layer", or "batch", which keeps "batch_stats".
-        dropout: After each activation. One mask serves all heads, so it costs less than
-            `input_dropout`.
+        dropout: The share of entries to drop after each activation. One mask serves all heads, so
+            it costs less than `input_dropout`.
         edge_dropout: The share of edges that a training pass leaves out of all its softmaxes.
         linear_output: Make the last layer a linear map of each node, with no attention.
 
@@ -182,18 +91,6 @@ class GAT(_Options):
         (3, 7)
     """
 
-    num_classes: int
-    hidden: Sequence[int] = (8,)
-    heads: int | Sequence[int] = 8
-    output_heads: int = 1
-    activation: str | Callable[[jax.Array], jax.Array] = "elu"
-    residual: bool = False
-    norm: str = "none"
-    dropout: Scalar = 0.0
-    edge_dropout: Scalar = 0.0
-    linear_output: bool = False
-
-    @nn.compact
     def __call__(
         self,
         graph: jraph.GraphsTuple,
@@ -203,64 +100,18 @@ class GAT(_Options):
         node_mask: Bool[Tensor, " N"] | None = None,
         layer: int | None = None,
     ) -> jraph.GraphsTuple:
-        """`node_mask` keeps padding out of a batch norm. With `layer`, only that one is applied."""
-        self._check(layer)
-        options = {name: getattr(self, name) for name in _SHARED}
-        if train and is_nonzero(self.edge_dropout):
-            ones = jnp.ones(count_edges(graph), jnp.float32)
-            kept = ops.dropout(ones, key=self.make_rng("dropout"), rate=self.edge_dropout) > 0
-            edge_mask = kept if edge_mask is None else masked(kept, jnp.asarray(edge_mask))
-        for index, (width, heads) in enumerate(self._hidden_layers()):
-            if layer in (None, index):
-                name = f"layer{index}"
-                module = GATLayer(width, heads, residual=self.residual, name=name, **options)
-                graph = module(graph, train=train, edge_mask=edge_mask)
-                graph = graph._replace(nodes=self._finish(f"norm{index}", graph, train, node_mask))
-        if layer not in (None, len(self.hidden)):
-            return graph
-        self.sow("intermediates", "embedding", graph.nodes)
-        name = f"layer{len(self.hidden)}"
-        if self.linear_output:
-            linear = Linear(
-                self.num_classes, fused=self.fused, param_dtype=self.param_dtype, name=name
-            )
-            return graph._replace(nodes=linear(self._cast(graph).nodes))
-        last = GATLayer(self.num_classes, self.output_heads, concat=False, name=name, **options)
-        return last(graph, train=train, edge_mask=edge_mask)
+        """Applies the network.
 
-    def _finish(self, name: str, graph: jraph.GraphsTuple, train: bool, node_mask: Any) -> Any:
-        nodes = graph.nodes
-        if self.norm == "layer":
-            nodes = self._layer_norm(name, nodes)
-        elif self.norm == "batch":
-            nodes = self._batch_norm(name, graph, train, node_mask)
-        nodes = (self.activation if callable(self.activation) else _ACTIVATIONS[self.activation])(
-            nodes
-        )
-        if train and is_nonzero(self.dropout):
-            nodes = ops.dropout(nodes, key=self.make_rng("dropout"), rate=self.dropout)
-        return nodes
-
-    def _check(self, layer: int | None) -> None:
-        check_count("num_classes", self.num_classes)
-        check_count("output_heads", self.output_heads)
-        check_choice("norm", self.norm, ("none", "layer", "batch"))
-        if not callable(self.activation):
-            check_choice("activation", self.activation, _ACTIVATIONS)
-        for name in ("dropout", "edge_dropout"):
-            check_rate(name, getattr(self, name))
-        if layer not in (None, *range(len(self._hidden_layers()) + 1)):
-            raise ValueError(f"layer must be from 0 to {len(self.hidden)}, got {layer}")
-
-    def _hidden_layers(self) -> list[tuple[int, int]]:
-        if not isinstance(self.hidden, Sequence):
-            raise TypeError(f"hidden must list a width for each layer, got {self.hidden!r}")
-        heads = self.heads if isinstance(self.heads, Sequence) else [self.heads] * len(self.hidden)
-        if len(heads) != len(self.hidden):
-            raise ValueError(f"heads has {len(heads)} entries for {len(self.hidden)} hidden layers")
-        for index, width in enumerate(self.hidden):
-            check_count(f"hidden[{index}]", width)
-        return list(zip(self.hidden, heads, strict=True))
+        Args:
+            graph: Its nodes are the features, dense or sparse.
+            train: Turns dropout on, which needs a "dropout" key, and updates "batch_stats".
+            edge_mask: False for the edges to leave out, or a weight for each as in `gat.layer`.
+            node_mask: False for padding, which a batch norm then leaves out.
+            layer: Apply only this one, counted from 0, to the output of the one before.
+        """
+        scope = self._scope(gat.plan(self, *_widths(self, graph), layer), train)
+        return gat.network(scope, self, graph, edge_mask, node_mask, layer)
 
 
-_SHARED = [f.name for f in dataclasses.fields(_Options) if f.name not in ("parent", "name")]
+def _widths(options: gat.Options, graph: jraph.GraphsTuple) -> tuple[int, int | None]:
+    return count_features(graph), edge_features_of(graph).shape[1] if options.use_edges else None

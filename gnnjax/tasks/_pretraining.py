@@ -11,10 +11,10 @@ import numpy as np
 
 from gnnjax import graph_bert
 from gnnjax._arrays import Tensor
+from gnnjax._networks.graph_bert import weight_init
 from gnnjax.graph._sparse import dense
 from gnnjax.graph_bert._losses import sampled_recovery_loss
 from gnnjax.nn import Encoding
-from gnnjax.nn._graph_bert import weight_init
 from gnnjax.tasks._task import Examples, Task
 
 

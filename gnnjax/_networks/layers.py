@@ -1,0 +1,123 @@
+"""What the networks share: dtypes, linear maps of dense or sparse rows, and norms."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+from jax.nn import initializers
+
+from gnnjax import ops
+from gnnjax._arrays import Scalar, Tensor, check_array, masked, sum_dtype
+from gnnjax._networks.scope import Parameter, Plan, Scope, Statistic, Weights
+from gnnjax.graph import count_nodes
+
+# Glorot's fans are those of one head, as in GAT's code: (F, D), and (D, 1) for a vector.
+head_kernel_init = initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=(1,))
+head_vector_init = initializers.glorot_uniform(in_axis=1, out_axis=(), batch_axis=(0,))
+torch_init = initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class Precision:
+    """The dtypes of activations and parameters."""
+
+    dtype: Any = None
+    param_dtype: Any = jnp.float32
+
+
+def check_precision(settings: Precision) -> None:
+    for name in ("dtype", "param_dtype"):
+        if (dtype := getattr(settings, name)) is not None and not _is_float(dtype):
+            raise TypeError(f"{name} must be a floating-point dtype, got {dtype!r}")
+
+
+def cast(settings: Precision, graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
+    """The graph with its features in `dtype`."""
+    count_nodes(graph)  # which checks that it is a graph
+    if settings.dtype is None or not _is_float(getattr(graph.nodes, "dtype", int)):
+        return graph
+    return graph._replace(nodes=graph.nodes.astype(jnp.dtype(settings.dtype)))
+
+
+def count_features(graph: jraph.GraphsTuple) -> int:
+    count_nodes(graph)  # which checks that it is a graph
+    check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
+    return graph.nodes.shape[1]
+
+
+def check_features(features: Any, kernel: Tensor) -> None:
+    check_array("graph.nodes", features, "floating-point", N=None, in_features=kernel.shape[0])
+
+
+def linear_plan(in_features: int, width: int, init: Callable = torch_init) -> Plan:
+    return {
+        "kernel": Parameter((in_features, width), init),
+        "bias": Parameter((width,), initializers.zeros),
+    }
+
+
+def linear(scope: Scope, features: Any, dropout: Scalar = 0.0, fused: bool = True) -> jax.Array:
+    """Dropout, then `features @ kernel + bias`."""
+    kernel, bias = scope.weights["kernel"], scope.weights["bias"]
+    check_features(features, kernel)
+    out = ops.project(features, kernel, key=scope.key(dropout), dropout=dropout, fused=fused)
+    return with_bias(out, bias)
+
+
+def with_bias(rows: jax.Array, bias: jax.Array) -> jax.Array:
+    return rows + bias.astype(rows.dtype)[None]
+
+
+def norm_plan(name: str, width: int, *, batch: bool = False) -> Plan:
+    plan: Plan = {
+        f"{name}_scale": Parameter((width,), initializers.ones),
+        f"{name}_bias": Parameter((width,), initializers.zeros),
+    }
+    if batch:  # the running mean and variance
+        plan[name] = Statistic(np.repeat([[0.0], [1.0]], width, axis=1), "batch_stats")
+    return plan
+
+
+def layer_norm(weights: Weights, name: str, rows: jax.Array, epsilon: float = 1e-5) -> jax.Array:
+    flat = rows.reshape(-1, rows.shape[-1]).astype(sum_dtype(rows))
+    flat -= flat.mean(axis=1, keepdims=True)
+    flat *= jax.lax.rsqrt((flat**2).mean(axis=1, keepdims=True) + epsilon)
+    return _rescale(weights, name, flat).reshape(rows.shape).astype(rows.dtype)
+
+
+def batch_norm(
+    scope: Scope, name: str, graph: jraph.GraphsTuple, node_mask: Tensor | None
+) -> jax.Array:
+    """Over the real nodes of all devices, which Flax's cannot do when their counts differ."""
+    rows, running = graph.nodes.astype(sum_dtype(graph.nodes)), scope.weights[name]
+    mean, variance = jnp.split(running.astype(rows.dtype), 2)
+    if scope.train:
+
+        def average(values: jax.Array) -> jax.Array:
+            both = (values, jnp.ones_like(values[:, :1]))
+            sums = [masked(node_mask, x).sum(axis=0, keepdims=True) for x in both]
+            above, below = ops.sum_over_devices(graph, sums)
+            return above / jnp.maximum(below, 1)
+
+        mean = average(rows)
+        variance = average((rows - mean) ** 2)
+        seen = jnp.concatenate([mean, variance]).astype(running.dtype)
+        scope.update(name, 0.9 * running + 0.1 * seen)
+    normal = (rows - mean) * jax.lax.rsqrt(variance + 1e-5)
+    return _rescale(scope.weights, name, normal).astype(graph.nodes.dtype)
+
+
+def _rescale(weights: Weights, name: str, rows: jax.Array) -> jax.Array:
+    scale = weights[f"{name}_scale"].astype(rows.dtype)
+    return with_bias(rows * scale[None], weights[f"{name}_bias"])
+
+
+def _is_float(dtype: Any) -> bool:
+    try:
+        return jnp.issubdtype(jnp.dtype(dtype), jnp.floating)
+    except TypeError:
+        return False

@@ -1,0 +1,179 @@
+"""The networks as NNX modules. Their settings are those of `gnnjax.nn`, which explains them."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import diffrax
+import jraph
+from jaxtyping import Bool, Shaped
+
+from gnnjax._arrays import Scalar, Tensor, check_count
+from gnnjax._networks import acmp, gat, graph_bert
+from gnnjax._networks.scope import Plan
+from gnnjax.graph_bert import Context
+from gnnjax.nnx._base import _Shell
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class GATLayer(gat.LayerSettings, _Shell):
+    """`nn.GATLayer` as an NNX module, with the same settings and the same paths to its weights.
+
+    Attributes:
+        in_features: F, the width of `graph.nodes`.
+        edge_features: With `use_edges`, the width of `graph.edges`; 1 for weights [E].
+        rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
+
+    Example:
+        >>> from flax import nnx
+        >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
+        >>> layer = gnnjax.nnx.GATLayer(5, width=4, heads=2, rngs=nnx.Rngs(0))
+        >>> layer(graph, sow=True).nodes.shape, layer.attention[0].edges.shape
+        ((3, 8), (2, 2))
+    """
+
+    edge_features: int | None = dataclasses.field(default=None, kw_only=True)
+
+    def __call__(
+        self,
+        graph: jraph.GraphsTuple,
+        *,
+        train: bool | None = None,
+        edge_mask: Shaped[Tensor, " E"] | None = None,
+        sow: bool = False,
+    ) -> jraph.GraphsTuple:
+        """Applies the layer.
+
+        Args:
+            graph: Its nodes are the input, dense or sparse.
+            train: Turns dropout on. By default it is off until `train()`, and again after `eval()`.
+            edge_mask: False for the edges to leave out, or a weight for each as in `gat.layer`.
+            sow: Keep what the Linen module sows in `nnx.Intermediate`s, for `nnx.pop` to take.
+        """
+        return gat.layer(self._scope(train, sow), self, graph, edge_mask)
+
+    def _plan(self) -> Plan:
+        return gat.layer_plan(self, self.in_features, _edge_features(self))
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class GAT(gat.Settings, _Shell):
+    """`nn.GAT` as an NNX module, with the same settings and the same paths to its weights.
+
+    Attributes:
+        in_features: F, the width of `graph.nodes`.
+        edge_features: With `use_edges`, the width of `graph.edges`; 1 for weights [E].
+        rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
+
+    Example:
+        >>> from flax import nnx
+        >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
+        >>> gnnjax.nnx.GAT(5, num_classes=7, heads=4, rngs=nnx.Rngs(0))(graph).nodes.shape
+        (3, 7)
+    """
+
+    edge_features: int | None = dataclasses.field(default=None, kw_only=True)
+
+    def __call__(
+        self,
+        graph: jraph.GraphsTuple,
+        *,
+        train: bool | None = None,
+        edge_mask: Shaped[Tensor, " E"] | None = None,
+        node_mask: Bool[Tensor, " N"] | None = None,
+        layer: int | None = None,
+        sow: bool = False,
+    ) -> jraph.GraphsTuple:
+        """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GAT`."""
+        return gat.network(self._scope(train, sow), self, graph, edge_mask, node_mask, layer)
+
+    def _plan(self) -> Plan:
+        return gat.plan(self, self.in_features, _edge_features(self))
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class GraphBert(graph_bert.Settings, _Shell):
+    """`nn.GraphBert` as an NNX module, with the same settings and the same paths to its weights.
+
+    Attributes:
+        in_features: F, the width of `graph.nodes`.
+        embedder: Your own NNX module from `graph.nodes` to [N, width].
+        rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
+
+    Example:
+        >>> from flax import nnx
+        >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
+        >>> model = gnnjax.nnx.GraphBert(5, num_classes=7, depth=1, rngs=nnx.Rngs(0))
+        >>> model(graph, gnnjax.graph_bert.context(graph, size=2)).logits.shape
+        (3, 7)
+    """
+
+    def __call__(
+        self,
+        graph: jraph.GraphsTuple,
+        context: Context,
+        *,
+        train: bool | None = None,
+        smoothed: Tensor | None = None,
+        sow: bool = False,
+    ) -> graph_bert.Encoding:
+        """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GraphBert`."""
+        return graph_bert.network(self._scope(train, sow), self, graph, context, smoothed)
+
+    def _plan(self) -> Plan:
+        return graph_bert.plan(self, self.in_features)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class ACMP(acmp.Settings, _Shell):
+    """`nn.ACMP` as an NNX module, with the same settings and the same paths to its weights.
+
+    `coupling`, `beta` and `reaction` may be NNX modules.
+
+    Attributes:
+        in_features: F, the width of `graph.nodes`.
+        rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
+
+    Example:
+        >>> from flax import nnx
+        >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
+        >>> model = gnnjax.nnx.ACMP(5, num_classes=7, width=16, rngs=nnx.Rngs(0))
+        >>> model.trajectory(graph, [0.0, 1.0, 2.0]).ys.shape
+        (3, 3, 16)
+    """
+
+    def __call__(
+        self,
+        graph: jraph.GraphsTuple,
+        *,
+        train: bool | None = None,
+        node_mask: Bool[Tensor, " N"] | None = None,
+        sow: bool = False,
+    ) -> jraph.GraphsTuple:
+        """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.ACMP`."""
+        logits = acmp.network(self._scope(train, sow), self, graph, node_mask)
+        return graph._replace(nodes=logits[-1])
+
+    def trajectory(
+        self,
+        graph: jraph.GraphsTuple,
+        ts: Sequence[Scalar] | Tensor,
+        *,
+        train: bool | None = None,
+        node_mask: Bool[Tensor, " N"] | None = None,
+    ) -> diffrax.Solution:
+        """The ODE's solution, whose `.ys` [len(ts), N, D] are the states at the times `ts`.
+
+        They increase from 0 up, and may pass `t1`. The other arguments are those of a call.
+        """
+        return acmp.trajectory(self._scope(train, False), self, graph, node_mask, ts)
+
+    def _plan(self) -> Plan:
+        return acmp.plan(self, self.in_features)
+
+
+def _edge_features(module: GAT | GATLayer) -> int | None:
+    if module.use_edges:
+        check_count("with use_edges, edge_features", module.edge_features)
+    elif module.edge_features is not None:
+        raise ValueError("edge_features is given, but only use_edges=True reads the edges")
+    return module.edge_features
