@@ -1,6 +1,7 @@
 """Checking the arguments of a layer."""
 
 import dataclasses
+import numbers
 from typing import Any
 
 import jax
@@ -75,6 +76,8 @@ def checked(
     if edge_mask is not None:
         check_array("edge_mask", edge_mask, "boolean or floating-point", E=num_edges)
         check_not_negative("edge_mask", edge_mask)
+    if not isinstance(negative_slope, numbers.Real | Tensor):
+        raise TypeError(f"negative_slope must be a number, got {negative_slope!r}")
     named = dict(zip(_DROPOUTS, rates, strict=False))
     for name, rate in named.items():
         check_rate(f"{name}_dropout", rate)

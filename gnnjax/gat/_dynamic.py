@@ -37,7 +37,17 @@ def dynamic_layer(
         e_ij  = a · LeakyReLU(z_j + h_i @ receiver_kernel + receiver_bias + edge_ij @ edge_kernel)
         out_i = Σ_j softmax_j(e_ij) z_j
 
-    The options and the result are those of `layer`.
+    The other options and the result are those of `layer`.
+
+    Args:
+        graph: Its nodes are h, dense or sparse.
+        kernel: Projects a sender's F features to H heads of width D, to be scored and sent.
+        receiver_kernel: Projects a receiver's, for the score alone.
+        a: Turns each head's D entries into a score, after the LeakyReLU.
+        sender_bias: Added to z, so it enters both the score and the output.
+        receiver_bias: Added to the receiver's projection.
+        edge_kernel: If given, projects `graph.edges` into the score. A self-loop's features are
+            the mean of the node's incoming ones.
 
     Example:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])

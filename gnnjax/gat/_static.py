@@ -45,13 +45,13 @@ def layer(
         edge_kernel: If given, `graph.edges` enters the score. A self-loop's features are the mean
             of the node's incoming ones.
         self_loops: Let each node attend to itself once, whatever loops the edge list has.
-        negative_slope: The LeakyReLU's.
+        negative_slope: The LeakyReLU multiplies what is negative by this.
         edge_mask: False or 0 for the edges to leave out. Any other number, which must be positive,
             multiplies the edge's exp(e_ij), so its gradient says how much the edge mattered.
-        key: None means no dropout.
-        input_dropout: On h, with a mask for each head.
-        attention_dropout: On the weights, after the softmax.
-        value_dropout: On z, after the scores are taken.
+        key: Decides all three dropout masks. None means no dropout.
+        input_dropout: The share of h's entries to drop, with a mask for each head.
+        attention_dropout: The share of the weights to drop, after the softmax.
+        value_dropout: The share of z's entries to drop, after the scores are taken.
         fused: False takes all the edges at once, with plain gathers and scatters.
 
     Returns:

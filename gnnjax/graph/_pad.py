@@ -23,6 +23,11 @@ class Padded:
     """A padded graph, and masks that are true for what is real.
 
     As in jraph, the padding is one more graph at the end, and its edges touch only its own nodes.
+
+    Attributes:
+        graph: With the real nodes and edges first.
+        node_mask: [N], for whatever must leave padding out: a loss, a batch norm, an ODE solve.
+        edge_mask: [E], the same for the edges.
     """
 
     graph: jraph.GraphsTuple
@@ -56,6 +61,11 @@ def stack(
     num_edges: int | None = None,
 ) -> Padded:
     """Pads graphs to one size, as `pad` does, and stacks them on a new first axis for `jax.vmap`.
+
+    Args:
+        graphs: At least one. Their features must agree in width and dtype.
+        num_nodes: N of each after padding. By default, what `pad` gives the largest.
+        num_edges: E of each, likewise.
 
     Example:
         >>> graphs = [gnnjax.make_graph(np.ones((n, 4)), [0], [1]) for n in (2, 3)]

@@ -69,10 +69,10 @@ def context(
 
     Args:
         graph: Any graph, also batched or padded. `graph.edges`, if any, are weights of 0 or more.
-        size: K.
+        size: K, the number of nodes in a context besides its target.
         normalization: Ā: "column" is the paper's A D⁻¹; "symmetric" is the authors' D^-½ A D^-½.
         targets: The nodes to find contexts for. By default all.
-        teleport: α, in (0, 1].
+        teleport: α, in (0, 1]: a walk's chance to restart. More favours nearer nodes.
         rounds: Of Weisfeiler-Lehman colouring. After one a role is the number of other nodes that
             send to the node; after more it is a 31-bit hash, which means the same in any graph.
         method: "exact" inverts each connected component, of 10,000 nodes at most. "push" searches

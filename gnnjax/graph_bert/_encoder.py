@@ -29,6 +29,10 @@ def position_embedding(positions: Integer[Tensor, " *B"], width: int) -> Float[A
 
     It is accurate for every position from 0 to 2³¹, which a float32 product would not be.
 
+    Args:
+        positions: p: roles, slots or hops, in any shape.
+        width: D, the length of the axis that is added.
+
     Example:
         >>> print(gnnjax.graph_bert.position_embedding(np.array([0]), 4))
         [[0. 1. 0. 1.]]
@@ -58,12 +62,12 @@ def self_attention(
     """softmax(Q Kᵀ / √D) V within each subgraph, for each head.
 
     Args:
-        tokens: The subgraphs.
+        tokens: The T tokens of each of B subgraphs. A token attends only within its own.
         mask: False for the slots that are padding. They are never read, and come back as zeros.
         kernel: Maps a token to its query, its key and its value, in that order.
-        bias: Of that map.
-        key: None means no dropout.
-        dropout: On the attention weights.
+        bias: Added to the queries, the keys and the values.
+        key: Decides the dropout mask. None means no dropout.
+        dropout: The share of the attention weights to drop, after the softmax.
 
     Example:
         >>> tokens, mask = np.array([[[1.0], [3.0], [9.0]]]), np.array([[True, True, False]])
@@ -101,13 +105,18 @@ def residual(
 
     Â = D̃^-½ (A + I) D̃^-½, as in `ops.gcn_weights`.
 
+    Args:
+        graph: Its nodes are X, dense or sparse. `graph.edges`, if any, are the weights in A.
+        kernel: W, which maps the features to the tokens' width.
+        kind: "none", "raw" or "graph_raw".
+
     Example:
         >>> graph = gnnjax.make_graph([[2.0], [4.0]], [0], [1], undirected=True)
         >>> print(gnnjax.graph_bert.residual(graph, np.ones((1, 1))).ravel())
         [3. 3.]
     """
     count_nodes(graph)  # which checks that it is a graph
-    check_choice("residual", kind, RESIDUALS)
+    check_choice("kind", kind, RESIDUALS)
     projected = ops.project(graph.nodes, kernel)
     if kind != "graph_raw":
         return projected if kind == "raw" else jnp.zeros_like(projected)
@@ -117,6 +126,10 @@ def residual(
 
 def fuse(tokens: Float[Tensor, "B T D"], mask: Bool[Tensor, "B T"]) -> Float[Array, "B D"]:
     """z: the mean of the tokens in `mask`, or zeros if there are none.
+
+    Args:
+        tokens: The T tokens of each of B subgraphs.
+        mask: False for the slots that are padding, which do not count.
 
     Example:
         >>> tokens, mask = np.array([[[1.0], [3.0], [9.0]]]), np.array([[True, True, False]])

@@ -23,6 +23,12 @@ def reconstruction_loss(
 ) -> Float[Array, ""]:
     """The mean over nodes of ‖x − x̂‖₂, or with `squared` the authors' mean squared error.
 
+    Args:
+        features: x, dense.
+        reconstruction: x̂, what a decoder made of each node's z.
+        squared: Average the squared errors of all entries, in place of the rows' norms.
+        node_mask: False for the nodes to leave out of the mean.
+
     Example:
         >>> print(gnnjax.graph_bert.reconstruction_loss(np.array([[3.0, 4.0]]), np.zeros((1, 2))))
         5.0
@@ -42,6 +48,10 @@ def recovery_target(graph: jraph.GraphsTuple, context: Context | None = None) ->
 
     With a context, T is the paper's S, cut to the entries that the context holds. Without one, it
     is the authors' Â. It runs on the host.
+
+    Args:
+        graph: Gives Â, with `graph.edges`, if any, as the weights in A.
+        context: That of all the graph's nodes, whose scores then are T.
 
     Example:
         >>> graph = gnnjax.make_graph(np.ones((2, 1)), [0], [1], undirected=True)
@@ -71,7 +81,7 @@ def recovery_loss(
 
     Args:
         target: From `recovery_target`, or any graph with weights [E] and no repeated edge.
-        z: A zero row has cosine 0 with every row.
+        z: An embedding of each node. A zero row has cosine 0 with every row.
         node_mask: False for the rows and columns to leave out.
 
     Example:

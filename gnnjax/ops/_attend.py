@@ -59,7 +59,7 @@ def attend(
         num_receivers: Makes the graph bipartite, as in `aggregate`.
         self_loops: Let each node attend to itself once, whatever loops the edge list has. That
             loop's row of `edge` is the mean of the node's incoming ones.
-        key: None means no dropout.
+        key: Decides the dropout mask. None means no dropout.
         dropout: The share of the weights to drop, after the softmax.
         fused: False scores all the edges at once, with plain gathers and scatters.
 

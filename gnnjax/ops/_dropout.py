@@ -24,7 +24,7 @@ def dropout(
 
     Args:
         array: Its trailing axes, flattened, count as the columns.
-        key: None means no dropout.
+        key: Decides the mask. None means no dropout.
         rate: The share of entries to drop. It may be traced.
 
     Example:

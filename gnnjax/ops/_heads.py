@@ -15,6 +15,10 @@ def dot_by_head(
 ) -> list[Float[Array, "N H"]]:
     """`(rows * vector).sum(-1)` for each of `vectors`, in the way that suits the device.
 
+    Args:
+        rows: H heads of width D for each node.
+        vectors: Each has a vector for each head. They share one pass over `rows`.
+
     Example:
         >>> print(gnnjax.ops.dot_by_head(np.ones((1, 2, 3)), [np.arange(6.0).reshape(2, 3)])[0])
         [[ 3. 12.]]

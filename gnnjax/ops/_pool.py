@@ -63,6 +63,10 @@ def sum_over_devices(graph: jraph.GraphsTuple, value: Any) -> Any:
 
     On a mesh a device holds only some of the nodes, so a sum over them, as in a norm, needs this.
 
+    Args:
+        graph: Tells whether this is one device's share of a graph, and of which mesh.
+        value: This device's part of the total: an array, or a pytree of them.
+
     Example:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], [], [])
         >>> print(gnnjax.ops.sum_over_devices(graph, graph.nodes.sum()))

@@ -37,9 +37,9 @@ def project(
     same entries as it does of the dense array. The product is in full float32 on every device.
 
     Args:
-        features: A row for each node.
+        features: A row for each node, dense or `graph.SparseFeatures`.
         kernel: [F, D], or [F, H, D] for H heads that each draw a dropout mask of their own.
-        key: None means no dropout.
+        key: Decides the dropout mask. None means no dropout.
         dropout: The share of entries to drop.
         fused: False takes all the sparse entries at once, with a plain gather and scatter.
 
