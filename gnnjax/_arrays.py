@@ -49,6 +49,8 @@ def check_count(name: str, value: Any, minimum: int = 1) -> None:
 
 
 def check_rate(name: str, rate: Scalar) -> None:
+    if not isinstance(rate, numbers.Real | Tensor | np.generic):
+        raise TypeError(f"{name} must be a number in [0, 1), got {rate!r}")
     if np.ndim(rate) != 0 or not (is_traced(rate) or 0 <= float(rate) < 1):
         raise ValueError(f"{name} must be a number in [0, 1), got {rate}")
 

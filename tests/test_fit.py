@@ -1,5 +1,6 @@
 import chex
 import flax.linen as nn
+import jax
 import numpy as np
 import optax
 import pytest
@@ -206,3 +207,21 @@ def test_metrics_do_not_hide_nan_or_an_empty_mask():
 def test_bad_input(unchecked, change, error, message):
     with pytest.raises(error, match=message):
         fit(**{"model": Linear()} | change)
+
+
+def test_an_nnx_module_is_taken_as_it_is_also_on_a_mesh():
+    class Network(nnx.Module):
+        def __init__(self, rngs):
+            self.layer = gnnjax.nnx.GATLayer(8, 3, rngs=rngs)
+
+        def __call__(self, graph):
+            return self.layer(graph)
+
+    network, mesh = Network(nnx.Rngs(0)), jax.make_mesh((2,), ("devices",))
+    before = network(DATA.graph).nodes
+    alone, spread = (fit(network, epochs=5, optimizer=optax.sgd(0.5), mesh=m) for m in (None, mesh))
+    assert_close(spread, alone, 1e-4)
+    assert_close(train.predict(network, None, DATA.graph), before)
+    gnnjax.nnx.load(network, alone.variables)
+    assert_close(train.predict(network, alone.variables, DATA.graph), network(DATA.graph).nodes)
+    assert alone.history["train_loss"][-1] < alone.history["train_loss"][0]

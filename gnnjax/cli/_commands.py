@@ -93,7 +93,7 @@ def info(arguments: Namespace) -> None:
     (dataset,) = _sources.load(arguments)
     found = data.describe(dataset)
     if arguments.json:
-        print(json.dumps(found | {"notes": dataset.notes}))
+        print(json.dumps(found | {"notes": dataset.notes, "reading": dataset.reading}))
         return
     sizes = found.pop("class_sizes")
     found |= {f"  in {_report.escaped(name)}": size for name, size in list(sizes.items())[:30]}
@@ -101,6 +101,8 @@ def info(arguments: Namespace) -> None:
         shown = {bool: "yes" if value else "no", type(None): "-"}.get(type(value))
         shown = shown or format(value, ".3f" if isinstance(value, float) else ",")
         print(f"{name.replace('multi_label', 'multi-label'):<27} {shown:>11}")
+    for line in dataset.reading:
+        print(_report.escaped(line))
 
 
 def pretrain(arguments: Namespace) -> None:
@@ -215,6 +217,8 @@ def _labelled(arguments: Namespace) -> list[data.Dataset]:
             "or --task links"
         )
     datasets = _sources.load(arguments, len(_seeds(arguments)))
+    for line in datasets[0].reading:
+        say(line)
     first, untested = datasets[0], arguments.fractions and arguments.fractions[2] == 0
     if (first.of != "nodes" or first.regression) and not (first.test_mask.any() or untested):
         raise ValueError(

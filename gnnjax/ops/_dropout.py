@@ -47,6 +47,8 @@ class Draws(NamedTuple):
 
     @classmethod
     def of(cls, key: jax.Array, rate: Scalar, dtype: np.dtype) -> "Draws":
+        if not isinstance(key, Tensor):
+            raise TypeError(f"key must be a JAX key, such as jax.random.key(0); got {key!r}")
         return cls(jax.random.bits(key, (2,), jnp.uint32), jnp.asarray(rate, dtype))
 
     def factors(self, rows: jax.Array, columns: jax.Array) -> jax.Array:

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-import flax.linen as nn
 import jraph
 import numpy as np
 import optax
@@ -20,13 +19,13 @@ from gnnjax.train._engine.loop import Callback, Diverged, Fit, Job, optimize
 from gnnjax.train._engine.many import optimize_many
 from gnnjax.train._engine.state import Policy, Static, Variables
 from gnnjax.train._goal import Goal, padded_sizes
-from gnnjax.train._models import feed_of
+from gnnjax.train._models import Module, as_linen, feed_of
 from gnnjax.train._warnings import doubt_fit, doubt_labels
 
 
 @on_its_own_devices
 def fit(
-    model: nn.Module,
+    model: Module,
     graph: jraph.GraphsTuple | Sampler,
     labels: Tensor,
     *,
@@ -57,7 +56,8 @@ def fit(
     Later calls with an equal model, the same optimizer and the same shapes are not compiled again.
 
     Args:
-        model: Called as `model(graph, train=..., **inputs)`, with a "dropout" key when training;
+        model: A Linen module; or an NNX one, which training starts from and leaves as it is: see
+            `nnx.load`. It is called as `model(graph, train=..., **inputs)`, with a "dropout" key;
             `train` is left out if it takes none. It returns a row for each node, such as logits
             [N, C]: as an array, as a graph's nodes, or as a record's `.logits`.
         graph: Any valid graph, also batched or padded; or a `sample.Sampler`, for mini-batches.
@@ -104,7 +104,10 @@ def fit(
         >>> print(gnnjax.train.accuracy(logits, data.labels, mask=data.test_mask) > 0.7)
         True
     """
-    feed = feed_of(model, Classes() if task is None else task, graph, inputs, mesh, prepare)
+    model, variables = as_linen(model, variables)
+    feed = feed_of(
+        model, Classes() if task is None else task, graph, inputs, mesh, prepare, variables
+    )
     goal = Goal.of(feed, labels, (train_mask, val_mask), pairs, metric)
     doubt_labels(goal)
     policy, saved = policy_of(goal, optimizer, monitor, frozen), None
@@ -136,7 +139,7 @@ def fit(
 
 @on_its_own_devices
 def fit_many(
-    model: nn.Module,
+    model: Module,
     graph: jraph.GraphsTuple | Sampler,
     labels: Tensor,
     *,
@@ -168,7 +171,7 @@ def fit_many(
     Args:
         train_mask: [M], or [R, M] for a split of each run's own.
         val_mask: The same.
-        seeds: One for each run.
+        seeds: One for each run. With an NNX module, or `variables`, all start from those weights.
         settings: R values for each of: numeric fields of the model, such as a dropout rate, `beta`
             or `t1`; and hyperparameters of an optimizer made with `optax.inject_hyperparams`.
         group_size: The most runs in one program. By default as many as fit in the accelerators'
@@ -188,7 +191,10 @@ def fit_many(
         >>> [bool(each.history["val_score"].max() > 0.7) for each in fits]
         [False, True]
     """
-    feed = feed_of(model, Classes() if task is None else task, graph, inputs, None, prepare)
+    model, variables = as_linen(model, variables)
+    feed = feed_of(
+        model, Classes() if task is None else task, graph, inputs, None, prepare, variables
+    )
     if np.ndim(seeds) != 1 or len(seeds) == 0:
         raise ValueError(f"seeds must list a seed for each run, got {seeds!r}")
     count, settings = len(seeds), dict(settings or {})

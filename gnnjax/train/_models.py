@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import flax.linen as nn
+import flax.nnx
 import jax
 import jraph
 import numpy as np
@@ -17,6 +18,7 @@ from gnnjax._arrays import Tensor
 from gnnjax.graph import check, count_edges, count_nodes
 from gnnjax.graph_bert._context import check_whole
 from gnnjax.nn import ACMP, GAT, GATLayer, GraphBert
+from gnnjax.nnx import to_linen
 from gnnjax.tasks import Task
 from gnnjax.train._engine.bound import Inputs
 from gnnjax.train._engine.feed import Feed, Source
@@ -27,6 +29,7 @@ from gnnjax.train._spreads import check_spreads
 if TYPE_CHECKING:
     from gnnjax.train._recipes.record import Recipe
 
+Module = nn.Module | flax.nnx.Module
 # Rows of some nodes, with those nodes and the mask of the real ones.
 Part = tuple[Tensor, Tensor, Tensor]
 # Numbers in all the messages of a sum. For fewer, tiles save less than they take to compile.
@@ -183,6 +186,14 @@ def entry_of(model: str | nn.Module | type[nn.Module]) -> Entry:
     return next((entry for entry in ENTRIES.values() if issubclass(kind, entry.module)), Entry())
 
 
+def as_linen(model: Module, variables: Variables | None) -> tuple[nn.Module, Variables | None]:
+    """An NNX module brings its own variables, unless others are given."""
+    if not isinstance(model, flax.nnx.Module):
+        return model, variables
+    linen, own = to_linen(model)
+    return linen, own if variables is None else variables
+
+
 def feed_of(
     model: nn.Module,
     task: Task,
@@ -190,13 +201,11 @@ def feed_of(
     inputs: Mapping[str, object] | None,
     mesh: Mesh | None,
     prepare: bool | None = None,
+    variables: Variables | None = None,
 ) -> Feed:
     """Checks a model's arguments, once."""
     if not isinstance(model, nn.Module):
-        raise TypeError(
-            f"model must be an instance of a Flax Linen module, got {type(model).__name__}; "
-            "wrap an NNX module with flax.nnx.bridge.to_linen"
-        )
+        raise TypeError(f"model must be an instance of a Flax module, got {type(model).__name__}")
     if not isinstance(task, Task):
         raise TypeError(f"task must be a tasks.Task, such as tasks.Values(); got {task!r}")
     entry, inputs = entry_of(model), dict(inputs or {})
@@ -209,7 +218,7 @@ def feed_of(
     feed = Feed(model, task, source, inputs, mesh, cutter=cutter, prepare=prepare)
     if spread and not _known_to_spread(model):
         assert feed.mesh is not None
-        check_spreads(model, task, feed.graph, feed.mesh)
+        check_spreads(model, task, feed.graph, feed.mesh, variables)
     return feed
 
 

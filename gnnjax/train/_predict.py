@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import jraph
@@ -21,15 +20,15 @@ from gnnjax.train._engine import readout
 from gnnjax.train._engine.feed import Feed
 from gnnjax.train._engine.loop import prefetch
 from gnnjax.train._engine.state import Static, Variables
-from gnnjax.train._models import Part, entry_of, feed_of
+from gnnjax.train._models import Module, Part, as_linen, entry_of, feed_of
 
 _MOST_READ = 2**19  # examples that a readout gets at once
 
 
 @on_its_own_devices
 def predict(
-    model: nn.Module,
-    variables: Variables,
+    model: Module,
+    variables: Variables | None,
     graph: jraph.GraphsTuple | Sampler,
     *,
     task: Task | None = None,
@@ -40,22 +39,20 @@ def predict(
     """What a model that `fit` trained gives, with no dropout, on the host: logits, or values.
 
     The result is [M, C], with a row for each node, each graph or each of `pairs`, by the `task`
-    that `fit` had. Values are in the labels' units.
+    that `fit` had. Values are in the labels' units. With an NNX module, `variables` may be None.
 
     With a sampler it works in batches. `nn.GAT` with a `NeighborSampler` goes layer by layer over
     all the edges, on one device, so nothing is sampled.
     """
-    if task is None and Task.readout_name in variables.get("params", ()):
-        raise ValueError("these variables have a readout, so predict needs the task that fit had")
-    feed = feed_of(model, Task() if task is None else task, graph, inputs, mesh)
+    feed, variables = _fed(model, variables, graph, task, Task, inputs, mesh)
     outputs = outputs_of(feed, variables, all_rows(feed.task.of, feed.graph, pairs))
     return np.asarray(readout.in_units(outputs, jax.device_get(variables.get(readout.UNITS, {}))))
 
 
 @on_its_own_devices
 def embed(
-    model: nn.Module,
-    variables: Variables,
+    model: Module,
+    variables: Variables | None,
     graph: jraph.GraphsTuple | Sampler,
     *,
     inputs: Mapping[str, object] | None = None,
@@ -65,13 +62,13 @@ def embed(
 
     A module of your own gives it with `self.sow("intermediates", "embedding", rows)`.
     """
-    return _node_rows(feed_of(model, Task(), graph, inputs, mesh), variables, embed=True)
+    return _node_rows(*_fed(model, variables, graph, Task(), Task, inputs, mesh), embed=True)
 
 
 @on_its_own_devices
 def best_links(
-    model: nn.Module,
-    variables: Variables,
+    model: Module,
+    variables: Variables | None,
     graph: jraph.GraphsTuple | Sampler,
     *,
     task: Task | None = None,
@@ -86,11 +83,7 @@ def best_links(
     `tasks.Links()`, and the other arguments are as in `predict`.
     """
     check_count("top", top)
-    if task is None and Task.readout_name in variables.get("params", ()):
-        raise ValueError(
-            "these variables have a readout, so best_links needs the task that fit had"
-        )
-    feed = feed_of(model, Links() if task is None else task, graph, inputs, mesh)
+    feed, variables = _fed(model, variables, graph, task, Links, inputs, mesh)
     if feed.task.of != "pairs":
         raise ValueError(f"best_links needs a task of pairs, not of {feed.task.of}")
     rows, count = _node_rows(feed, variables, embed=False), feed.num_nodes
@@ -108,6 +101,26 @@ def best_links(
     logits, partners = (np.concatenate(each)[:count] for each in zip(*found, strict=True))
     nodes, ranks = np.nonzero(logits != -np.inf)
     return np.stack([nodes, partners[nodes, ranks]], axis=1, dtype=np.int32), logits[nodes, ranks]
+
+
+def _fed(
+    model: Module,
+    variables: Variables | None,
+    source: jraph.GraphsTuple | Sampler,
+    task: Task | None,
+    usual: type[Task],
+    inputs: Mapping[str, object] | None,
+    mesh: Mesh | None,
+) -> tuple[Feed, Variables]:
+    model, variables = as_linen(model, variables)
+    if not isinstance(variables, Mapping):
+        raise TypeError(
+            f"variables must be a Linen module's, such as Fit.variables; got {type(variables).__name__}"
+        )
+    if task is None and Task.readout_name in variables.get("params", ()):
+        raise ValueError("these variables have a readout, so this needs the task that fit had")
+    task = usual() if task is None else task
+    return feed_of(model, task, source, inputs, mesh, variables=variables), variables
 
 
 def outputs_of(feed: Feed, variables: Variables, rows: np.ndarray) -> np.ndarray:

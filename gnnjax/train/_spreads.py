@@ -20,6 +20,7 @@ from gnnjax.nn._base import accepted
 from gnnjax.parallel._mesh import everywhere
 from gnnjax.parallel._partition import Partition, Placement
 from gnnjax.tasks import Task
+from gnnjax.train._engine import readout
 from gnnjax.train._engine.state import Static, Variables
 
 Parts = tuple[Static, Static]  # the model and the task
@@ -27,10 +28,12 @@ _NODES_A_DEVICE, _EDGES_A_NODE = 6, 3
 _TOLERANCE = 0.02  # of the outputs' norm: above bfloat16's rounding and a solver's tolerance
 
 
-def check_spreads(model: nn.Module, task: Task, graph: jraph.GraphsTuple, mesh: Mesh) -> None:
+def check_spreads(
+    model: nn.Module, task: Task, graph: jraph.GraphsTuple, mesh: Mesh, given: Variables | None
+) -> None:
     rng = np.random.default_rng(0)
     probe = _probe(graph, _NODES_A_DEVICE * mesh.size, rng)
-    variables = jax.device_get(dict(_init(Static(model), probe)))
+    variables = jax.device_get(readout.apart(task, given or _init(Static(model), probe))[0])
     variables["params"] = jax.tree.map(  # weights that start at zero would hide what they multiply
         lambda x: x + rng.normal(0, 0.1, x.shape).astype(x.dtype), variables.get("params", {})
     )

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import numbers
 import tomllib
+import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -129,7 +130,10 @@ class Recipe:
         for name, value in self.settings.items():
             check_choice(f"{name_of(self.model)} setting", name, [*sorted(known), *_DEFAULTS])
             if isinstance(self.model, str) and not name.endswith("dtype"):
-                _check_kind(name, value, getattr(ENTRIES[self.model].module, name))
+                module = ENTRIES[self.model].module
+                takes_text = str in typing.get_args(module.__dataclass_fields__[name].type)
+                if not (takes_text and isinstance(value, str)):
+                    _check_kind(name, value, getattr(module, name))
         for name, default in _DEFAULTS.items():
             value = getattr(self, name)
             if isinstance(default, float) and not (

@@ -38,7 +38,7 @@ def check_table_path(path: PathLike) -> None:
             f"cannot write {path} as {ending[0]}; end it in .csv, .tsv, .parquet or .xlsx"
         )
     if path.suffix.lower() == ".xlsx":
-        need("openpyxl", "formats")
+        need("openpyxl", "excel")
     check_writable(path)
 
 
@@ -86,7 +86,7 @@ def _write_text(file: IO[bytes], rows: Iterable[Sequence], tabs: bool) -> None:
 
 
 def _write_workbook(file: IO[bytes], rows: Iterable[Sequence]) -> None:
-    openpyxl = need("openpyxl", "formats")
+    openpyxl = need("openpyxl", "excel")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
 
