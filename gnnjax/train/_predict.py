@@ -115,7 +115,7 @@ def _fed(
     model, variables = as_linen(model, variables)
     if not isinstance(variables, Mapping):
         raise TypeError(
-            f"variables must be a Linen module's, such as Fit.variables; got {type(variables).__name__}"
+            f"variables must be a dict, such as Fit.variables; got {type(variables).__name__}"
         )
     if task is None and Task.readout_name in variables.get("params", ()):
         raise ValueError("these variables have a readout, so this needs the task that fit had")
