@@ -174,6 +174,13 @@ def test_an_own_module_and_task_are_searched_saved_and_loaded(tmp_path):
         train.Predictor.load(tmp_path / "run", model=nn.Dense, task=task)
 
 
+def test_an_own_module_gets_features_stored_as_they_were():
+    mostly_zero = DATA.graph._replace(nodes=np.eye(80, dtype=np.float32))
+    recipe = train.recipe("gat").replace({"model": Mine, "epochs": 2})
+    run = train.run(recipe, dataclasses.replace(DATA, graph=mostly_zero), progress=False)
+    assert run.fit.variables["params"]["Dense_0"]["kernel"].shape == (80, 4)
+
+
 def test_a_run_needs_no_validation_set_if_it_keeps_the_last_epoch(capsys):
     flags = [*NODES, "--label", "label", "--fractions", 0.7, 0, 0.3]
     assert "val_mask is empty" in command(capsys, "train", "gat", *flags, status=1).err

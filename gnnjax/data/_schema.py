@@ -66,6 +66,12 @@ _SINCE_FORMAT_2 = {
 _OF_COLUMNS = ("columns", "file_columns", "edge_columns")
 
 
+def agrees(saved: Schema, now: Schema) -> bool:
+    """The first release left networkx's vectors out of a schema."""
+    scalars = tuple(column for column in now.columns if column.width is None)
+    return saved in (now, dataclasses.replace(now, columns=scalars))
+
+
 def needs_format_2(schema: Schema | None) -> bool:
     records: list[Any] = [] if schema is None else [schema, *schema.columns, *schema.file_columns]
     return any(_fields(x).keys() & _SINCE_FORMAT_2[type(x)] for x in records)

@@ -41,7 +41,7 @@ class Entry:
     """That of any module."""
 
     module: ClassVar[type[nn.Module]] = nn.Module
-    takes_types = True  # integer node types, which a recipe otherwise makes one-hot
+    keeps_storage = True  # a recipe makes its features neither sparse nor, from integers, one-hot
     weighs_edges = False  # takes `graph.edges` as weights, and so has no use for edge features
     pretrains = False
     traced: tuple[str, ...] = ()  # endings of the settings that runs may vary within one compile
@@ -82,7 +82,7 @@ class Entry:
 
 
 class _Ours(Entry):
-    takes_types = False
+    keeps_storage = False
     traced: tuple[str, ...] = ("dropout",)
 
 

@@ -35,7 +35,7 @@ def doubt_labels(goal: Goal, names: Sequence[object] | None = None) -> None:
 
 def has_learned(goal: Goal, fit: Fit) -> bool:
     """Whether its best epoch validates better than one guess for all would, if that can be told."""
-    if goal.val is None or (guess := goal.baseline(goal.val)) is None:
+    if goal.val is None or (guess := goal.baseline(goal.val)) is None or np.isnan(guess):
         return True
     gain = (fit.history["val_score"][fit.best_epoch] - guess) * (1 if goal.higher_is_better else -1)
     # Among many epochs, one gets an example or so right by luck.

@@ -26,7 +26,7 @@ _log = logging.getLogger("gnnjax")
 def measure_scaling(recipe: Recipe, graph: jraph.GraphsTuple, seen: np.ndarray) -> Scaling:
     """From the graphs `seen`."""
     entry, edges, seen_edges = entry_of(recipe.model), graph.edges, np.repeat(seen, graph.n_edge)
-    found = {} if entry.takes_types else _types_in("nodes", graph.nodes)
+    found = {} if entry.keeps_storage else _types_in("nodes", graph.nodes)
     if recipe.standardize_features and not _is_integer(graph.nodes):
         found |= scaling.measure(graph.nodes, np.repeat(seen, graph.n_node))
     of_edges = {}
@@ -46,7 +46,9 @@ def preprocess(recipe: Recipe, graph: jraph.GraphsTuple, measured: Scaling) -> j
     graph = _with_usable_edges(recipe, graph, measured)
     nodes: scaling.Features = _one_hot("nodes", graph.nodes, measured)
     if not _is_integer(nodes):
-        nodes = scaling.apply(nodes, _columns_in(measured, ""))
+        nodes = scaling.apply(
+            nodes, _columns_in(measured, ""), entry_of(recipe.model).keeps_storage
+        )
         nodes = scaling.normalize(nodes) if recipe.normalize_features else nodes
     return graph._replace(nodes=nodes)
 
@@ -96,7 +98,8 @@ def _with_usable_edges(
             )
             edges = None
     if edges is not None and (columns := _columns_in(measured, "edges_")):
-        edges = scaling.apply_densely(edges, columns)
+        rows = np.asarray(edges[:, None] if edges.ndim == 1 else edges)
+        edges = np.reshape(np.asarray(scaling.apply(rows, columns, keep_storage=True)), edges.shape)
     if recipe.keep_edges:
         return graph._replace(edges=edges)
     none = np.zeros(0, np.int32)

@@ -45,10 +45,10 @@ def measure(features: Features, seen: np.ndarray) -> Columns:
     return {name: row for name, row in zip(NAMES, found, strict=True) if used.get(name, outliers)}
 
 
-def apply(features: Features, columns: Columns) -> Features:
-    """In float64, and stored sparsely where that pays."""
-    stays_sparse = isinstance(features, SparseFeatures) and "shift" not in columns
-    if not columns and (stays_sparse or not _mostly_zero(np.asarray(features))):
+def apply(features: Features, columns: Columns, keep_storage: bool) -> Features:
+    """In float64. Unless it is to `keep_storage`, the result is sparse where that pays."""
+    stays_sparse = isinstance(features, SparseFeatures) and (keep_storage or "shift" not in columns)
+    if not columns and (stays_sparse or keep_storage or not _mostly_zero(np.asarray(features))):
         return features
     matrix = to_matrix(features)
     if scipy.sparse.issparse(matrix):
@@ -64,7 +64,7 @@ def apply(features: Features, columns: Columns) -> Features:
             "shift", np.zeros(1)
         )
         matrix = (matrix / columns["scale"]).astype(features.dtype)
-    if stays_sparse or _mostly_zero(matrix):
+    if stays_sparse or (not keep_storage and _mostly_zero(matrix)):
         return from_matrix(matrix).astype(features.dtype)
     return dense(matrix).astype(features.dtype, copy=False)
 
@@ -80,13 +80,6 @@ def measure_weights(weights: np.ndarray) -> Columns:
     _, high, spread = _fences(values, with_zero=True)
     found = {"scale": median, "low": 0, "high": high, "width": spread}
     return {name: np.array([value], np.float64) for name, value in found.items()}
-
-
-def apply_densely(table: Tensor, columns: Columns) -> np.ndarray:
-    """As `apply`, for [E] or [E, F]."""
-    rows = np.asarray(table)
-    scaled = apply(rows[:, None] if rows.ndim == 1 else rows, columns)
-    return dense(to_matrix(scaled)).astype(rows.dtype).reshape(rows.shape)
 
 
 def normalize(features: Features) -> Features:

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 from gnnjax._arrays import Tensor
 from gnnjax._files import PathLike
 from gnnjax.data import Dataset, Schema
-from gnnjax.data._schema import needs_format_2, schema_from_json, schema_to_json
+from gnnjax.data._schema import agrees, needs_format_2, schema_from_json, schema_to_json
 from gnnjax.tasks import Classes, Links, Task
 from gnnjax.train import _predict
 from gnnjax.train._engine.bound import Inputs
@@ -207,7 +207,11 @@ class Predictor:
     def _fed(self, data: Dataset | jraph.GraphsTuple, mesh: Mesh | None) -> tuple[Source, Inputs]:
         graph, recipe = data.graph if isinstance(data, Dataset) else data, self.recipe
         width, entry = features.count_features(graph), entry_of(recipe.model)
-        if (schema := getattr(data, "schema", None)) and self.schema not in (None, schema):
+        if (
+            (schema := getattr(data, "schema", None))
+            and self.schema
+            and not agrees(self.schema, schema)
+        ):
             raise ValueError(
                 "these features were not made as the model's were; "
                 "read them with schema=predictor.schema"
