@@ -70,7 +70,7 @@ TOWNS, RICH = np.eye(40)[RNG.integers(40, size=600)], np.median(INCOME) < INCOME
     [
         (YEAR, YEAR > 2016),
         (np.where(np.arange(600) == 7, 999999999, INCOME), RICH),
-        (np.where(np.arange(600) % 25 == 0, -1e30, INCOME), RICH),
+        (np.where(np.arange(600) % 25 == 0, -1e30, INCOME), RICH & (np.arange(600) % 25 > 0)),
         (np.where(np.arange(600) == 7, 1e9, INCOME * (INCOME > 30000)), INCOME > 30000),
         (1.7e9 + np.arange(600) % 20, np.arange(600) % 20 > 9),
     ],

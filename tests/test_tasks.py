@@ -135,7 +135,9 @@ def test_tasks_that_differ_in_a_plain_attribute_do_not_share_a_program():
         )
         below = noise < train.predict(Linear(1), result.variables, DATA.graph)[:, 0]
         shares.append(below[DATA.train_mask].mean())
-    assert shares == pytest.approx([0.1, 0.9], abs=0.06)
+    assert shares == pytest.approx(
+        [0.1, 0.9], abs=5 / 72
+    )  # five weights can fit five nodes exactly
 
 
 def test_each_epoch_draws_fresh_pairs_that_are_no_edges():

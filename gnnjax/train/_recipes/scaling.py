@@ -16,7 +16,9 @@ Columns = dict[str, np.ndarray]
 Limit = float | np.ndarray
 NAMES = ("scale", "shift", "low", "high", "width")
 
-_FENCE = 5  # interquartile ranges beyond the quartiles: over 7 deviations of a normal column
+# In interquartile ranges beyond the quartiles. A column with a value far out, which is over 7
+# deviations of a normal one, has all that lie outside drawn in.
+_FAR_OUT, _OUTSIDE = 5, 1
 _SPARSE_BELOW = 0.1  # the share of non-zero features under which sparse storage is faster
 
 
@@ -33,9 +35,10 @@ def measure(features: Features, seen: np.ndarray) -> Columns:
     for index, values in _numeric_columns(matrix):
         centred = 2 * len(values) >= count
         values = np.sort(np.pad(values, (0, (count - len(values)) * centred)))
-        low, high, spread = _fences(values, with_zero=not centred)
+        low, high, _ = _fences(values, _FAR_OUT, with_zero=not centred)
         if values[0] < low or values[-1] > high:
-            values, found[2:, index] = _drawn_in(values, low, high, spread), (low, high, spread)
+            found[2:, index] = limits = _fences(values, _OUTSIDE, with_zero=not centred)
+            values = _drawn_in(values, *limits)
         if not centred:
             found[0, index] = np.abs(values).max()
         else:
@@ -77,7 +80,7 @@ def measure_weights(weights: np.ndarray) -> Columns:
     median = values[len(values) // 2]
     if 0.1 <= median <= 10 and values[-1] <= 100 * median:
         return {}
-    _, high, spread = _fences(values, with_zero=True)
+    _, high, spread = _fences(values, _FAR_OUT, with_zero=True)
     found = {"scale": median, "low": 0, "high": high, "width": spread}
     return {name: np.array([value], np.float64) for name, value in found.items()}
 
@@ -109,14 +112,14 @@ def _numeric_columns(
             yield index, values.astype(np.float64)
 
 
-def _fences(values: np.ndarray, with_zero: bool) -> tuple[float, float, float]:
-    """Of sorted values: the limits of what is no outlier, and the usual spread."""
+def _fences(values: np.ndarray, reach: float, with_zero: bool) -> tuple[float, float, float]:
+    """Of sorted values: the limits at that `reach`, and half the interquartile range."""
     first, median, third = values[[(len(values) - 1) * k // 4 for k in (1, 2, 3)]]
     if (spread := third - first) == 0:
         distances = np.abs(values[values != median] - median)
         spread = abs(median) if with_zero or len(distances) == 0 else np.median(distances)
-    low, high = first - _FENCE * spread, third + _FENCE * spread
-    return (min(low, 0), max(high, 0), spread) if with_zero else (low, high, spread)
+    low, high = first - reach * spread, third + reach * spread
+    return (min(low, 0), max(high, 0), spread / 2) if with_zero else (low, high, spread / 2)
 
 
 def _drawn_in(values: np.ndarray, low: Limit, high: Limit, spread: Limit) -> np.ndarray:
