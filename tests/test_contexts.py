@@ -180,3 +180,51 @@ def test_bad_input_is_named(options, message):
     options = {"size": 1} | options
     with pytest.raises(ValueError, match=message):
         context(undirected(2, [0], [1], options.pop("weights", None)), **options)
+
+
+def around_hubs(kind, count, hubs=6):
+    """Leaves on one hub each; on one of a chain of hubs, with a few links; or on two hubs each."""
+    rng, leaves = np.random.default_rng(0), np.arange(hubs, count)
+    pairs = [np.c_[leaves, 0 * leaves if kind == "star" else rng.integers(hubs, size=len(leaves))]]
+    if kind == "joined":
+        pairs += [np.c_[:5, 1:6], rng.integers(6, count, (count // 10, 2))]
+    if kind == "shared":
+        pairs += [np.c_[leaves, rng.integers(hubs, size=len(leaves))]]
+    return undirected(count, *rng.permutation(count)[np.concatenate(pairs)].T)
+
+
+@NORMALIZATIONS
+@pytest.mark.parametrize("kind", ["star", "joined", "shared"])
+def test_hubs_keep_the_recall_the_scores_and_the_hops(kind, normalization):
+    graph = around_hubs(kind, 1800)
+    found = context(graph, size=7, normalization=normalization)
+    exact = oracle.intimacy(graph, normalization, 0.15)
+    chosen = np.take_along_axis(exact, found.node_ids, 1)
+    np.fill_diagonal(exact, 0)
+    seventh = np.partition(exact, -7, axis=1)[:, -7:-6]
+    assert (chosen >= seventh * (1 - 1e-5))[:, 1:][found.mask[:, 1:]].mean() >= 0.99
+    assert (found.scores <= chosen * (1 + 1e-5)).all()
+    assert np.median((found.scores / chosen)[found.mask]) > 0.9
+    hops = scipy.sparse.csgraph.shortest_path(oracle.adjacency(graph), unweighted=True)
+    assert (found.hops == np.take_along_axis(hops, found.node_ids, 1)).all()
+    some = context(graph, size=7, normalization=normalization, targets=[9, 1234])
+    assert (some.node_ids == found.node_ids[[9, 1234]]).all()
+
+
+def test_with_too_many_hubs_to_keep_whole_rows_only_near_ties_change_places():
+    graph = around_hubs("shared", 2400, hubs=15)
+    exact = oracle.intimacy(graph, "column", 0.15)
+    chosen = np.take_along_axis(exact, context(graph, size=7).node_ids[:, 1:], 1)
+    np.fill_diagonal(exact, 0)
+    assert (chosen >= 0.95 * np.partition(exact, -7, axis=1)[:, -7:-6]).all()
+
+
+@given(seed=st.integers(0, 999))
+def test_hops_past_the_hubs_of_a_directed_graph(seed):
+    rng = np.random.default_rng(seed)
+    senders = rng.integers(900, size=2600)
+    receivers = np.r_[rng.integers(900, size=1300), rng.integers(3, size=1300)]
+    graph = gnnjax.make_graph(np.ones((900, 1)), senders, receivers)
+    found = context(graph, size=9, method="push")
+    hops = scipy.sparse.csgraph.shortest_path(oracle.adjacency(graph), unweighted=True)
+    assert (found.hops == np.take_along_axis(hops, found.node_ids, 1)).all()

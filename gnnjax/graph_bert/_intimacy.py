@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -19,6 +20,10 @@ from gnnjax.graph_bert import _search
 _MOST_INVERTED = {"auto": 1_000, "exact": 10_000, "push": 0}
 _PACK = 128  # small components are inverted together, about this many nodes at a time
 _BLOCK = 1024  # targets that a thread takes at a time
+_SHORTEST_HEAD = 32
+_SMALLEST_HUB = 256  # senders; a node with fewer is cheap enough to push through
+_HUB_OVER_MEAN = 16  # and a hub has this many times the mean number
+_TAIL_OVER_DEGREE = 2  # or over an even share of all the edges, so that memory stays linear
 
 
 @dataclasses.dataclass
@@ -36,21 +41,31 @@ class Search:
         self.scores = np.zeros(self.ids.shape, np.float32)
         self.hops = np.zeros(self.ids.shape, np.int32)
         self._thread = threading.local()
+        self._head = max(_SHORTEST_HEAD, 2 * self.size + 2)
+        self._hubs = self._hubs_of([], [])
 
     def run(self, method: str, progress: bool) -> None:
-        jobs = list(self._plan(method))
-        transposed = self.matrix.tocsc()
+        _, component = scipy.sparse.csgraph.connected_components(self.matrix, directed=False)
+        jobs = list(self._plan(method, component))
+        pushed = np.bincount(component) > _MOST_INVERTED[method]
+        pushed &= np.isin(np.arange(len(pushed)), component[self.targets])
+        pattern = (np.ones(self.matrix.nnz, bool), self.matrix.indices, self.matrix.indptr)
+        transposed = scipy.sparse.csr_array(pattern, shape=self.matrix.shape).tocsc()
         self._outgoing = (transposed.indptr, transposed.indices)
-        del transposed
+        del pattern, transposed
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         bar = tqdm(total=len(self.targets), unit="node", disable=not progress, leave=False, delay=1)
         with bar, ThreadPoolExecutor(cores) as pool:
+            mean = self.matrix.nnz / max(len(component), 1)
+            fewest = max(_SMALLEST_HUB, 2 * self._head, _HUB_OVER_MEAN * mean)
+            hubs = np.flatnonzero((np.diff(self.matrix.indptr) > fewest) & pushed[component])
+            row_of = partial(self._row_of_hub, share=self.matrix.nnz // max(len(hubs), 1))
+            self._hubs = self._hubs_of(hubs, list(pool.map(row_of, hubs)))
             for done in pool.map(lambda job: self._work(*job), jobs):
                 bar.update(done)
 
-    def _plan(self, method: str) -> Iterator[tuple[Callable, np.ndarray]]:
+    def _plan(self, method: str, component: np.ndarray) -> Iterator[tuple[Callable, np.ndarray]]:
         """Jobs: a way to choose, and the rows it serves."""
-        _, component = scipy.sparse.csgraph.connected_components(self.matrix, directed=False)
         sizes = np.bincount(component)
         inverted = sizes <= _MOST_INVERTED[method]
         by_inverse = inverted[component[self.targets]]
@@ -74,20 +89,46 @@ class Search:
             yield partial(self._invert, members), served
 
     def _work(self, choose: Callable, rows: np.ndarray) -> int:
-        ids, hops = self.ids[rows], self.hops[rows]
+        ids = self.ids[rows]
         scores = np.zeros(ids.shape)
         choose(ids, scores)
-        incoming = (self.matrix.indptr, self.matrix.indices)
-        marks, more_marks, queue, other_queue = self._scratch()[:4]
-        scratch = (marks, queue, more_marks, other_queue)
-        _search.count_hops(incoming, self._outgoing, scratch, ids, hops)
         self.ids[rows], self.scores[rows] = ids, scores
-        self.hops[rows] = np.where(scores > 0, hops, -1)
+        self.hops[rows] = np.where(scores > 0, self._count_hops(ids), -1)
         return len(rows)
 
-    def _push(self, ids: np.ndarray, scores: np.ndarray) -> None:
+    def _count_hops(self, ids: np.ndarray) -> np.ndarray:
+        incoming, hops = (self.matrix.indptr, self.matrix.indices), np.zeros(ids.shape, np.int32)
+        _search.count_hops(incoming, self._outgoing, self._hubs, self._scratch()[:4], ids, hops)
+        return hops
+
+    def _push(self, ids: np.ndarray, scores: np.ndarray) -> int:
         incoming = (self.matrix.indptr, self.matrix.indices, self.matrix.data)
-        _search.push(incoming, self.teleport, self.tolerance, self._scratch()[1:], ids, scores)
+        settings = (self._hubs, self.teleport, self.tolerance)
+        return _search.push(incoming, *settings, self._scratch()[1:], ids, scores)
+
+    def _row_of_hub(self, hub: int, share: int) -> tuple[np.ndarray, ...]:
+        """The ids, scores and hops of its head, and the ids and scores of its tail."""
+        best = np.full((1, self.size + 1), hub, np.int32)
+        seen = self._push(best, np.zeros(best.shape))
+        nodes, found = self._scratch()[2][:seen], self._scratch()[5][:seen]
+        ids, scores = np.full((1, self._head), hub, np.int32), np.zeros((1, self._head))
+        _search.choose(found[None], nodes, ids, scores)
+        rest = ~np.isin(nodes, ids)
+        room = _TAIL_OVER_DEGREE * max(self.matrix.indptr[hub + 1] - self.matrix.indptr[hub], share)
+        if seen > room:
+            rest &= found >= np.partition(found, -room)[-room]
+        nodes, found = nodes[rest], found[rest]
+        order = np.argsort(nodes)[: 2 * room]  # which only ties exceed
+        return ids, scores, self._count_hops(ids), nodes[order], found[order]
+
+    def _hubs_of(self, hubs: Any, rows: list[tuple[np.ndarray, ...]]) -> _search.Hubs:
+        index = np.full(self.matrix.shape[0], -1, np.int32)
+        index[hubs] = np.arange(len(hubs))
+        heads = [np.zeros((0, self._head), each) for each in (np.int32, np.float64, np.int32)]
+        none = (*heads, np.zeros(0, np.int32), np.zeros(0))
+        *heads, tail_ids, tail_scores = map(np.concatenate, zip(none, *rows, strict=True))
+        starts = np.cumsum([0, *(len(row[-1]) for row in rows)])
+        return _search.Hubs(index, *heads, starts, tail_ids, tail_scores)  # type: ignore[call-arg]
 
     def _invert(self, nodes: np.ndarray, ids: np.ndarray, scores: np.ndarray) -> None:
         system = (self.matrix[nodes][:, nodes] * (self.teleport - 1)).toarray()
