@@ -9,7 +9,7 @@ import numpy as np
 
 from gnnjax._arrays import check_array, is_traced
 from gnnjax.graph._layout import checksum
-from gnnjax.graph._share import ring_of
+from gnnjax.graph._share import share_of
 from gnnjax.graph._sparse import SparseFeatures
 
 
@@ -73,8 +73,8 @@ def count_nodes(graph: jraph.GraphsTuple) -> int:
     check_structure(graph)
     if counts := _row_counts(graph.nodes):
         return counts[0]
-    if ring := ring_of(graph):
-        return ring.nodes
+    if share := share_of(graph):
+        return share.nodes
     if is_traced(graph.n_node):
         raise ValueError("graph.nodes is None and n_node is traced, so the node count is unknown")
     return int(np.sum(graph.n_node))

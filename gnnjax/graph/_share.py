@@ -12,15 +12,14 @@ ADVICE = (
 )
 
 
-class Ring(NamedTuple):
-    """A device holds `nodes` rows and their incoming edges, in one bucket for each device.
+class Share(NamedTuple):
+    """A device holds `nodes` rows and their incoming edges, which fall into equal rounds.
 
-    Bucket s has the edges whose senders lie s devices further on, and numbers those senders from
-    s * `nodes`.
+    In each round it offers some of its rows, as many to every device, and gets as many. That
+    round's senders index its own rows followed by those.
     """
 
     axis: str
-    devices: int
     nodes: int
 
 
@@ -33,7 +32,8 @@ class RemoteSenders:
     """
 
     _indices: Any
-    ring: Ring = dataclasses.field(metadata={"static": True})
+    _offers: Any  # [rounds, rows offered in each]
+    share: Share = dataclasses.field(metadata={"static": True})
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,5 +70,5 @@ class RemoteSenders:
 Sequence.register(RemoteSenders)
 
 
-def ring_of(graph: Any) -> Ring | None:
-    return graph.senders.ring if isinstance(graph.senders, RemoteSenders) else None
+def share_of(graph: Any) -> Share | None:
+    return graph.senders.share if isinstance(graph.senders, RemoteSenders) else None

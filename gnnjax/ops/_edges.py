@@ -17,13 +17,13 @@ ENDS = {"senders": Place.SENDER, "receivers": Place.RECEIVER}
 
 def edges_of(graph: jraph.GraphsTuple) -> Edges:
     check_structure(graph)
-    senders, receivers, ring = graph.senders, graph.receivers, None
+    senders, receivers, offers, share = graph.senders, graph.receivers, None, None
     if senders is None:
         senders = receivers = np.zeros(0, np.int32)
     elif isinstance(senders, RemoteSenders):
-        senders, ring = senders._indices, senders.ring
+        senders, offers, share = senders._indices, senders._offers, senders.share
     senders, receivers = (jnp.asarray(ends, jnp.int32) for ends in (senders, receivers))
-    return Edges(senders, receivers, None, getattr(graph, "layout", None), ring)
+    return Edges(senders, receivers, None, getattr(graph, "layout", None), offers, share)
 
 
 def masked_edges(graph: jraph.GraphsTuple, edge_mask: Any) -> tuple[Edges, jax.Array | None]:

@@ -10,7 +10,7 @@ from jax.extend.core import Jaxpr
 
 from gnnjax._arrays import check_count, is_traced
 from gnnjax.graph._check import count_nodes
-from gnnjax.graph._share import ring_of
+from gnnjax.graph._share import share_of
 from gnnjax.graph._sparse import is_sparse
 from gnnjax.ops._fold import NO_INPUTS, Inputs, one_row
 from gnnjax.ops._jaxprs import steps
@@ -49,12 +49,12 @@ def sizes(
     if num_receivers is not None:
         if not jax.export.is_symbolic_dim(num_receivers):
             check_count("num_receivers", num_receivers, minimum=0)
-        if ring_of(graph) is not None:
+        if share_of(graph) is not None:
             raise ValueError(
                 "num_receivers does not work on a mesh, which spreads one set of nodes"
             )
         return _first_count(senders), num_receivers
-    unknown = graph.nodes is None and is_traced(graph.n_node) and ring_of(graph) is None
+    unknown = graph.nodes is None and is_traced(graph.n_node) and share_of(graph) is None
     count = _first_count((senders, receivers)) if unknown else None
     count = count_nodes(graph) if count is None else count
     return count, count

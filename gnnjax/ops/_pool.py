@@ -9,7 +9,7 @@ from jax import lax
 
 from gnnjax._arrays import check_choice, check_rows, is_float, masked, sum_dtype
 from gnnjax.graph._check import check_structure
-from gnnjax.graph._share import ring_of
+from gnnjax.graph._share import share_of
 from gnnjax.ops._aggregate import REDUCTIONS, divide, reduced
 from gnnjax.ops._fold import NO_INPUTS
 from gnnjax.ops._function import check_tables, sizes
@@ -37,7 +37,7 @@ def pool(graph: jraph.GraphsTuple, values: Any, *, reduce: str = "mean") -> Any:
     check_choice("reduce", reduce, REDUCTIONS)
     _, num_nodes = sizes(graph, values, None, None)
     check_tables("values", values, "N", num_nodes)
-    n_node, ring = jnp.asarray(graph.n_node, jnp.int32), ring_of(graph)
+    n_node, share = jnp.asarray(graph.n_node, jnp.int32), share_of(graph)
     # Each node is an edge to its graph. A share's padding comes last, and belongs to none.
     nodes = jnp.arange(num_nodes, dtype=jnp.int32)
     owners = jnp.searchsorted(jnp.cumsum(n_node), nodes, side="right").astype(jnp.int32)
@@ -51,8 +51,8 @@ def pool(graph: jraph.GraphsTuple, values: Any, *, reduce: str = "mean") -> Any:
         if kind == "sum":
             found, counts = sum_over_devices(graph, (found, n_node))
             found = divide(found, counts.astype(found.dtype)) if reduce == "mean" else found
-        elif ring is not None:
-            found = _extreme_over_devices(found, n_node, ring.axis, reduce)
+        elif share is not None:
+            found = _extreme_over_devices(found, n_node, share.axis, reduce)
         return found.astype(table.dtype) if is_float(table) else found
 
     return jax.tree.map(lambda table: of_table(jnp.asarray(table)), values)
@@ -73,7 +73,7 @@ def sum_over_devices(graph: jraph.GraphsTuple, value: Any) -> Any:
         4.0
     """
     check_structure(graph)
-    return value if (ring := ring_of(graph)) is None else lax.psum(value, ring.axis)
+    return value if (share := share_of(graph)) is None else lax.psum(value, share.axis)
 
 
 def _extreme_over_devices(own: jax.Array, n_node: jax.Array, axis: str, reduce: str) -> jax.Array:

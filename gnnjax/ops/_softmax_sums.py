@@ -56,8 +56,8 @@ def _by_guess(softmax: Softmax) -> tuple[Sums, jax.Array]:
     totals = sums[1] + (fixed.loops != -jnp.inf).astype(guess.dtype)
     safe = (totals == 0) | ((totals > math.exp(-_SAFE)) & (totals < math.exp(_SAFE)))
     unsafe = ~safe.all()
-    if (ring := softmax.edges.ring) is not None:
-        unsafe = lax.pmax(unsafe.astype(jnp.int32), ring.axis) > 0
+    if (share := softmax.edges.share) is not None:
+        unsafe = lax.pmax(unsafe.astype(jnp.int32), share.axis) > 0
     # A loop of one turn at most, since a branch would copy the sums.
     _, (sums, shift) = lax.while_loop(
         lambda carry: carry[0],

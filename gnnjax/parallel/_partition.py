@@ -1,22 +1,24 @@
 """Dealing a graph's nodes, each with its incoming edges, to the devices of a mesh."""
 
 import dataclasses
-import heapq
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jraph
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
 from gnnjax._arrays import Tensor, check_array
 from gnnjax.graph._check import check_edges, check_finite, count_nodes, ends_of
 from gnnjax.graph._rows import Rows, extend
-from gnnjax.graph._share import RemoteSenders, Ring
+from gnnjax.graph._share import RemoteSenders, Share
+from gnnjax.parallel._assign import assign, requests
 from gnnjax.parallel._mesh import AXIS, flatten, map_shares, place
 
-_HUBS_A_DEVICE = 256  # so many of the largest degrees are placed one by one
+# A round brings half as many rows as a device has, or half of this many if that is more.
+_FEWEST_ROWS_FOR_ROUNDS = 1024
 
 
 @jax.tree_util.register_dataclass
@@ -31,6 +33,7 @@ class Partition:
         edge_mask: [P, e], `partition`'s `edge_mask`, or true, for the real edges; else false or 0.
         node_ids: [P, n], each node's index in the whole graph.
         mesh: The devices.
+        offers: [P, rounds, rows], those of its rows that a device sends in a pass over the edges.
     """
 
     graph: jraph.GraphsTuple
@@ -38,6 +41,7 @@ class Partition:
     edge_mask: Tensor
     node_ids: Tensor
     mesh: Mesh = dataclasses.field(metadata={"static": True})
+    offers: Tensor | None = None
 
     def map(self, function: Callable, *arguments: Any) -> Any:
         """Calls `function(share, *arguments)` on each device, and stacks the results.
@@ -55,8 +59,8 @@ def with_remote_senders(parts: Partition) -> jraph.GraphsTuple:
     """The stacked graph, marked so that the primitives treat each part of it as a share."""
     if parts.mesh.size == 1:
         return parts.graph
-    ring = Ring(AXIS, parts.mesh.size, parts.node_mask.shape[1])
-    return parts.graph._replace(senders=RemoteSenders(parts.graph.senders, ring))
+    share = Share(AXIS, parts.node_mask.shape[1])
+    return parts.graph._replace(senders=RemoteSenders(parts.graph.senders, parts.offers, share))
 
 
 def partition(
@@ -68,7 +72,14 @@ def partition(
 ) -> Partition:
     """Spreads a graph over all the devices of a mesh, with about as many edges on each.
 
+    Neighbours stay together where the ids or, with the `partition` extra, METIS can arrange it.
     Every process reads the edges' ends, but only its own devices' features.
+
+    Args:
+        graph: Any graph, also batched or padded, with at least a node for each device.
+        mesh: Its shape and its axes' names do not matter.
+        node_mask: [N], which the shares' own then includes.
+        edge_mask: [E], booleans or weights, likewise.
 
     Example:
         >>> mesh = jax.make_mesh((jax.device_count(),), ("devices",))
@@ -93,15 +104,38 @@ class Placement:
                 f"mesh has {devices} devices for a graph of {num_nodes} nodes; use fewer devices"
             )
         senders, receivers = ends_of(graph)
-        self.device = _deal(np.bincount(receivers, minlength=num_nodes), devices)
+        self.device = assign(senders, receivers, num_nodes, devices)
+        if jax.process_count() > 1:  # METIS may be on some hosts only
+            self.device = np.asarray(multihost_utils.broadcast_one_to_all(self.device))
         self.members = [np.flatnonzero(self.device == index) for index in range(devices)]
         self.row = np.empty(num_nodes, np.int32)
         for members in self.members:
             self.row[members] = np.arange(len(members))
-        self.ring = Ring(AXIS, devices, max(map(len, self.members)) + 1)
+        self.size = max(map(len, self.members)) + 1  # the last row is padding on every device
         self._owner = self.device[receivers]
-        self._bucket = (self.device[senders] - self._owner) % devices
-        self._room = int(np.bincount(self._owner * devices + self._bucket, minlength=1).max())
+        self._plan_rounds(senders, receivers)
+
+    def _plan_rounds(self, senders: np.ndarray, receivers: np.ndarray) -> None:
+        """Gives every request a round, and a place among the rows that its reader then gets."""
+        devices, asked = self.mesh.size, requests(senders, receivers, self.device)
+        readers, nodes = np.divmod(asked, len(self.row))
+        homes = self.device[nodes]
+        ranks = _ranks(readers * devices + homes)
+        most = int(ranks.max(initial=-1)) + 1
+        rounds = max(1, -(-2 * devices * most // max(self.size, _FEWEST_ROWS_FOR_ROUNDS)))
+        each = -(-most // rounds)
+        place, self._round = np.divmod(ranks, rounds)
+        self._asked, self._index = asked, self.size + homes * each + place
+        self._offers = np.full((devices, rounds, devices * each), self.size - 1, np.int32)
+        self._offers[homes, self._round, readers * each + place] = self.row[nodes]
+        remote = np.flatnonzero(self._owner != self.device[senders])
+        busy = self._owner[remote] * rounds + self._round[self._requests_of(remote)]
+        evenly = -(-np.bincount(self._owner, minlength=1).max() // rounds)
+        self._room = int(max(np.bincount(busy, minlength=1).max(), evenly))
+
+    def _requests_of(self, edges: np.ndarray) -> np.ndarray:
+        keys = self._owner[edges].astype(np.int64) * len(self.row) + ends_of(self.graph)[0][edges]
+        return np.searchsorted(self._asked, keys)
 
     def place(self, node_mask: Tensor | None, edge_mask: Tensor | None) -> Partition:
         masks = []
@@ -118,51 +152,49 @@ class Placement:
     def _share(
         self, index: int, features: Rows, entries: int, node_mask: Any, edge_mask: Any
     ) -> Partition:
-        ring, members = self.ring, self.members[index]
+        members, size, rounds = self.members[index], self.size, self._offers.shape[1]
         edges = np.flatnonzero(self._owner == index)
         n_node, n_edge = map(_counts, (members, edges), (self.graph.n_node, self.graph.n_edge))
-        edges = edges[np.argsort(self._bucket[edges], kind="stable")]
-        bucket = self._bucket[edges]
-        slots = bucket * self._room + np.arange(len(edges)) - np.searchsorted(bucket, bucket)
+        senders, receivers = (ends[edges] for ends in ends_of(self.graph))
+        remote, senders = self.device[senders] != index, self.row[senders]
+        asked = self._requests_of(edges[remote])
+        senders[remote], slots = self._index[asked], np.empty(len(edges), np.int64)
+        slots[remote] = self._round[asked] * self._room + _ranks(self._round[asked])
+        free = np.ones(rounds * self._room, bool)  # a local edge can go in any round
+        free[slots[remote]] = False
+        slots[~remote] = np.flatnonzero(free)[: np.count_nonzero(~remote)]
 
         def lay_out(rows: np.ndarray, padding: int = 0) -> np.ndarray:
-            table = np.full((ring.devices * self._room, *rows.shape[1:]), padding, rows.dtype)
+            table = np.full((len(free), *rows.shape[1:]), padding, rows.dtype)
             table[slots] = rows
             return table
 
-        # A padding edge is a loop on the last row, which is padding on every device.
-        senders, receivers = (self.row[ends[edges]] for ends in ends_of(self.graph))
+        # A padding edge is a loop on the last row.
         graph = jraph.GraphsTuple(
-            nodes=features.take(members, ring.nodes, entries),
+            nodes=features.take(members, size, entries),
             edges=jax.tree.map(lambda table: lay_out(np.asarray(table)[edges]), self.graph.edges),
-            senders=lay_out(senders + bucket * ring.nodes, ring.nodes - 1),
-            receivers=lay_out(receivers, ring.nodes - 1),
+            senders=lay_out(senders, size - 1),
+            receivers=lay_out(self.row[receivers], size - 1),
             globals=self.graph.globals,
             n_node=n_node,
             n_edge=n_edge,
         )
         for name in ("nodes", "edges"):
             check_finite(f"device {index}'s share of graph.{name}", getattr(graph, name))
-        real, ids = (extend(x, ring.nodes) for x in (node_mask[members], members.astype(np.int32)))
-        return Partition(graph, real, lay_out(edge_mask[edges]), ids, self.mesh)
+        real, ids = (extend(x, size) for x in (node_mask[members], members.astype(np.int32)))
+        return Partition(
+            graph, real, lay_out(edge_mask[edges]), ids, self.mesh, self._offers[index]
+        )
+
+
+def _ranks(groups: np.ndarray) -> np.ndarray:
+    """How many earlier entries lie in the same group."""
+    order, ranks = np.argsort(groups, kind="stable"), np.empty(len(groups), np.int64)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return ranks
 
 
 def _counts(indices: np.ndarray, sizes: Any) -> np.ndarray:
     """How many of the sorted `indices` lie in each of the runs with those `sizes`."""
     stops = np.searchsorted(indices, np.cumsum(np.asarray(sizes)))
     return np.diff(stops, prepend=0).astype(np.int32)
-
-
-def _deal(degrees: np.ndarray, devices: int) -> np.ndarray:
-    """Hubs go one by one to the device with the fewest edges, and other nodes back and forth."""
-    # Ties in a random order, so that a regular graph's edges spread over all the buckets.
-    shuffled = np.random.default_rng(0).permutation(len(degrees))
-    order = shuffled[np.argsort(-degrees[shuffled], kind="stable")]
-    turn = np.arange(len(order)) % (2 * devices)
-    device = np.empty(len(order), np.int32)
-    device[order] = np.minimum(turn, 2 * devices - 1 - turn)
-    loads = [(0, index) for index in range(devices)]
-    for node in order[: min(_HUBS_A_DEVICE * devices, len(order) // 8)]:
-        load, device[node] = loads[0]
-        heapq.heapreplace(loads, (load + int(degrees[node]), int(device[node])))
-    return device

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from gnnjax._arrays import is_float
 from gnnjax.graph._layout import checksum
 from gnnjax.ops._jaxprs import steps
-from gnnjax.ops._kernels import blocks, cpu, ring, tiles
+from gnnjax.ops._kernels import blocks, cpu, exchange, tiles
 from gnnjax.ops._kernels.plan import Edges, Place, Plan
 
 # Numbers in a block's widest array. A CPU wants blocks that stay in its cache, and an accelerator
@@ -43,8 +43,8 @@ def in_order(
     plan: Plan, edges: Edges, tables: Sequence[jax.Array], most: int | None = None
 ) -> list[jax.Array]:
     """Without a layout. With no limit of `most` edges, JAX can differentiate it by itself."""
-    if edges.ring is not None:
-        return ring.run(plan, edges, tables, most)
+    if edges.share is not None:
+        return exchange.run(plan, edges, tables, most)
     return blocks.run(plan, edges, tables, [*map(plan.empty, plan.writes)], most)
 
 

@@ -13,7 +13,7 @@ from jax import lax
 
 from gnnjax._arrays import Tensor, is_float, masked, sum_dtype
 from gnnjax.graph._layout import Layout
-from gnnjax.graph._share import Ring
+from gnnjax.graph._share import Share
 
 
 class Place(enum.Enum):
@@ -28,13 +28,14 @@ class Place(enum.Enum):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Edges:
-    """An edge list, less the edges that `mask` leaves out, with a layout or on a ring."""
+    """An edge list, less the edges that `mask` leaves out, with a layout or as a device's share."""
 
     senders: jax.Array
     receivers: jax.Array
     mask: jax.Array | None = None
     layout: Layout | None = None
-    ring: Ring | None = dataclasses.field(default=None, metadata={"static": True})
+    offers: jax.Array | None = None
+    share: Share | None = dataclasses.field(default=None, metadata={"static": True})
 
     @property
     def count(self) -> int:

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 from gnnjax._arrays import Tensor
 from gnnjax.graph import count_nodes
-from gnnjax.graph._share import ring_of
+from gnnjax.graph._share import share_of
 from gnnjax.nn._base import accepted
 from gnnjax.parallel._mesh import AXIS, everywhere, map_shares
 from gnnjax.tasks._task import Task
@@ -186,7 +186,7 @@ class BoundModel:
 
     def _readout_arguments(self, rows: jax.Array) -> tuple:
         graph, at = self.batch.graph, self.batch.rows
-        if at.ndim == 2 and ring_of(graph) is not None:  # a pair's ends may lie on any device
+        if at.ndim == 2 and share_of(graph) is not None:  # a pair's ends may lie on any device
             rows = jax.lax.all_gather(rows, AXIS, tiled=True)
         return readout.arguments(self.task, graph, rows, at)
 
