@@ -18,6 +18,7 @@ from benchmarks import (
     h100,
     reading,
     scale,
+    traffic,
 )
 
 WORKLOADS = {
@@ -36,7 +37,10 @@ WORKLOADS = {
     "prepare": scale.prepare,
     "h100": h100.report,
     "million": scale.million,
+    "hundred-million": scale.hundred_million,
+    "hubs": scale.hubs,
     "devices": scale.devices,
+    "traffic": traffic.traffic,
     "runs": scale.runs,
 }
 

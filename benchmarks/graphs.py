@@ -26,11 +26,15 @@ def named(name: str, features: int = 64) -> jraph.GraphsTuple:
 
 
 def power_law(num_nodes: int, num_pairs: int, features: int = 64) -> jraph.GraphsTuple:
+    return _with_features(num_nodes, *power_law_pairs(num_nodes, num_pairs), features)
+
+
+def power_law_pairs(num_nodes: int, num_pairs: int) -> tuple[np.ndarray, np.ndarray]:
     """Draws both ends of each pair with probability proportional to (rank + 10)^-0.6."""
     rng = np.random.default_rng(0)
     odds = (np.arange(num_nodes) + 10.0) ** -0.6
     a, b = rng.permutation(num_nodes)[rng.choice(num_nodes, (2, num_pairs), p=odds / odds.sum())]
-    return _with_features(num_nodes, a[a != b], b[a != b], features)
+    return a[a != b], b[a != b]
 
 
 def describe(name: str, graph: jraph.GraphsTuple) -> str:

@@ -1,7 +1,9 @@
-"""A million nodes, several devices, and many runs."""
+"""Millions of nodes, hubs, several devices, and many runs."""
 
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -31,6 +33,71 @@ def million(_: int) -> None:
         (seconds, compiles), peak = in_new_process(_sampled, model)
         name = f"{model}: {TRAINING_NODES // BATCH} batches of {BATCH}; {compiles} new compiles"
         print(f"| {name} | {seconds:.1f} | {peak:.1f} |", flush=True)
+
+
+def hundred_million(_: int) -> None:
+    print("\n5 million nodes and 100 million edges, with 64 memory-mapped features\n")
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, peak = in_new_process(_hundred_million, Path(folder, "features.npy"))
+    print("| | seconds |\n|---|--:|", *(f"| {k} | {v:.0f} |" for k, v in seconds.items()), sep="\n")
+    print(f"\nThe process peaks at {peak:.1f} GB", flush=True)
+
+
+def _hundred_million(path: Path, num_nodes: int = 5_000_000) -> dict[str, float]:
+    rng, seconds = np.random.default_rng(0), {}
+    features = np.lib.format.open_memmap(path, "w+", np.float32, (num_nodes, 64))
+    rng.standard_normal(dtype=np.float32, out=features)
+    labels, part = features[:, :8].argmax(axis=1), rng.permutation(num_nodes)
+    labelled = part < num_nodes // 50
+    options = {"train_mask": labelled, "val_mask": None, "epochs": 1, "progress": False}
+    ends = graphs.power_law_pairs(num_nodes, 10 * num_nodes)
+
+    def step(name: str, function: Any, *arguments: Any, **keywords: Any) -> Any:
+        seconds[name], result = timed(lambda: function(*arguments, **keywords))
+        return result
+
+    def epoch(name: str, model: Any, sampler: Any) -> Any:
+        fit = gnnjax.train.fit
+        result = step(name, fit, model, sampler, labels, optimizer=optax.adam(0.01), **options)
+        assert result.history["train_loss"][0] < np.log(8)
+        return result.variables
+
+    graph = step("`make_graph`", gnnjax.make_graph, features, *ends, undirected=True)
+    del ends
+    model = gnnjax.nn.GAT(8, residual=True)
+    sampler = gnnjax.sample.NeighborSampler(graph, fanout=(10, 10), batch_size=BATCH)
+    variables = epoch("GAT: an epoch", model, sampler)
+    logits = step("GAT: predicting every node", gnnjax.train.predict, model, variables, sampler)
+    assert gnnjax.train.accuracy(logits, labels, mask=~labelled) > 0.5
+    wanted = {"size": 7, "targets": np.flatnonzero(labelled), "progress": False}
+    context = step("the labelled nodes' contexts", gnnjax.graph_bert.context, graph, **wanted)
+    cutter = step(
+        "`ContextSampler`", gnnjax.sample.ContextSampler, graph, context, batch_size=BATCH
+    )
+    epoch("Graph-Bert: an epoch", gnnjax.nn.GraphBert(8), cutter)
+    return seconds
+
+
+def hubs(rounds: int) -> None:
+    def seconds(count: int, stars: int, each: int) -> float:
+        """The hubs form a chain, and a leaf links to `each` of them."""
+        leaves, rng = np.repeat(np.arange(stars, count), each), np.random.default_rng(0)
+        ends = np.r_[leaves, 1:stars], np.r_[rng.integers(stars, size=len(leaves)), : stars - 1]
+        graph = gnnjax.make_graph(np.ones((count, 1)), *ends, undirected=True)
+        options = {"size": 7, "rounds": 2, "progress": False}
+        turns = range(rounds + (count < 100_000))  # the first may compile
+        return min(timed(lambda: gnnjax.graph_bert.context(graph, **options))[0] for _ in turns)
+
+    print(
+        "\nContexts, roles and hops\n\n| | 10,000 nodes, s | 100,000 | ratio |\n|---|--:|--:|--:|"
+    )
+    for name, shape in {
+        "a star": (1, 1),
+        "6 joined": (6, 1),
+        "6 that share leaves": (6, 2),
+    }.items():
+        small, large = (seconds(count, *shape) for count in (10_000, 100_000))
+        print(f"| {name} | {small:.2f} | {large:.2f} | {large / small:.1f} |", flush=True)
 
 
 def prepare(_: int) -> None:

@@ -1,7 +1,6 @@
 """Array aliases, and the checks of what is known at trace time."""
 
 import numbers
-import os
 from collections.abc import Collection
 from typing import Any, TypeAlias
 
@@ -65,19 +64,6 @@ def check_not_negative(name: str, array: Any) -> None:
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
     if value not in choices:
         raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
-
-
-def check_fits(cause: str, num_bytes: float) -> None:
-    """Refuses an allocation larger than the machine's memory, before it is tried."""
-    try:
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError, OSError):  # Windows, where the allocation itself fails
-        return
-    if num_bytes > memory:
-        raise ValueError(
-            f"{cause} would take {num_bytes / 1e9:,.0f} GB, "
-            f"and this machine has {memory / 1e9:,.0f} GB of memory"
-        )
 
 
 def is_traced(tree: Any) -> bool:

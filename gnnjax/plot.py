@@ -1,6 +1,7 @@
 """Figures, from the `plot` extra. Each function draws on `ax`, or new axes, and returns them."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,16 @@ from gnnjax.graph._check import as_nodes, check, count_nodes, ends_of
 from gnnjax.graph_bert import Context
 from gnnjax.train import Fit
 
-__all__ = ["attention", "context", "curves", "embeddings", "energy", "wells"]
+__all__ = [
+    "attention",
+    "context",
+    "curves",
+    "embeddings",
+    "energy",
+    "pretraining",
+    "study",
+    "wells",
+]
 
 # Okabe and Ito's palette, for colour-blind readers. Markers and dashes repeat what colours say.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
@@ -52,6 +62,52 @@ def curves(
         ax.fill_between(range(len(values)), *band, color=line.get_color(), alpha=0.2, linewidth=0)
     ax.locator_params(axis="x", integer=True)
     return _finish(ax, "epoch", _FIGURES.get(figure, figure))
+
+
+def pretraining(history: Mapping[str, Tensor], *, ax: Any = None) -> Any:
+    """Each stage's loss by epoch, on a log scale.
+
+    Args:
+        history: That of `train.run_pretraining`'s result, or of `train.pretrain`'s.
+        ax: Matplotlib axes.
+    """
+    losses = {name: values for name, values in history.items() if name.endswith("_loss")}
+    stages = {k: v for k, v in losses.items() if k not in _FIGURES} or losses
+    if not stages:
+        raise ValueError(f"history must hold a loss, but it has only {list(history)}")
+    ax = _axes(ax)
+    for index, (name, values) in enumerate(stages.items()):
+        ax.plot(np.asarray(values), label=_text(name.removesuffix("_loss")), **_line(index))
+    ax.set_yscale("log")
+    ax.locator_params(axis="x", integer=True)
+    return _finish(ax, "epoch of the stage", "loss")
+
+
+def study(scores: Mapping[str, Sequence[float]], *, metric: str = "score", ax: Any = None) -> Any:
+    """The mean and the range of each row's scores.
+
+    Args:
+        scores: Each run's score, by the labels of `studies.recipes`. If they all read
+            "NAME setting=number", each name gets a line over that number.
+        metric: What the axis calls them.
+        ax: Matplotlib axes.
+    """
+    if not scores or not all(np.ndim(runs) == 1 and len(runs) for runs in scores.values()):
+        raise ValueError("scores must give each label a list of at least one score")
+    means, lows, highs = np.array([(np.mean(x), min(x), max(x)) for x in scores.values()]).T
+    errors, ax = np.maximum([means - lows, highs - means], 0), _axes(ax)
+    found = [re.fullmatch(r"([^=]*?) ?(\w+)=(\d+\.?\d*)", label) for label in scores]
+    parts = [match.groups() for match in found if match]
+    if len(parts) < len(scores) or len({setting for _, setting, _ in parts}) > 1:
+        ax.errorbar(means, -np.arange(len(scores)), xerr=errors, fmt="o", color=_COLOURS[0])
+        ax.set_yticks(-np.arange(len(scores)), [_text(label) for label in scores])
+        return _finish(ax, metric, "")
+    names, settings, numbers = map(np.array, zip(*parts, strict=True))
+    for index, name in enumerate(dict.fromkeys(names)):
+        own, style = names == name, _line(index) | {"marker": _MARKERS[index % len(_MARKERS)]}
+        x = numbers[own].astype(float)
+        ax.errorbar(x, means[own], errors[:, own], label=_text(name), capsize=2, **style)
+    return _finish(ax, settings[0], metric)
 
 
 def attention(

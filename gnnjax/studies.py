@@ -1,6 +1,7 @@
 """The papers' experiments. `gnnjax study NAME` prints each."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,34 +17,48 @@ from gnnjax.train import Recipe, recipe
 
 __all__ = ["NAMES", "energy", "recipes"]
 
-# For each study: the model, its recipe, and the changes that make each row.
-_STUDIES: dict[str, tuple[str, str, list[dict[str, Any]]]] = {
-    "beta": ("acmp", "authors", [{"beta": beta} for beta in (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)]),
-    "residual": ("graph-bert", "authors", [{"residual": kind} for kind in RESIDUALS]),
-    "embedding": (
-        "graph-bert",
-        "authors",
-        [
-            {"residual": "none", "embeddings": names}
-            for names in (
-                ["features"],
-                ["role"],
-                ["slot"],
-                ["hop"],
-                ["features", "role", "slot", "hop"],
-            )
-        ],
-    ),
-    "context-size": ("graph-bert", "authors", [{"context_size": k} for k in (1, 3, 7, 10, 30, 50)]),
-    "pretraining": (
-        "graph-bert",
-        "authors",
-        [
-            {"epochs": 30, "pretrain": stages}
-            for stages in ([], ["attributes"], ["structure"], ["attributes", "structure"])
-        ],
-    ),
-    "depth": ("graph-bert", "authors", [{"depth": depth} for depth in (2, 10, 50)]),
+_Row = tuple[str, str, dict[str, Any]]  # a model, its recipe, and the changes to that
+_DEPTHS = (2, 4, 8, 16, 32)
+
+
+def _rows(model: str, name: str, changes: list[dict[str, Any]]) -> dict[str, _Row]:
+    return {" ".join(f"{k}={v}" for k, v in row.items()): (model, name, row) for row in changes}
+
+
+def _over_smoothing() -> dict[str, _Row]:
+    """Layers of a network, and units of an equation's time. Validation may not stop one short."""
+    rows: dict[str, _Row] = {}
+    for model, width in (("gcn", 16), ("gat", 8)):
+        for depth in _DEPTHS:
+            changes = {"hidden": [width] * (depth - 1), "epochs": 200}
+            rows[f"{model.upper()} depth={depth}"] = (model, "paper", changes)
+    # Attention totals at most 1 at a node, so steps of 1 are stable.
+    flow = {"coupling": "frozen_gat", "solver": "split", "step_size": 1.0, "time_factors": []}
+    for name, well in (("GRAND", {"delta": 0.0}), ("ACMP", {"initial_delta": 0.02})):
+        for depth in _DEPTHS:
+            changes = flow | well | {"t1": float(depth), "epochs": 100}
+            rows[f"{name} depth={depth}"] = ("acmp", "paper", changes)
+    return rows
+
+
+_EMBEDDINGS = (["features"], ["role"], ["slot"], ["hop"], ["features", "role", "slot", "hop"])
+_STAGES: tuple[list[str], ...] = ([], ["attributes"], ["structure"], ["attributes", "structure"])
+_graph_bert = partial(_rows, "graph-bert", "authors")
+_STUDIES: dict[str, dict[str, _Row]] = {
+    "over-smoothing": _over_smoothing(),
+    "beta": _rows("acmp", "authors", [{"beta": beta} for beta in (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)]),
+    "terms": {
+        "ACMP": ("acmp", "paper", {}),
+        "no repulsion": ("acmp", "paper", {"beta": 0.0}),
+        "no double well": ("acmp", "paper", {"delta": 0.0}),
+        "trapping": ("acmp", "paper", {"trapping": True}),
+    },
+    "residual": _graph_bert([{"residual": kind} for kind in RESIDUALS]),
+    "embedding": _graph_bert([{"residual": "none", "embeddings": each} for each in _EMBEDDINGS]),
+    "roles": _graph_bert([{"role_rounds": n, "positions": "sinusoid"} for n in (1, 2, 3)]),
+    "context-size": _graph_bert([{"context_size": k} for k in (1, 3, 7, 10, 30, 50)]),
+    "pretraining": _graph_bert([{"epochs": 30, "pretrain": stages} for stages in _STAGES]),
+    "depth": _graph_bert([{"depth": depth} for depth in (2, 10, 50)]),
 }
 NAMES = ("energy", *_STUDIES)
 
@@ -51,14 +66,19 @@ NAMES = ("energy", *_STUDIES)
 def recipes(study: str, dataset: str | None = None) -> dict[str, Recipe]:
     """The recipes that a study compares, under labels that say how they differ.
 
+    Args:
+        study: One of `NAMES`, other than "energy".
+        dataset: The name of the data set that they are for.
+
     Example:
         >>> gnnjax.studies.recipes("beta", "texas")["beta=0.3"].settings["beta"]
         0.3
     """
     check_choice("study", study, _STUDIES)
-    model, name, rows = _STUDIES[study]
-    start = recipe(model, dataset, name=name)
-    return {" ".join(f"{k}={v}" for k, v in row.items()): start.replace(row) for row in rows}
+    return {
+        label: recipe(model, dataset, name=name).replace(changes)
+        for label, (model, name, changes) in _STUDIES[study].items()
+    }
 
 
 def energy(*, depth: int = 100, seed: int = 0) -> dict[str, np.ndarray]:

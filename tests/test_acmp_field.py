@@ -67,16 +67,18 @@ def test_the_coupling_is_gats_attention_averaged_over_heads(x64):
     assert_close(acmp.GATCoupling(**ATTENTION)(GRAPH), expected, 1e-12)
 
 
-def test_the_authors_coupling_and_equation(x64):
+@pytest.mark.parametrize("shifted", [False, True])
+def test_the_authors_coupling_and_equation(x64, shifted):
     rng, x = np.random.default_rng(0), GRAPH.nodes
     (queries, keys), source = rng.normal(size=(2, 9, 2, 4)), rng.normal(size=x.shape)
     links = matrix(GRAPH, np.ones(30))
     np.fill_diagonal(links, 1)
     z = np.einsum("ihw,jhw->hij", queries, keys) / 2
+    z -= shifted * z[:, links > 0].max()
     positive = links * (z + np.sqrt(z**2 + 4)) / 2
     a = (positive / positive.sum(axis=1, keepdims=True)).mean(axis=0)
 
-    edges, loops = acmp.authors_coupling(GRAPH, queries, keys)
+    edges, loops = acmp.authors_coupling(GRAPH, queries, keys, shifted=shifted)
     assert_close(matrix(GRAPH, edges) + np.diag(loops), a, 1e-12)
     found = acmp.authors_field(GRAPH, edges, loops, alpha=0.7, delta=0.2, beta=0.3, source=source)
     assert_close(found, 0.7 * ((a - 0.3 * links) @ x - x) + 0.2 * x * (1 - x**2) + source, 1e-12)

@@ -50,6 +50,31 @@ def test_equals_scipy_at_chosen_times(x64, kind):
     assert_close(solution.ys, reference([0, 0.3, 1, 2], weights=theirs, **terms), 1e-8)
 
 
+def test_split_steps_are_exact_for_the_well_and_converge_with_the_interaction(x64):
+    for start in (0.0, 0.3, -50.0):  # Euler's steps overflow from the last
+        found = lone_well(start, t1=8.0, solver="split", step_size=1.0).ys[-1, 0, 0]
+        assert_close(found, exact_well(start, 8.0), 1e-12)
+    assert lone_well(-50.0, t1=8.0, solver="euler", step_size=1.0).result == RESULTS.nonfinite
+    errors = [
+        acmp.solve(GRAPH, WEIGHTS, **TERMS, t1=1.0, solver="split", step_size=size).ys[-1]
+        - reference([0, 1])[-1]
+        for size in (0.02, 0.002)
+    ]
+    assert np.abs(errors[0]).max() / np.abs(errors[1]).max() == pytest.approx(10, rel=0.1)
+    with pytest.raises(ValueError, match="takes no reaction"):
+        lone_well(1.0, solver="split", step_size=1.0, reaction=jnp.sin)
+
+
+@pytest.mark.parametrize("steps", [3, 200])
+def test_the_state_after_every_step(x64, steps):
+    solution = acmp.solve(GRAPH, WEIGHTS, **TERMS, t1=2.0, steps=steps, rtol=1e-8, atol=1e-8)
+    times, rows = np.unique(solution.ts, return_inverse=True)
+    assert solution.result == RESULTS.successful
+    assert len(solution.ts) == steps
+    assert (times[-1] == 2, len(times) > 3) == (steps == 200,) * 2
+    assert_close(solution.ys, reference(times)[rows], 1e-6)
+
+
 def test_grand_equals_the_matrix_exponential(x64):
     a = matrix(GRAPH, WEIGHTS)
     expected = scipy.linalg.expm(3 * 0.7 * (a - np.diag(a.sum(axis=1)))) @ GRAPH.nodes

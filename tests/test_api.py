@@ -5,6 +5,7 @@ api.json holds them. To record additions, run `python -m tests.test_api`; it ref
 
 import inspect
 import json
+import re
 from pathlib import Path
 
 import jax
@@ -12,7 +13,6 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 import gnnjax
-from docs import make_reference as reference
 from gnnjax.cli._main import parsers
 from gnnjax.train import MODELS
 from gnnjax.train._recipes.named import tables_of
@@ -26,23 +26,66 @@ NETWORKS = [
     ("GraphBert", {"layer": "paper", "positions": "sinusoid"}),
     ("ACMP", {"coupling": "gat", "time_factors": (1,)}),
     ("ACMP", {"equation": "authors"}),
+    ("GCN", {"norm": "batch"}),
+    ("GIN", {}),
 ]
+
+
+def public():
+    """Every public function, class and constant, by its one path."""
+    found = {}
+    for name in gnnjax.__all__:
+        if inspect.ismodule(value := getattr(gnnjax, name)):
+            found |= {f"{name}.{each}": getattr(value, each) for each in value.__all__}
+        else:
+            found[name] = value
+    return found
+
+
+def methods(kind):
+    """Those that gnnjax defines, a module's `__call__` among them."""
+    own = [
+        base
+        for base in kind.__mro__[::-1]
+        if base.__module__.startswith("gnnjax.") and not base.__name__.startswith("_")
+    ]
+    return {
+        name: getattr(kind, name)
+        for base in own
+        for name, value in vars(base).items()
+        if (name in ("__call__", "__getitem__") or not name.startswith("_"))
+        and (inspect.isfunction(value) or isinstance(value, staticmethod | property))
+        and name not in getattr(kind, "__dataclass_fields__", ())
+    }
+
+
+def parameters(value):
+    """Names, defaults and the keyword-only mark, without annotations."""
+    parts = []
+    for name, each in inspect.signature(value).parameters.items():
+        if name == "self" or (name in ("parent", "name") and hasattr(value, "init_with_output")):
+            continue
+        if each.kind is each.KEYWORD_ONLY and "*" not in parts:
+            parts.append("*")
+        default = getattr(each.default, "__name__", repr(each.default))
+        parts.append(name if each.default is each.empty else f"{name}={default}")
+    return parts
 
 
 def facts_of(value):
     """A positional parameter keeps its place, and any parameter its name and its default."""
     if not callable(value):
         return [] if isinstance(value, property) else list(value)
-    parts = reference.parameters(value)
+    parts = parameters(value)
     count = parts.index("*") if "*" in parts else len(parts)
     return [f"{place}: {part}" for place, part in enumerate(parts[:count])] + parts[count + 1 :]
 
 
 def surface():
     found = {}
-    for path, value in reference.public().items():
+    for path, value in public().items():
         found[path] = facts_of(value)
-        for name, method in reference.methods(value).items() if inspect.isclass(value) else ():
+        for name, method in methods(value).items() if inspect.isclass(value) else ():
             found[f"{path}.{name}"] = facts_of(method)
     for command, parser in parsers()[1].items():
         flags = found[f"gnnjax {command}"] = []
@@ -70,7 +113,9 @@ def breaks(promised, found):
     lost = [f"{path} is gone" for path in promised if path not in found]
     for path in promised.keys() & found.keys():
         lost += [f"{path} lost {fact}" for fact in promised[path] if fact not in found[path]]
-        if (" " not in path and not path.endswith("NAMES")) or path.startswith("gnnjax "):
+        if (" " not in path and not path.endswith(("NAMES", "MODELS"))) or path.startswith(
+            "gnnjax "
+        ):
             new = set(found[path]) - set(promised[path])
             required = [
                 f for f in new if f.endswith("(required)") or ("=" not in f and " " not in path)
@@ -99,8 +144,9 @@ def test_what_counts_as_a_break(now, broken):
     assert bool(breaks({"f": ["0: a", "b=1"]}, now)) == broken
 
 
-def test_the_reference_is_up_to_date():
-    assert reference.PAGE.read_text("utf-8") == reference.render(), "run docs/make_reference.py"
+def test_the_reference_has_every_public_part():
+    page = (SNAPSHOT.parents[1] / "docs/reference.md").read_text("utf-8")
+    assert sorted(re.findall(r"^::: gnnjax\.(\w+)$", page, re.MULTILINE)) == gnnjax.__all__
 
 
 if __name__ == "__main__":

@@ -106,7 +106,8 @@ def test_pretrain_fine_tune_and_cluster(capsys, tmp_path):
         "--set",
         "pretrain=[attributes,both]",
     ]
-    printed(capsys, "pretrain", *small, "--out", encoder)
+    printed(capsys, "pretrain", *small, "--out", encoder, "--curves")
+    assert (encoder / "curves.png").read_bytes().startswith(b"\x89PNG")
     scores = json.loads(
         printed(capsys, "cluster", "--pretrained", encoder, "--json", "--out", tmp_path / "c.csv")
     )
@@ -121,13 +122,21 @@ def test_pretrain_fine_tune_and_cluster(capsys, tmp_path):
         assert np.array_equal(before["features"]["bias"], after["features"]["bias"]) == kept
 
 
-def test_each_row_of_a_study_is_what_train_gives(capsys, monkeypatch):
+def test_each_row_of_a_study_is_what_train_gives(capsys, monkeypatch, tmp_path):
     rows = [{"hidden": []}, {"hidden": [], "self_loops": False}]
-    monkeypatch.setitem(gnnjax.studies._STUDIES, "beta", ("gat", "general", rows))
-    _, last = printed(capsys, "study", "beta", "--set", "epochs=9").splitlines()
+    rows, picture = gnnjax.studies._rows("gat", "general", rows), tmp_path / "study.svg"
+    monkeypatch.setitem(gnnjax.studies._STUDIES, "beta", rows)
+    _, last = printed(capsys, "study", "beta", "--set", "epochs=9", "--out", picture).splitlines()
+    assert "self_loops=False" in picture.read_text()
     flags = ["--set", "epochs=9", "--set", "hidden=[]", "--set", "self_loops=false"]
     alone = printed(capsys, "train", "gat", *flags).strip()
     assert last == "hidden=[] self_loops=False, 1 run" + alone.partition("1 run")[2]
+
+
+@pytest.mark.parametrize(("out", "message"), [("a.txt", ".png"), ("no/a.png", "cannot write")])
+def test_a_picture_that_cannot_be_written_stops_a_study_at_once(capsys, tmp_path, out, message):
+    assert main(["study", "over-smoothing", "--out", str(tmp_path / out)]) == 1
+    assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("study", sorted(gnnjax.studies._STUDIES))
@@ -156,6 +165,9 @@ def test_every_row_of_a_study_is_a_valid_recipe(study):
         ("gat --edges nowhere.csv --label y --header maybe", "--header takes yes|no"),
         ("gat --edges nowhere.csv --nodes nowhere.csv --label y", "nowhere.csv"),
         ("gat --metric roc_auc", "roc_auc needs two classes"),
+        ("gat --labels-per-class 0", "per_class must be at least 1"),
+        ("acmp --set solver=split", "step_size"),
+        ("acmp --set shifted=true", "shifted applies only"),
         ("gat --runs 0", "--runs must be at least 1"),
         ("gat --seed -1", "--seed must be at least 0"),
     ],
@@ -169,10 +181,10 @@ def test_an_error_is_one_line(capsys, arguments, message):
 
 
 def test_the_process_exits_non_zero_on_an_unknown_model():
-    command = [sys.executable, "-m", "gnnjax", "train", "gcn"]
+    command = [sys.executable, "-m", "gnnjax", "train", "sage"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 2
-    assert "invalid choice: 'gcn'" in done.stderr.splitlines()[-1]
+    assert "invalid choice: 'sage'" in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
 
 

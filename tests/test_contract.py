@@ -51,7 +51,13 @@ MODELS = {
     "acmp-authors": Model(
         gnnjax.nn.ACMP(3, equation="authors", **ODE), 1e-4, skip=("gradient_differences",)
     ),
+    "acmp-split": Model(
+        gnnjax.nn.ACMP(3, equation="authors", shifted=True, solver="split", step_size=0.5, **ODE),
+        skip=("gradient_differences",),
+    ),
     "gatv2": Model(gnnjax.nn.GAT(3, hidden=(4,), heads=2, dynamic=True, use_edges=True, **DROPOUT)),
+    "gcn": Model(gnnjax.nn.GCN(3, hidden=(4,), activation="gelu", input_dropout=0.3, dropout=0.3)),
+    "gin": Model(gnnjax.nn.GIN(3, hidden=(4,), activation="gelu", input_dropout=0.3, dropout=0.3)),
 }
 
 

@@ -46,6 +46,29 @@ def test_planetoid(real_data, name, shape, pairs, classes, train, unlabelled, sa
     assert homophily(dataset) == pytest.approx(same_class, abs=0.01)
 
 
+def test_graph_berts_cora_is_planetoids_in_another_order(real_data):
+    real_data("graph-bert")
+    theirs, planetoid = data.load("cora-graph-bert"), data.load("cora")
+    parts = [np.flatnonzero(mask).tolist() for mask in masks(theirs)]
+    assert parts == [list(range(*ends)) for ends in ((140,), (1200, 1500), (200, 1200))]
+    assert len(theirs.graph.senders) == 2 * len(distinct_pairs(theirs.graph)) == 2 * 5278
+    assert homophily(theirs) == pytest.approx(homophily(planetoid))
+
+    def words_and_degrees(graph):
+        return sorted(zip(graph.nodes.sum(axis=1), np.bincount(graph.receivers), strict=True))
+
+    assert words_and_degrees(theirs.graph) == words_and_degrees(planetoid.graph)
+
+
+def test_few_labels_are_drawn_from_the_training_part():
+    whole = data.generate()
+    first, again, other = (data.few_labels(whole, 3, seed=seed) for seed in (0, 0, 1))
+    assert np.bincount(whole.labels[first.train_mask]).tolist() == [3] * 4
+    assert whole.train_mask[first.train_mask].all()
+    assert (masks(first) == masks(again)).all()
+    assert (masks(first) != masks(other)).any(axis=1).tolist() == [True, False, False]
+
+
 def test_pubmed_with_a_stand_in_for_its_largest_file(real_data, monkeypatch, tmp_path):
     folder = real_data("planetoid")
     fetch, unpickle = _planetoid.fetch, _planetoid.unpickle

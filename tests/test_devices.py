@@ -50,7 +50,12 @@ MODELS = {
     "acmp": nn.ACMP(2, time_factors=(0.5, 1), **ODE),
     "acmp-gat": nn.ACMP(2, coupling="gat", solver="euler", step_size=0.25, **ODE),
     "acmp-authors": nn.ACMP(2, equation="authors", solver="euler", step_size=0.25, **ODE),
+    "acmp-shifted": nn.ACMP(
+        2, equation="authors", shifted=True, solver="split", step_size=0.5, **ODE
+    ),
     "graph-bert": nn.GraphBert(2, width=4, depth=1),
+    "gcn": nn.GCN(2, hidden=()),
+    "gin": nn.GIN(2, hidden=()),
 }
 
 

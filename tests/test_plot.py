@@ -31,6 +31,24 @@ def test_curves_average_the_runs_still_going(ax):
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("epoch", "validation score")
 
 
+def test_pretraining_draws_each_stage(ax):
+    plot.pretraining({"train_loss": [4, 3, 2], "a_loss": [4, 3], "b_loss": [2]}, ax=ax)
+    assert legend(ax) == ["a", "b"]
+    assert ax.lines[0].get_ydata().tolist() == [4, 3]
+
+
+def test_a_study_of_numbers_gets_a_line_for_each_name(ax):
+    plot.study({"A depth=2": [1, 3], "A depth=8": [5], "B depth=2": [7]}, ax=ax)
+    assert (legend(ax), ax.get_xlabel()) == (["A", "B"], "depth")
+    assert ax.lines[0].get_xydata().tolist() == [[2, 2], [8, 5]]
+
+
+def test_any_other_study_gets_a_row_for_each_label(ax):
+    plot.study({"ACMP": [1, 3], "beta=0": [5]}, ax=ax)
+    assert [tick.get_text() for tick in ax.get_yticklabels()] == ["ACMP", "beta=0"]
+    assert ax.lines[0].get_xdata().tolist() == [2, 5]
+
+
 def test_attention_shows_the_heaviest_senders(ax):
     weights = gnnjax.gat.Attention(np.array([[0.1], [0.4], [0.2], [0.9]]), np.full((4, 1), 0.3))
     plot.attention(STAR, weights, 0, labels=LABELS, most=2, ax=ax)

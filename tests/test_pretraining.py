@@ -5,8 +5,9 @@ import optax
 import pytest
 
 import gnnjax
-from gnnjax import train
+from gnnjax import sample, train
 from gnnjax.nn import GraphBert
+from gnnjax.sample._contexts import MaskingSampler
 from tests import graph_bert_oracle as oracle
 from tests.support import assert_close
 
@@ -46,6 +47,28 @@ def test_both_tasks_add_their_losses(pretrained, batch_size, tolerance):
     options = {"tasks": ["attributes", "structure"], "squared": False, "batch_size": batch_size}
     result = pretrain(optimizer=STILL, variables=pretrained.variables, **options)
     assert result.history["train_loss"].mean() == pytest.approx(expected, abs=tolerance)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_masked_batch_is_the_batch_of_a_graph_without_its_targets_features(sparse):
+    targets, batches = np.array([3, 50, *CONTEXT.node_ids[3, 1:3]]), []
+    hidden = DATA.graph.nodes * ~np.isin(np.arange(96), targets)[:, None]
+    variables = MODEL.init(jax.random.key(0), DATA.graph, CONTEXT)
+    for kind, nodes in ((MaskingSampler, DATA.graph.nodes), (sample.ContextSampler, hidden)):
+        graph = DATA.graph._replace(nodes=nodes)
+        sampler = kind(gnnjax.graph.sparsify(graph) if sparse else graph, CONTEXT, batch_size=4)
+        batch = next(sampler.batches(targets))
+        batches.append(MODEL.apply(variables, batch.graph, **batch.inputs).z)
+    assert_close(*batches)
+
+
+def test_masked_pretraining_makes_clusters():
+    z = embed(pretrain(tasks=["masked"]).variables)
+    ours, raw = (train.cluster(x, 4) for x in (z, DATA.graph.nodes))
+    ours, raw = (train.cluster_scores(x, DATA.labels)["adjusted_rand"] for x in (ours, raw))
+    assert ours > raw + 0.1
+    with pytest.raises(ValueError, match="cannot be added"):
+        pretrain(tasks=["masked", "attributes"])
 
 
 def test_structure_recovery_in_mini_batches_lowers_the_whole_loss():

@@ -107,15 +107,28 @@ def test_inductive_multi_label_training_is_tested_on_unseen_graphs(model):
         assert run.predictor.predict(pair(50)[0]).probabilities.shape == (50, 3)
 
 
+def test_contexts_of_only_the_labelled_nodes_train_as_all_do():
+    graph, nodes = GRAPH._replace(edges=None), np.arange(40)
+    options = {"train_mask": nodes % 4 == 1, "val_mask": nodes % 4 == 3, "progress": False}
+    options |= {"optimizer": optax.sgd(0.1), "epochs": 2}
+    model, fits = gnnjax.nn.GraphBert(3, width=4, depth=1), []
+    for targets in (None, nodes[::-2]):
+        context = gnnjax.graph_bert.context(graph, size=2, targets=targets)
+        sampler = sample.ContextSampler(graph, context, batch_size=4)
+        fits.append(train.fit(model, sampler, nodes % 3, **options))
+    assert_close(*fits, 0)
+
+
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match=r"fanout\[1\] must be at least 1"):
         sample.NeighborSampler(GRAPH, fanout=(2, 0), batch_size=2)
     with pytest.raises(ValueError, match="batch_size must be at least 1"):
         sample.GraphSampler(GRAPH, batch_size=0)
     plain = GRAPH._replace(edges=None)
+    some = gnnjax.graph_bert.context(plain, size=1, targets=[1])
+    with pytest.raises(ValueError, match="node 0 has no context"):
+        next(sample.ContextSampler(plain, some, batch_size=2).batches())
     with pytest.raises(ValueError, match="a row for every node"):
-        sample.ContextSampler(
-            plain, gnnjax.graph_bert.context(plain, size=1, targets=[1]), batch_size=2
-        )
+        train.predict(gnnjax.nn.GraphBert(2), {}, plain, inputs={"context": some})
     with pytest.raises(ValueError, match=r"val\[0\] has other edge features"):
         gnnjax.data.join(train=[(plain, np.zeros(40, int))], val=[(GRAPH, np.zeros(40, int))])

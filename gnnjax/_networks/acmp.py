@@ -26,6 +26,7 @@ from gnnjax._networks import layers
 from gnnjax._networks.scope import Parameter, Plan, Scope, Statistic, Weights
 from gnnjax.acmp._field import Coupling, Reaction
 from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, advice, check_number
+from gnnjax.acmp._solve import split_off_well
 
 _COUPLINGS = ("gcn", "gat", "frozen_gat")
 _COEFFICIENTS = ("alpha", "delta", "beta")
@@ -88,6 +89,8 @@ class Settings(layers.Precision):
     delta: Scalar | str = "sigmoid"
     initial_beta: Scalar = 0.01
     reaction: Reaction | None = None
+    shifted: bool = False
+    tried_steps: int = 0
 
 
 def plan(settings: Settings, in_features: int) -> Plan:
@@ -120,11 +123,26 @@ def network(
     settings: Settings,
     graph: jraph.GraphsTuple,
     node_mask: Tensor | None,
-    ts: Any = None,
 ) -> jax.Array:
-    """The logits [times, N, C]: at each of `ts`, or else at the network's own time."""
-    graph = layers.cast(settings, graph)
-    states = jnp.asarray(trajectory(scope, settings, graph, node_mask, ts).ys)
+    """The logits [N, C] at the network's own time."""
+    return _decode(scope, settings, graph, trajectory(scope, settings, graph, node_mask, None))[-1]
+
+
+def candidates(
+    scope: Scope, settings: Settings, graph: jraph.GraphsTuple, node_mask: Tensor | None
+) -> tuple[jax.Array, dict[str, jax.Array]]:
+    """The logits [times, N, C] at the times that validation chooses from, and those times."""
+    if len(settings.time_factors) == 0:
+        return network(scope, settings, graph, node_mask)[None], {}
+    times = settings.t1 * np.asarray(settings.time_factors, np.float32)
+    solution = trajectory(scope, settings, graph, node_mask, times, settings.tried_steps or None)
+    return _decode(scope, settings, graph, solution), {"time": jnp.asarray(solution.ts, "float32")}
+
+
+def _decode(
+    scope: Scope, settings: Settings, graph: jraph.GraphsTuple, solution: diffrax.Solution
+) -> jax.Array:
+    graph, states = layers.cast(settings, graph), jnp.asarray(solution.ys)
     scope.sow("embedding", states[-1])
     times, num_nodes, width = states.shape
     rows = jax.nn.relu(states).reshape(times * num_nodes, width)
@@ -134,7 +152,12 @@ def network(
 
 
 def trajectory(
-    scope: Scope, settings: Settings, graph: jraph.GraphsTuple, node_mask: Tensor | None, ts: Any
+    scope: Scope,
+    settings: Settings,
+    graph: jraph.GraphsTuple,
+    node_mask: Tensor | None,
+    ts: Any,
+    steps: int | None = None,
 ) -> diffrax.Solution:
     features = layers.cast(settings, graph).nodes
     x = scope.within("encoder", layers.linear, features, settings.input_dropout)
@@ -148,12 +171,16 @@ def trajectory(
         check_number("the last of ts", t1 := ts[-1], may_be_zero=True)
     names = ("solver", "step_size", "rtol", "atol", "max_steps", "adjoint")
     options = {name: getattr(settings, name) for name in names}
-    options |= {"t1": t1, "ts": ts, "node_mask": node_mask}
+    options |= {"t1": t1, "ts": None if steps else ts, "steps": steps, "node_mask": node_mask}
     terms = {name: _coefficient(scope, settings, name, graph) for name in _COEFFICIENTS}
     if settings.reaction is not None:
         terms["reaction"] = scope.freeze("reaction", graph.nodes)
     if settings.equation == "authors":
-        solution = acmp.integrate(graph, _authors_field(scope.weights, graph, terms), **options)
+        options["solver"], terms["delta"] = split_off_well(
+            graph, settings.solver, terms["delta"], settings.reaction
+        )
+        field = _authors_field(scope.weights, graph, terms, settings.shifted)
+        solution = acmp.integrate(graph, field, **options)
     else:
         coupling = _coupling(scope, settings, graph)
         solution = acmp.solve(graph, coupling, trapping=settings.trapping, **terms, **options)
@@ -196,14 +223,16 @@ def _coupling(scope: Scope, settings: Settings, graph: jraph.GraphsTuple) -> Any
     return attention if coupling == "gat" else attention(graph)
 
 
-def _authors_field(weights: Weights, graph: jraph.GraphsTuple, terms: dict[str, Any]) -> Callable:
+def _authors_field(
+    weights: Weights, graph: jraph.GraphsTuple, terms: dict[str, Any], shifted: bool
+) -> Callable:
     x = graph.nodes
     queries, keys = (
         layers.with_bias(ops.project(x, weights[name]["kernel"]), weights[name]["bias"])
         for name in ("query", "key")
     )
     source = weights["source"].astype(x.dtype) * jax.lax.stop_gradient(x)
-    couplings = acmp.authors_coupling(graph, queries, keys)
+    couplings = acmp.authors_coupling(graph, queries, keys, shifted=shifted)
     return jax.tree_util.Partial(_authors_rate, couplings, terms | {"source": source})
 
 
@@ -226,5 +255,8 @@ def _check(settings: Settings) -> None:
         raise TypeError(f"coupling must be a name, an array or a function, got {coupling!r}")
     if settings.equation == "authors" and (settings.trapping or not named or coupling != "gcn"):
         raise ValueError("coupling and trapping do not apply when equation is 'authors'")
+    if settings.shifted and settings.equation != "authors":
+        raise ValueError("shifted applies only when equation is 'authors'")
+    check_count("tried_steps", settings.tried_steps, minimum=0)
     if np.ndim(factors) != 1 or (np.diff(factors, prepend=0) < 0).any():
         raise ValueError(f"time_factors must increase from 0 up, got {factors}")

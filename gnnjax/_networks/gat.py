@@ -13,16 +13,13 @@ from gnnjax._arrays import (
     Scalar,
     Tensor,
     check_array,
-    check_choice,
     check_count,
     check_rate,
     masked,
 )
 from gnnjax._networks import layers
 from gnnjax._networks.scope import Parameter, Plan, Scope
-from gnnjax.graph import count_edges, count_nodes
-
-_ACTIVATIONS: dict[str, Callable] = {"elu": jax.nn.elu, "relu": jax.nn.relu, "gelu": jax.nn.gelu}
+from gnnjax.graph import count_edges
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -130,7 +127,9 @@ def plan(
     settings: Settings, in_features: int, edge_features: int | None, only: int | None = None
 ) -> Plan:
     """With `only`, that of the one layer, which then gets `in_features`."""
-    _check(settings)
+    layers.check_stack(settings)
+    check_count("output_heads", settings.output_heads)
+    check_rate("edge_dropout", settings.edge_dropout)
     plan: Plan = {}
     for index, each in _layers(settings, only).items():
         last = index == len(settings.hidden)
@@ -155,8 +154,7 @@ def network(
 ) -> jraph.GraphsTuple:
     if edge_mask is not None:
         check_array("edge_mask", edge_mask, "boolean or floating-point", E=count_edges(graph))
-    if node_mask is not None:
-        check_array("node_mask", node_mask, "boolean", N=count_nodes(graph))
+    layers.check_node_mask(graph, node_mask)
     if (key := scope.key(settings.edge_dropout)) is not None:
         ones = jnp.ones(count_edges(graph), jnp.float32)
         kept = ops.dropout(ones, key=key, rate=settings.edge_dropout) > 0
@@ -170,20 +168,8 @@ def network(
             return graph._replace(nodes=scope.within(name, layers.linear, rows, 0, settings.fused))
         graph = scope.within(name, layer, each, graph, edge_mask)
         if not last:
-            graph = graph._replace(nodes=_finish(scope, settings, f"norm{index}", graph, node_mask))
+            graph = layers.between(scope, settings, f"norm{index}", graph, node_mask)
     return graph
-
-
-def _finish(
-    scope: Scope, settings: Settings, name: str, graph: jraph.GraphsTuple, node_mask: Tensor | None
-) -> jax.Array:
-    nodes, activation = graph.nodes, settings.activation
-    if settings.norm == "layer":
-        nodes = layers.layer_norm(scope.weights, name, nodes)
-    elif settings.norm == "batch":
-        nodes = layers.batch_norm(scope, name, graph, node_mask)
-    nodes = (activation if callable(activation) else _ACTIVATIONS[activation])(nodes)
-    return ops.dropout(nodes, key=scope.key(settings.dropout), rate=settings.dropout)
 
 
 def _layers(settings: Settings, only: int | None) -> dict[int, LayerSettings]:
@@ -200,18 +186,3 @@ def _layers(settings: Settings, only: int | None) -> dict[int, LayerSettings]:
     ]
     every += [LayerSettings(settings.num_classes, settings.output_heads, concat=False, **options)]
     return {index: each for index, each in enumerate(every) if only in (None, index)}
-
-
-def _check(settings: Settings) -> None:
-    layers.check_precision(settings)
-    check_count("num_classes", settings.num_classes)
-    check_count("output_heads", settings.output_heads)
-    check_choice("norm", settings.norm, ("none", "layer", "batch"))
-    if not callable(settings.activation):
-        check_choice("activation", settings.activation, _ACTIVATIONS)
-    for name in ("dropout", "edge_dropout"):
-        check_rate(name, getattr(settings, name))
-    if not isinstance(settings.hidden, Sequence):
-        raise TypeError(f"hidden must list a width for each layer, got {settings.hidden!r}")
-    for index, width in enumerate(settings.hidden):
-        check_count(f"hidden[{index}]", width)

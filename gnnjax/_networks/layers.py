@@ -1,8 +1,8 @@
 """What the networks share: dtypes, linear maps of dense or sparse rows, and norms."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,16 @@ import numpy as np
 from jax.nn import initializers
 
 from gnnjax import ops
-from gnnjax._arrays import Scalar, Tensor, check_array, masked, sum_dtype
+from gnnjax._arrays import (
+    Scalar,
+    Tensor,
+    check_array,
+    check_choice,
+    check_count,
+    check_rate,
+    masked,
+    sum_dtype,
+)
 from gnnjax._networks.scope import Parameter, Plan, Scope, Statistic, Weights
 from gnnjax.graph import count_nodes
 
@@ -19,6 +28,7 @@ from gnnjax.graph import count_nodes
 head_kernel_init = initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=(1,))
 head_vector_init = initializers.glorot_uniform(in_axis=1, out_axis=(), batch_axis=(0,))
 torch_init = initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+_ACTIVATIONS: dict[str, Callable] = {"elu": jax.nn.elu, "relu": jax.nn.relu, "gelu": jax.nn.gelu}
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -29,7 +39,52 @@ class Precision:
     param_dtype: Any = jnp.float32
 
 
-def check_precision(settings: Precision) -> None:
+@runtime_checkable
+class Stack(Protocol):
+    """The settings of hidden layers, each followed by a norm, an activation and dropout."""
+
+    num_classes: int
+    hidden: Sequence[int]
+    norm: str
+    activation: str | Callable[[jax.Array], jax.Array]
+    dropout: Scalar
+    dtype: Any
+    param_dtype: Any
+
+
+def check_stack(settings: Stack) -> None:
+    check_precision(settings)
+    check_count("num_classes", settings.num_classes)
+    check_choice("norm", settings.norm, ("none", "layer", "batch"))
+    if not callable(settings.activation):
+        check_choice("activation", settings.activation, _ACTIVATIONS)
+    check_rate("dropout", settings.dropout)
+    if not isinstance(settings.hidden, Sequence):
+        raise TypeError(f"hidden must list a width for each layer, got {settings.hidden!r}")
+    for index, width in enumerate(settings.hidden):
+        check_count(f"hidden[{index}]", width)
+
+
+def between(
+    scope: Scope, settings: Stack, name: str, graph: jraph.GraphsTuple, node_mask: Tensor | None
+) -> jraph.GraphsTuple:
+    """What follows a hidden layer. Its norm's weights go by `name`."""
+    nodes, activation = graph.nodes, settings.activation
+    if settings.norm == "layer":
+        nodes = layer_norm(scope.weights, name, nodes)
+    elif settings.norm == "batch":
+        nodes = batch_norm(scope, name, graph, node_mask)
+    nodes = (activation if callable(activation) else _ACTIVATIONS[activation])(nodes)
+    rate = settings.dropout
+    return graph._replace(nodes=ops.dropout(nodes, key=scope.key(rate), rate=rate))
+
+
+def check_node_mask(graph: jraph.GraphsTuple, node_mask: Tensor | None) -> None:
+    if node_mask is not None:
+        check_array("node_mask", node_mask, "boolean", N=count_nodes(graph))
+
+
+def check_precision(settings: Precision | Stack) -> None:
     for name in ("dtype", "param_dtype"):
         if (dtype := getattr(settings, name)) is not None and not _is_float(dtype):
             raise TypeError(f"{name} must be a floating-point dtype, got {dtype!r}")

@@ -72,7 +72,11 @@ def authors_field(
 
 
 def authors_coupling(
-    graph: jraph.GraphsTuple, queries: Float[Tensor, "N H W"], keys: Float[Tensor, "N H W"]
+    graph: jraph.GraphsTuple,
+    queries: Float[Tensor, "N H W"],
+    keys: Float[Tensor, "N H W"],
+    *,
+    shifted: bool = False,
 ) -> tuple[Float[Array, " E"], Float[Array, " N"]]:
     """The `weights` and `loop_weights` of the authors' code.
 
@@ -83,20 +87,38 @@ def authors_coupling(
         graph: Gives the edges.
         queries: What each node scores with as a receiver: H heads of width W.
         keys: What it is scored by as a sender.
+        shifted: First subtract each graph's largest score, as the authors do. Unlike a softmax,
+            squareplus changes with that.
     """
     check_array("queries", queries, "floating-point", N=count_nodes(graph), H=None, W=None)
     num_nodes, heads, width = queries.shape
     check_array("keys", keys, "floating-point", N=num_nodes, H=heads, W=width)
     q, k = (jnp.asarray(array, sum_dtype(queries, keys)) for array in (queries, keys))
 
-    def positive(q: jax.Array, k: jax.Array) -> jax.Array:
-        z = (q * k).sum(axis=-1) / width**0.5
-        # Squareplus, (z + √(z² + 4)) / 2, in a form that does not cancel to 0 for negative z.
-        return jnp.exp(jnp.arcsinh(z / 2))
+    def score(q: jax.Array, k: jax.Array) -> jax.Array:
+        return (q * k).sum(axis=-1) / width**0.5
 
-    scores = without_loops(
-        graph, positive(ops.gather(graph, q, at="receivers"), ops.gather(graph, k))
-    )
-    loops = positive(q, k)
+    scores, loops = score(ops.gather(graph, q, at="receivers"), ops.gather(graph, k)), score(q, k)
+    if shifted:
+        highest = _highest_in_each_graph(graph, scores, loops)[:, None]
+        scores, loops = scores - ops.gather(graph, highest, at="receivers"), loops - highest
+    scores, loops = without_loops(graph, _squareplus(scores)), _squareplus(loops)
     totals = loops + ops.aggregate(graph, lambda _, __, score: score, edge=scores, at="senders")
     return (scores / ops.gather(graph, totals)).mean(axis=1), (loops / totals).mean(axis=1)
+
+
+def _squareplus(z: jax.Array) -> jax.Array:
+    """(z + √(z² + 4)) / 2, in a form that does not cancel to 0 for negative z."""
+    return jnp.exp(jnp.arcsinh(z / 2))
+
+
+def _highest_in_each_graph(
+    graph: jraph.GraphsTuple, scores: jax.Array, loops: jax.Array
+) -> jax.Array:
+    """For each node, the largest score of any edge, loop and head in its graph."""
+    own = loops.max(axis=1)
+    excess = scores.max(axis=1) - ops.gather(graph, own, at="receivers")
+    # As an excess, since a node with no edge gets 0.
+    own += jnp.maximum(ops.aggregate(graph, lambda _, __, x: x, edge=excess, reduce="max"), 0)
+    owners = jnp.searchsorted(jnp.cumsum(graph.n_node), jnp.arange(len(own)), side="right")
+    return ops.pool(graph, own, reduce="max")[jnp.minimum(owners, len(graph.n_node) - 1)]

@@ -16,7 +16,7 @@ from gnnjax import ops
 from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_count, is_traced, masked
 from gnnjax.acmp._arguments import check_numeric
 from gnnjax.acmp._packing import Packing, State, packed_rate
-from gnnjax.acmp._piece import Piece, Settings, solve_piece
+from gnnjax.acmp._piece import Piece, Settings, each_step, solve_piece
 from gnnjax.acmp._solvers import SOLVERS, Dopri5, estimates_error
 
 RTOL, ATOL, MAX_STEPS = 1e-3, 1e-5, 4096
@@ -30,6 +30,7 @@ def integrate(
     *,
     t1: Scalar,
     ts: Any = None,
+    steps: int | None = None,
     solver: str | diffrax.AbstractSolver = "dopri5",
     step_size: Scalar | None = None,
     rtol: Scalar = RTOL,
@@ -48,6 +49,8 @@ def integrate(
         t1: The final time, at least 0.
         ts: Increasing times in [0, t1] at which to keep the state; the solver steps onto each.
             `t1` is added if they stop short of it. If either is traced they must end at `t1`.
+        steps: In place of `ts`, keep the state after every step, and stop after this many even
+            short of `t1`. Rejected steps count. The rows that are left over repeat the last one.
         solver: "dopri5", "euler", "midpoint", "rk4", or any diffrax solver.
         step_size: Take fixed steps of at most this size. None means adaptive steps.
         rtol: An adaptive step is kept if the root mean square, over all of x, of its estimated
@@ -97,6 +100,10 @@ def integrate(
     check_number("atol", atol, may_be_zero=False)
     check_number("rtol", rtol, may_be_zero=True)
     check_count("max_steps", max_steps)
+    if steps is not None:
+        check_count("steps", steps)
+        if ts is not None:
+            raise ValueError("give either ts or steps, not both")
     if node_mask is not None:
         check_array("node_mask", node_mask, "boolean", N=x.shape[0])
     if isinstance(controller, diffrax.ConstantStepSize) and step_size is not None:
@@ -105,10 +112,11 @@ def integrate(
         raise ValueError("a controller would step differently on each device; use rtol and atol")
     step_size = None if step_size is None else jnp.asarray(step_size, x.dtype)
     rtol, atol = jnp.asarray(rtol, x.dtype), jnp.asarray(atol, x.dtype)
-    settings = Settings(solver, controller, adjoint, step_size, rtol, atol, max_steps)
+    settings = Settings(solver, controller, adjoint, step_size, rtol, atol, steps or max_steps)
     times, valid = _kept_times(t1, ts, x.dtype)
     rate = jax.tree_util.Partial(packed_rate, field, packing)
-    solution = _solve(rate, graph._replace(nodes=None), x, node_mask, times, valid, settings)
+    solve = _solve if steps is None else _solve_by_steps
+    solution = solve(rate, graph._replace(nodes=None), x, node_mask, times, valid, settings)
     ys = jax.tree.map(
         lambda states, start: states.astype(jax.dtypes.canonicalize_dtype(start.dtype)),
         packing.unpack(jnp.asarray(solution.ys)),
@@ -171,14 +179,10 @@ def _solve(
         x1, (outcome, counts) = solve_piece(
             Piece(field, structure, node_mask, x0, t0, t1, settings)
         )
-        faults = ops.sum_over_devices(structure, jnp.sum(~jnp.isfinite(x1).all(), dtype=jnp.int32))
-        blew_up = (outcome == _RESULTS.successful) & (faults > 0)
-        result = _RESULTS.where(blew_up, _RESULTS.nonfinite, outcome)
-        result = _RESULTS.where(earlier == _RESULTS.successful, result, earlier)
-        kept = x1 if node_mask is None else jnp.where(node_mask[:, None], x1, x)
-        # A product, so that the gradient of a failed solve is NaN as well.
-        kept = kept * jnp.where(result == _RESULTS.successful, 1, jnp.nan)
-        return (t1, x1, result), (kept, counts)
+        result = _RESULTS.where(
+            earlier == _RESULTS.successful, _judged(structure, x1, outcome), earlier
+        )
+        return (t1, x1, result), (_kept(x1, x, node_mask, result), counts)
 
     result = _RESULTS.where(valid, _RESULTS.successful, _RESULTS.nonfinite_input)
     start = (jnp.zeros((), x.dtype), masked(node_mask, x), result)
@@ -187,10 +191,48 @@ def _solve(
         ys = ys[None]
     else:
         (_, _, result), (ys, counts) = jax.lax.scan(jax.checkpoint(advance), start, times)
+    return _solution(times, ys, result, counts, settings)
+
+
+@eqx.filter_jit
+def _solve_by_steps(
+    field: Callable,
+    structure: jraph.GraphsTuple,
+    x: jax.Array,
+    node_mask: Any,
+    times: jax.Array,
+    valid: jax.Array,
+    settings: Settings,
+) -> diffrax.Solution:
+    start = (masked(node_mask, x), jnp.zeros((), x.dtype))
+    ts, (ys, (outcome, counts)) = each_step(
+        Piece(field, structure, node_mask, *start, times[0], settings)
+    )
+    result = _RESULTS.where(valid, _judged(structure, ys[-1], outcome), _RESULTS.nonfinite_input)
+    ys = jax.vmap(lambda y: _kept(y, x, node_mask, result))(ys)
+    return _solution(ts, ys, result, counts, settings)
+
+
+def _judged(structure: jraph.GraphsTuple, x: jax.Array, outcome: Any) -> Any:
+    """diffrax calls a solve successful even if its state has overflowed."""
+    faults = ops.sum_over_devices(structure, jnp.sum(~jnp.isfinite(x).all(), dtype=jnp.int32))
+    blew_up = (outcome == _RESULTS.successful) & (faults > 0)
+    return _RESULTS.where(blew_up, _RESULTS.nonfinite, outcome)
+
+
+def _kept(x: jax.Array, start: jax.Array, node_mask: Any, result: Any) -> jax.Array:
+    x = x if node_mask is None else jnp.where(node_mask[:, None], x, start)
+    # A product, so that the gradient of a failed solve is NaN as well.
+    return x * jnp.where(result == _RESULTS.successful, 1, jnp.nan)
+
+
+def _solution(
+    ts: jax.Array, ys: jax.Array, result: Any, counts: dict, settings: Settings
+) -> diffrax.Solution:
     stats = jax.tree.map(jnp.sum, counts) | {"max_steps": settings.max_steps}
     unsaved = dict.fromkeys(
         ("interpolation", "solver_state", "controller_state", "made_jump", "event_mask")
     )
     return diffrax.Solution(
-        t0=start[0], t1=times[-1], ts=times, ys=ys, stats=stats, result=result, **unsaved
+        t0=jnp.zeros_like(ts[0]), t1=ts[-1], ts=ts, ys=ys, stats=stats, result=result, **unsaved
     )

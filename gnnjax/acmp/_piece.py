@@ -17,6 +17,7 @@ from gnnjax.acmp._replay import Recorder, Tape, pull_back
 from gnnjax.acmp._solvers import Dopri5, FixedSteps, RootMeanSquare
 
 _REVERSE_ONLY = diffrax.RecursiveCheckpointAdjoint | diffrax.BacksolveAdjoint
+_AT_THE_END = diffrax.SaveAt(t1=True)
 _STEP_COUNTS = ("num_steps", "num_accepted_steps", "num_rejected_steps")
 
 Outcome = tuple[jax.Array, tuple[Any, dict[str, Any]]]  # x(t1); the result, and the step counts
@@ -59,6 +60,17 @@ def solve_piece(piece: Piece) -> Outcome:
     return in_every_mode(_replayed if replays else _reverse, _direct, piece)
 
 
+def each_step(piece: Piece) -> tuple[jax.Array, Outcome]:
+    """The time and the state after each of `max_steps` steps. Running out of them is no failure."""
+    adjoint = piece.settings.adjoint or diffrax.RecursiveCheckpointAdjoint(_checkpoints(piece))
+    solution = _solve(piece, adjoint, diffrax.SaveAt(t0=True, steps=True))
+    _, (result, counts) = _outcome(solution)
+    results = diffrax.RESULTS
+    result = results.where(result == results.max_steps_reached, results.successful, result)
+    rows = jnp.minimum(jnp.arange(piece.settings.max_steps) + 1, counts["num_accepted_steps"])
+    return jnp.asarray(solution.ts)[rows], (jnp.asarray(solution.ys)[rows], (result, counts))
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Traced:
     jaxpr: Any
@@ -84,7 +96,9 @@ def _replayed(piece: Piece) -> Outcome:
 
 @_replayed.def_fwd
 def _record(_: Any, piece: Piece) -> tuple[Outcome, Tape]:
-    solution = _solve(_uncapped(piece), diffrax.ForwardMode(), record=True)
+    solution = _solve(
+        _uncapped(piece), diffrax.ForwardMode(), diffrax.SaveAt(t1=True, controller_state=True)
+    )
     state: Any = solution.controller_state
     return _outcome(solution), state[1]
 
@@ -126,7 +140,7 @@ def _outcome(solution: diffrax.Solution) -> Outcome:
 
 
 def _solve(
-    piece: Piece, adjoint: diffrax.AbstractAdjoint, record: bool = False
+    piece: Piece, adjoint: diffrax.AbstractAdjoint, saveat: diffrax.SaveAt = _AT_THE_END
 ) -> diffrax.Solution:
     settings, dtype = piece.settings, piece.x0.dtype
     controller, first_step = settings.controller, None
@@ -145,7 +159,7 @@ def _solve(
             force_dtmin=False,
             norm=RootMeanSquare(jnp.asarray(real_share, dtype), piece.structure),
         )
-        if record:
+        if saveat.controller_state:
             controller = Recorder(controller, max(2, _checkpoints(piece)), settings.max_steps)
     return diffrax.diffeqsolve(
         diffrax.ODETerm(_rate),
@@ -155,7 +169,7 @@ def _solve(
         first_step,
         piece.x0,
         piece.args,
-        saveat=diffrax.SaveAt(t1=True, controller_state=record),
+        saveat=saveat,
         stepsize_controller=controller,
         adjoint=adjoint,
         max_steps=settings.max_steps,

@@ -88,6 +88,22 @@ class RK4(diffrax.AbstractERK):
         return 4
 
 
+class Split(diffrax.Euler):
+    """An Euler step of the field, and then the exact flow of the double well delta x (1 - x²).
+
+    However long the step, that flow draws x towards a well and never past it.
+    """
+
+    delta: jax.Array
+
+    def step(self, terms: Any, t0: Any, t1: Any, y0: Any, *rest: Any) -> tuple:
+        y, error, dense, state, result = super().step(terms, t0, t1, y0, *rest)
+        exponent = -2 * self.delta * (t1 - t0)
+        # The floor keeps 0 / 0 from a state at the hilltop, such as padding.
+        y1 = y * jax.lax.rsqrt(jnp.exp(jnp.maximum(exponent, -30)) - y * y * jnp.expm1(exponent))
+        return y1, error, dense | {"y1": y1}, state, result
+
+
 SOLVERS: dict[str, Callable[[], diffrax.AbstractSolver]] = {
     "dopri5": Dopri5,
     "euler": diffrax.Euler,

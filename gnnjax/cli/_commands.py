@@ -2,9 +2,11 @@
 
 import importlib.util
 import json
+import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,13 +42,9 @@ def train(arguments: Namespace) -> None:
         say(f"saved to {folder}" + (": the run that validated best" if len(runs) > 1 else ""))
         (folder / "curves.png").unlink(missing_ok=True)  # it would show another run
         if arguments.curves:
-            from matplotlib.figure import Figure
-
-            axes = Figure(layout="constrained").subplots()
             shown = "val_score" if datasets[0].val_mask.any() else "train_loss"
-            plot.curves([run.fit for run in runs.values()], figure=shown, ax=axes).figure.savefig(
-                folder / "curves.png"
-            )
+            fits = [run.fit for run in runs.values()]
+            _draw(folder / "curves.png", partial(plot.curves, fits, figure=shown))
     result = _report.result(recipe, _sources.name_of(arguments), runs, arguments.per_class)
     title = f"{recipe.model} on {result['dataset']}, recipe {recipe.name}"
     print(
@@ -107,10 +105,15 @@ def info(arguments: Namespace) -> None:
 
 def pretrain(arguments: Namespace) -> None:
     """Pre-train Graph-Bert's encoder without labels, and save it."""
+    if arguments.curves:
+        _check_installed("matplotlib", "plot")
     recipe, (dataset,) = _settings.recipe(arguments, "graph-bert", None), _sources.load(arguments)
     encoder = training.run_pretraining(
         recipe, dataset, seed=arguments.seed, out=arguments.out, progress=sys.stderr.isatty()
     )
+    (picture := Path(arguments.out, "curves.png")).unlink(missing_ok=True)
+    if arguments.curves:
+        _draw(picture, partial(plot.pretraining, encoder.history))
     first, last = encoder.history["train_loss"][[0, -1]]
     print(f"the loss went from {first:.4g} to {last:.4g}; saved to {arguments.out}")
 
@@ -180,17 +183,20 @@ def study(arguments: Namespace) -> None:
     """Repeat one of the papers' experiments."""
     if arguments.recipe is not None:
         raise ValueError("a study has its own recipe; change it with --set")
+    if arguments.out is not None:
+        _check_picture(arguments)
     results: dict[str, Any] = {}
     if arguments.study == "energy":
         if _sources.name_of(arguments) != "generated" or arguments.set or arguments.runs != 1:
             raise ValueError(
-                "the energy study draws its own graph, and takes only --seed and --json"
+                "the energy study draws its own graph, and takes only --seed, --json and --out"
             )
         results = {k: v.tolist() for k, v in studies.energy(seed=arguments.seed).items()}
         lines = [
             f"{name}: " + ", ".join(f"E({t}) = {curve[t]:.3g}" for t in (0, 1, 10, 50, 100))
             for name, curve in results.items()
         ]
+        drawing = partial(plot.energy, results)
     else:
         datasets, name = _labelled(arguments), _sources.name_of(arguments)
         for label, recipe in studies.recipes(arguments.study, arguments.dataset).items():
@@ -201,7 +207,29 @@ def study(arguments: Namespace) -> None:
                 say(str(error))
             results[label] = _report.result(recipe, name, runs)
         lines = [f"{label}, {_report.summary(result)}" for label, result in results.items()]
+        part = "test" if datasets[0].test_mask.any() else "val"
+        scores = {label: result[part] for label, result in results.items()}
+        drawing = partial(plot.study, scores, metric=f"{part} {results[label]['metric']}")
     print(json.dumps(results) if arguments.json else "\n".join(lines))
+    if arguments.out is not None:
+        _draw(Path(arguments.out), drawing)
+
+
+def _check_picture(arguments: Namespace) -> None:
+    """Before the training that it would follow."""
+    _check_installed("matplotlib", "plot")
+    _sources.check_output(arguments)
+    path = Path(arguments.out)
+    if path.suffix.lower() not in (".png", ".svg", ".pdf") or path.is_dir():
+        raise ValueError(f"--out must be a .png, .svg or .pdf file, got {path}")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ValueError(f"cannot write {path}: its folder must exist and be writable")
+
+
+def _draw(path: Path, drawing: Callable) -> None:
+    from matplotlib.figure import Figure
+
+    drawing(ax=Figure(layout="constrained").subplots()).figure.savefig(path)
 
 
 def _seeds(arguments: Namespace) -> list[int]:

@@ -7,13 +7,20 @@ from typing import NoReturn
 
 from gnnjax import studies
 from gnnjax.cli import _commands, _sources
+from gnnjax.cli._cache import keep_compiled_programs
 from gnnjax.cli._report import escaped
 from gnnjax.train import MODELS
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the command line and returns its exit status."""
+    """Runs the command line and returns its exit status.
+
+    Args:
+        argv: By default the process's own arguments. Only then is JAX told to keep a cache.
+    """
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        keep_compiled_programs()
     try:
         arguments.command(arguments)
     except (ValueError, TypeError, OSError, FloatingPointError, ImportError, MemoryError) as error:
@@ -76,6 +83,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     _add_recipe(add)
     add("--seed", metavar="S", type=int, default=0)
     add("--out", metavar="DIR", required=True, help="where to save the encoder")
+    add("--curves", action="store_true", help="also draw the losses in DIR/curves.png")
 
     add = command(_commands.cluster)
     _add_training(add)
@@ -94,6 +102,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add = command(_commands.study)
     add("study", choices=studies.NAMES)
     _add_training(add)
+    add("--out", metavar="FILE", help="also draw it, in a .png, .svg or .pdf file")
 
     for each in commands.choices.values():
         _sources.add_flags(each)

@@ -49,6 +49,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--regression", action="store_true", help="the labels are numbers, and not classes")
     add("--random-splits", action="store_true", help="draw each run's split")
     add("--fractions", nargs=3, type=float, metavar="F", help="split anew into these shares")
+    add("--labels-per-class", type=int, metavar="K", help="train on only that many, drawn each run")
     add("--metric", choices=list(METRICS), help="score by this, and not as the data set is")
     add("--largest-component", action="store_true", help="keep only that of a citation graph")
 
@@ -97,6 +98,8 @@ def load(
         source = name_of(arguments) if kind == "name" else _file(arguments, "dataset")
         count = 1 if kind == "tables" or runs == 1 else data.count_splits(source)
         datasets = [dataclasses.replace(read(r % count), graph=first.graph) for r in range(runs)]
+    if (most := arguments.labels_per_class) is not None:
+        datasets = [data.few_labels(d, most, seed=run) for run, d in enumerate(datasets)]
     return [dataclasses.replace(d, metric=arguments.metric or d.metric) for d in datasets]
 
 

@@ -10,7 +10,7 @@ from gnnjax.data._load import NAMES, count_splits, load
 from gnnjax.data._npz import read_npz
 from gnnjax.data._read import read, read_pairs
 from gnnjax.data._schema import Schema
-from gnnjax.data._splits import join, split
+from gnnjax.data._splits import few_labels, join, split
 from gnnjax.data._tu import read_tu
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Schema",
     "count_splits",
     "describe",
+    "few_labels",
     "from_graphs",
     "generate",
     "join",

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from gnnjax._arrays import check_choice, check_count, check_fits
+from gnnjax._arrays import check_choice, check_count
 from gnnjax._files import PathLike
+from gnnjax._memory import check_fits
 
 _ALWAYS_ALLOWED, _LARGEST_RATIO = 2**29, 100
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gnnjax._arrays import check_count
+from gnnjax._memory import check_fits
 from gnnjax.data._dataset import Dataset, mask_of
 from gnnjax.graph._build import make_graph
 
@@ -45,6 +46,10 @@ def generate(
         raise ValueError(f"degree must lie in [0, num_nodes), got {degree}")
     if not 0 <= signal < np.inf:
         raise ValueError(f"signal must be finite and not negative, got {signal}")
+    # Bytes at the peak: two copies of the features, and several int64 arrays of the pairs.
+    check_fits(
+        f"generating {num_nodes:,} nodes", float(num_nodes) * (60 + 8 * num_features + 35 * degree)
+    )
     rng = np.random.default_rng(seed)
 
     # Until the shuffle below, node i is member number i // C of class i % C.

@@ -4,7 +4,7 @@ import dataclasses
 
 from gnnjax._arrays import check_choice, check_count
 from gnnjax._files import PathLike
-from gnnjax.data import _geom_gcn
+from gnnjax.data import _geom_gcn, _graph_bert
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._download import Source, fetch
 from gnnjax.data._file import File, as_file
@@ -25,7 +25,7 @@ _HETEROPHILOUS_SOURCE = Source.on_github(
 )
 _TU = ("mutag", "proteins", "nci1")
 _TU_SOURCE = Source.on_github("tu", "bknyaz/graph_nn", "72eaa1c6bd70a90fde772ad4a21049ccd6bc97a2")
-NAMES = ("generated", *_CITATIONS, *_geom_gcn.UPSTREAM, *_HETEROPHILOUS, *_TU)
+NAMES = ("generated", *_CITATIONS, _graph_bert.NAME, *_geom_gcn.UPSTREAM, *_HETEROPHILOUS, *_TU)
 
 
 def load(
@@ -65,6 +65,8 @@ def load(
         raise ValueError(f"split must be below {count}, the number that {name} has; got {split}")
     if name == "generated":
         return generate()
+    if name == _graph_bert.NAME:
+        return _graph_bert.load_graph_berts_cora()
     if name in _TU:
         (path,) = fetch(_TU_SOURCE, [f"data/{name.upper()}.zip"])
         dataset = read_tu(path, split=split, node_attributes=False, schema=schema)

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gnnjax._arrays import check_array, check_count, check_fits
+from gnnjax._arrays import check_array, check_count
 from gnnjax._files import PathLike
+from gnnjax._memory import check_fits
 from gnnjax.data import _splits
 from gnnjax.data._dataset import Dataset, degree_features
 from gnnjax.data._file import (

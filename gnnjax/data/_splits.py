@@ -8,7 +8,7 @@ import jraph
 import numpy as np
 
 from gnnjax._arrays import check_count
-from gnnjax.data._dataset import Dataset
+from gnnjax.data._dataset import Dataset, mask_of
 from gnnjax.graph import SparseFeatures
 from gnnjax.graph._check import check, count_nodes
 
@@ -41,6 +41,29 @@ def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int
         whole = f"{np.count_nonzero(classes >= 0):,} labelled {dataset.of}"
         check_filled([mask.sum() for mask in (train, val, test)], shares, whole)
     return dataclasses.replace(dataset, train_mask=train, val_mask=val, test_mask=test)
+
+
+def few_labels(dataset: Dataset, per_class: int, *, seed: int = 0) -> Dataset:
+    """Keeps that many of each class's training examples, drawn evenly. The others join no part.
+
+    Args:
+        dataset: With one class for each node or graph. Its validation and test parts stay.
+        per_class: A class with fewer keeps them all.
+        seed: The same seed keeps the same examples.
+
+    Example:
+        >>> print(gnnjax.data.few_labels(gnnjax.data.generate(), 5).train_mask.sum())
+        20
+    """
+    check_count("per_class", per_class)
+    check_count("seed", seed, minimum=0)
+    labels = np.asarray(dataset.labels)
+    if dataset.regression or dataset.of == "pairs" or labels.ndim != 1:
+        raise ValueError("only a data set with one class an example has labels per class")
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(dataset.train_mask))
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    ranks = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
+    return dataclasses.replace(dataset, train_mask=mask_of(rows[ranks < per_class], len(labels)))
 
 
 def check_fractions(fractions: Sequence[float]) -> np.ndarray:

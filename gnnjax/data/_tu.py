@@ -5,8 +5,9 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
-from gnnjax._arrays import check_count, check_fits
+from gnnjax._arrays import check_count
 from gnnjax._files import PathLike
+from gnnjax._memory import check_fits
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import File, as_file, check_unpacked, content_of, escaping_errors
 from gnnjax.data._schema import Schema

@@ -8,7 +8,8 @@ import jax
 import jraph
 import numpy as np
 
-from gnnjax._arrays import Tensor, check_array, check_choice, check_count, check_fits, is_traced
+from gnnjax._arrays import Tensor, check_array, check_choice, check_count, is_traced
+from gnnjax._memory import check_fits
 from gnnjax.graph._check import as_nodes, check, count_nodes
 from gnnjax.graph_bert import _structure
 
@@ -71,7 +72,8 @@ def context(
         graph: Any graph, also batched or padded. `graph.edges`, if any, are weights of 0 or more.
         size: K, the number of nodes in a context besides its target.
         normalization: Ā: "column" is the paper's A D⁻¹; "symmetric" is the authors' D^-½ A D^-½.
-        targets: The nodes to find contexts for. By default all.
+        targets: The nodes to find contexts for; by default all. A `sample.ContextSampler`
+            trains and predicts on only those.
         teleport: α, in (0, 1]: a walk's chance to restart. More favours nearer nodes.
         rounds: Of Weisfeiler-Lehman colouring. After one a role is the number of other nodes that
             send to the node; after more it is a 31-bit hash, which means the same in any graph.
@@ -133,5 +135,6 @@ def check_whole(graph: jraph.GraphsTuple, context: Any) -> None:
     check_context(graph, context)
     if not np.array_equal(context.node_ids[:, 0], np.arange(context.num_nodes)):
         raise ValueError(
-            "the context must have a row for every node, in order: make it without targets"
+            "the context must have a row for every node, in order: make it without targets, or "
+            "give it to a sample.ContextSampler"
         )

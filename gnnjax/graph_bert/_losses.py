@@ -43,6 +43,12 @@ def reconstruction_loss(
     return (squares / width if squared else _safe_root(squares, 0)).sum() / count
 
 
+def cosine_error(features: jax.Array, reconstruction: jax.Array, mask: Tensor) -> jax.Array:
+    """GraphMAE's mean of (1 − cosine)², which lets the rows that are nearly right count less."""
+    cosines = (_unit_rows(jnp.asarray(features)) * _unit_rows(reconstruction)).sum(axis=1)
+    return masked(mask, (1 - cosines) ** 2).sum() / _count(mask, len(cosines), cosines.dtype)
+
+
 def recovery_target(graph: jraph.GraphsTuple, context: Context | None = None) -> jraph.GraphsTuple:
     """The matrix T that structure recovery fits, as a graph with T[receiver, sender] on its edges.
 

@@ -8,6 +8,7 @@ from gnnjax._arrays import check_array
 from gnnjax.graph._check import count_nodes, ends_of
 
 NORMALIZATIONS = ("column", "symmetric")
+_BLOCK = 2**16  # edges to hash at a time, so that they stay in the cache
 
 
 def adjacency(graph: jraph.GraphsTuple) -> scipy.sparse.csr_array:
@@ -39,8 +40,10 @@ def gcn_matrix(graph: jraph.GraphsTuple) -> scipy.sparse.csr_array:
     """Â, with the entries of `ops.gcn_weights` and its loops."""
     matrix = adjacency(graph)
     matrix = matrix + scipy.sparse.diags_array(1 - matrix.diagonal())
-    scale = scipy.sparse.diags_array(matrix.sum(axis=1) ** -0.5)
-    return scipy.sparse.csr_array(scale @ matrix @ scale)
+    scale = matrix.sum(axis=1) ** -0.5
+    matrix.data *= np.repeat(scale, np.diff(matrix.indptr))
+    matrix.data *= scale[matrix.indices]
+    return matrix
 
 
 def roles(matrix: scipy.sparse.csr_array, rounds: int) -> np.ndarray:
@@ -61,8 +64,10 @@ def roles(matrix: scipy.sparse.csr_array, rounds: int) -> np.ndarray:
 
 def fingerprint(graph: jraph.GraphsTuple) -> np.ndarray:
     """A hash of the edges' ends, whatever their order."""
-    senders, receivers = (ends.astype(np.uint64) for ends in ends_of(graph))
-    total = _mix(senders << np.uint64(32) | receivers).sum(keepdims=True)
+    ends, total = ends_of(graph), np.zeros(1, np.uint64)
+    for start in range(0, len(ends[0]), _BLOCK):
+        senders, receivers = (each[start : start + _BLOCK].astype(np.uint64) for each in ends)
+        total += _mix(senders << np.uint64(32) | receivers).sum(keepdims=True)
     return (total >> np.uint64(32)).astype(np.uint32).reshape(())
 
 

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 import diffrax
 import jax
-import jax.numpy as jnp
 import jraph
-import numpy as np
 from jaxtyping import Bool
 
 from gnnjax._arrays import Scalar, Tensor
@@ -45,6 +43,9 @@ class ACMP(acmp.Settings, Shell):
         time_factors: Multiples of `t1`, increasing. If given, `train.fit` validates at each of
             these times and keeps the best in the variable "selected"/"time", which is then used
             outside training.
+        tried_steps: Validate after each of the solver's steps, up to the last of `time_factors`,
+            and not only at those times. This is the most steps to take, rejected ones included.
+        shifted: For the authors' equation, as in `acmp.authors_coupling`.
         input_dropout: The share of the features to drop.
         output_dropout: The share of the final state's entries to drop.
         alpha: The interaction's strength: one number, one a channel, or a range in which it is
@@ -56,7 +57,7 @@ class ACMP(acmp.Settings, Shell):
         dtype: The features are cast to it, and the logits have it. The state is float32 or wider.
         param_dtype: The dtype in which the parameters are made and kept.
 
-    `solver`, `step_size`, `rtol`, `atol`, `max_steps` and `adjoint` are as in `acmp.integrate`.
+    `solver`, `step_size`, `rtol`, `atol`, `max_steps` and `adjoint` are as in `acmp.solve`.
 
     Example:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
@@ -80,7 +81,7 @@ class ACMP(acmp.Settings, Shell):
             node_mask: False for padding, which then does not affect the solver's steps.
         """
         scope = self._scope(acmp.plan(self, count_features(graph)), train)
-        return graph._replace(nodes=acmp.network(scope, self, graph, node_mask)[-1])
+        return graph._replace(nodes=acmp.network(scope, self, graph, node_mask))
 
     def trajectory(
         self,
@@ -103,8 +104,4 @@ class ACMP(acmp.Settings, Shell):
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         """For `train.fit`: logits [K, N, C] at K times, and the "selected" variables of each."""
         scope = self._scope(acmp.plan(self, count_features(graph)), False)
-        if len(self.time_factors) == 0:
-            return acmp.network(scope, self, graph, node_mask), {}
-        times = self.t1 * np.asarray(self.time_factors, np.float32)
-        logits = acmp.network(scope, self, graph, node_mask, times)
-        return logits, {"time": jnp.asarray(times, "float32")}
+        return acmp.candidates(scope, self, graph, node_mask)

@@ -1,6 +1,6 @@
 """Flax NNX modules, the twins of those in `gnnjax.nn`, and ways to move weights between the two."""
 
 from gnnjax.nnx._convert import from_linen, load, to_linen
-from gnnjax.nnx._modules import ACMP, GAT, GATLayer, GraphBert
+from gnnjax.nnx._modules import ACMP, GAT, GCN, GIN, GATLayer, GraphBert
 
-__all__ = ["ACMP", "GAT", "GATLayer", "GraphBert", "from_linen", "load", "to_linen"]
+__all__ = ["ACMP", "GAT", "GCN", "GIN", "GATLayer", "GraphBert", "from_linen", "load", "to_linen"]

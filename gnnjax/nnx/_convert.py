@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict
 
 from gnnjax import nn
 from gnnjax.nnx._adapter import Adapter, Definition
-from gnnjax.nnx._modules import ACMP, GAT, GATLayer, GraphBert
+from gnnjax.nnx._modules import ACMP, GAT, GCN, GIN, GATLayer, GraphBert
 from gnnjax.nnx._state import (
     CONSTANTS,
     TRANSIENT,
@@ -27,6 +27,8 @@ _TWINS: Mapping[type, Any] = {
     GAT: nn.GAT,
     GraphBert: nn.GraphBert,
     ACMP: nn.ACMP,
+    GCN: nn.GCN,
+    GIN: nn.GIN,
 }
 # For each size that NNX must be told, the parameters that may have it as their first axis.
 _SIZES = {
@@ -115,7 +117,7 @@ def from_linen(
     A saved run loads by `from_linen(predictor.model, predictor.variables)`.
 
     Args:
-        module: A `GAT`, `GATLayer`, `GraphBert` or `ACMP`.
+        module: A `GAT`, `GATLayer`, `GraphBert`, `ACMP`, `GCN` or `GIN`.
         variables: As `load` takes them. They also tell the widths of the input.
         rngs: For dropout in further training. By default `nnx.Rngs(0)`.
 
@@ -128,7 +130,7 @@ def from_linen(
     twin = next((ours for ours, linen in _TWINS.items() if type(module) is linen), None)
     if twin is None:
         raise TypeError(
-            f"module must be gnnjax.nn's GAT, GATLayer, GraphBert or ACMP, got "
+            f"module must be gnnjax.nn's GAT, GATLayer, GraphBert, ACMP, GCN or GIN, got "
             f"{type(module).__name__}; for any other, build the NNX module and use gnnjax.nnx.load"
         )
     rngs, settings = nnx.Rngs(0) if rngs is None else rngs, _settings(type(module), module)

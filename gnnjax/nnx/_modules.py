@@ -8,7 +8,7 @@ import jraph
 from jaxtyping import Bool, Shaped
 
 from gnnjax._arrays import Scalar, Tensor, check_count
-from gnnjax._networks import acmp, gat, graph_bert
+from gnnjax._networks import acmp, baselines, gat, graph_bert
 from gnnjax._networks.scope import Plan
 from gnnjax.graph_bert import Context
 from gnnjax.nnx._base import _Shell
@@ -151,7 +151,7 @@ class ACMP(acmp.Settings, _Shell):
     ) -> jraph.GraphsTuple:
         """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.ACMP`."""
         logits = acmp.network(self._scope(train, sow), self, graph, node_mask)
-        return graph._replace(nodes=logits[-1])
+        return graph._replace(nodes=logits)
 
     def trajectory(
         self,
@@ -169,6 +169,48 @@ class ACMP(acmp.Settings, _Shell):
 
     def _plan(self) -> Plan:
         return acmp.plan(self, self.in_features)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class GCN(baselines.Settings, _Shell):
+    """`nn.GCN` as an NNX module. `in_features` and `rngs` are as in `nnx.GAT`."""
+
+    def __call__(
+        self,
+        graph: jraph.GraphsTuple,
+        *,
+        train: bool | None = None,
+        node_mask: Bool[Tensor, " N"] | None = None,
+        sow: bool = False,
+    ) -> jraph.GraphsTuple:
+        """The arguments are as in `nnx.GAT`."""
+        return baselines.network(
+            self._scope(train, sow), self, baselines.gcn_layer, graph, node_mask
+        )
+
+    def _plan(self) -> Plan:
+        return baselines.gcn_plan(self, self.in_features)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class GIN(baselines.Settings, _Shell):
+    """`nn.GIN` as an NNX module. `in_features` and `rngs` are as in `nnx.GAT`."""
+
+    def __call__(
+        self,
+        graph: jraph.GraphsTuple,
+        *,
+        train: bool | None = None,
+        node_mask: Bool[Tensor, " N"] | None = None,
+        sow: bool = False,
+    ) -> jraph.GraphsTuple:
+        """The arguments are as in `nnx.GAT`."""
+        return baselines.network(
+            self._scope(train, sow), self, baselines.gin_layer, graph, node_mask
+        )
+
+    def _plan(self) -> Plan:
+        return baselines.gin_plan(self, self.in_features)
 
 
 def _edge_features(module: GAT | GATLayer) -> int | None:

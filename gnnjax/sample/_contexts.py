@@ -9,9 +9,9 @@ import numpy as np
 import scipy.sparse
 
 from gnnjax.graph._rows import extend
-from gnnjax.graph._sparse import dense, to_matrix
+from gnnjax.graph._sparse import dense, is_sparse, to_matrix
 from gnnjax.graph_bert import Context
-from gnnjax.graph_bert._context import check_whole
+from gnnjax.graph_bert._context import check_context
 from gnnjax.graph_bert._structure import fingerprint, gcn_matrix
 from gnnjax.sample._sampler import Batch, Sampler
 
@@ -23,7 +23,7 @@ class ContextSampler(Sampler):
 
     Args:
         graph: The whole graph.
-        context: That of all its nodes.
+        context: That of all its nodes, or only of the `targets` that will be asked for.
         batch_size: The number of targets.
         smoothed: Pass on the targets' rows of Â X, which the "graph_raw" residual needs.
 
@@ -35,20 +35,30 @@ class ContextSampler(Sampler):
         ((20, 32), (5, 4))
     """
 
+    _hides = False
+
     def __init__(
         self, graph: jraph.GraphsTuple, context: Context, *, batch_size: int, smoothed: bool = True
     ) -> None:
         super().__init__(graph, batch_size)
-        check_whole(graph, context)
+        check_context(graph, context)
         self.context = jax.tree.map(np.asarray, context)
+        self._rows = np.full(self._num_nodes, -1, np.int32)
+        self._rows[self.context.node_ids[:, 0]] = np.arange(len(context.node_ids))
         self._smoothing = (gcn_matrix(graph), to_matrix(graph.nodes)) if smoothed else None
 
     def cut(self, nodes: np.ndarray, size: int, rng: np.random.Generator) -> Batch:
-        context = self.context[nodes]
+        if (lacking := nodes[self._rows[nodes] < 0]).size:
+            raise ValueError(f"node {lacking[0]} has no context: add it to the context's targets")
+        context = self.context[self._rows[nodes]]
         members, local = np.unique(context.node_ids.ravel(), return_inverse=True)
         rows = min(self._num_nodes, size * context.node_ids.shape[1])
         none = np.zeros(0, np.int32)
         graph = self._subgraph(members, none, (none, none), rows, 0)
+        if self._hides:
+            graph = graph._replace(
+                nodes=_hidden(graph.nodes, extend(np.isin(members, nodes), rows))
+            )
         inputs: dict = {
             "context": renumbered(context, local.reshape(context.node_ids.shape), graph, size)
         }
@@ -62,8 +72,23 @@ class ContextSampler(Sampler):
         senders, columns = np.unique(weights.indices, return_inverse=True)
         dtype = np.float64 if features.dtype == np.float64 else np.float32
         entries = (weights.data.astype(dtype), columns, weights.indptr)
+        if self._hides:
+            entries[0][np.isin(weights.indices, nodes)] = 0
         weights = scipy.sparse.csr_array(entries, shape=(len(nodes), len(senders)))
         return dense(weights @ features[senders].astype(dtype, copy=False))
+
+
+class MaskingSampler(ContextSampler):
+    """Every target's features are zero in its batch, wherever they appear."""
+
+    _hides = True
+
+
+def _hidden(features: Any, hidden: np.ndarray) -> Any:
+    if not is_sparse(features):
+        return features * ~hidden[:, None]
+    shown = extend(np.repeat(~hidden, features.counts), len(features.values))
+    return dataclasses.replace(features, values=features.values * shown)
 
 
 def renumbered(context: Context, ids: np.ndarray, graph: jraph.GraphsTuple, size: int) -> Context:

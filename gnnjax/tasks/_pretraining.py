@@ -13,7 +13,7 @@ from gnnjax import graph_bert
 from gnnjax._arrays import Tensor
 from gnnjax._networks.graph_bert import weight_init
 from gnnjax.graph._sparse import dense
-from gnnjax.graph_bert._losses import sampled_recovery_loss
+from gnnjax.graph_bert._losses import cosine_error, sampled_recovery_loss
 from gnnjax.nn import Encoding
 from gnnjax.tasks._task import Examples, Task
 
@@ -72,6 +72,7 @@ class Pretraining(Task):
     """Its examples are all the nodes, with `Labels`, and its readout is a `Decoder`."""
 
     squared: bool
+    masked: bool = False
     readout_name: ClassVar[str] = "decoder"
 
     def read(self, output: Encoding) -> jax.Array:
@@ -85,7 +86,9 @@ class Pretraining(Task):
             losses.append(graph_bert.recovery_loss(labels.matrix, z))
         if labels.sampled is not None:
             losses.append(sampled_recovery_loss(z, partners, mask, *labels.sampled))  # type: ignore[arg-type]
-        if labels.features is not None:
+        if self.masked:
+            losses.append(cosine_error(labels.features, rebuilt, mask))  # type: ignore[arg-type]
+        elif labels.features is not None:
             losses.append(
                 graph_bert.reconstruction_loss(
                     labels.features, rebuilt, squared=self.squared, node_mask=mask

@@ -17,7 +17,7 @@ from gnnjax import graph_bert, sample
 from gnnjax._arrays import Tensor
 from gnnjax.graph import check, count_edges, count_nodes
 from gnnjax.graph_bert._context import check_whole
-from gnnjax.nn import ACMP, GAT, GATLayer, GraphBert
+from gnnjax.nn import ACMP, GAT, GCN, GIN, GATLayer, GraphBert
 from gnnjax.nnx import to_linen
 from gnnjax.tasks import Task
 from gnnjax.train._engine.bound import Inputs
@@ -69,7 +69,7 @@ class Entry:
         return None
 
     def predicts_in_batches(self, recipe: "Recipe") -> bool:
-        """Whether the recipe's mini-batches of nodes give the whole graph's outputs."""
+        """Whether a saved run predicts in the recipe's mini-batches of nodes."""
         return False
 
     def layer_by_layer(self, feed: Feed, embed: bool) -> list[Callable[..., Iterator[Part]]]:
@@ -137,6 +137,7 @@ class _GraphBert(_Ours):
             return None
         if "context" not in inputs:
             raise ValueError('GraphBert needs inputs={"context": graph_bert.context(...)}')
+        check_whole(source, inputs["context"])
         smoothed = model.residual == "graph_raw"
         return sample.ContextSampler(source, inputs["context"], batch_size=1, smoothed=smoothed)
 
@@ -174,7 +175,26 @@ class _ACMP(_Ours):
         return whole and count_edges(source) * model.width >= _FEWEST_TO_PREPARE
 
 
-ENTRIES: Mapping[str, Entry] = {"gat": _GAT(), "graph-bert": _GraphBert(), "acmp": _ACMP()}
+class _GCN(_Ours):
+    module: ClassVar[type[nn.Module]] = GCN
+    weighs_edges = True
+
+    def predicts_in_batches(self, recipe: "Recipe") -> bool:
+        """It learned on the degrees of a sample, and those of the whole graph are larger."""
+        return bool(recipe.fanout)
+
+
+class _GIN(_GCN):
+    module = GIN
+
+
+ENTRIES: Mapping[str, Entry] = {
+    "gat": _GAT(),
+    "graph-bert": _GraphBert(),
+    "acmp": _ACMP(),
+    "gcn": _GCN(),
+    "gin": _GIN(),
+}
 MODELS = tuple(ENTRIES)
 
 
@@ -233,7 +253,7 @@ def check_weights(weights: Tensor, model: str) -> None:
 def _known_to_spread(model: nn.Module) -> bool:
     settings = [getattr(model, field.name) for field in dataclasses.fields(model)]
     holds_code = any(callable(value) and not isinstance(value, type) for value in settings)
-    return type(model) in (ACMP, GAT, GATLayer) and not holds_code
+    return type(model) in (ACMP, GAT, GATLayer, GCN, GIN) and not holds_code
 
 
 @partial(jax.jit, static_argnums=(0, 1))

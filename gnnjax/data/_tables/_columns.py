@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnnjax._arrays import check_fits
+from gnnjax._memory import check_fits
 from gnnjax.data._dataset import degree_features
 from gnnjax.data._file import listed, option
 from gnnjax.data._origins import from_origins, origins_of

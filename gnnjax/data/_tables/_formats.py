@@ -17,8 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from gnnjax._arrays import check_fits
 from gnnjax._extras import need
+from gnnjax._memory import check_fits
 from gnnjax.data._file import File, as_file, blaming, check_unpacked, content_of, listed, option
 from gnnjax.data._tables._networkx import check_xml, graph_tables
 from gnnjax.data._tables._parse import HeaderRule, parse

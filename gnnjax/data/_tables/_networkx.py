@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gnnjax._arrays import check_fits
 from gnnjax._extras import need
+from gnnjax._memory import check_fits
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import File, blaming, report
 from gnnjax.data._schema import Schema

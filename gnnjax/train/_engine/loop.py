@@ -12,6 +12,7 @@ from jax.experimental import multihost_utils
 from tqdm.auto import tqdm
 
 from gnnjax._arrays import Tensor, check_choice, check_count
+from gnnjax._memory import USE_A_SAMPLER, check_fits
 from gnnjax.train._engine import state as compiled
 from gnnjax.train._engine.checkpoint import Checkpoint, History
 from gnnjax.train._engine.state import Epoch, Figures, Policy, State, Step, Tree, Variables
@@ -196,7 +197,9 @@ def _fit_of(state: State, history: History) -> Fit:
 def optimize(job: Job, show: bool) -> Fit:
     if not isinstance(job.work, Stream) and job.sharding is None:
         job = dataclasses.replace(job, work=jax.device_put(job.work))
-    run, pace = Progress(job), Pace()
+    run = Progress(job)
+    _check_memory(run)
+    pace = Pace()
     with epoch_bar(run.epochs, job.epochs, show) as bar:
         try:
             while not run.is_over:
@@ -218,6 +221,16 @@ def optimize(job: Job, show: bool) -> Fit:
     if isinstance(outcome := run.outcome(), Diverged):
         raise outcome
     return outcome
+
+
+def _check_memory(run: Progress) -> None:
+    """By XLA's own plan. The first call then finds the program compiled."""
+    if jax.config.values["jax_disable_jit"]:
+        return
+    if (needs := run.lowered().compile().memory_analysis()) is not None:
+        total = needs.argument_size_in_bytes + needs.temp_size_in_bytes
+        limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+        check_fits("a step of training", total + needs.output_size_in_bytes, USE_A_SAMPLER, limit)
 
 
 def epoch_bar(done: int, total: int, show: bool) -> tqdm:

@@ -1,7 +1,6 @@
 """Many runs as one vmapped program, or one after another."""
 
 import itertools
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -13,6 +12,7 @@ from jax.sharding import Mesh
 from jax.tree_util import PyTreeDef
 
 from gnnjax._arrays import check_count
+from gnnjax._memory import memory_limit
 from gnnjax.parallel._mesh import along_one_axis, map_shares
 from gnnjax.train._engine import state as compiled
 from gnnjax.train._engine.loop import (
@@ -53,6 +53,13 @@ def optimize_many(
                 yield from zip(group, outcomes, strict=True)
 
 
+def forget_programs() -> None:
+    """Frees what training has compiled, and nothing of the user's."""
+    programs: list = [compiled.start, compiled.advance, compiled.update, _advance_all, _update_all]
+    for each in programs:
+        each.clear_cache()
+
+
 def _attempt(job: Job, progress: bool) -> Outcome:
     try:
         return optimize(job, progress)
@@ -79,7 +86,7 @@ def runs_that_fit(job: Job, device: jax.Device) -> int:
     limit = (device.memory_stats() or {}).get("bytes_limit")
     if needs is None:
         return 1
-    limit = limit or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = limit or memory_limit()
     each = needs.temp_size_in_bytes + 2 * needs.output_size_in_bytes
     return max(1, int(_MEMORY_SHARE * limit - needs.argument_size_in_bytes) // each)
 

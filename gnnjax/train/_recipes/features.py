@@ -7,7 +7,8 @@ import jraph
 import numpy as np
 
 from gnnjax import sample
-from gnnjax._arrays import Tensor, check_array, check_fits, is_float
+from gnnjax._arrays import Tensor, check_array, is_float
+from gnnjax._memory import check_fits
 from gnnjax.graph import check
 from gnnjax.train._engine.bound import Inputs
 from gnnjax.train._engine.feed import Source

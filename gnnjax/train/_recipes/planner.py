@@ -167,7 +167,7 @@ class Planner:
     ) -> Fit:
         """The recipe's stages, in turn."""
         optimizer = _adam(recipe.pretrain_learning_rate, recipe.pretrain_weight_decay)
-        losses: list[float] = []
+        losses: dict[str, list[float]] = {}
         batch_size = recipe.pretrain_batch_size or recipe.batch_size
         for index, stage in enumerate(recipe.pretrain):
             result = pretrain(
@@ -187,9 +187,11 @@ class Planner:
                 progress=self.progress,
             )
             variables = jax.device_get(result.variables)
-            losses.extend(result.history["train_loss"])
+            for name in ("train_loss", f"{stage}_loss"):
+                losses.setdefault(name, []).extend(result.history["train_loss"])
         assert variables is not None
-        return Fit(variables, {"train_loss": np.array(losses, np.float32)}, len(losses) - 1)
+        history = {name: np.array(values, np.float32) for name, values in losses.items()}
+        return Fit(variables, history, len(history["train_loss"]) - 1)
 
     def _checkpoint(self, identity: tuple) -> Path | None:
         return self.out and folder.checkpoint_path(self.out, outline(identity))

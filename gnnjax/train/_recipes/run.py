@@ -168,7 +168,8 @@ def run_pretraining(
 ) -> Predictor:
     """Only the recipe's stages of pre-training, by default "attributes". It reads no label.
 
-    `out` is as in `run`.
+    `out` is as in `run`. The history has each stage's losses, as "attributes_loss" and so on, and
+    all of them in turn as "train_loss".
     """
     check_inputs(recipe, dataset)
     recipe = recipe.replace({"pretrain": recipe.pretrain or ("attributes",)})

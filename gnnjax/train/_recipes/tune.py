@@ -20,7 +20,7 @@ from gnnjax._files import PARTIAL, PathLike, check_writable, read_text, replacin
 from gnnjax.data import Dataset
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.train._engine.checkpoint import digest, outline
-from gnnjax.train._engine.many import optimize_many
+from gnnjax.train._engine.many import forget_programs, optimize_many
 from gnnjax.train._recipes.named import tables_of
 from gnnjax.train._recipes.planner import Planner, check_inputs
 from gnnjax.train._recipes.record import Recipe, as_table, check_recipe, task_of
@@ -121,7 +121,7 @@ def tune(
             done += runner.together(batch) if size > 1 else [runner.alone(batch[0], done)]
             record.write(done, runner.recipe_of(best := runner.best(done)))
             if len(done) % _TRIALS_BEFORE_CLEARING == 0 and ranges.recompiles:
-                jax.clear_caches()  # thousands of programs would exhaust the memory maps
+                forget_programs()  # thousands of programs would exhaust the memory maps
             bar.set_postfix(best=best and best.val)
             bar.update(count)
     if (found := runner.recipe_of(runner.best(done))) is None:

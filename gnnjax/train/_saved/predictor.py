@@ -198,7 +198,7 @@ class Predictor:
             self.of != "nodes"
             or self.regression
             or later_fields(self.recipe)
-            or not isinstance(self.recipe.model, str)
+            or self.recipe.model not in ("gat", "graph-bert", "acmp")
             or self.scaling.keys() - {"scale", "shift"}
             or needs_format_2(self.schema)
         )

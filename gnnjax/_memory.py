@@ -1,0 +1,38 @@
+"""Refusing what cannot fit, before the memory is taken."""
+
+import contextlib
+from pathlib import Path, PurePosixPath
+
+import psutil
+
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: v2 and v1
+USE_A_SAMPLER = (
+    "train on mini-batches from a gnnjax.sample.NeighborSampler or ContextSampler (in a recipe, "
+    "batch_size and fanout), or on smaller ones"
+)
+
+
+def memory_limit() -> int:
+    """In bytes: the machine's memory, or a container's or a cluster job's limit if that is less."""
+    limits = [psutil.virtual_memory().total]
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controller, path = line.split(":", 2)
+        group = PurePosixPath(path.lstrip("/"))
+        for each in (group, *group.parents) if controller in _LIMIT_FILES else ():
+            with contextlib.suppress(OSError, ValueError):  # not mounted here, or "max"
+                limits.append(
+                    int((_GROUPS / controller / each / _LIMIT_FILES[controller]).read_text())
+                )
+    return min(limits)
+
+
+def check_fits(cause: str, num_bytes: float, advice: str = "", limit: int | None = None) -> None:
+    """`limit` is that of a device with a memory of its own."""
+    memory = limit or memory_limit()
+    if num_bytes > memory:
+        raise ValueError(
+            f"{cause} would take {num_bytes / 1e9:,.1f} GB, and this "
+            f"{'device' if limit else 'machine'} has {memory / 1e9:,.1f} GB of memory"
+            + (advice and f"; {advice}")
+        )
