@@ -5,9 +5,9 @@ import optax
 import pytest
 
 import gnnjax
-from gnnjax import sample, train
+from gnnjax import train
+from gnnjax.graph_bert._losses import diffusion_target
 from gnnjax.nn import GraphBert
-from gnnjax.sample._contexts import MaskingSampler
 from tests import graph_bert_oracle as oracle
 from tests.support import assert_close
 
@@ -49,26 +49,23 @@ def test_both_tasks_add_their_losses(pretrained, batch_size, tolerance):
     assert result.history["train_loss"].mean() == pytest.approx(expected, abs=tolerance)
 
 
-@pytest.mark.parametrize("sparse", [False, True])
-def test_a_masked_batch_is_the_batch_of_a_graph_without_its_targets_features(sparse):
-    targets, batches = np.array([3, 50, *CONTEXT.node_ids[3, 1:3]]), []
-    hidden = DATA.graph.nodes * ~np.isin(np.arange(96), targets)[:, None]
-    variables = MODEL.init(jax.random.key(0), DATA.graph, CONTEXT)
-    for kind, nodes in ((MaskingSampler, DATA.graph.nodes), (sample.ContextSampler, hidden)):
-        graph = DATA.graph._replace(nodes=nodes)
-        sampler = kind(gnnjax.graph.sparsify(graph) if sparse else graph, CONTEXT, batch_size=4)
-        batch = next(sampler.batches(targets))
-        batches.append(MODEL.apply(variables, batch.graph, **batch.inputs).z)
-    assert_close(*batches)
+@pytest.mark.parametrize(("width", "sparse"), [(3, False), (3, True), (8, False), (11, True)])
+def test_the_diffusion_target_equals_a_dense_decomposition(width, sparse):
+    x = np.float64(DATA.graph.nodes)
+    diffused = np.linalg.matrix_power(oracle.a_hat(DATA.graph), 6) @ (x - x.mean(axis=0))
+    u, sizes, _ = np.linalg.svd(diffused / x.std(axis=0) ** 0.5, full_matrices=False)
+    expected = (u * sizes)[:, :width]
+    found = diffusion_target(gnnjax.graph.sparsify(DATA.graph) if sparse else DATA.graph, width)
+    assert found.shape == (96, width)
+    assert_close(found @ found.T, expected @ expected.T)
 
 
-def test_masked_pretraining_makes_clusters():
-    z = embed(pretrain(tasks=["masked"]).variables)
-    ours, raw = (train.cluster(x, 4) for x in (z, DATA.graph.nodes))
-    ours, raw = (train.cluster_scores(x, DATA.labels)["adjusted_rand"] for x in (ours, raw))
-    assert ours > raw + 0.1
-    with pytest.raises(ValueError, match="cannot be added"):
-        pretrain(tasks=["masked", "attributes"])
+def test_diffusion_turns_z_towards_its_target():
+    result, target = pretrain(tasks=["diffusion"]), diffusion_target(DATA.graph, 8)
+    z, target = (x / np.linalg.norm(x, axis=1)[:, None] for x in (embed(result.variables), target))
+    cosine = (z * target).sum(axis=1).mean()
+    assert cosine > 0.85
+    assert result.history["train_loss"][-1] == pytest.approx(1 - cosine, abs=0.01)
 
 
 def test_structure_recovery_in_mini_batches_lowers_the_whole_loss():

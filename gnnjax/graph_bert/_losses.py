@@ -1,17 +1,21 @@
-"""The two pre-training losses."""
+"""The pre-training losses, and their targets."""
 
 import jax
 import jax.numpy as jnp
 import jraph
 import numpy as np
+import scipy.sparse.linalg
 from jaxtyping import Array, Bool, Float
 
 from gnnjax import ops
 from gnnjax._arrays import Tensor, check_array, masked, sum_dtype
 from gnnjax.graph._build import make_graph
 from gnnjax.graph._check import check, count_edges, count_nodes
+from gnnjax.graph._sparse import to_matrix
 from gnnjax.graph_bert._context import Context, check_whole
 from gnnjax.graph_bert._structure import gcn_matrix
+
+_DIFFUSION_STEPS = 6
 
 
 def reconstruction_loss(
@@ -41,12 +45,6 @@ def reconstruction_loss(
     errors = masked(node_mask, jnp.asarray(features, dtype) - jnp.asarray(reconstruction, dtype))
     squares = (errors**2).sum(axis=1)
     return (squares / width if squared else _safe_root(squares, 0)).sum() / count
-
-
-def cosine_error(features: jax.Array, reconstruction: jax.Array, mask: Tensor) -> jax.Array:
-    """GraphMAE's mean of (1 − cosine)², which lets the rows that are nearly right count less."""
-    cosines = (_unit_rows(jnp.asarray(features)) * _unit_rows(reconstruction)).sum(axis=1)
-    return masked(mask, (1 - cosines) ** 2).sum() / _count(mask, len(cosines), cosines.dtype)
 
 
 def recovery_target(graph: jraph.GraphsTuple, context: Context | None = None) -> jraph.GraphsTuple:
@@ -127,6 +125,33 @@ def sampled_recovery_loss(
     cosines = own / count + (num_nodes - 1) * pairs / jnp.maximum(count * (count - 1), 1)
     agreement = (row_totals * (unit * _unit_rows(partners)).sum(axis=1)).sum() / count
     return (cosines - 2 * agreement + square / num_nodes) / num_nodes
+
+
+def diffusion_target(graph: jraph.GraphsTuple, width: int) -> np.ndarray:
+    """[N, width]: the largest principal components of Â⁶ X, which is never made.
+
+    Each column of X is centred, and divided by the root of its deviation, so that in a bag of words
+    the commonest do not fill the components. Those that X is too small for are zero.
+    """
+    operator = scipy.sparse.linalg.aslinearoperator
+    x, a = to_matrix(graph.nodes).astype(np.float64), operator(gcn_matrix(graph))
+    mean = x.mean(axis=0)
+    variance = np.maximum((x * x).mean(axis=0) - mean**2, 0)
+    scale = scipy.sparse.diags_array((variance + (variance == 0)) ** -0.25)
+    centred = operator(x) - operator(np.ones((x.shape[0], 1))) @ operator(mean[None])
+    diffused = a**_DIFFUSION_STEPS @ centred @ operator(scale)
+    if min(x.shape) <= width:
+        u, sizes, _ = np.linalg.svd(diffused @ np.eye(x.shape[1]), full_matrices=False)
+    else:
+        start = np.random.default_rng(0).standard_normal(min(x.shape))
+        u, sizes, _ = scipy.sparse.linalg.svds(diffused, width, v0=start)
+    return np.pad(np.float32(u * sizes), ((0, 0), (0, width - len(sizes))))
+
+
+def diffusion_loss(target: Tensor, z: jax.Array, mask: Tensor) -> jax.Array:
+    """The mean of 1 − cosine."""
+    cosines = (_unit_rows(jnp.asarray(target)) * _unit_rows(z)).sum(axis=1)
+    return masked(mask, 1 - cosines).sum() / _count(mask, len(z), cosines.dtype)
 
 
 def _unit_rows(z: jax.Array) -> jax.Array:

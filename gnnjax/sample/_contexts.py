@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from gnnjax.graph._rows import extend
-from gnnjax.graph._sparse import dense, is_sparse, to_matrix
+from gnnjax.graph._sparse import dense, to_matrix
 from gnnjax.graph_bert import Context
 from gnnjax.graph_bert._context import check_context
 from gnnjax.graph_bert._structure import fingerprint, gcn_matrix
@@ -35,8 +35,6 @@ class ContextSampler(Sampler):
         ((20, 32), (5, 4))
     """
 
-    _hides = False
-
     def __init__(
         self, graph: jraph.GraphsTuple, context: Context, *, batch_size: int, smoothed: bool = True
     ) -> None:
@@ -55,10 +53,6 @@ class ContextSampler(Sampler):
         rows = min(self._num_nodes, size * context.node_ids.shape[1])
         none = np.zeros(0, np.int32)
         graph = self._subgraph(members, none, (none, none), rows, 0)
-        if self._hides:
-            graph = graph._replace(
-                nodes=_hidden(graph.nodes, extend(np.isin(members, nodes), rows))
-            )
         inputs: dict = {
             "context": renumbered(context, local.reshape(context.node_ids.shape), graph, size)
         }
@@ -72,23 +66,8 @@ class ContextSampler(Sampler):
         senders, columns = np.unique(weights.indices, return_inverse=True)
         dtype = np.float64 if features.dtype == np.float64 else np.float32
         entries = (weights.data.astype(dtype), columns, weights.indptr)
-        if self._hides:
-            entries[0][np.isin(weights.indices, nodes)] = 0
         weights = scipy.sparse.csr_array(entries, shape=(len(nodes), len(senders)))
         return dense(weights @ features[senders].astype(dtype, copy=False))
-
-
-class MaskingSampler(ContextSampler):
-    """Every target's features are zero in its batch, wherever they appear."""
-
-    _hides = True
-
-
-def _hidden(features: Any, hidden: np.ndarray) -> Any:
-    if not is_sparse(features):
-        return features * ~hidden[:, None]
-    shown = extend(np.repeat(~hidden, features.counts), len(features.values))
-    return dataclasses.replace(features, values=features.values * shown)
 
 
 def renumbered(context: Context, ids: np.ndarray, graph: jraph.GraphsTuple, size: int) -> Context:

@@ -1,4 +1,4 @@
-"""Graph-Bert's tasks that need no labels: rebuilding the features, and recovering the structure."""
+"""Graph-Bert's tasks that need no labels: the features, the structure, and the two together."""
 
 import dataclasses
 from typing import Any, ClassVar, NamedTuple
@@ -13,7 +13,7 @@ from gnnjax import graph_bert
 from gnnjax._arrays import Tensor
 from gnnjax._networks.graph_bert import weight_init
 from gnnjax.graph._sparse import dense
-from gnnjax.graph_bert._losses import cosine_error, sampled_recovery_loss
+from gnnjax.graph_bert._losses import diffusion_loss, sampled_recovery_loss
 from gnnjax.nn import Encoding
 from gnnjax.tasks._task import Examples, Task
 
@@ -24,13 +24,25 @@ class Targets(NamedTuple):
     features: Tensor | None
     matrix: jraph.GraphsTuple | None
     sampled: tuple[Tensor, Tensor, Tensor] | None
+    diffused: Tensor | None
 
 
 class Labels:
     """Gives `Targets` when indexed by nodes, so that only a batch's features become dense."""
 
-    def __init__(self, features: Any, matrix: jraph.GraphsTuple | None, sampled: bool) -> None:
-        self.features, self.matrix, self.sampled = features, matrix, sampled
+    def __init__(
+        self,
+        features: Any,
+        matrix: jraph.GraphsTuple | None,
+        sampled: bool,
+        diffused: np.ndarray | None,
+    ) -> None:
+        self.features, self.matrix, self.sampled, self.diffused = (
+            features,
+            matrix,
+            sampled,
+            diffused,
+        )
         if matrix is not None:  # its edges are sorted by receiver, and no row is empty
             self.starts = np.searchsorted(matrix.receivers, np.arange(matrix.n_node.sum() + 1))
             self.running = np.concatenate([[0], np.cumsum(matrix.edges, dtype=np.float64)])
@@ -39,10 +51,11 @@ class Labels:
 
     def __getitem__(self, nodes: np.ndarray) -> Targets:
         features = None if self.features is None else dense(self.features[nodes])
+        diffused = None if self.diffused is None else self.diffused[nodes]
         if not self.sampled:
-            return Targets(features, self.matrix, None)
+            return Targets(features, self.matrix, None, diffused)
         sums = (self.totals[nodes], self.square, len(self.totals))
-        return Targets(features, None, tuple(np.asarray(x, np.float32) for x in sums))  # type: ignore[arg-type]
+        return Targets(features, None, tuple(np.asarray(x, np.float32) for x in sums), diffused)  # type: ignore[arg-type]
 
     def partners(self, rng: np.random.Generator) -> np.ndarray:
         """For each node, one drawn in proportion to its row of the matrix."""
@@ -72,7 +85,6 @@ class Pretraining(Task):
     """Its examples are all the nodes, with `Labels`, and its readout is a `Decoder`."""
 
     squared: bool
-    masked: bool = False
     readout_name: ClassVar[str] = "decoder"
 
     def read(self, output: Encoding) -> jax.Array:
@@ -86,9 +98,9 @@ class Pretraining(Task):
             losses.append(graph_bert.recovery_loss(labels.matrix, z))
         if labels.sampled is not None:
             losses.append(sampled_recovery_loss(z, partners, mask, *labels.sampled))  # type: ignore[arg-type]
-        if self.masked:
-            losses.append(cosine_error(labels.features, rebuilt, mask))  # type: ignore[arg-type]
-        elif labels.features is not None:
+        if labels.diffused is not None:
+            losses.append(diffusion_loss(labels.diffused, z, mask))
+        if labels.features is not None:
             losses.append(
                 graph_bert.reconstruction_loss(
                     labels.features, rebuilt, squared=self.squared, node_mask=mask

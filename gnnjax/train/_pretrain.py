@@ -12,12 +12,11 @@ from jax.sharding import Mesh
 from gnnjax import graph_bert
 from gnnjax._arrays import check_array, check_choice, check_count
 from gnnjax._files import PathLike
-from gnnjax.graph import count_nodes
 from gnnjax.graph._sparse import to_matrix
+from gnnjax.graph_bert._losses import diffusion_target
 from gnnjax.nn import GraphBert
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import ContextSampler
-from gnnjax.sample._contexts import MaskingSampler
 from gnnjax.tasks import Examples, Task
 from gnnjax.tasks._pretraining import Decoder, Labels, PairedPretraining, Pretraining
 from gnnjax.train._engine.checkpoint import Checkpoint, first_step
@@ -26,7 +25,8 @@ from gnnjax.train._engine.loop import Callback, Fit, Job, optimize
 from gnnjax.train._engine.state import Policy, Static, Variables
 from gnnjax.train._models import feed_of
 
-TASKS = ("attributes", "structure")
+TASKS = ("attributes", "structure")  # the paper's
+_ALL_TASKS = (*TASKS, "diffusion")
 _READS_FEATURES = ("features", "embedder", "token_residual")
 ENCODER = ("encoder", *_READS_FEATURES)
 
@@ -58,14 +58,14 @@ def pretrain(
         context: That of all its nodes.
         optimizer: Any optax optimizer.
         tasks: "attributes" reconstructs the features from z, and "structure" recovers a matrix from
-            z's cosines. Both together add their losses. For one after the other, call this again
-            with `variables`. "masked", which stands alone, hides the features of a batch's targets
-            and rebuilds them from their contexts, as in Hou et al.'s GraphMAE (2022).
+            z's cosines. "diffusion", which is not the paper's, turns z towards the principal
+            components of the features after six hops of smoothing. Several add their losses. For
+            one after the other, call this again with `variables`.
         target: That matrix: "adjacency" is the authors' Â, and "intimacy" the paper's S.
         squared: As in `graph_bert.reconstruction_loss`. False is the paper's.
         epochs: How many to run.
-        batch_size: The targets in one update; by default all, or for "masked" half. For
-            "structure", each also encodes a partner from its row, to keep the loss unbiased.
+        batch_size: The targets in one update; by default all. For "structure", each also encodes a
+            partner drawn from its row of the matrix, which keeps the loss unbiased.
         seed: Decides the initial parameters, the dropout and the mini-batches.
         variables: Start from these.
         mesh: Split each mini-batch over its devices.
@@ -84,39 +84,33 @@ def pretrain(
     """
     _check_model(model)
     if isinstance(tasks, str) or len(tasks) == 0:
-        raise ValueError(
-            f"tasks must list one or both of {', '.join(TASKS)}, or masked; got {tasks!r}"
-        )
+        raise ValueError(f"tasks must list some of {', '.join(_ALL_TASKS)}, got {tasks!r}")
     for name in tasks:
-        check_choice("task", name, (*TASKS, "masked"))
-    if (masked := "masked" in tasks) and len(tasks) > 1:
-        raise ValueError("masked hides what the other tasks read, so it cannot be added to them")
+        check_choice("task", name, _ALL_TASKS)
     check_choice("target", target, ("adjacency", "intimacy"))
     if mesh is not None and batch_size is None:
         raise ValueError("a mesh splits mini-batches, so give a batch_size")
-    if masked and batch_size is None:
-        batch_size = -(-count_nodes(graph) // 2)
-    features = matrix = None
-    if masked or "attributes" in tasks:
+    features = matrix = diffused = None
+    if set(tasks) != {"structure"}:
         check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
+    if "diffusion" in tasks:
+        diffused = diffusion_target(graph, model.width)
+    if "attributes" in tasks:
         features = to_matrix(graph.nodes)
     if "structure" in tasks:
         matrix = graph_bert.recovery_target(graph, context if target == "intimacy" else None)
     paired = matrix is not None and batch_size is not None
     decoder = Decoder(None if features is None else features.shape[1], model.param_dtype)
-    task = (PairedPretraining if paired else Pretraining)(
-        readout=decoder, squared=squared, masked=masked
-    )
+    task = (PairedPretraining if paired else Pretraining)(readout=decoder, squared=squared)
 
     model, smoothed = model.clone(num_classes=None), model.residual == "graph_raw"
     if batch_size is None:
         feed = feed_of(model, task, graph, {"context": context}, None)
     else:
-        sampler = (MaskingSampler if masked else ContextSampler)(
-            graph, context, batch_size=batch_size, smoothed=smoothed
-        )
+        sampler = ContextSampler(graph, context, batch_size=batch_size, smoothed=smoothed)
         feed = feed_of(model, task, sampler, None, mesh)
-    examples = Examples(np.arange(feed.num_nodes, dtype=np.int32), Labels(features, matrix, paired))
+    labels = Labels(features, matrix, paired, diffused)
+    examples = Examples(np.arange(feed.num_nodes, dtype=np.int32), labels)
     saved = None
     if checkpoint is not None:
         options = (task, sorted(tasks), target, seed, first_step(optimizer))

@@ -53,7 +53,8 @@ class Recipe:
         context_size: `size` in `graph_bert.context`. This and the rest are for Graph-Bert.
         context_normalization: `normalization` there.
         role_rounds: `rounds` there.
-        pretrain: The stages of pre-training, in turn: "attributes", "structure", "both", "masked".
+        pretrain: The stages of pre-training, in turn: "attributes", "structure", "both" of those,
+            or "diffusion".
         pretrain_epochs: Of each stage.
         pretrain_batch_size: In those stages; by default `batch_size`.
         pretrain_learning_rate: Adam's, in those stages.
@@ -142,7 +143,7 @@ class Recipe:
                 raise ValueError(f"{name} must be a number of at least 0, got {value!r}")
             _check_kind(name, value, default)
         for stage in self.pretrain:
-            check_choice("pretrain stage", stage, ("attributes", "structure", "both", "masked"))
+            check_choice("pretrain stage", stage, ("attributes", "structure", "both", "diffusion"))
         check_choice("readout", self.readout, ("sum", "mean", "max", "attention"))
         check_choice("decoder", self.decoder, ("dot", "cosine", "mlp"))
         check_count("readout_width", self.readout_width)
