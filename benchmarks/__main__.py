@@ -17,6 +17,7 @@ from benchmarks import (
     graphs_epoch,
     h100,
     reading,
+    sampling,
     scale,
     traffic,
 )
@@ -34,6 +35,7 @@ WORKLOADS = {
     "graph-bert-epoch": graph_bert_epoch.epoch,
     "graph-bert-batch": graph_bert_epoch.batch,
     "reading": reading.edges,
+    "sampler": sampling.neighbours,
     "prepare": scale.prepare,
     "h100": h100.report,
     "million": scale.million,

@@ -38,7 +38,7 @@ def from_adjacency(nodes: Any, adjacency: Any) -> jraph.GraphsTuple:
 
     The entries become `graph.edges`, unless they are all 1.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.convert.from_adjacency(np.eye(2), np.array([[0, 2], [0, 0]]))
         >>> print(graph.senders, graph.receivers, graph.edges)
         [0] [1] [2.]

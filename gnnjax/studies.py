@@ -70,7 +70,7 @@ def recipes(study: str, dataset: str | None = None) -> dict[str, Recipe]:
         study: One of `NAMES`, other than "energy".
         dataset: The name of the data set that they are for.
 
-    Example:
+    Examples:
         >>> gnnjax.studies.recipes("beta", "texas")["beta=0.3"].settings["beta"]
         0.3
     """

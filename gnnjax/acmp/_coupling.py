@@ -25,7 +25,7 @@ class GATCoupling:
         a_receiver: [H, W], which scores it as a receiver.
         negative_slope: The LeakyReLU multiplies a negative score by this.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
         >>> a = np.zeros((1, 1))
         >>> print(gnnjax.acmp.GATCoupling(np.ones((1, 1, 1)), a, a)(graph))

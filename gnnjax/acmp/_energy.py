@@ -28,7 +28,7 @@ def dirichlet_energy(
         weights: a, not negative: [E], or [E, D] for a weight a channel. None means ones.
         fused: False takes all the edges at once, with plain gathers and scatters.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], [0], [1], undirected=True)
         >>> print(gnnjax.acmp.dirichlet_energy(graph))
         [4.]

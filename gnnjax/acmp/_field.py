@@ -57,7 +57,7 @@ def field(
         trapping: Multiply the interaction by (1 - x_i²)², which holds a feature in its well.
         fused: False takes all the edges at once, with plain gathers and scatters.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
         >>> print(gnnjax.acmp.field(graph, np.ones(1), alpha=1.0, delta=0.5, beta=0.25)[:, 0])
         [  1.5 -12. ]

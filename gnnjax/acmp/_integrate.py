@@ -70,7 +70,7 @@ def integrate(
         x(t1), and `.stats` counts the steps. Nothing is raised on the device: from the point of a
         failure on all of `.ys` is NaN, and `.result` says why.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0]], [], [])
         >>> decay = gnnjax.acmp.integrate(graph, lambda t, graph: -graph.nodes, t1=1.0)
         >>> print(f"{decay.ys[-1, 0, 0]:.3f}")

@@ -43,7 +43,7 @@ def solve(
     `solver` may also be "split": each step is Euler's for the interaction, and then exact for the
     double well. Unlike "euler", it does not blow up when the wells are deep or x is large.
 
-    Example:
+    Examples:
         Two nodes that repel settle at ±√3.
 
         >>> graph = gnnjax.make_graph([[1.0], [-1.0]], [0], [1], undirected=True)

@@ -22,7 +22,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     in common. "unlabelled" and the parts count what the labels are of: nodes, graphs or pairs.
     Regression has no classes, and adds "targets". Edges with features add "edge_features".
 
-    Example:
+    Examples:
         >>> gnnjax.data.describe(gnnjax.data.generate(homophily=1.0))["homophily"]
         1.0
     """

@@ -30,7 +30,7 @@ def generate(
             from the origin in a random direction.
         seed: The same seed gives the same data set.
 
-    Example:
+    Examples:
         >>> dataset = gnnjax.data.generate(num_nodes=100, homophily=1.0)
         >>> graph, labels = dataset.graph, dataset.labels
         >>> print((labels[graph.senders] == labels[graph.receivers]).all())

@@ -31,7 +31,7 @@ def from_graphs(
         regression: The labels are [G] or [G, T] numbers, with NaN for a missing one.
         seed: Of the split.
 
-    Example:
+    Examples:
         >>> paths = [gnnjax.make_graph(np.ones((n, 1)), [0], [1]) for n in range(2, 12)]
         >>> data = gnnjax.data.from_graphs(paths, np.arange(10) / 2, regression=True)
         >>> print(data.of, data.graph.n_node[:3], data.train_mask.sum())

@@ -33,7 +33,7 @@ def split_links(
         fractions: Of the pairs, for training, validation and test. They total 1 at most.
         seed: The same seed gives the same split.
 
-    Example:
+    Examples:
         >>> ring = gnnjax.make_graph(np.eye(20), range(20), np.roll(range(20), 1), undirected=True)
         >>> links = gnnjax.data.split_links(ring)
         >>> print(links.graph.n_edge, links.labels[links.test_mask])

@@ -49,7 +49,7 @@ def load(
         largest_component: For a citation graph: keep only its largest connected component.
         schema: For a TU data set: make the features as an earlier one's were; see `read_tu`.
 
-    Example:
+    Examples:
         >>> gnnjax.data.load("generated").graph.nodes.shape
         (1000, 32)
     """
@@ -85,7 +85,7 @@ def load(
 def count_splits(source: PathLike | File) -> int:
     """How many splits one of `NAMES` or an .npz file has; or the folds of a TU zip or folder.
 
-    Example:
+    Examples:
         >>> gnnjax.data.count_splits("cora"), gnnjax.data.count_splits("mutag")
         (1, 10)
     """

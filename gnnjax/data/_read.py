@@ -71,7 +71,7 @@ def read(
             none, but with `graph_id` all that have no other job.
         numeric: Columns to treat as quantities, though they look like codes.
 
-    Example:
+    Examples:
         >>> _ = (tmp_path / "edges.csv").write_text("source,target\nann,bo\nbo,007\n")
         >>> _ = (tmp_path / "nodes.csv").write_text("id;n;job\nann;1,5;cook\nbo;4;\n007;7;spy\n")
         >>> data = gnnjax.data.read(tmp_path / "edges.csv", tmp_path / "nodes.csv", label="job")
@@ -110,7 +110,7 @@ def read_pairs(
         sender: The column of first nodes, as in `read`.
         receiver: The column of second nodes.
 
-    Example:
+    Examples:
         >>> _ = (tmp_path / "pairs.csv").write_text("source,target\n7,3\n0,1\n")
         >>> gnnjax.data.read_pairs(tmp_path / "pairs.csv", gnnjax.data.generate()).tolist()
         [[7, 3], [0, 1]]

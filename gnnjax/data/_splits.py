@@ -27,7 +27,7 @@ def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int
             members fills the parts in that order.
         seed: The same seed gives the same split.
 
-    Example:
+    Examples:
         >>> print(gnnjax.data.split(gnnjax.data.generate(num_nodes=100)).train_mask.sum())
         60
     """
@@ -51,7 +51,7 @@ def few_labels(dataset: Dataset, per_class: int, *, seed: int = 0) -> Dataset:
         per_class: A class with fewer keeps them all.
         seed: The same seed keeps the same examples.
 
-    Example:
+    Examples:
         >>> print(gnnjax.data.few_labels(gnnjax.data.generate(), 5).train_mask.sum())
         20
     """
@@ -133,7 +133,7 @@ def join(*, train: Sequence[tuple], val: Sequence[tuple], test: Sequence[tuple] 
     Each argument lists (graph, labels) pairs. `train.run` and `sample.GraphSampler` then train on
     batches of the training graphs alone.
 
-    Example:
+    Examples:
         >>> drawn = [gnnjax.data.generate(num_nodes=n) for n in (20, 30, 40)]
         >>> pairs = [(each.graph, each.labels) for each in drawn]
         >>> data = gnnjax.data.join(train=pairs[:2], val=pairs[2:])

@@ -49,7 +49,7 @@ def dynamic_layer(
         edge_kernel: If given, projects `graph.edges` into the score. A self-loop's features are
             the mean of the node's incoming ones.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
         >>> kernel, a = np.ones((1, 1, 1)), np.zeros((1, 1))
         >>> print(gnnjax.gat.dynamic_layer(graph, kernel, kernel, a).nodes[:, 0, 0])

@@ -57,7 +57,7 @@ def layer(
     Returns:
         The graph with nodes [N, H, D], before any bias or activation.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0], [5.0]], [0], [1], undirected=True)
         >>> kernel, a = np.ones((1, 1, 1)), np.zeros((1, 1))
         >>> print(gnnjax.gat.layer(graph, kernel, a, a).nodes[:, 0, 0])
@@ -86,7 +86,7 @@ def attention(
 ) -> Attention:
     """The weights that `layer` applies when given the same arguments and key.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
         >>> kernel, a = np.ones((1, 1, 1)), np.zeros((1, 1))
         >>> weights = gnnjax.gat.attention(graph, kernel, a, a)

@@ -41,7 +41,7 @@ def make_graph(
         weights: [E] weights or [E, Fe] edge features, stored as `graph.edges`. With `undirected`,
             the edges of one pair must agree on them.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.eye(3), [0, 1, 1], [1, 0, 2], undirected=True)
         >>> print(graph.senders, graph.receivers)
         [1 0 2 1] [0 1 1 2]
@@ -80,7 +80,7 @@ def make_graph(
 def sparsify(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
     """Stores `graph.nodes` as `SparseFeatures`, which pays when under a tenth are non-zero.
 
-    Example:
+    Examples:
         >>> gnnjax.graph.sparsify(gnnjax.make_graph(np.eye(50), [0], [1])).nodes.values.shape
         (50,)
     """

@@ -20,7 +20,7 @@ def check(graph: jraph.GraphsTuple) -> None:
     edge between two graphs of a batch, counts that do not add up, and NaN or infinite features.
     Call it on the host, outside `jit`.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 2)), [0], [1])
         >>> gnnjax.graph.check(graph._replace(senders=np.array([7])))
         Traceback (most recent call last):
@@ -66,7 +66,7 @@ def check_structure(graph: Any) -> None:
 def count_nodes(graph: jraph.GraphsTuple) -> int:
     """N, padding included, as a number known at trace time. It checks the graph's shapes too.
 
-    Example:
+    Examples:
         >>> gnnjax.graph.count_nodes(gnnjax.make_graph(np.ones((3, 2)), [0], [1]))
         3
     """

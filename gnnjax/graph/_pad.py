@@ -46,7 +46,7 @@ def pad(
             two, and at least 32.
         num_edges: E after padding. By default a power of two as well.
 
-    Example:
+    Examples:
         >>> padded = gnnjax.graph.pad(gnnjax.make_graph(np.ones((23, 4)), [0], [1]))
         >>> print(padded.graph.nodes.shape, padded.node_mask.sum())
         (32, 4) 23
@@ -67,7 +67,7 @@ def stack(
         num_nodes: N of each after padding. By default, what `pad` gives the largest.
         num_edges: E of each, likewise.
 
-    Example:
+    Examples:
         >>> graphs = [gnnjax.make_graph(np.ones((n, 4)), [0], [1]) for n in (2, 3)]
         >>> gnnjax.graph.stack(graphs).graph.nodes.shape
         (2, 32, 4)

@@ -42,7 +42,7 @@ def prepare(
         num_senders: For a bipartite graph, the rows of the senders' tables.
         num_receivers: For a bipartite graph, the number of receivers.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.graph.prepare(gnnjax.make_graph([[1.0], [3.0]], [0, 1], [1, 1]))
         >>> print(gnnjax.ops.propagate(graph, graph.nodes)[:, 0])
         [0. 4.]

@@ -83,7 +83,7 @@ def context(
             0.15 for "column", where it bounds each score's error, and 0.05 for "symmetric".
         progress: Show a bar on standard error, if it takes more than a second.
 
-    Example:
+    Examples:
         >>> path = gnnjax.make_graph(np.ones((4, 1)), [0, 1], [1, 2], undirected=True)
         >>> found = gnnjax.graph_bert.context(path, size=3)
         >>> print(found.node_ids[0], found.hops[0], found.mask[0])

@@ -33,7 +33,7 @@ def position_embedding(positions: Integer[Tensor, " *B"], width: int) -> Float[A
         positions: p: roles, slots or hops, in any shape.
         width: D, the length of the axis that is added.
 
-    Example:
+    Examples:
         >>> print(gnnjax.graph_bert.position_embedding(np.array([0]), 4))
         [[0. 1. 0. 1.]]
     """
@@ -69,7 +69,7 @@ def self_attention(
         key: Decides the dropout mask. None means no dropout.
         dropout: The share of the attention weights to drop, after the softmax.
 
-    Example:
+    Examples:
         >>> tokens, mask = np.array([[[1.0], [3.0], [9.0]]]), np.array([[True, True, False]])
         >>> only_values = np.array([0.0, 0.0, 1.0]).reshape(1, 3, 1, 1)
         >>> print(gnnjax.graph_bert.self_attention(tokens, mask, only_values).ravel())
@@ -110,7 +110,7 @@ def residual(
         kernel: W, which maps the features to the tokens' width.
         kind: "none", "raw" or "graph_raw".
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[2.0], [4.0]], [0], [1], undirected=True)
         >>> print(gnnjax.graph_bert.residual(graph, np.ones((1, 1))).ravel())
         [3. 3.]
@@ -131,7 +131,7 @@ def fuse(tokens: Float[Tensor, "B T D"], mask: Bool[Tensor, "B T"]) -> Float[Arr
         tokens: The T tokens of each of B subgraphs.
         mask: False for the slots that are padding, which do not count.
 
-    Example:
+    Examples:
         >>> tokens, mask = np.array([[[1.0], [3.0], [9.0]]]), np.array([[True, True, False]])
         >>> print(gnnjax.graph_bert.fuse(tokens, mask))
         [[2.]]

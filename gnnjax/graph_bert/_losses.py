@@ -33,7 +33,7 @@ def reconstruction_loss(
         squared: Average the squared errors of all entries, in place of the rows' norms.
         node_mask: False for the nodes to leave out of the mean.
 
-    Example:
+    Examples:
         >>> print(gnnjax.graph_bert.reconstruction_loss(np.array([[3.0, 4.0]]), np.zeros((1, 2))))
         5.0
     """
@@ -57,7 +57,7 @@ def recovery_target(graph: jraph.GraphsTuple, context: Context | None = None) ->
         graph: Gives Â, with `graph.edges`, if any, as the weights in A.
         context: That of all the graph's nodes, whose scores then are T.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.ones((2, 1)), [0], [1], undirected=True)
         >>> print(gnnjax.graph_bert.recovery_target(graph).edges)
         [0.5 0.5 0.5 0.5]
@@ -88,7 +88,7 @@ def recovery_loss(
         z: An embedding of each node. A zero row has cosine 0 with every row.
         node_mask: False for the rows and columns to leave out.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.ones((2, 1)), [0], [1], undirected=True)
         >>> target = gnnjax.graph_bert.recovery_target(graph)
         >>> print(gnnjax.graph_bert.recovery_loss(target, np.eye(2)))

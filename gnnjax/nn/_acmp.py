@@ -59,7 +59,7 @@ class ACMP(acmp.Settings, Shell):
 
     `solver`, `step_size`, `rtol`, `atol`, `max_steps` and `adjoint` are as in `acmp.solve`.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
         >>> model = gnnjax.nn.ACMP(num_classes=7, width=16, t1=2.0)
         >>> model.apply(model.init(jax.random.key(0), graph), graph).nodes.shape

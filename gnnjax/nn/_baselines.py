@@ -25,7 +25,7 @@ class GCN(baselines.Settings, Shell):
         dtype: The features are cast to it, and the output has it. By default, the features' own.
         param_dtype: The dtype in which the parameters are made and kept.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
         >>> model = gnnjax.nn.GCN(num_classes=7)
         >>> model.apply(model.init(jax.random.key(0), graph), graph).nodes.shape

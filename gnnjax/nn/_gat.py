@@ -34,7 +34,7 @@ class GATLayer(gat.LayerSettings, Shell):
         dtype: The features are cast to it, and the output has it. By default, the features' own.
         param_dtype: The dtype in which the parameters are made and kept.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
         >>> layer = gnnjax.nn.GATLayer(width=4, heads=2)
         >>> variables = layer.init(jax.random.key(0), graph)
@@ -84,7 +84,7 @@ class GAT(gat.Settings, Shell):
     three dropout rates, `fused` and the dtypes: see `GATLayer`. The parameters of layer i are under
     "layer{i}". The last layer's input is sown to "intermediates" as "embedding".
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
         >>> model = gnnjax.nn.GAT(num_classes=7, hidden=(8, 8), heads=4)
         >>> model.apply(model.init(jax.random.key(0), graph), graph).nodes.shape

@@ -37,7 +37,7 @@ class GraphBert(graph_bert.Settings, Shell):
         dtype: The features are cast to it, and the activations have it. By default, their own.
         param_dtype: The dtype in which the parameters are made and kept.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
         >>> context = gnnjax.graph_bert.context(graph, size=2)
         >>> model = gnnjax.nn.GraphBert(num_classes=7)

@@ -26,7 +26,7 @@ class GraphReadout(nn.Module):
         hidden: The widths of layers with a ReLU, between the pooling and the output.
         dropout: On the last layer's input. It needs `train=True` and a "dropout" key.
 
-    Example:
+    Examples:
         >>> graphs = jraph.batch([gnnjax.make_graph(x, [], []) for x in ([[1.0], [3.0]], [[7.0]])])
         >>> print(gnnjax.nn.GraphReadout(pool="sum").apply({}, graphs)[:, 0])
         [4. 7.]
@@ -61,7 +61,7 @@ class PairReadout(nn.Module):
         num_outputs: Its outputs. The other kinds give one.
         dropout: On its last layer's input. It needs `train=True` and a "dropout" key.
 
-    Example:
+    Examples:
         >>> print(gnnjax.nn.PairReadout().apply({}, np.array([[1.0, 2.0]]), np.array([[3.0, 4.0]])))
         [[11.]]
     """

@@ -58,7 +58,7 @@ def to_linen(module: nnx.Module) -> tuple[flax.linen.Module, Variables]:
         The module, and the variables: `nnx.Param`s in "params", `nnx.BatchStat`s in "batch_stats",
         other variables under the name of their class, and bare arrays in "constants".
 
-    Example:
+    Examples:
         >>> from flax import nnx
         >>> linen, variables = gnnjax.nnx.to_linen(gnnjax.nnx.GATLayer(5, 4, rngs=nnx.Rngs(0)))
         >>> linen == gnnjax.nn.GATLayer(4), variables["params"]["kernel"].shape
@@ -87,7 +87,7 @@ def load(module: nnx.Module, variables: Mapping[str, Any]) -> None:
     Raises:
         ValueError: It names an array that is missing, left over, or of another shape.
 
-    Example:
+    Examples:
         >>> from flax import nnx
         >>> first, second = (gnnjax.nnx.GATLayer(5, 4, rngs=nnx.Rngs(seed)) for seed in (0, 1))
         >>> gnnjax.nnx.load(second, gnnjax.nnx.to_linen(first)[1])
@@ -121,7 +121,7 @@ def from_linen(
         variables: As `load` takes them. They also tell the widths of the input.
         rngs: For dropout in further training. By default `nnx.Rngs(0)`.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
         >>> linen = gnnjax.nn.GATLayer(4)
         >>> gnnjax.nnx.from_linen(linen, linen.init(jax.random.key(0), graph)).in_features

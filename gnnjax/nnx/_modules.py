@@ -23,7 +23,7 @@ class GATLayer(gat.LayerSettings, _Shell):
         edge_features: With `use_edges`, the width of `graph.edges`; 1 for weights [E].
         rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
 
-    Example:
+    Examples:
         >>> from flax import nnx
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
         >>> layer = gnnjax.nnx.GATLayer(5, width=4, heads=2, rngs=nnx.Rngs(0))
@@ -64,7 +64,7 @@ class GAT(gat.Settings, _Shell):
         edge_features: With `use_edges`, the width of `graph.edges`; 1 for weights [E].
         rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
 
-    Example:
+    Examples:
         >>> from flax import nnx
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
         >>> gnnjax.nnx.GAT(5, num_classes=7, heads=4, rngs=nnx.Rngs(0))(graph).nodes.shape
@@ -99,7 +99,7 @@ class GraphBert(graph_bert.Settings, _Shell):
         embedder: Your own NNX module from `graph.nodes` to [N, width].
         rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
 
-    Example:
+    Examples:
         >>> from flax import nnx
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
         >>> model = gnnjax.nnx.GraphBert(5, num_classes=7, depth=1, rngs=nnx.Rngs(0))
@@ -133,7 +133,7 @@ class ACMP(acmp.Settings, _Shell):
         in_features: F, the width of `graph.nodes`.
         rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
 
-    Example:
+    Examples:
         >>> from flax import nnx
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
         >>> model = gnnjax.nnx.ACMP(5, num_classes=7, width=16, rngs=nnx.Rngs(0))

@@ -54,7 +54,7 @@ def aggregate(
     Returns:
         The message's pytree, with a row for each node.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0], [6.0]], senders=[1, 2], receivers=[0, 0])
         >>> def gap(sender, receiver, _):
         ...     return sender - receiver

@@ -63,7 +63,7 @@ def attend(
         dropout: The share of the weights to drop, after the softmax.
         fused: False scores all the edges at once, with plain gathers and scatters.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0], [6.0]], senders=[1, 2], receivers=[0, 0])
         >>> def dot(key, query, _):
         ...     return (key * query).sum(-1)
@@ -112,7 +112,7 @@ def attention_weights(
         Those of the edges, in the graph's order, and those of the nodes' own loops, which are 0
         without `self_loops`. With it, a loop in the edge list gets 0.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.zeros((2, 1)), senders=[1], receivers=[0])
         >>> edges, loops = gnnjax.ops.attention_weights(
         ...     graph, lambda sender, *_: sender, sender=graph.nodes, self_loops=True)

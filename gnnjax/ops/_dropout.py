@@ -27,7 +27,7 @@ def dropout(
         key: Decides the mask. None means no dropout.
         rate: The share of entries to drop. It may be traced.
 
-    Example:
+    Examples:
         >>> print(np.unique(gnnjax.ops.dropout(np.ones(99), key=jax.random.key(0), rate=0.5)))
         [0. 2.]
     """

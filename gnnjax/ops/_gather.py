@@ -22,7 +22,7 @@ def gather(
         at: "senders" or "receivers".
         num_receivers: Makes the graph bipartite, as in `aggregate`.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0], [6.0]], senders=[2, 1], receivers=[0, 0])
         >>> print(gnnjax.ops.gather(graph, graph.nodes)[:, 0])
         [6. 3.]

@@ -18,7 +18,7 @@ def gcn_weights(graph: jraph.GraphsTuple) -> Float[Array, " E"]:
     A is `graph.edges`, non-negative and of shape [E] or [E, 1], or ones if that is None. A node's
     loop is counted once, as that 1: a loop in the edge list gets weight 0.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.ones((2, 1)), [0], [1], undirected=True, weights=[3.0])
         >>> print(gnnjax.ops.gcn_weights(graph))
         [0.75 0.75]
@@ -30,7 +30,7 @@ def gcn_weights(graph: jraph.GraphsTuple) -> Float[Array, " E"]:
 def gcn_loop_weights(graph: jraph.GraphsTuple) -> Float[Array, " N"]:
     """1 / d_i for each node: the diagonal that goes with `gcn_weights`.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.ones((2, 1)), [0], [1], undirected=True, weights=[3.0])
         >>> print(gnnjax.ops.gcn_loop_weights(graph))
         [0.25 0.25]

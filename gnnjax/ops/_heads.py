@@ -19,7 +19,7 @@ def dot_by_head(
         rows: H heads of width D for each node.
         vectors: Each has a vector for each head. They share one pass over `rows`.
 
-    Example:
+    Examples:
         >>> print(gnnjax.ops.dot_by_head(np.ones((1, 2, 3)), [np.arange(6.0).reshape(2, 3)])[0])
         [[ 3. 12.]]
     """

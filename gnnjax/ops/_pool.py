@@ -27,7 +27,7 @@ def pool(graph: jraph.GraphsTuple, values: Any, *, reduce: str = "mean") -> Any:
         values: An array [N, ...], or a pytree of them. Each becomes [G, ...].
         reduce: "sum", "mean", "max" or "min".
 
-    Example:
+    Examples:
         >>> graphs = [gnnjax.make_graph(x, [], []) for x in ([[1.0], [3.0]], [[7.0]])]
         >>> batch = jraph.batch(graphs)
         >>> print(gnnjax.ops.pool(batch, batch.nodes)[:, 0])
@@ -67,7 +67,7 @@ def sum_over_devices(graph: jraph.GraphsTuple, value: Any) -> Any:
         graph: Tells whether this is one device's share of a graph, and of which mesh.
         value: This device's part of the total: an array, or a pytree of them.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], [], [])
         >>> print(gnnjax.ops.sum_over_devices(graph, graph.nodes.sum()))
         4.0

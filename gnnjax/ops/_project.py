@@ -43,7 +43,7 @@ def project(
         dropout: The share of entries to drop.
         fused: False takes all the sparse entries at once, with a plain gather and scatter.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.graph.sparsify(gnnjax.make_graph(np.eye(3), [0], [1]))
         >>> print(gnnjax.ops.project(graph.nodes, np.array([[1.0], [2.0], [3.0]]))[:, 0])
         [1. 2. 3.]

@@ -29,7 +29,7 @@ def propagate(
             None means ones.
         fused: False takes all the edges at once, with a plain gather and scatter.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0], [5.0]], senders=[1, 2], receivers=[0, 0])
         >>> print(gnnjax.ops.propagate(graph, graph.nodes, np.array([1.0, 0.5]))[:, 0])
         [5.5 0.  0. ]

@@ -40,7 +40,7 @@ def edge_softmax(
             multiplies the edge's exp(logit).
         num_receivers: Makes the graph bipartite, as in `aggregate`.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph(np.zeros((3, 1)), senders=[1, 2, 0], receivers=[0, 0, 1])
         >>> print(gnnjax.ops.edge_softmax(graph, np.array([1000.0, 1000.0, -5.0])))
         [0.5 0.5 1. ]

@@ -13,7 +13,7 @@ def store(x: jax.Array) -> jax.Array:
     Otherwise XLA computes an elementwise expression again for each of its readers, which is slow
     when they are many, as for a stage of an ODE solver. On other devices it does nothing.
 
-    Example:
+    Examples:
         >>> print(gnnjax.ops.store(jax.numpy.ones(2)))
         [1. 1.]
     """

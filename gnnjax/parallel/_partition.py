@@ -81,7 +81,7 @@ def partition(
         node_mask: [N], which the shares' own then includes.
         edge_mask: [E], booleans or weights, likewise.
 
-    Example:
+    Examples:
         >>> mesh = jax.make_mesh((jax.device_count(),), ("devices",))
         >>> parts = gnnjax.parallel.partition(gnnjax.data.generate().graph, mesh)
         >>> def inflow(share):

@@ -27,7 +27,7 @@ class ContextSampler(Sampler):
         batch_size: The number of targets.
         smoothed: Pass on the targets' rows of Â X, which the "graph_raw" residual needs.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.data.generate(num_nodes=100).graph
         >>> context = gnnjax.graph_bert.context(graph, size=3)
         >>> batch = next(gnnjax.sample.ContextSampler(graph, context, batch_size=5).batches())

@@ -28,7 +28,7 @@ class GraphSampler(Sampler):
         batch_size: The most graphs in a batch.
         context: For Graph-Bert, that of all the nodes. Each batch passes on its own rows.
 
-    Example:
+    Examples:
         >>> graphs = [gnnjax.make_graph(np.ones((n, 4)), [0], [1]) for n in (2, 3, 5)]
         >>> sampler = gnnjax.sample.GraphSampler(jraph.batch_np(graphs), batch_size=2)
         >>> for batch in sampler.batches():

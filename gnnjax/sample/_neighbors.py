@@ -28,7 +28,7 @@ class NeighborSampler(Sampler):
             replacement. Give one for each layer of the model.
         batch_size: The number of targets.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.data.generate().graph
         >>> sampler = gnnjax.sample.NeighborSampler(graph, fanout=(3, 2), batch_size=10)
         >>> next(sampler.batches()).graph.senders.shape

@@ -22,7 +22,7 @@ class Classes(Task):
             ones do. "balanced" makes all classes, or a column's ones and zeros, count alike.
         loss: In place of the cross-entropy, as in `Task`, like `of` and `readout`.
 
-    Example:
+    Examples:
         >>> task = gnnjax.tasks.Classes(weights="balanced")
         >>> print(task.measure(gnnjax.tasks.Examples(np.arange(4), np.array([0, 0, 0, 1]))))
         {'weights': array([0.6666667, 2.       ], dtype=float32)}

@@ -26,7 +26,7 @@ class Metric:
         on_host: Call `function(outputs, labels)` with NumPy arrays and no padding, so that it need
             not be written in JAX. The device waits for it.
 
-    Example:
+    Examples:
         >>> worst = gnnjax.tasks.Metric(
         ...     "worst", lambda x, y: abs(x - y).max(), higher_is_better=False, on_host=True)
         >>> print(worst(np.array([[1.0], [9.0]]), np.zeros((2, 1)), np.array([True, False])))
@@ -63,7 +63,7 @@ class Metric:
 def hits_at(k: int) -> Metric:
     """Hits@K, as OGB has it: the share of the positives that outrank the K-th best negative.
 
-    Example:
+    Examples:
         >>> logits, labels = np.array([[4.0], [3.0], [2.0], [1.0]]), np.array([1, 0, 1, 0])
         >>> print(gnnjax.tasks.hits_at(1)(logits, labels), gnnjax.tasks.hits_at(2)(logits, labels))
         0.5 1.0

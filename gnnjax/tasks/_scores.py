@@ -17,7 +17,7 @@ def accuracy(
 
     It is NaN if the mask is empty or one of those logits is NaN.
 
-    Example:
+    Examples:
         >>> print(gnnjax.train.accuracy(np.eye(2), np.array([0, 0])))
         0.5
     """
@@ -35,7 +35,7 @@ def micro_f1(
 ) -> Float[Array, ""]:
     """F1 over all (node, label) pairs in `mask`, where a positive logit predicts the label.
 
-    Example:
+    Examples:
         >>> print(gnnjax.train.micro_f1(np.array([[1.0, 1.0, -1.0]]), np.array([[1, 0, 1]])))
         0.5
     """
@@ -56,7 +56,7 @@ def roc_auc(
 
     It takes two logits a node, or that of class 1 alone. It is NaN unless `mask` has both classes.
 
-    Example:
+    Examples:
         >>> logits = np.array([[0.0, 1.0], [0.0, 2.0], [0.0, 3.0]])
         >>> print(gnnjax.train.roc_auc(logits, np.array([0, 1, 0])))
         0.5
@@ -77,7 +77,7 @@ def average_precision(
 
     Like `train.roc_auc` it takes two logits an example, or that of class 1 alone.
 
-    Example:
+    Examples:
         >>> print(gnnjax.tasks.average_precision(np.array([[2.0], [1.0]]), np.array([0, 1])))
         0.5
     """
@@ -94,7 +94,7 @@ def mrr(
 ) -> Float[Array, ""]:
     """The mean reciprocal rank of each positive among all the negatives. Ties count half.
 
-    Example:
+    Examples:
         >>> print(gnnjax.tasks.mrr(np.array([[3.0], [2.0], [1.0]]), np.array([1, 0, 1])))
         0.75
     """
@@ -117,7 +117,7 @@ def macro_f1(
 ) -> Float[Array, ""]:
     """The mean F1 of the classes that are true or predicted, for labels [N] or [N, C].
 
-    Example:
+    Examples:
         >>> print(gnnjax.tasks.macro_f1(np.eye(3)[[0, 0, 1, 1]], np.array([0, 1, 0, 1])))
         0.5
     """
@@ -143,7 +143,7 @@ def rmse(
 ) -> Float[Array, ""]:
     """The root mean squared error of each target, averaged. A NaN label is left out.
 
-    Example:
+    Examples:
         >>> print(gnnjax.tasks.rmse(np.array([1.0, 7.0]), np.zeros(2)))
         5.0
     """

@@ -44,7 +44,7 @@ class Task:
             gets `train` if it takes it. Without one, the model's rows are the outputs, so for
             graphs it must return [G, C], or a graph with those as its `globals`.
 
-    Example:
+    Examples:
         >>> counts = gnnjax.tasks.Task(loss=lambda out, n: jax.numpy.exp(out) - n * out)
         >>> print(counts.losses(np.zeros((2, 1), "f"), np.ones((2, 1), "f"), {}))
         [1. 1.]

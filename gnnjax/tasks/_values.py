@@ -25,7 +25,7 @@ class Values(Task):
         loss: In place of the squared error: a function of each scaled output and label, such as
             `optax.huber_loss`. `of` and `readout` are as in `Task`.
 
-    Example:
+    Examples:
         >>> examples = gnnjax.tasks.Examples(np.arange(2), np.array([[10.0], [30.0]]))
         >>> gnnjax.tasks.Values().measure(examples)
         {'shift': array([20.], dtype=float32), 'scale': array([10.], dtype=float32)}

@@ -39,7 +39,7 @@ def assert_graphs_close(
         tolerance: The error allowed in each value, as a share of that value's size plus its
             array's root mean square, which counts as 0.1 at the least.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], [0], [1])
         >>> gnnjax.testing.assert_graphs_close(graph._replace(nodes=graph.nodes**2), graph)
         Traceback (most recent call last):

@@ -53,7 +53,7 @@ def check_layer(
     Raises:
         AssertionError: It names the property, and gives the smallest graph found that shows it.
 
-    Example:
+    Examples:
         >>> def neighbours(graph):
         ...     return gnnjax.ops.propagate(graph, graph.nodes)
         >>> gnnjax.testing.check_layer(neighbours, num_features=2, only="batching")

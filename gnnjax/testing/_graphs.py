@@ -27,7 +27,7 @@ def awkward_graphs(
         edge_shape: The shape of each edge's row of `graph.edges`: `()` for weights, or `(Fe,)` for
             features. Both lie between 0.5 and 2. With None the edges have nothing.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.testing.awkward_graphs(num_features=4)["no edges"]
         >>> graph.nodes.shape, graph.senders.shape
         ((9, 4), (0,))

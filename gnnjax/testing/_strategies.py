@@ -35,7 +35,7 @@ def graphs(
         num_graphs: How many graphs make the batch.
         edge_shape: As in `awkward_graphs`.
 
-    Example:
+    Examples:
         >>> import hypothesis
         >>> strategy = gnnjax.testing.graphs(num_features=4)
         >>> print(hypothesis.find(strategy, lambda g: (g.senders != g.receivers).any()).n_edge)

@@ -10,7 +10,7 @@ from gnnjax.graph._check import check_finite
 def cluster(embeddings: Tensor, num_clusters: int, *, seed: int = 0) -> np.ndarray:
     """Each row's cluster [N]: the best of ten runs of k-means. It needs the `cluster` extra.
 
-    Example:
+    Examples:
         >>> found = gnnjax.train.cluster(np.array([[0.0], [0.1], [5.0], [5.1]]), 2)
         >>> gnnjax.train.cluster_scores(found, np.array([1, 1, 0, 0]))["adjusted_rand"]
         1.0

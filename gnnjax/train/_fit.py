@@ -94,7 +94,7 @@ def fit(
         FloatingPointError: A loss became NaN or infinite. Its `fit` is the result of the epochs
             before, or None if there were none.
 
-    Example:
+    Examples:
         >>> data = gnnjax.data.generate(num_nodes=200)
         >>> model = gnnjax.nn.GAT(data.num_classes)
         >>> result = gnnjax.train.fit(
@@ -182,7 +182,7 @@ def fit_many(
         FloatingPointError: A run diverged, and the others have ended. Its `fits` has them all: for
             one that diverged, the error's `fit`.
 
-    Example:
+    Examples:
         >>> data = gnnjax.data.generate(num_nodes=200)
         >>> fits = gnnjax.train.fit_many(
         ...     gnnjax.nn.GAT(4), data.graph, data.labels, train_mask=data.train_mask,

@@ -73,7 +73,7 @@ def pretrain(
         callback: As in `fit`.
         progress: Show a bar on standard error.
 
-    Example:
+    Examples:
         >>> graph = gnnjax.data.generate(num_nodes=100).graph
         >>> context = gnnjax.graph_bert.context(graph, size=3)
         >>> result = gnnjax.train.pretrain(

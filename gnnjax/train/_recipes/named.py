@@ -27,7 +27,7 @@ def recipe(model: str, dataset: str | Dataset | None = None, *, name: str | None
         name: By default that of its task: "links", "graphs", "graph-values" or "values". For
             classes of nodes, the best of the published recipes for the data set, or else "general".
 
-    Example:
+    Examples:
         >>> gnnjax.train.recipe("gat", "pubmed").learning_rate
         0.01
     """

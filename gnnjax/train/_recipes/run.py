@@ -81,7 +81,7 @@ def run(
         callback: As in `fit_many`.
         progress: Show a bar on standard error.
 
-    Example:
+    Examples:
         >>> recipe = gnnjax.train.Recipe("gat", epochs=50)
         >>> gnnjax.train.run(recipe, gnnjax.data.load("generated"), progress=False).test > 0.8
         True

@@ -54,7 +54,7 @@ class Predictor:
         of: What it predicts for: "nodes", "pairs" or "graphs".
         regression: Whether it predicts numbers.
 
-    Example:
+    Examples:
         >>> data = gnnjax.data.generate(num_nodes=100)
         >>> run = gnnjax.train.run(gnnjax.train.Recipe("gat", epochs=5), data, progress=False)
         >>> run.predictor.save(tmp_path / "run")
