@@ -25,7 +25,7 @@ class Rows:
             [
                 table.take(nodes, size, entries)
                 if isinstance(table, _SparseRows)
-                else extend(table[nodes], size)
+                else _take(table, nodes, size)
                 for table in self._tables
             ],
         )
@@ -50,6 +50,14 @@ class _SparseRows:
             extend(table[entries], room) for table in (self.features.values, self.features.columns)
         )
         return SparseFeatures(values, columns, extend(counts, size), self.features.width)
+
+
+def _take(table: np.ndarray, nodes: np.ndarray, size: int) -> np.ndarray:
+    if not (table.flags.c_contiguous and table.flags.aligned):  # np.take would copy all of it
+        return extend(table[nodes], size)
+    rows = np.zeros((size, *table.shape[1:]), table.dtype)
+    np.take(table, nodes, axis=0, out=rows[: len(nodes)], mode="wrap")  # "raise" fills a buffer
+    return rows
 
 
 def extend(table: np.ndarray, rows: int) -> np.ndarray:

@@ -77,19 +77,21 @@ class NeighborSampler(Sampler):
         num_edges: int,
         rng: np.random.Generator,
     ) -> Batch:
-        members, first, edges, receivers = targets, 0, [], []
+        members, first, edges, senders, receivers = targets, 0, [], [], []
+        row = np.empty(self._num_nodes, np.int32)  # read only where it has just been written
         for count in fanout:
             drawn, counts = self._draw(members[first:], count, rng)
-            edges.append(drawn)
-            receivers.append(np.repeat(np.arange(first, len(members)), counts))
+            found, turns = self._senders[drawn], np.arange(len(drawn), dtype=np.int32)
+            row[found], row[members] = turns, -1  # one turn of each new node is left standing
+            receivers.append(np.repeat(np.arange(first, len(members), dtype=np.int32), counts))
             first = len(members)
-            members = np.concatenate([members, np.setdiff1d(self._senders[drawn], members)])
-        chosen, order = np.concatenate(edges), np.argsort(members)
-        senders = order[np.searchsorted(members[order], self._senders[chosen])]
+            members = np.concatenate([members, np.sort(found[row[found] == turns])])
+            row[members] = np.arange(len(members))
+            edges.append(drawn)
+            senders.append(row[found])
         rows = min(size + num_edges, max(size, self._num_nodes)) + 1
-        graph = self._subgraph(
-            members, chosen, (senders, np.concatenate(receivers)), rows, num_edges
-        )
+        ends = (np.concatenate(senders), np.concatenate(receivers))
+        graph = self._subgraph(members, np.concatenate(edges), ends, rows, num_edges)
         inputs = {"node_mask": np.arange(rows) < len(members)}
         return Batch(graph, inputs, extend(targets, size), np.arange(size) < len(targets))
 
