@@ -28,9 +28,12 @@ def _rows(model: str, name: str, changes: list[dict[str, Any]]) -> dict[str, _Ro
 def _over_smoothing() -> dict[str, _Row]:
     """Layers of a network, and units of an equation's time. Validation may not stop one short."""
     rows: dict[str, _Row] = {}
-    for model, width in (("gcn", 16), ("gat", 8)):
+    # Dropout in every layer would ruin a deep network before smoothing does.
+    calm = {"input_dropout": 0.0, "dropout": 0.0, "learning_rate": 0.01, "epochs": 100}
+    attention = {"heads": 1, "attention_dropout": 0.0, "value_dropout": 0.0, "monitor": "score"}
+    for model, own in (("gcn", {}), ("gat", attention)):
         for depth in _DEPTHS:
-            changes = {"hidden": [width] * (depth - 1), "epochs": 200}
+            changes = calm | own | {"hidden": [16] * (depth - 1)}
             rows[f"{model.upper()} depth={depth}"] = (model, "paper", changes)
     # Attention totals at most 1 at a node, so steps of 1 are stable.
     flow = {"coupling": "frozen_gat", "solver": "split", "step_size": 1.0, "time_factors": []}
@@ -51,7 +54,8 @@ _STUDIES: dict[str, dict[str, _Row]] = {
         "ACMP": ("acmp", "paper", {}),
         "no repulsion": ("acmp", "paper", {"beta": 0.0}),
         "no double well": ("acmp", "paper", {"delta": 0.0}),
-        "trapping": ("acmp", "paper", {"trapping": True}),
+        # With repulsion, trapping throws a feature that starts outside [-1, 1] to infinity.
+        "trapping, no repulsion": ("acmp", "paper", {"trapping": True, "beta": 0.0}),
     },
     "residual": _graph_bert([{"residual": kind} for kind in RESIDUALS]),
     "embedding": _graph_bert([{"residual": "none", "embeddings": each} for each in _EMBEDDINGS]),

@@ -133,6 +133,16 @@ def test_each_row_of_a_study_is_what_train_gives(capsys, monkeypatch, tmp_path):
     assert last == "hidden=[] self_loops=False, 1 run" + alone.partition("1 run")[2]
 
 
+def test_a_row_that_diverges_does_not_cost_a_study_its_other_rows(capsys, monkeypatch):
+    rows = [{"learning_rate": 1e38}, {"learning_rate": 0.01}]
+    monkeypatch.setitem(
+        gnnjax.studies._STUDIES, "beta", gnnjax.studies._rows("gcn", "general", rows)
+    )
+    first, second = printed(capsys, "study", "beta", "--set", "epochs=9").splitlines()
+    assert first == "learning_rate=1e+38, every run diverged"
+    assert second.startswith("learning_rate=0.01, 1 run: test accuracy")
+
+
 @pytest.mark.parametrize(("out", "message"), [("a.txt", ".png"), ("no/a.png", "cannot write")])
 def test_a_picture_that_cannot_be_written_stops_a_study_at_once(capsys, tmp_path, out, message):
     assert main(["study", "over-smoothing", "--out", str(tmp_path / out)]) == 1

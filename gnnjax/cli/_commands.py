@@ -199,17 +199,26 @@ def study(arguments: Namespace) -> None:
         drawing = partial(plot.energy, results)
     else:
         datasets, name = _labelled(arguments), _sources.name_of(arguments)
+        lines, failure = [], None
         for label, recipe in studies.recipes(arguments.study, arguments.dataset).items():
             say(label)
             recipe = recipe.replace(dict(map(_settings.setting, arguments.set)))
-            runs, error = _repeat(recipe, datasets, arguments, {})
+            try:
+                runs, error = _repeat(recipe, datasets, arguments, {})
+            except FloatingPointError as diverged:  # a finding too, and the other rows stand
+                say(str(failure := diverged))
+                lines.append(f"{label}, every run diverged")
+                continue
             if error is not None:
                 say(str(error))
-            results[label] = _report.result(recipe, name, runs)
-        lines = [f"{label}, {_report.summary(result)}" for label, result in results.items()]
+            results[label] = result = _report.result(recipe, name, runs)
+            lost = f"; {arguments.runs - len(runs)} more diverged" if error else ""
+            lines.append(f"{label}, {_report.summary(result)}{lost}")
+        if failure and not results:
+            raise failure
         part = "test" if datasets[0].test_mask.any() else "val"
-        scores = {label: result[part] for label, result in results.items()}
-        drawing = partial(plot.study, scores, metric=f"{part} {results[label]['metric']}")
+        scores = {label: each[part] for label, each in results.items()}
+        drawing = partial(plot.study, scores, metric=f"{part} {result['metric']}")
     print(json.dumps(results) if arguments.json else "\n".join(lines))
     if arguments.out is not None:
         _draw(Path(arguments.out), drawing)
