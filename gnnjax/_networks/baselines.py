@@ -7,7 +7,7 @@ import jax
 import jraph
 
 from gnnjax import ops
-from gnnjax._arrays import Scalar, Tensor, check_rate
+from gnnjax._arrays import Scalar, Tensor, check_rate, sum_dtype
 from gnnjax._networks import layers
 from gnnjax._networks.scope import Parameter, Plan, Scope
 from gnnjax.graph import count_edges
@@ -28,17 +28,15 @@ class Settings(layers.Precision):
 def gcn_layer(scope: Scope, graph: jraph.GraphsTuple, dropout: Scalar) -> jax.Array:
     """Σ_j x_j W / √(d_i d_j) + b, over the senders j and i itself."""
     z = ops.project(graph.nodes, scope.weights["kernel"], key=scope.key(dropout), dropout=dropout)
-    others = ops.aggregate(graph, _weighted, sender=z, edge=ops.gcn_weights(graph))
-    total = others + ops.gcn_loop_weights(graph)[:, None] * z
-    return layers.with_bias(total.astype(z.dtype), scope.weights["bias"])
+    total = _weighted_sum(graph, z, ops.gcn_weights(graph), ops.gcn_loop_weights(graph)[:, None])
+    return layers.with_bias(total, scope.weights["bias"])
 
 
 def gin_layer(scope: Scope, graph: jraph.GraphsTuple, dropout: Scalar) -> jax.Array:
     """MLP((1 + ε) x_i + Σ_j x_j), with the MLP's first map taken before the sum."""
     z = ops.project(graph.nodes, scope.weights["kernel"], key=scope.key(dropout), dropout=dropout)
-    others = ops.aggregate(graph, _weighted, sender=z, edge=_edge_weights(graph))
-    total = others + (1 + scope.weights["epsilon"]) * z
-    hidden = jax.nn.relu(layers.with_bias(total.astype(z.dtype), scope.weights["bias"]))
+    total = _weighted_sum(graph, z, _edge_weights(graph), 1 + scope.weights["epsilon"])
+    hidden = jax.nn.relu(layers.with_bias(total, scope.weights["bias"]))
     return scope.within("output", layers.linear, hidden)
 
 
@@ -79,8 +77,17 @@ def network(
     return graph
 
 
-def _weighted(sender: jax.Array, _: None, weight: jax.Array | None) -> jax.Array:
-    return sender if weight is None else weight[:, None] * sender
+def _weighted_sum(
+    graph: jraph.GraphsTuple, z: jax.Array, weights: Tensor | None, own: Tensor
+) -> jax.Array:
+    """Of each node's senders and itself, added in float32 at least."""
+    wide = z.astype(sum_dtype(z))
+
+    def message(sender: jax.Array, _: None, weight: jax.Array | None) -> jax.Array:
+        return sender if weight is None else weight[:, None].astype(wide.dtype) * sender
+
+    others = ops.aggregate(graph, message, sender=wide, edge=weights)
+    return (others + own.astype(wide.dtype) * wide).astype(z.dtype)
 
 
 def _edge_weights(graph: jraph.GraphsTuple) -> Tensor | None:

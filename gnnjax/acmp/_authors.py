@@ -120,5 +120,6 @@ def _highest_in_each_graph(
     excess = scores.max(axis=1) - ops.gather(graph, own, at="receivers")
     # As an excess, since a node with no edge gets 0.
     own += jnp.maximum(ops.aggregate(graph, lambda _, __, x: x, edge=excess, reduce="max"), 0)
-    owners = jnp.searchsorted(jnp.cumsum(graph.n_node), jnp.arange(len(own)), side="right")
+    ends = jnp.cumsum(graph.n_node)
+    owners = jnp.searchsorted(ends, jnp.arange(len(own), dtype=ends.dtype), side="right")
     return ops.pool(graph, own, reduce="max")[jnp.minimum(owners, len(graph.n_node) - 1)]
