@@ -12,10 +12,16 @@ import optax
 import pytest
 
 import gnnjax
-from tests.kernels import KERNELS, use_kernel
+from tests.kernels import HAS_TWO_EMITTERS, KERNELS, use_kernel
 
 # Tests spend their time compiling, and this halves it.
 jax.config.update("jax_disable_most_optimizations", True)
+# These save another third. test_compiled.py checks each kernel as users' programs compile it.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_cpu_parallel_codegen_split_count=1"
+    + " --xla_cpu_use_fusion_emitters=false" * HAS_TWO_EMITTERS,
+)
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")

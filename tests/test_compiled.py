@@ -13,6 +13,7 @@ from gnnjax import acmp, ops
 from gnnjax.ops import _softmax_sums
 from tests.gat_oracle import dense_gat
 from tests.kernels import (
+    HAS_TWO_EMITTERS,
     KERNELS,
     inner,
     reduce_by_loop,
@@ -90,7 +91,8 @@ def test_each_kernel_equals_its_oracle_when_optimised(optimised, monkeypatch, ke
     def loss(a, graph):
         return jnp.sin(out := ours(graph, a)).sum(), out
 
-    gradient, out = jax.jit(jax.grad(loss, has_aux=True))(arrays, graph)
+    options = {"xla_cpu_use_fusion_emitters": True} if HAS_TWO_EMITTERS else None
+    gradient, out = jax.jit(jax.grad(loss, has_aux=True), compiler_options=options)(arrays, graph)
     wide, gradient = jax.tree.map(lambda x: np.asarray(x, float), (arrays, gradient))
     assert_close(out, oracle(wide), 1e-4)
     for seed in (1, 2):

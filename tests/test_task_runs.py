@@ -20,6 +20,8 @@ SMALL = {
     "gat": ["hidden=[4]", "heads=2"],
     "acmp": ["width=8", "solver=euler", "step_size=0.5", "time_factors=[1,2]"],
     "graph-bert": ["depth=1", "width=8", "context_size=3"],
+    "gcn": ["hidden=[8]"],
+    "gin": ["hidden=[8]"],
 }
 NODES = ["--edges", SAVED / "edges.csv", "--nodes", SAVED / "nodes.csv"]
 MOLECULES = ["--edges", SAVED / "bonds.csv", "--nodes", SAVED / "atoms.csv"]
