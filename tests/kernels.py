@@ -6,8 +6,9 @@ import numpy as np
 import gnnjax
 from gnnjax.ops import _kernels
 
-# Whether the graph is prepared, whether an accelerator's kernels run, and the numbers in a block.
 HAS_TWO_EMITTERS = jax.__version_info__ < (0, 11)  # XLA aborts on a flag that it has dropped
+
+# Whether the graph is prepared, whether an accelerator's kernels run, and the numbers in a block.
 KERNELS = {
     "one block": (False, False, 2**30),
     "blocks": (False, False, 50),
