@@ -66,6 +66,7 @@ def test_whole_graphs_from_tables_to_predictions(capsys, tmp_path, tables, model
     files = ["--edges", tables / "bonds.csv", "--nodes", tables / "atoms.csv"]
     labels = ["--graphs", tables / "chains.csv", "--graph-id", "chain", "--label", "mass"]
     faster = ["--set", "learning_rate=0.02", "--set", "batch_size=16"]
+    faster += ["--set", "epochs=80"] * (model == "gin")  # which must learn to undo the degrees
     found = trained(
         capsys, model, *files, *labels, "--regression", *faster, "--out", tmp_path / "run"
     )
@@ -83,6 +84,8 @@ def test_whole_graphs_from_tables_to_predictions(capsys, tmp_path, tables, model
 def test_node_values_are_reported_in_their_units(capsys, tables, model):
     files = ["--edges", tables / "bonds.csv", "--nodes", tables / "nodes.csv"]
     own = ["--set", "linear_output=true"] * (model == "gat")
+    # These mix a node's own number, which is all that y depends on, with its neighbours'.
+    own += ["--set", "keep_edges=false"] * (model in ("gcn", "gin"))
     found = trained(capsys, model, *files, "--label", "y", "--regression", *own, epochs=80)
     assert 1 < found["test"][0] < 0.75 * found["baseline"][0]
     assert list(found["test_scores"]) == ["rmse", "mae", "r2"]

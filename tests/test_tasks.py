@@ -267,6 +267,7 @@ def test_the_host_reads_no_loss_until_an_epoch_of_batches_ends(monkeypatch):
         events.append("update")
         return after, Watched(loss)
 
+    watch.lower = update.lower
     monkeypatch.setattr(state, "update", watch)
     sampler = sample.GraphSampler(GRAPHS.graph, batch_size=8)
     fit(Linear(), GRAPHS, graph=sampler, task=SUM, epochs=1)
