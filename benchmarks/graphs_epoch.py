@@ -1,4 +1,4 @@
-"""An epoch of GAT's default recipe on NCI1: shuffled batches of 32 graphs, and a validation pass.
+"""An epoch of a five-layer GAT on NCI1: shuffled batches of 32 graphs, and a validation pass.
 
 PyG has the same network and its `DataLoader`, over graphs whose loops were added beforehand.
 """
@@ -21,11 +21,12 @@ from benchmarks.harness import Entrant, check_agreement, race, to_torch, torch_e
 from benchmarks.isolated import timed
 
 EPOCHS_A_CALL = 10  # each call also preprocesses, starts anew and reads the test set
+NETWORK = {"readout": "mean", "residual": False, "dropout": 0.0}  # the one that _PyG builds
 
 
 def epoch(rounds: int) -> None:
     data = gnnjax.data.load("nci1")
-    recipe = gnnjax.train.recipe("gat", data).replace({"epochs": EPOCHS_A_CALL})
+    recipe = gnnjax.train.recipe("gat", data).replace({"epochs": EPOCHS_A_CALL} | NETWORK)
 
     def train() -> gnnjax.train.Run:
         return gnnjax.train.run(recipe, data, progress=False)
