@@ -64,10 +64,10 @@ def bytes_sent(program: str, devices: int) -> float:
             arrays = re.findall(r"(?:pred|[a-z]+(\d+))\[([\d,]*)\]", found[1])
             sizes = (int(n or 8) * math.prod(map(int, re.findall(r"\d+", s))) for n, s in arrays)
             return shares[found[2]] * sum(sizes) / 8
-        called = [name for name in re.findall(r"%[\w.-]+", line) if name in bodies]
-        most = max((of_body(name) for name in called), default=0)
         if re.search(r" = \(pred\[\], .* while\(", line):
             return 0  # a CPU's second try at a softmax, which only extreme scores need
+        called = [name for name in re.findall(r"%[\w.-]+", line) if name in bodies]
+        most = max((of_body(name) for name in called), default=0)
         if most and " while(" in line:
             return most * int(re.findall(r'"known_trip_count":\{"n":"(\d+)"', line)[0])
         return most

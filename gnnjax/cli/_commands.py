@@ -37,6 +37,8 @@ def train(arguments: Namespace) -> None:
     recipe = _settings.recipe(arguments, arguments.model, datasets[0], pretrained)
     options = {"pretrained": pretrained, "out": arguments.out, "prepare": arguments.prepare}
     runs, error = _repeat(recipe, datasets, arguments, options)
+    if error is not None and not runs:
+        raise error
     if arguments.out is not None:
         folder = Path(arguments.out)
         say(f"saved to {folder}" + (": the run that validated best" if len(runs) > 1 else ""))
@@ -199,23 +201,21 @@ def study(arguments: Namespace) -> None:
         drawing = partial(plot.energy, results)
     else:
         datasets, name = _labelled(arguments), _sources.name_of(arguments)
-        lines, failure = [], None
+        lines = []
         for label, recipe in studies.recipes(arguments.study, arguments.dataset).items():
             say(label)
             recipe = recipe.replace(dict(map(_settings.setting, arguments.set)))
-            try:
-                runs, error = _repeat(recipe, datasets, arguments, {})
-            except FloatingPointError as diverged:  # a finding too, and the other rows stand
-                say(str(failure := diverged))
-                lines.append(f"{label}, every run diverged")
-                continue
+            runs, error = _repeat(recipe, datasets, arguments, {})
             if error is not None:
                 say(str(error))
+            if not runs:  # a finding too, and the other rows stand
+                lines.append(f"{label}, every run diverged")
+                continue
             results[label] = result = _report.result(recipe, name, runs)
             lost = f"; {arguments.runs - len(runs)} more diverged" if error else ""
             lines.append(f"{label}, {_report.summary(result)}{lost}")
-        if failure and not results:
-            raise failure
+        if error is not None and not results:
+            raise error
         part = "test" if datasets[0].test_mask.any() else "val"
         scores = {label: each[part] for label, each in results.items()}
         drawing = partial(plot.study, scores, metric=f"{part} {result['metric']}")
@@ -270,7 +270,7 @@ def _repeat(
     arguments: Namespace,
     options: dict[str, Any],
 ) -> tuple[dict[int, training.Run], FloatingPointError | None]:
-    """The runs by their seeds, and why one is missing, if some but not all are."""
+    """The runs by their seeds, and why any is missing."""
     seeds, runs, error = _seeds(arguments), {}, None
 
     def finished(index: int, run: training.Run) -> None:
@@ -287,8 +287,6 @@ def _repeat(
             **options,
         )
     except FloatingPointError as diverged:
-        if not runs:
-            raise
         error = diverged
     return dict(sorted(runs.items())), error
 

@@ -37,12 +37,8 @@ class Labels:
         sampled: bool,
         diffused: np.ndarray | None,
     ) -> None:
-        self.features, self.matrix, self.sampled, self.diffused = (
-            features,
-            matrix,
-            sampled,
-            diffused,
-        )
+        self.features, self.diffused = features, diffused
+        self.matrix, self.sampled = matrix, sampled
         if matrix is not None:  # its edges are sorted by receiver, and no row is empty
             self.starts = np.searchsorted(matrix.receivers, np.arange(matrix.n_node.sum() + 1))
             self.running = np.concatenate([[0], np.cumsum(matrix.edges, dtype=np.float64)])
