@@ -1,5 +1,6 @@
 """Settings for the tests, and for the examples in docstrings."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -35,6 +36,12 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture],
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Tracing makes many small objects, and each collection would go through all the modules."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,7 @@ import jax
 from benchmarks import (
     acmp_solve,
     attention,
+    commands,
     gat_epoch,
     gat_layer,
     graph_bert_contexts,
@@ -43,7 +44,8 @@ WORKLOADS = {
     "hubs": scale.hubs,
     "devices": scale.devices,
     "traffic": traffic.traffic,
-    "runs": scale.runs,
+    "start": commands.start,
+    "runs": commands.runs,
 }
 
 

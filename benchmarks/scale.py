@@ -1,7 +1,5 @@
-"""Millions of nodes, hubs, several devices, and many runs."""
+"""Millions of nodes, hubs, and several devices."""
 
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -64,7 +62,7 @@ def _hundred_million(path: Path, num_nodes: int = 5_000_000) -> dict[str, float]
 
     graph = step("`make_graph`", gnnjax.make_graph, features, *ends, undirected=True)
     del ends
-    model = gnnjax.nn.GAT(8, residual=True)
+    model = gnnjax.nn.GAT(8, hidden=(8, 8), residual=True, linear_output=True)
     sampler = gnnjax.sample.NeighborSampler(graph, fanout=(10, 10), batch_size=BATCH)
     variables = epoch("GAT: an epoch", model, sampler)
     logits = step("GAT: predicting every node", gnnjax.train.predict, model, variables, sampler)
@@ -181,16 +179,3 @@ def _memory(model: Any, graph: Any, parts: Any) -> tuple[int, int]:
         for loss, argument in ((alone, graph), (spread, parts))
     )
     return tuple(m.temp_size_in_bytes + m.argument_size_in_bytes for m in (one, four))
-
-
-def runs(_: int) -> None:
-    def seconds(*flags: str) -> float:
-        command = [sys.executable, "-m", "gnnjax", "train", "acmp", "texas", *flags]
-        return timed(lambda: subprocess.run(command, check=True, capture_output=True))[0]
-
-    together, apart = seconds("--runs", "10"), sum(seconds("--seed", str(s)) for s in range(10))
-    print(
-        f"\nACMP on Texas: --runs 10 takes {together:.0f} s and ten commands {apart:.0f} s, "
-        f"{apart / together:.2f} times as long",
-        flush=True,
-    )

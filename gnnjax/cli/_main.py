@@ -1,6 +1,7 @@
 """The commands' flags, and their errors as one line."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -16,11 +17,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command line and returns its exit status.
 
     Args:
-        argv: By default the process's own arguments. Only then is JAX told to keep a cache.
+        argv: By default the process's own arguments. Only then does it keep compiled programs.
     """
     arguments = parse(sys.argv[1:] if argv is None else argv)
     if argv is None:
         keep_compiled_programs()
+        gc.freeze()  # so that no collection, while tracing or on exit, goes through the modules
     try:
         arguments.command(arguments)
     except (ValueError, TypeError, OSError, FloatingPointError, ImportError, MemoryError) as error:
