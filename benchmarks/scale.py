@@ -1,6 +1,7 @@
 """Millions of nodes, hubs, and several devices."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,21 +28,22 @@ def million(_: int) -> None:
     }.items():
         seconds, peak = in_new_process(work)
         print(f"| {name} | {seconds:.1f} | {peak:.1f} |", flush=True)
-    for model in ("GAT", "Graph-Bert"):
-        (seconds, compiles), peak = in_new_process(_sampled, model)
-        name = f"{model}: {TRAINING_NODES // BATCH} batches of {BATCH}; {compiles} new compiles"
-        print(f"| {name} | {seconds:.1f} | {peak:.1f} |", flush=True)
 
 
 def hundred_million(_: int) -> None:
-    print("\n5 million nodes and 100 million edges, with 64 memory-mapped features\n")
-    with tempfile.TemporaryDirectory() as folder:
-        seconds, peak = in_new_process(_hundred_million, Path(folder, "features.npy"))
-    print("| | seconds |\n|---|--:|", *(f"| {k} | {v:.0f} |" for k, v in seconds.items()), sep="\n")
-    print(f"\nThe process peaks at {peak:.1f} GB", flush=True)
+    print("\n20 edges a node and 64 memory-mapped features; one node in 50 is labelled\n")
+    print("| | 20 million edges | 100 million | ratio |\n|---|--:|--:|--:|")
+    columns = []
+    for num_nodes in (1_000_000, 5_000_000):
+        with tempfile.TemporaryDirectory() as folder:
+            seconds, peak = in_new_process(_sampled, Path(folder, "features.npy"), num_nodes)
+        columns.append(seconds | {"peak, GB": peak})
+    for name in columns[0]:
+        small, large = (column[name] for column in columns)
+        print(f"| {name} | {small:.1f} | {large:.1f} | {large / small:.1f} |", flush=True)
 
 
-def _hundred_million(path: Path, num_nodes: int = 5_000_000) -> dict[str, float]:
+def _sampled(path: Path, num_nodes: int) -> dict[str, float]:
     rng, seconds = np.random.default_rng(0), {}
     features = np.lib.format.open_memmap(path, "w+", np.float32, (num_nodes, 64))
     rng.standard_normal(dtype=np.float32, out=features)
@@ -113,40 +115,15 @@ def _contexts() -> float:
     return timed(lambda: gnnjax.graph_bert.context(graph, size=7, progress=False))[0]
 
 
-def _seconds_an_epoch(model: Any, source: Any, labels: np.ndarray) -> tuple[float, int]:
-    """Of a second fit on other batches, and the number of programs that it compiled."""
-    nodes = np.arange(len(labels))
+def _whole_graph() -> float:
+    """Of a second fit, which compiles nothing."""
+    graph, nodes = graphs.power_law(*MILLION), np.arange(MILLION[0])
     masks = {"train_mask": nodes < TRAINING_NODES, "val_mask": nodes >= len(nodes) - BATCH}
     options = {"optimizer": optax.adam(0.01), "epochs": 1, "progress": False} | masks
-    first = gnnjax.train.fit(model, source, labels, **options)
-    options["variables"] = first.variables
-    gnnjax.train.fit(model, source, labels, **options)  # a start from variables compiles too
-    events: list[str] = []
-    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
-    seconds, second = timed(lambda: gnnjax.train.fit(model, source, labels, seed=1, **options))
-    assert second.history["train_loss"][0] < first.history["train_loss"][0]
-    return seconds, sum(name.endswith("backend_compile_duration") for name in events)
-
-
-def _whole_graph() -> float:
-    graph = graphs.power_law(*MILLION)
-    return _seconds_an_epoch(gnnjax.nn.GAT(8), graph, graph.nodes[:, :8].argmax(axis=1))[0]
-
-
-def _sampled(name: str) -> tuple[float, int]:
-    graph = graphs.power_law(*MILLION)
-    if name == "GAT":
-        model, sampler = (
-            gnnjax.nn.GAT(8),
-            gnnjax.sample.NeighborSampler(graph, fanout=(10, 10), batch_size=BATCH),
-        )
-    else:  # rough contexts, since their cost has a row of its own
-        context = gnnjax.graph_bert.context(graph, size=7, tolerance=1, progress=False)
-        model, sampler = (
-            gnnjax.nn.GraphBert(8),
-            gnnjax.sample.ContextSampler(graph, context, batch_size=BATCH),
-        )
-    return _seconds_an_epoch(model, sampler, graph.nodes[:, :8].argmax(axis=1))
+    labels = graph.nodes[:, :8].argmax(axis=1)
+    fit = partial(gnnjax.train.fit, gnnjax.nn.GAT(8), graph, labels, **options)
+    fit()
+    return timed(fit)[0]
 
 
 def devices(_: int) -> None:

@@ -8,8 +8,8 @@ import psutil
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller: v2 and v1
 USE_A_SAMPLER = (
-    "train on mini-batches from a gnnjax.sample.NeighborSampler or ContextSampler (in a recipe, "
-    "batch_size and fanout), or on smaller ones"
+    "use mini-batches from a gnnjax.sample.NeighborSampler or ContextSampler (in a recipe, "
+    "batch_size and fanout), or smaller ones"
 )
 
 

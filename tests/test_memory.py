@@ -60,6 +60,18 @@ def test_a_job_that_cannot_fit_names_the_sampler_with_which_it_does(container, l
     assert train.fit(model, sampler, DATA.labels, **OPTIONS).history["train_loss"][0] < 2
 
 
+def test_a_group_of_runs_and_a_prediction_are_refused_too(container):
+    container("0::/", {"memory.max": 2_000_000})
+    model = gnnjax.nn.GAT(4, hidden=(16,), heads=4)
+    with pytest.raises(ValueError, match=r"a step of 2 runs would take .* lower group_size"):
+        train.fit_many(model, DATA.graph, DATA.labels, **OPTIONS, seeds=[0, 1], group_size=2)
+    variables = jax.jit(model.init)(jax.random.key(0), DATA.graph)
+    with pytest.raises(ValueError, match=r"prediction would take .*NeighborSampler"):
+        train.predict(model, variables, DATA.graph)
+    sampler = gnnjax.sample.NeighborSampler(DATA.graph, fanout=[2, 2], batch_size=8)
+    assert train.predict(model, variables, sampler).shape == (3000, 4)
+
+
 def test_a_search_frees_only_our_own_programs():
     traces, live = [], jax.extend.backend.get_backend().live_executables
     users = jax.jit(lambda x: traces.append(x) or x + 1)

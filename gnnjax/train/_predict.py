@@ -1,6 +1,6 @@
 """A trained model's outputs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 import jax
@@ -11,14 +11,16 @@ import scipy.sparse
 from jax.sharding import Mesh
 
 from gnnjax._arrays import Tensor, check_count
+from gnnjax._memory import USE_A_SAMPLER
 from gnnjax.graph._check import ends_of
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import Sampler
 from gnnjax.tasks import Examples, Links, Task
 from gnnjax.tasks._task import all_rows
 from gnnjax.train._engine import readout
+from gnnjax.train._engine.bound import BoundModel
 from gnnjax.train._engine.feed import Feed
-from gnnjax.train._engine.loop import prefetch
+from gnnjax.train._engine.loop import check_memory, prefetch
 from gnnjax.train._engine.state import Static, Variables
 from gnnjax.train._models import Module, Part, as_linen, entry_of, feed_of
 
@@ -150,8 +152,15 @@ def _node_rows(feed: Feed, variables: Variables, embed: bool) -> np.ndarray:
 def _in_batches(feed: Feed, variables: Variables, rows: np.ndarray, embed: bool) -> np.ndarray:
     if feed.mesh is not None:  # they may lie on another mesh
         variables = jax.device_get(variables)
-    bounds = prefetch(feed.batches(Examples(rows, None)))
-    return _collect((bound.outputs(variables, embed) for bound in bounds), len(rows))
+
+    def parts() -> Iterator[Part]:
+        for index, bound in enumerate(prefetch(feed.batches(Examples(rows, None)))):
+            if index == 0:
+                lower = partial(BoundModel.outputs.lower, bound, variables, embed)
+                check_memory("prediction", lower, USE_A_SAMPLER)
+            yield bound.outputs(variables, embed)
+
+    return _collect(parts(), len(rows))
 
 
 def _collect(parts: Iterable[Part], count: int) -> np.ndarray:

@@ -198,7 +198,7 @@ def optimize(job: Job, show: bool) -> Fit:
     if not isinstance(job.work, Stream) and job.sharding is None:
         job = dataclasses.replace(job, work=jax.device_put(job.work))
     run = Progress(job)
-    _check_memory(run)
+    check_memory("a step of training", run.lowered, USE_A_SAMPLER)
     pace = Pace()
     with epoch_bar(run.epochs, job.epochs, show) as bar:
         try:
@@ -223,14 +223,14 @@ def optimize(job: Job, show: bool) -> Fit:
     return outcome
 
 
-def _check_memory(run: Progress) -> None:
+def check_memory(cause: str, lower: Callable[[], jax.stages.Lowered], advice: str) -> None:
     """By XLA's own plan. The first call then finds the program compiled."""
     if jax.config.values["jax_disable_jit"]:
         return
-    if (needs := run.lowered().compile().memory_analysis()) is not None:
+    if (needs := lower().compile().memory_analysis()) is not None:
         total = needs.argument_size_in_bytes + needs.temp_size_in_bytes
         limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-        check_fits("a step of training", total + needs.output_size_in_bytes, USE_A_SAMPLER, limit)
+        check_fits(cause, total + needs.output_size_in_bytes, advice, limit)
 
 
 def epoch_bar(done: int, total: int, show: bool) -> tqdm:

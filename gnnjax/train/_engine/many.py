@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jax.sharding import Mesh
 from jax.tree_util import PyTreeDef
 
 from gnnjax._arrays import check_count
-from gnnjax._memory import memory_limit
+from gnnjax._memory import USE_A_SAMPLER, memory_limit
 from gnnjax.parallel._mesh import along_one_axis, map_shares
 from gnnjax.train._engine import state as compiled
 from gnnjax.train._engine.loop import (
@@ -22,6 +23,7 @@ from gnnjax.train._engine.loop import (
     Pace,
     Progress,
     Stream,
+    check_memory,
     epoch_bar,
     optimize,
     prefetch,
@@ -104,6 +106,18 @@ class _Group:
         copies = zip(*(jax.tree.leaves(job.step) for job in jobs), strict=True)
         self.common = jax.device_put([c[0] if all(x is c[0] for x in c) else None for c in copies])
         self.program = (jax.tree.structure(jobs[0].step), jobs[0].policy, self.mesh)
+        self.fits = False
+
+    def call(self, function: Any, *runs: object) -> tuple:
+        arguments = (*self.program, runs, self.common)
+        if not self.fits:
+            cause, advice = (
+                f"a step of {len(self.runs)} runs",
+                f"lower group_size, or {USE_A_SAMPLER}",
+            )
+            check_memory(cause, partial(function.lower, *arguments), advice)
+            self.fits = True
+        return function(*arguments)
 
     def optimize(self, show: bool) -> list[Outcome]:
         jobs, pace = [run.job for run in self.runs], Pace()
@@ -130,7 +144,7 @@ class _Group:
             self.stack([run.job.longest_wait for run in self.runs]),
         )
         states = self.stack([run.state for run in self.runs])
-        results = _advance_all(*self.program, (own, states, self.keys, limits), self.common)
+        results = self.call(_advance_all, own, states, self.keys, limits)
         for run, result in itertools.compress(
             zip(self.runs, self.unstack(results), strict=True), going
         ):
@@ -153,7 +167,7 @@ class _Group:
                 [step or run.job.step for step, run in zip(steps, self.runs, strict=True)]
             )
             rest = (self.stack([index] * len(steps)), self.stack(active, False))
-            states, loss = _update_all(*self.program, (own, states, self.keys, rest), self.common)
+            states, loss = self.call(_update_all, own, states, self.keys, rest)
             losses.append(loss)
         for run, (state, each), count in zip(
             self.runs, self.unstack((states, losses)), counts, strict=True
