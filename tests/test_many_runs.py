@@ -1,4 +1,5 @@
 import dataclasses
+import re
 
 import jax
 import numpy as np
@@ -78,15 +79,27 @@ def test_a_failed_run_and_bad_settings_are_named():
             fit_many(model, settings)
 
 
+def planned(count, **settings):
+    planner, recipe = Planner(progress=False), train.Recipe("gat").replace({"heads": 1} | settings)
+    return [planner.plan(recipe, DATA, seed).job for seed in range(count)]
+
+
 def test_groups_are_sized_by_the_devices_memory():
-    job = Planner(progress=False).plan(train.Recipe("gat", settings={"heads": 1}), DATA, 0).job
+    jobs = planned(8)
+    assert _many.runs_that_fit(jobs, 1) == 1
+    alone = _many.runs_that_fit(jobs[:1], 10**9)
+    assert _many.runs_that_fit(jobs[:1], 2 * 10**9) == pytest.approx(2 * alone, rel=0.01)
+    assert _many.runs_that_fit(jobs, 10**9) == pytest.approx(alone, rel=0.5)
 
-    def runs(limit):
-        device = type("Device", (), {"memory_stats": lambda _: {"bytes_limit": limit}})()
-        return _many.runs_that_fit(job, device)
 
-    assert runs(1) == 1
-    assert runs(2 * 10**9) == pytest.approx(2 * runs(10**9), rel=0.01)
+@pytest.mark.parametrize("settings", [{}, {"batch_size": 16, "fanout": [2, 2]}])
+def test_small_runs_are_sized_and_trained_by_one_compile(settings, caplog):
+    jobs = planned(3, epochs=2, **settings)
+    with jax.log_compiles():
+        assert _many.runs_that_fit(jobs, 10**9) > 3
+        assert len(list(_many.optimize_many(jobs, 3, False))) == 3
+    steps = re.findall(r"XLA compilation of jit\(_?(?:advance|update)", caplog.text)
+    assert len(steps) == 1
 
 
 def test_consistency_adds_its_formula_to_the_loss():

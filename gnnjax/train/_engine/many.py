@@ -4,7 +4,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +31,7 @@ from gnnjax.train._engine.state import Policy, State, Step, Tree
 
 Outcome = Fit | Diverged
 _MEMORY_SHARE = 0.5
+_SMALL_SHARE = 0.001  # of the memory, for the inputs and weights of runs that are likely to fit
 
 
 def optimize_many(
@@ -44,7 +44,7 @@ def optimize_many(
     for index, job in enumerate(jobs):
         alike[index if job.sharding is not None else _program_of(job)].append(index)
     for indices in alike.values():
-        size = group_size or _fastest_size(jobs[indices[0]], len(indices))
+        size = group_size or _fastest_size([jobs[index] for index in indices])
         size = -(-len(indices) // -(-len(indices) // size))  # even groups share one compile
         for first in range(0, len(indices), size):
             group = indices[first : first + size]
@@ -75,22 +75,28 @@ def _program_of(job: Job) -> tuple:
     return job.policy, type(job.work), structure, layout
 
 
-def _fastest_size(job: Job, count: int) -> int:
+def _fastest_size(jobs: list[Job]) -> int:
     """A CPU gains nothing from vmap. An accelerator takes as many runs as fit in its memory."""
     devices = jax.local_devices()
-    if count == 1 or devices[0].platform == "cpu":
-        return min(count, len(devices))
-    return min(count, runs_that_fit(job, devices[0]) * len(devices))
+    if len(jobs) == 1 or devices[0].platform == "cpu":
+        return min(len(jobs), len(devices))
+    limit = (devices[0].memory_stats() or {}).get("bytes_limit") or memory_limit()
+    return min(len(jobs), runs_that_fit(jobs, limit) * len(devices))
 
 
-def runs_that_fit(job: Job, device: jax.Device) -> int:
-    needs = Progress(job).lowered().compile().memory_analysis()
-    limit = (device.memory_stats() or {}).get("bytes_limit")
-    if needs is None:
+def runs_that_fit(jobs: list[Job], limit: int) -> int:
+    """On one device. Small jobs are planned together, since that is then the program to run."""
+    inputs = _count_bytes((jobs[0].step, Progress(jobs[0]).state))
+    tried = jobs[: max(1, int(_SMALL_SHARE * limit) // inputs)]
+    group = _Group(tried, len(tried))
+    if (needs := group.lowered().compile().memory_analysis()) is None:
         return 1
-    limit = limit or memory_limit()
-    each = needs.temp_size_in_bytes + 2 * needs.output_size_in_bytes
-    return max(1, int(_MEMORY_SHARE * limit - needs.argument_size_in_bytes) // each)
+    each = (needs.temp_size_in_bytes + 2 * needs.output_size_in_bytes) / group.each
+    return max(1, int((_MEMORY_SHARE * limit - needs.argument_size_in_bytes) / each))
+
+
+def _count_bytes(tree: object) -> int:
+    return sum(np.size(x) * jnp.result_type(x).itemsize for x in jax.tree.leaves(tree))
 
 
 class _Group:
@@ -106,21 +112,19 @@ class _Group:
         copies = zip(*(jax.tree.leaves(job.step) for job in jobs), strict=True)
         self.common = jax.device_put([c[0] if all(x is c[0] for x in c) else None for c in copies])
         self.program = (jax.tree.structure(jobs[0].step), jobs[0].policy, self.mesh)
-        self.fits = False
 
-    def call(self, function: Any, *runs: object) -> tuple:
-        arguments = (*self.program, runs, self.common)
-        if not self.fits:
-            cause, advice = (
-                f"a step of {len(self.runs)} runs",
-                f"lower group_size, or {USE_A_SAMPLER}",
-            )
-            check_memory(cause, partial(function.lower, *arguments), advice)
-            self.fits = True
-        return function(*arguments)
+    def lowered(self) -> jax.stages.Lowered:
+        """The program that it runs."""
+        streams, zeros = isinstance(self.runs[0].job.work, Stream), self.stack([0])
+        own = self.own([run.job.step for run in self.runs])
+        rest = (zeros, self.stack([True]) if streams else zeros)
+        runs = (own, self.stack([run.state for run in self.runs]), self.keys, rest)
+        return (_update_all if streams else _advance_all).lower(*self.program, runs, self.common)
 
     def optimize(self, show: bool) -> list[Outcome]:
         jobs, pace = [run.job for run in self.runs], Pace()
+        advice = f"lower group_size, or {USE_A_SAMPLER}"
+        check_memory(f"a step of {len(jobs)} runs", self.lowered, advice)
         own = None if isinstance(jobs[0].work, Stream) else self.own([job.step for job in jobs])
         with epoch_bar(0, max(job.epochs for job in jobs), show) as bar:
             try:
@@ -144,7 +148,7 @@ class _Group:
             self.stack([run.job.longest_wait for run in self.runs]),
         )
         states = self.stack([run.state for run in self.runs])
-        results = self.call(_advance_all, own, states, self.keys, limits)
+        results = _advance_all(*self.program, (own, states, self.keys, limits), self.common)
         for run, result in itertools.compress(
             zip(self.runs, self.unstack(results), strict=True), going
         ):
@@ -167,7 +171,7 @@ class _Group:
                 [step or run.job.step for step, run in zip(steps, self.runs, strict=True)]
             )
             rest = (self.stack([index] * len(steps)), self.stack(active, False))
-            states, loss = self.call(_update_all, own, states, self.keys, rest)
+            states, loss = _update_all(*self.program, (own, states, self.keys, rest), self.common)
             losses.append(loss)
         for run, (state, each), count in zip(
             self.runs, self.unstack((states, losses)), counts, strict=True
