@@ -31,7 +31,7 @@ from gnnjax.train._engine.state import Policy, State, Step, Tree
 
 Outcome = Fit | Diverged
 _MEMORY_SHARE = 0.5
-_SMALL_SHARE = 0.001  # of the memory, for the inputs and weights of runs that are likely to fit
+_SMALL_SHARE = 0.005  # of the memory, for the inputs and weights of runs that are likely to fit
 
 
 def optimize_many(
@@ -87,7 +87,7 @@ def _fastest_size(jobs: list[Job]) -> int:
 def runs_that_fit(jobs: list[Job], limit: int) -> int:
     """On one device. Small jobs are planned together, since that is then the program to run."""
     inputs = _count_bytes((jobs[0].step, Progress(jobs[0]).state))
-    tried = jobs[: max(1, int(_SMALL_SHARE * limit) // inputs)]
+    tried = jobs if len(jobs) * inputs < _SMALL_SHARE * limit else jobs[:1]
     group = _Group(tried, len(tried))
     if (needs := group.lowered().compile().memory_analysis()) is None:
         return 1
