@@ -139,9 +139,14 @@ def norm_plan(name: str, width: int, *, batch: bool = False) -> Plan:
 
 def layer_norm(weights: Weights, name: str, rows: jax.Array, epsilon: float = 1e-5) -> jax.Array:
     flat = rows.reshape(-1, rows.shape[-1]).astype(sum_dtype(rows))
-    flat -= flat.mean(axis=1, keepdims=True)
-    flat *= jax.lax.rsqrt((flat**2).mean(axis=1, keepdims=True) + epsilon)
+    flat -= _mean(flat)
+    flat *= jax.lax.rsqrt(_mean(flat**2) + epsilon)
     return _rescale(weights, name, flat).reshape(rows.shape).astype(rows.dtype)
+
+
+def _mean(rows: jax.Array) -> jax.Array:
+    """Without the barrier XLA makes a Triton kernel of the norm, which is slow to compile."""
+    return jax.lax.optimization_barrier(rows.mean(axis=1, keepdims=True))
 
 
 def batch_norm(
