@@ -116,14 +116,17 @@ def _contexts() -> float:
 
 
 def _whole_graph() -> float:
-    """Of a second fit, which compiles nothing."""
+    """Of a later fit, which compiles nothing."""
     graph, nodes = graphs.power_law(*MILLION), np.arange(MILLION[0])
     masks = {"train_mask": nodes < TRAINING_NODES, "val_mask": nodes >= len(nodes) - BATCH}
     options = {"optimizer": optax.adam(0.01), "epochs": 1, "progress": False} | masks
     labels = graph.nodes[:, :8].argmax(axis=1)
     fit = partial(gnnjax.train.fit, gnnjax.nn.GAT(8), graph, labels, **options)
-    fit()
-    return timed(fit)[0]
+    first = fit()
+    fit(variables=first.variables)  # a start from variables compiles too
+    seconds, second = timed(lambda: fit(variables=first.variables))
+    assert second.history["train_loss"][0] < first.history["train_loss"][0]
+    return seconds
 
 
 def devices(_: int) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 from pathlib import Path, PurePosixPath
 
+import jax
 import psutil
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -25,6 +26,15 @@ def memory_limit() -> int:
                     int((_GROUPS / controller / each / _LIMIT_FILES[controller]).read_text())
                 )
     return min(limits)
+
+
+def device_limit() -> int | None:
+    """In bytes, if the first device has a memory of its own."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
+def count_bytes(tree: object) -> int:
+    return sum(x.nbytes for x in jax.tree.leaves(tree) if hasattr(x, "nbytes"))
 
 
 def check_fits(cause: str, num_bytes: float, advice: str = "", limit: int | None = None) -> None:

@@ -10,7 +10,7 @@ import jraph
 import numpy as np
 from jax.sharding import Mesh
 
-from gnnjax._memory import USE_A_SAMPLER, check_fits
+from gnnjax._memory import USE_A_SAMPLER, check_fits, count_bytes
 from gnnjax.graph._check import count_nodes
 from gnnjax.graph._prepare import prepare
 from gnnjax.graph._rows import extend
@@ -136,12 +136,7 @@ class Feed:
             return self._bind(lambda device: self._cut(examples, groups[device], each, rng))
         if self.mesh is None:
             if not self._on_device:
-                arrays = jax.tree.leaves(self.graph)
-                check_fits(
-                    "the whole graph",
-                    sum(x.nbytes for x in arrays if hasattr(x, "nbytes")),
-                    USE_A_SAMPLER,
-                )
+                check_fits("the whole graph", count_bytes(self.graph), USE_A_SAMPLER)
                 self._on_device.extend(jax.device_put((self._ready(self.graph), self.inputs)))
             graph, inputs = self._on_device
             rows = _padded(examples, places, examples.rows[places], size)

@@ -12,7 +12,7 @@ from jax.experimental import multihost_utils
 from tqdm.auto import tqdm
 
 from gnnjax._arrays import Tensor, check_choice, check_count
-from gnnjax._memory import USE_A_SAMPLER, check_fits
+from gnnjax._memory import USE_A_SAMPLER, check_fits, device_limit
 from gnnjax.train._engine import state as compiled
 from gnnjax.train._engine.checkpoint import Checkpoint, History
 from gnnjax.train._engine.state import Epoch, Figures, Policy, State, Step, Tree, Variables
@@ -229,8 +229,7 @@ def check_memory(cause: str, lower: Callable[[], jax.stages.Lowered], advice: st
         return
     if (needs := lower().compile().memory_analysis()) is not None:
         total = needs.argument_size_in_bytes + needs.temp_size_in_bytes
-        limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-        check_fits(cause, total + needs.output_size_in_bytes, advice, limit)
+        check_fits(cause, total + needs.output_size_in_bytes, advice, device_limit())
 
 
 def epoch_bar(done: int, total: int, show: bool) -> tqdm:

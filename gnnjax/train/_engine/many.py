@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jax.tree_util import PyTreeDef
 
 from gnnjax._arrays import check_count
-from gnnjax._memory import USE_A_SAMPLER, memory_limit
+from gnnjax._memory import USE_A_SAMPLER, count_bytes, device_limit, memory_limit
 from gnnjax.parallel._mesh import along_one_axis, map_shares
 from gnnjax.train._engine import state as compiled
 from gnnjax.train._engine.loop import (
@@ -80,23 +80,19 @@ def _fastest_size(jobs: list[Job]) -> int:
     devices = jax.local_devices()
     if len(jobs) == 1 or devices[0].platform == "cpu":
         return min(len(jobs), len(devices))
-    limit = (devices[0].memory_stats() or {}).get("bytes_limit") or memory_limit()
+    limit = device_limit() or memory_limit()
     return min(len(jobs), runs_that_fit(jobs, limit) * len(devices))
 
 
 def runs_that_fit(jobs: list[Job], limit: int) -> int:
     """On one device. Small jobs are planned together, since that is then the program to run."""
-    inputs = _count_bytes((jobs[0].step, Progress(jobs[0]).state))
+    inputs = count_bytes((jobs[0].step, Progress(jobs[0]).state))
     tried = jobs if len(jobs) * inputs < _SMALL_SHARE * limit else jobs[:1]
     group = _Group(tried, len(tried))
     if (needs := group.lowered().compile().memory_analysis()) is None:
         return 1
     each = (needs.temp_size_in_bytes + 2 * needs.output_size_in_bytes) / group.each
     return max(1, int((_MEMORY_SHARE * limit - needs.argument_size_in_bytes) / each))
-
-
-def _count_bytes(tree: object) -> int:
-    return sum(np.size(x) * jnp.result_type(x).itemsize for x in jax.tree.leaves(tree))
 
 
 class _Group:
