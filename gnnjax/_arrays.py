@@ -7,10 +7,12 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 
 Tensor: TypeAlias = jax.Array | np.ndarray
 Scalar: TypeAlias = int | float | np.number | Tensor
 
+STEERING = "gnnjax_steering"
 _KINDS: dict[str, list[type]] = {
     "floating-point": [jnp.floating],
     "integer": [jnp.integer],
@@ -88,6 +90,21 @@ def sum_dtype(*arrays: Any) -> np.dtype:
 def expand_to(array: Any, rank: int) -> jax.Array:
     """Appends axes of size 1, so that `array` broadcasts from the left."""
     return array.reshape(array.shape + (1,) * (rank - array.ndim))
+
+
+def steering(value: Any) -> Any:
+    """Marks a figure of all the rows that only steers a method, as a solver's error does.
+
+    It moves no result beyond the tolerances, so the check that rows stay apart lets it through.
+    """
+    return checkpoint_name(value, STEERING)
+
+
+def gated(edge_mask: Tensor | None, rows: jax.Array) -> jax.Array:
+    """`rows` with those of the edges that the mask turns off zeroed, or times its numbers."""
+    if edge_mask is None or not is_float(edge_mask):
+        return masked(edge_mask, rows)
+    return rows * expand_to(edge_mask, rows.ndim).astype(rows.dtype)
 
 
 def masked(mask: Tensor | None, rows: jax.Array, fill: Any = 0) -> jax.Array:

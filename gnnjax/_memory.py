@@ -1,6 +1,7 @@
 """Refusing what cannot fit, before the memory is taken."""
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 import jax
@@ -46,3 +47,12 @@ def check_fits(cause: str, num_bytes: float, advice: str = "", limit: int | None
             f"{'device' if limit else 'machine'} has {memory / 1e9:,.1f} GB of memory"
             + (advice and f"; {advice}")
         )
+
+
+def check_program_fits(cause: str, lower: Callable[[], jax.stages.Lowered], advice: str) -> None:
+    """Goes by XLA's own plan of the memory. The first call then finds the program compiled."""
+    if jax.config.values["jax_disable_jit"]:
+        return
+    if (needs := lower().compile().memory_analysis()) is not None:
+        total = needs.argument_size_in_bytes + needs.temp_size_in_bytes
+        check_fits(cause, total + needs.output_size_in_bytes, advice, device_limit())

@@ -12,7 +12,7 @@ import numpy as np
 from gnnjax import acmp, gat, ops
 from gnnjax._arrays import check_choice, check_count
 from gnnjax.graph._build import make_graph
-from gnnjax.graph_bert._encoder import RESIDUALS
+from gnnjax.graph_bert._equations import RESIDUALS
 from gnnjax.train import Recipe, recipe
 
 __all__ = ["NAMES", "energy", "recipes"]

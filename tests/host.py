@@ -8,8 +8,7 @@ import sys
 import jax
 
 import gnnjax
-from gnnjax.train._engine import checkpoint as _checkpoint
-from gnnjax.train._engine import loop as _loop
+from gnnjax.train import _checkpoint, _loop
 
 DATA = gnnjax.data.generate(num_nodes=61, num_features=4)
 WHOLE = gnnjax.train.Recipe("gat", epochs=12, learning_rate=0.02, settings={"heads": 1})

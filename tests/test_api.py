@@ -1,6 +1,7 @@
 """What a release promises: its names, signatures, flags, recipes' names and parameter paths.
 
-api.json holds them. To record additions, run `python -m tests.test_api`; it refuses to lose any.
+api.json holds them. To record a change, run `python -m tests.test_api`. It refuses to lose
+anything that CHANGELOG.md does not name.
 """
 
 import inspect
@@ -15,7 +16,7 @@ from flax.traverse_util import flatten_dict
 import gnnjax
 from gnnjax.cli._main import parsers
 from gnnjax.train import MODELS
-from gnnjax.train._recipes.named import tables_of
+from gnnjax.train._recipe import tables_of
 from tests.support import random_graph
 
 SNAPSHOT = Path(__file__).with_name("api.json")
@@ -109,10 +110,11 @@ def surface():
     return found
 
 
-def breaks(promised, found):
-    lost = [f"{path} is gone" for path in promised if path not in found]
+def breaks(promised, found, changelog=""):
+    """What a program may have used and has lost, unless the changelog names it in backticks."""
+    lost = [(path, "is gone") for path in promised if path not in found]
     for path in promised.keys() & found.keys():
-        lost += [f"{path} lost {fact}" for fact in promised[path] if fact not in found[path]]
+        lost += [(path, f"lost {fact}") for fact in promised[path] if fact not in found[path]]
         if (" " not in path and not path.endswith(("NAMES", "MODELS"))) or path.startswith(
             "gnnjax "
         ):
@@ -120,14 +122,13 @@ def breaks(promised, found):
             required = [
                 f for f in new if f.endswith("(required)") or ("=" not in f and " " not in path)
             ]
-            lost += [f"{path} now requires {fact}" for fact in required]
-    return lost
+            lost += [(path, f"now requires {fact}") for fact in required]
+    return [f"{path} {what}" for path, what in lost if f"`{path}`" not in changelog]
 
 
-def test_nothing_promised_is_removed_or_changed_and_additions_are_recorded():
-    promised, found = json.loads(SNAPSHOT.read_text("utf-8")), surface()
-    assert breaks(promised, found) == []
-    assert found == promised, "record the additions: python -m tests.test_api"
+def test_the_surface_is_as_recorded():
+    promised = json.loads(SNAPSHOT.read_text("utf-8"))
+    assert surface() == promised, "record the change: python -m tests.test_api"
 
 
 @pytest.mark.parametrize(
@@ -142,6 +143,7 @@ def test_nothing_promised_is_removed_or_changed_and_additions_are_recorded():
 )
 def test_what_counts_as_a_break(now, broken):
     assert bool(breaks({"f": ["0: a", "b=1"]}, now)) == broken
+    assert not breaks({"f": ["0: a", "b=1"]}, now, "Call `f` otherwise.")
 
 
 def test_the_reference_has_every_public_part():
@@ -151,6 +153,7 @@ def test_the_reference_has_every_public_part():
 
 if __name__ == "__main__":
     current = surface()
-    if SNAPSHOT.exists() and (faults := breaks(json.loads(SNAPSHOT.read_text("utf-8")), current)):
+    changelog = (SNAPSHOT.parents[1] / "CHANGELOG.md").read_text("utf-8")
+    if faults := breaks(json.loads(SNAPSHOT.read_text("utf-8")), current, changelog):
         raise SystemExit("\n".join(faults))
     SNAPSHOT.write_text(json.dumps(current, indent=1) + "\n", encoding="utf-8")

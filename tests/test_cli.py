@@ -10,7 +10,7 @@ import pytest
 
 import gnnjax
 from gnnjax.cli import main
-from gnnjax.train._recipes.planner import Planner
+from gnnjax.train._planner import Planner
 
 
 def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):

@@ -12,8 +12,8 @@ import pytest
 
 import gnnjax
 from gnnjax import nn, sample, train
-from gnnjax.train._engine import state as compiled
-from gnnjax.train._recipes import planner as planner
+from gnnjax.train import _steps
+from gnnjax.train._planner import Planner
 from tests.support import assert_close, random_graph
 
 DATA = gnnjax.data.generate(num_nodes=48, num_features=5, num_classes=3)
@@ -138,17 +138,17 @@ def test_a_mesh_that_does_not_fit_is_named(mesh):
 @pytest.mark.parametrize("model", ["gat", "graph-bert", "acmp"])
 def test_a_whole_training_step_lowers_for_tpu_and_cuda(model):
     recipe = train.recipe(model).replace({"dtype": "bfloat16"})
-    job = planner.Planner(progress=False).plan(recipe, DATA, 0).job
+    job = Planner(progress=False).plan(recipe, DATA, 0, [DATA])[0]
     key = jax.random.key(0)
     state = jax.eval_shape(
-        lambda task: compiled.start.__wrapped__(task, job.policy, key, None, {}), job.work
+        lambda task: _steps.start.__wrapped__(job.policy, task, key, None, {}), job.work
     )
     leaves, structure = jax.tree.flatten((job.work, state))
 
     def step(*leaves):
         task, state = structure.unflatten(leaves)
-        forward = task.val.outputs(state.variables, False)
-        return jax.tree.leaves((forward, compiled.advance(task, job.policy, state, key, 1, 1)))
+        forward = task.objective.outputs(task.val, state.variables, False)
+        return jax.tree.leaves((forward, _steps.advance(job.policy, task, state, key, 1, 1)))
 
     text = jax.export.export(jax.jit(step), platforms=["tpu", "cuda"])(*leaves).mlir_module()
     assert "stablehlo.while" in text

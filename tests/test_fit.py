@@ -10,7 +10,7 @@ from flax import nnx
 
 import gnnjax
 from gnnjax import train
-from gnnjax.train._engine import loop as _loop
+from gnnjax.train import _loop
 from tests.support import assert_close
 
 DATA = gnnjax.data.generate(num_nodes=120, num_classes=3, num_features=8, signal=2.5)
@@ -91,18 +91,15 @@ def test_other_labels_are_never_read():
     chex.assert_trees_all_equal(fit(Noisy(), labels=scrambled), fit(Noisy()))
 
 
-def test_later_runs_are_not_traced_again():
-    traces = []
+def test_later_runs_are_not_compiled_again(caplog):
+    def compiles(**changes):
+        caplog.clear()
+        with jax.log_compiles():
+            fit(Linear(4), **changes)
+        return caplog.text.count("Compiling")
 
-    class Counting(Linear):
-        def __call__(self, graph):
-            traces.append(None)
-            return super().__call__(graph)
-
-    fit(Counting(), epochs=1)
-    traces.clear()
-    assert len(fit(Counting(), seed=1, epochs=600, patience=None).history["val_loss"]) == 600
-    assert not traces
+    assert compiles(epochs=1) > 0
+    assert compiles(seed=1, epochs=600, patience=None) == 0
 
 
 def test_several_labels_a_node():

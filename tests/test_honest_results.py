@@ -22,8 +22,8 @@ import gnnjax
 from gnnjax import ops, tasks, train
 from gnnjax.cli import main
 from gnnjax.graph._sparse import dense, to_matrix
-from gnnjax.train._engine import checkpoint, loop
-from gnnjax.train._recipes import features
+from gnnjax.train import _checkpoint, _loop
+from gnnjax.train import _features as features
 from tests.support import assert_close
 
 SAVED = Path(__file__).parent / "saved"
@@ -237,9 +237,7 @@ def network(slope):
     return Network()
 
 
-def test_a_checkpoint_resumes_only_the_job_that_wrote_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_MOST_OUTLINED", 200)
-
+def test_a_checkpoint_resumes_only_the_job_that_wrote_it(tmp_path):
     def fit(slope=0.1, peak=1e-4, nodes=DATA.graph.nodes, scale=1, **options):
         table = np.linspace(0, 1e-4, 5000, dtype=np.float32)
         table[3000] = peak
@@ -278,8 +276,8 @@ def test_interrupted_pretraining_goes_on(tmp_path, monkeypatch):
         if len(ends) == 6:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(loop, "_SECONDS_A_CALL", 0)
-    monkeypatch.setattr(checkpoint.Checkpoint, "save_if_due", interrupt)
+    monkeypatch.setattr(_loop, "_SECONDS_A_CALL", 0)
+    monkeypatch.setattr(_checkpoint.Checkpoint, "save_if_due", interrupt)
     with pytest.raises(KeyboardInterrupt):
         train.run_pretraining(recipe, DATA, out=tmp_path, progress=False)
     train.run_pretraining(recipe, DATA, out=tmp_path, progress=False)

@@ -1,7 +1,6 @@
 """`data.split_links`, against a dense adjacency matrix."""
 
 import dataclasses
-import pickle
 
 import jax
 import jraph
@@ -104,10 +103,3 @@ def test_pairs_are_described_and_converted():
     assert (found["pairs"], found["homophily"]) == (found["train"], None)
     assert 2 * found["class_sizes"]["0"] == found["val"] + found["test"]
     assert (links.pairs == convert.to_pyg(links)["edge_label_index"].T).all()
-
-
-def test_a_pickle_without_the_later_fields_loads():
-    old = dataclasses.replace(SIMPLE)
-    for name in ("of", "regression", "graph_ids", "pairs"):
-        del old.__dict__[name]
-    assert_close(pickle.loads(pickle.dumps(old)), SIMPLE, 0)

@@ -14,6 +14,7 @@ from flax import nnx
 
 import gnnjax
 from gnnjax import nn, train
+from gnnjax._networks.calling import asked
 from gnnjax.nnx import ACMP, GAT, GATLayer, GraphBert, from_linen, load, to_linen
 from tests.support import assert_close, random_graph
 
@@ -103,6 +104,7 @@ def test_it_trains_with_nnx_and_follows_its_mode():
     def repeats():
         return np.array_equal(call(module, DATA.graph).nodes, call(module, DATA.graph).nodes)
 
+    module.eval()
     assert repeats()
     assert_close(module.norm0[...], np.repeat([[0], [1]], 4, axis=1))
     module.train()
@@ -164,7 +166,7 @@ def test_the_adapter_follows_train_and_the_dropout_key():
     assert not np.allclose(first, other)
     assert_close(updated["batch_stats"]["norm"]["mean"], GRAPH.nodes[:4].mean(axis=0) / 2)
     options = {"train": 0, "node_mask": 0, "edge_mask": 0}
-    assert set(nn._base.accepted(linen, **options)) == {"train", "node_mask"}
+    assert set(asked(linen, **options)) == {"train", "node_mask"}
     with pytest.raises(flax.errors.InvalidRngError):
         linen.apply(variables, GRAPH, train=True)
 

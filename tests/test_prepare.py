@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 import gnnjax
 from gnnjax import ops
 from gnnjax.graph import _layout, prepare
-from gnnjax.train._engine import feed as _feed
-from gnnjax.train._models import feed_of
+from gnnjax.train import _batches
+from gnnjax.train._job import batches_for
 from tests.kernels import reduce_by_loop, use_kernel
 from tests.support import assert_close, random_graph
 
@@ -188,10 +188,9 @@ def test_an_accelerators_kernels_give_the_same_gradient_with_no_scatter(monkeypa
 )
 def test_training_prepares_where_that_pays(monkeypatch, backend, model, edges, prepared):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    feed = feed_of(model, gnnjax.tasks.Task(), random_graph(0, edges=edges), None, None)
+    feed = batches_for(model, gnnjax.tasks.Task(), random_graph(0, edges=edges), None, None)
     assert (
-        hasattr(feed.whole(gnnjax.tasks.Examples(np.arange(3), None)).batch.graph, "layout")
-        == prepared
+        hasattr(feed.whole(gnnjax.tasks.Examples(np.arange(3), None)).graph, "layout") == prepared
     )
 
 
@@ -205,7 +204,7 @@ def test_training_gives_the_same_result_prepared_and_not(monkeypatch, model, cha
     recipe = gnnjax.train.recipe(model).replace(
         {"epochs": 2, "standardize_features": False} | changes
     )
-    monkeypatch.setattr(_feed, "prepare", lambda graph: calls.append(1) or prepare(graph))
+    monkeypatch.setattr(_batches, "prepare", lambda graph: calls.append(1) or prepare(graph))
     plain = gnnjax.train.run(recipe, data, prepare=False, progress=False).fit
     assert not calls
     assert_close(

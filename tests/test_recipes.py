@@ -6,8 +6,8 @@ import pytest
 
 import gnnjax
 from gnnjax import train
-from gnnjax.train._recipes import features as _prepare
-from gnnjax.train._recipes.planner import optimizer_of
+from gnnjax.train import _features
+from gnnjax.train._planner import optimizer_of
 from tests.support import assert_close
 
 
@@ -23,7 +23,7 @@ def test_normalising_keeps_zero_rows(width):
     features = np.zeros((3, width), np.float32)
     features[0, :2], features[2, 2] = (1, -3), 5
     recipe = train.Recipe("gat", normalize_features=True)
-    nodes = _prepare.preprocess(recipe, gnnjax.make_graph(features, [], []), {}).nodes
+    nodes = _features.preprocess(recipe, gnnjax.make_graph(features, [], []), {}).nodes
     assert isinstance(nodes, gnnjax.graph.SparseFeatures) == (width == 100)
     expected = np.array([[0.25, -0.75, 0], [0, 0, 0], [0, 0, 1]])
     assert_close(gnnjax.ops.project(nodes, np.eye(width, 3)), expected)

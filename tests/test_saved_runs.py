@@ -17,9 +17,7 @@ import pytest
 
 import gnnjax
 from gnnjax import train
-from gnnjax.train import Predictor
-from gnnjax.train._engine import checkpoint as _checkpoint
-from gnnjax.train._engine import loop as _loop
+from gnnjax.train import Predictor, _checkpoint, _loop
 from tests.support import assert_close
 
 SAVED = Path(__file__).parent / "saved"

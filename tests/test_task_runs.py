@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import pickle
 from pathlib import Path
 
 import flax.linen as nn
@@ -214,18 +213,7 @@ def test_a_run_saved_in_format_2_gives_what_it_gave(capsys, tmp_path, name, file
     pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
 
 
-def test_what_the_first_release_pickled_searched_and_checkpointed_still_opens(tmp_path):
-    for module, name in [
-        ("_loop", "Fit"),
-        ("_classify", "Consistency"),
-        ("_recipes", "Recipe"),
-        ("_run", "Run"),
-        ("_predictor", "Predictor"),
-        ("_predictions", "Predictions"),
-        ("_tune", "Search"),
-        ("_metrics", "accuracy"),
-    ]:
-        assert pickle.loads(f"cgnnjax.train.{module}\n{name}\n.".encode()) is getattr(train, name)
+def test_a_search_saved_in_format_1_goes_on(tmp_path):
     data = gnnjax.data.read(SAVED / "edges.csv", SAVED / "nodes.csv", label="label")
     (tmp_path / "search.json").write_bytes((SAVED / "format1/search.json").read_bytes())
     recipe = train.Recipe("gat", epochs=2, settings={"heads": 1})

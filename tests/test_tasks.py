@@ -250,9 +250,7 @@ def test_a_mesh_and_a_vmapped_group_give_one_runs_result(case):
 
 
 def test_the_host_reads_no_loss_until_an_epoch_of_batches_ends(monkeypatch):
-    from gnnjax.train._engine import state
-
-    events, update = [], state.update
+    events, update = [], train._steps.update
 
     class Watched:
         def __init__(self, loss):
@@ -268,7 +266,7 @@ def test_the_host_reads_no_loss_until_an_epoch_of_batches_ends(monkeypatch):
         return after, Watched(loss)
 
     watch.lower = update.lower
-    monkeypatch.setattr(state, "update", watch)
+    monkeypatch.setattr(train._steps, "update", watch)
     sampler = sample.GraphSampler(GRAPHS.graph, batch_size=8)
     fit(Linear(), GRAPHS, graph=sampler, task=SUM, epochs=1)
     assert events.count("update") >= 6

@@ -1,4 +1,5 @@
-"""Each network once: its settings, the weights that they call for, and a function of both.
+"""What the networks share.
 
-`gnnjax.nn` and `gnnjax.nnx` inherit the settings, make the weights, and hand them over in a scope.
+A network is its settings, a plan of the weights that they call for, and a function of both. Its
+Linen and NNX modules inherit the settings, make the weights, and hand them over in a `Scope`.
 """

@@ -22,7 +22,7 @@ from gnnjax._arrays import (
     sum_dtype,
 )
 from gnnjax._networks.scope import Parameter, Plan, Scope, Statistic, Weights
-from gnnjax.graph import count_nodes
+from gnnjax.graph import count_edges, count_nodes
 
 # Glorot's fans are those of one head, as in GAT's code: (F, D), and (D, 1) for a vector.
 head_kernel_init = initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=(1,))
@@ -68,7 +68,7 @@ def check_stack(settings: Stack) -> None:
 def between(
     scope: Scope, settings: Stack, name: str, graph: jraph.GraphsTuple, node_mask: Tensor | None
 ) -> jraph.GraphsTuple:
-    """What follows a hidden layer. Its norm's weights go by `name`."""
+    """The norm, the activation and the dropout after a hidden layer. `name` is the norm's."""
     nodes, activation = graph.nodes, settings.activation
     if settings.norm == "layer":
         nodes = layer_norm(scope.weights, name, nodes)
@@ -79,9 +79,20 @@ def between(
     return graph._replace(nodes=ops.dropout(nodes, key=scope.key(rate), rate=rate))
 
 
-def check_node_mask(graph: jraph.GraphsTuple, node_mask: Tensor | None) -> None:
+def check_masks(
+    graph: jraph.GraphsTuple, node_mask: Tensor | None, edge_mask: Tensor | None
+) -> None:
     if node_mask is not None:
         check_array("node_mask", node_mask, "boolean", N=count_nodes(graph))
+    if edge_mask is not None:
+        check_array("edge_mask", edge_mask, "boolean or floating-point", E=count_edges(graph))
+
+
+def chosen_layers(settings: Stack, only: int | None) -> Sequence[int]:
+    """The indices of all the layers, the output layer among them, or `only` that one."""
+    if only not in (None, *(every := range(len(settings.hidden) + 1))):
+        raise ValueError(f"layer must be from 0 to {len(settings.hidden)}, got {only}")
+    return every if only is None else [only]
 
 
 def check_precision(settings: Precision | Stack) -> None:
@@ -152,10 +163,10 @@ def _mean(rows: jax.Array) -> jax.Array:
 def batch_norm(
     scope: Scope, name: str, graph: jraph.GraphsTuple, node_mask: Tensor | None
 ) -> jax.Array:
-    """Over the real nodes of all devices, which Flax's cannot do when their counts differ."""
+    """Normalises over the real nodes of all devices. Flax's cannot where their counts differ."""
     rows, running = graph.nodes.astype(sum_dtype(graph.nodes)), scope.weights[name]
     mean, variance = jnp.split(running.astype(rows.dtype), 2)
-    if scope.train:
+    if scope.updates is not False:
 
         def average(values: jax.Array) -> jax.Array:
             both = (values, jnp.ones_like(values[:, :1]))
@@ -163,10 +174,10 @@ def batch_norm(
             above, below = ops.sum_over_devices(graph, sums)
             return above / jnp.maximum(below, 1)
 
-        mean = average(rows)
-        variance = average((rows - mean) ** 2)
-        seen = jnp.concatenate([mean, variance]).astype(running.dtype)
-        scope.update(name, 0.9 * running + 0.1 * seen)
+        own = jnp.concatenate([centre := average(rows), average((rows - centre) ** 2)])
+        seen = own if scope.updates is True else jnp.where(scope.updates, own, running)
+        mean, variance = jnp.split(seen, 2)
+        scope.update(name, 0.9 * running + 0.1 * seen.astype(running.dtype))
     normal = (rows - mean) * jax.lax.rsqrt(variance + 1e-5)
     return _rescale(scope.weights, name, normal).astype(graph.nodes.dtype)
 

@@ -35,17 +35,19 @@ class Scope(abc.ABC):
 
     Attributes:
         weights: The arrays that its plan lists.
-        train: Whether dropout is on, and statistics are updated.
+        drops: Whether dropout is on.
+        updates: Whether statistics are taken from this call's rows, or else the kept ones are used.
         watched: Whether anything that is sown will be kept.
     """
 
     weights: Weights
-    train: bool
+    drops: bool
+    updates: bool | jax.Array
     watched: bool
 
     def key(self, *rates: Scalar) -> jax.Array | None:
         """A new key if dropout at any of these rates is on."""
-        return self.draw() if self.train and any(map(is_nonzero, rates)) else None
+        return self.draw() if self.drops and any(map(is_nonzero, rates)) else None
 
     @abc.abstractmethod
     def draw(self) -> jax.Array:
@@ -64,11 +66,11 @@ class Scope(abc.ABC):
         """Keeps a value for the caller, if it is `watched`."""
 
     @abc.abstractmethod
-    def call(self, name: str, argument: Any) -> Any:
-        """Calls the user's function or module that is the setting `name`."""
+    def call(self, name: str, argument: Any, **masks: Any) -> Any:
+        """Calls the user's function or module in the setting `name`, with the masks it names."""
 
     @abc.abstractmethod
-    def freeze(self, name: str, argument: Any) -> Callable:
+    def freeze(self, name: str, argument: Any, **masks: Any) -> Callable:
         """That setting as a pure function, with one dropout mask, that a solver may call.
 
         A module is first called on `argument`, which makes its weights and updates its statistics.

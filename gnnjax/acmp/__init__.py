@@ -3,9 +3,8 @@
 from gnnjax.acmp._authors import authors_coupling, authors_field
 from gnnjax.acmp._coupling import GATCoupling
 from gnnjax.acmp._energy import dirichlet_energy, free_energy
-from gnnjax.acmp._field import field
+from gnnjax.acmp._equation import field, solve
 from gnnjax.acmp._integrate import integrate
-from gnnjax.acmp._solve import solve
 
 __all__ = [
     "GATCoupling",

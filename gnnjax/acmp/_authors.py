@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import jraph
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
 from gnnjax import ops
-from gnnjax._arrays import Scalar, Tensor, check_array, sum_dtype
+from gnnjax._arrays import Scalar, Tensor, check_array, gated, masked, sum_dtype
 from gnnjax.acmp._arguments import (
     checked_beta,
     like_nodes,
@@ -15,7 +15,7 @@ from gnnjax.acmp._arguments import (
     state_of,
     without_loops,
 )
-from gnnjax.acmp._field import Reaction, react
+from gnnjax.acmp._equation import Reaction, react
 from gnnjax.graph import count_edges, count_nodes
 
 
@@ -29,6 +29,7 @@ def authors_field(
     beta: Scalar = 0.0,
     reaction: Reaction | None = None,
     source: Float[Tensor, "N D"] | None = None,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
     fused: bool = True,
 ) -> Float[Array, "N D"]:
     """dx/dt as the authors' code has it. Solve it with `integrate`.
@@ -48,6 +49,7 @@ def authors_field(
         beta: One number, at least 0, that is taken from every a_ij and a_ii.
         reaction: A function from x to [N, D], which takes the place of the double well x (1 - x²).
         source: Added to the rate. The authors use a learned multiple of x(0).
+        edge_mask: Multiplies each edge's beta. Give it to `authors_coupling` too.
         fused: False takes all the edges at once, with plain gathers and scatters.
     """
     x = state_of(graph)
@@ -58,7 +60,7 @@ def authors_field(
         )
     check_array("weights", weights, "floating-point", E=count_edges(graph))
     beta = checked_beta(beta, 1, x)
-    weights = jnp.asarray(weights, x.dtype) - beta
+    weights = jnp.asarray(weights, x.dtype) - gated(edge_mask, beta.repeat(count_edges(graph)))
     own = jnp.asarray(loop_weights, x.dtype) - beta - 1
     interaction = (
         ops.propagate(graph, x, without_loops(graph, weights), fused=fused) + own[:, None] * x
@@ -77,6 +79,7 @@ def authors_coupling(
     keys: Float[Tensor, "N H W"],
     *,
     shifted: bool = False,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
 ) -> tuple[Float[Array, " E"], Float[Array, " N"]]:
     """The `weights` and `loop_weights` of the authors' code.
 
@@ -89,6 +92,7 @@ def authors_coupling(
         keys: What it is scored by as a sender.
         shifted: First subtract each graph's largest score, as the authors do. Unlike a softmax,
             squareplus changes with that.
+        edge_mask: False for the edges to leave out, or numbers that multiply their positive scores.
     """
     check_array("queries", queries, "floating-point", N=count_nodes(graph), H=None, W=None)
     num_nodes, heads, width = queries.shape
@@ -100,9 +104,9 @@ def authors_coupling(
 
     scores, loops = score(ops.gather(graph, q, at="receivers"), ops.gather(graph, k)), score(q, k)
     if shifted:
-        highest = _highest_in_each_graph(graph, scores, loops)[:, None]
+        highest = _highest_in_each_graph(graph, scores, loops, edge_mask)[:, None]
         scores, loops = scores - ops.gather(graph, highest, at="receivers"), loops - highest
-    scores, loops = without_loops(graph, _squareplus(scores)), _squareplus(loops)
+    scores, loops = gated(edge_mask, without_loops(graph, _squareplus(scores))), _squareplus(loops)
     totals = loops + ops.aggregate(graph, lambda _, __, score: score, edge=scores, at="senders")
     return (scores / ops.gather(graph, totals)).mean(axis=1), (loops / totals).mean(axis=1)
 
@@ -113,12 +117,13 @@ def _squareplus(z: jax.Array) -> jax.Array:
 
 
 def _highest_in_each_graph(
-    graph: jraph.GraphsTuple, scores: jax.Array, loops: jax.Array
+    graph: jraph.GraphsTuple, scores: jax.Array, loops: jax.Array, edge_mask: Tensor | None
 ) -> jax.Array:
     """For each node, the largest score of any edge, loop and head in its graph."""
     own = loops.max(axis=1)
     excess = scores.max(axis=1) - ops.gather(graph, own, at="receivers")
     # As an excess, since a node with no edge gets 0.
+    excess = excess if edge_mask is None else masked(edge_mask.astype(bool), excess)
     own += jnp.maximum(ops.aggregate(graph, lambda _, __, x: x, edge=excess, reduce="max"), 0)
     ends = jnp.cumsum(graph.n_node)
     owners = jnp.searchsorted(ends, jnp.arange(len(own), dtype=ends.dtype), side="right")

@@ -37,7 +37,8 @@ class GATCoupling:
     a_receiver: Tensor
     negative_slope: float = dataclasses.field(default=0.2, metadata={"static": True})
 
-    def __call__(self, graph: jraph.GraphsTuple) -> jax.Array:
+    def __call__(self, graph: jraph.GraphsTuple, *, edge_mask: Tensor | None = None) -> jax.Array:
+        """The weights. `edge_mask` is as in `ops.attend`."""
         x = state_of(graph)
         check_array("kernel", self.kernel, "floating-point", D=x.shape[1], H=None, W=None)
         _, heads, width = self.kernel.shape
@@ -52,7 +53,8 @@ class GATCoupling:
             total = sender + receiver
             return jnp.where(total > 0, total, self.negative_slope * total)
 
+        ends: dict = {"sender": term("a_sender"), "receiver": term("a_receiver")}
         weights, _ = ops.attention_weights(
-            graph, score, sender=term("a_sender"), receiver=term("a_receiver"), self_loops=True
+            graph, score, **ends, edge_mask=edge_mask, self_loops=True
         )
         return weights.mean(axis=1)

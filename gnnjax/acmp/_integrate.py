@@ -13,7 +13,16 @@ import numpy as np
 from jaxtyping import Bool
 
 from gnnjax import ops
-from gnnjax._arrays import Scalar, Tensor, check_array, check_choice, check_count, is_traced, masked
+from gnnjax._arrays import (
+    Scalar,
+    Tensor,
+    check_array,
+    check_choice,
+    check_count,
+    is_traced,
+    masked,
+    steering,
+)
 from gnnjax.acmp._arguments import check_numeric
 from gnnjax.acmp._packing import Packing, State, packed_rate
 from gnnjax.acmp._piece import Piece, Settings, each_step, solve_piece
@@ -45,7 +54,8 @@ def integrate(
     Args:
         graph: Its nodes are x(0): any pytree of floating-point arrays with a row for each node,
             such as [N, H, D] or positions and velocities. The graphs of a batch share their steps.
-        field: Returns dx/dt, with the structure and the shapes of x. It may close over weights.
+        field: Returns dx/dt, with the structure and the shapes of x. It may close over weights,
+            and call a Linen layer that was made outside it.
         t1: The final time, at least 0.
         ts: Increasing times in [0, t1] at which to keep the state; the solver steps onto each.
             `t1` is added if they stop short of it. If either is traced they must end at `t1`.
@@ -115,8 +125,12 @@ def integrate(
     settings = Settings(solver, controller, adjoint, step_size, rtol, atol, steps or max_steps)
     times, valid = _kept_times(t1, ts, x.dtype)
     rate = jax.tree_util.Partial(packed_rate, field, packing)
+    if any(map(callable, jax.tree.leaves(field))):
+        # First in the caller's own trace, where a Linen layer can make its parameters.
+        rate(jnp.zeros((), x.dtype), graph._replace(nodes=x))
     solve = _solve if steps is None else _solve_by_steps
     solution = solve(rate, graph._replace(nodes=None), x, node_mask, times, valid, settings)
+    _explain_failure(solution.result, field, x)
     ys = jax.tree.map(
         lambda states, start: states.astype(jax.dtypes.canonicalize_dtype(start.dtype)),
         packing.unpack(jnp.asarray(solution.ys)),
@@ -125,13 +139,18 @@ def integrate(
     return dataclasses.replace(solution, ys=ys)
 
 
-def advice(result: Any) -> str | None:
-    """What to change after a solve, or None if it went well."""
-    if result == _RESULTS.successful:
-        return None
-    if result == _RESULTS.max_steps_reached:
-        return "the ODE solve ran out of steps; raise max_steps, rtol or atol, or lower t1 or beta"
-    return "the ODE's state blew up; lower beta, t1, step_size or the learning rate, or raise delta"
+def _explain_failure(result: Any, field: Callable, x: jax.Array) -> None:
+    """A start that is already NaN is no fault of the solve's."""
+    causes, sound = getattr(field, "causes", "lower t1, or damp the field"), jnp.isfinite(x).all()
+    out_of_steps = result == _RESULTS.max_steps_reached
+    ops.explain(
+        sound & out_of_steps,
+        f"the ODE solve ran out of steps; {causes}; or raise max_steps, rtol or atol",
+    )
+    ops.explain(
+        sound & ~out_of_steps & (result != _RESULTS.successful),
+        f"the ODE's state blew up; {causes}; or lower step_size or the learning rate",
+    )
 
 
 def check_number(name: str, value: Any, *, may_be_zero: bool) -> None:
@@ -215,7 +234,8 @@ def _solve_by_steps(
 
 def _judged(structure: jraph.GraphsTuple, x: jax.Array, outcome: Any) -> Any:
     """diffrax calls a solve successful even if its state has overflowed."""
-    faults = ops.sum_over_devices(structure, jnp.sum(~jnp.isfinite(x).all(), dtype=jnp.int32))
+    faults = steering(jnp.sum(~jnp.isfinite(x).all(), dtype=jnp.int32))
+    faults = ops.sum_over_devices(structure, faults)
     blew_up = (outcome == _RESULTS.successful) & (faults > 0)
     return _RESULTS.where(blew_up, _RESULTS.nonfinite, outcome)
 

@@ -149,7 +149,7 @@ def _solve(
     elif settings.step_size is not None:
         controller = FixedSteps(settings.step_size)
     else:
-        real_share = 1.0 if piece.node_mask is None else piece.node_mask.astype(dtype).mean()
+        real_share = None if piece.node_mask is None else piece.node_mask.astype(dtype).mean()
         # A state that overflows shrinks the step without end; this stops it long before max_steps.
         span = jax.lax.stop_gradient(piece.t1 - piece.t0)
         controller = diffrax.PIDController(
@@ -157,7 +157,7 @@ def _solve(
             settings.atol,
             dtmin=span * min(1e-12, float(jnp.finfo(dtype).eps)),
             force_dtmin=False,
-            norm=RootMeanSquare(jnp.asarray(real_share, dtype), piece.structure),
+            norm=RootMeanSquare(real_share, piece.structure),
         )
         if saveat.controller_state:
             controller = Recorder(controller, max(2, _checkpoints(piece)), settings.max_steps)

@@ -11,6 +11,7 @@ import jraph
 import numpy as np
 
 from gnnjax import ops
+from gnnjax._arrays import steering
 
 
 class Dopri5(diffrax.Dopri5):
@@ -57,7 +58,7 @@ class Dopri5(diffrax.Dopri5):
 
 
 def _growth_limit(y: jax.Array) -> jax.Array:
-    return 1e3 * (1 + jnp.abs(jax.lax.stop_gradient(y)).max(initial=0))
+    return steering(1e3 * (1 + jnp.abs(jax.lax.stop_gradient(y)).max(initial=0)))
 
 
 def _reject_if_capped(error: jax.Array, y: jax.Array, limit: jax.Array) -> jax.Array:
@@ -131,15 +132,15 @@ class RootMeanSquare(eqx.Module):
     It is the same on every device of a mesh, so that they all take the same steps.
     """
 
-    real_share: jax.Array
+    real_share: jax.Array | None  # None if no mask was given
     graph: jraph.GraphsTuple
 
     def __call__(self, error: Any) -> jax.Array:
         leaves = jax.lax.stop_gradient(jax.tree.leaves(error))
         squares, size = sum(jnp.sum(leaf * leaf) for leaf in leaves), sum(x.size for x in leaves)
-        squares, real = ops.sum_over_devices(
-            self.graph, jnp.stack([squares, size * self.real_share])
-        )
+        sums = jnp.stack([squares, size * (1.0 if self.real_share is None else self.real_share)])
+        sums = sums if self.real_share is None else steering(sums)  # or padding may be counted
+        squares, real = ops.sum_over_devices(self.graph, sums)
         norm = jnp.sqrt(squares / jnp.maximum(real, 1))
         # An overflow gives inf / inf. As NaN it would become the step size, and stall the solve.
         return jnp.where(jnp.isnan(norm), jnp.inf, norm)

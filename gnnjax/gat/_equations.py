@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import jraph
+from jaxtyping import Float, Shaped
 
 from gnnjax import ops
-from gnnjax.gat._arguments import Arguments
+from gnnjax._arrays import Scalar, Tensor
+from gnnjax.gat._arguments import Arguments, checked
 
 
 class Scores(NamedTuple):
@@ -95,3 +97,187 @@ def weights_of(kind: Callable, graph: jraph.GraphsTuple, given: Arguments) -> At
     options = given.softmax_options()
     both = ops.attention_weights(graph, score, sender=sender, receiver=receiver, **options)
     return Attention(*(weights.astype(graph.nodes.dtype) for weights in both))
+
+
+def layer(
+    graph: jraph.GraphsTuple,
+    kernel: Float[Tensor, "F H D"],
+    a_sender: Float[Tensor, "H D"],
+    a_receiver: Float[Tensor, "H D"],
+    *,
+    score_bias: Float[Tensor, " H"] | None = None,
+    edge_kernel: Float[Tensor, "Fe H"] | None = None,
+    self_loops: bool = True,
+    negative_slope: float = 0.2,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
+    key: jax.Array | None = None,
+    input_dropout: Scalar = 0.0,
+    attention_dropout: Scalar = 0.0,
+    value_dropout: Scalar = 0.0,
+    fused: bool = True,
+) -> jraph.GraphsTuple:
+    """A graph attention layer (Veličković et al., ICLR 2018, arXiv 1710.10903).
+
+    For each head, with j over the senders of node i's incoming edges and i itself::
+
+        z_i   = h_i @ kernel
+        e_ij  = LeakyReLU(a_receiver · z_i + a_sender · z_j + score_bias + edge_ij @ edge_kernel)
+        out_i = Σ_j softmax_j(e_ij) z_j
+
+    Args:
+        graph: Its nodes are h, dense or sparse.
+        kernel: Projects F features to H heads of width D.
+        a_sender: Scores a node as a sender.
+        a_receiver: Scores a node as a receiver.
+        score_bias: Added inside the LeakyReLU, as in the authors' code.
+        edge_kernel: If given, `graph.edges` enters the score. A self-loop's features are the mean
+            of the node's incoming ones.
+        self_loops: Let each node attend to itself once, whatever loops the edge list has.
+        negative_slope: The LeakyReLU multiplies what is negative by this.
+        edge_mask: False or 0 for the edges to leave out. Any other number, which must be positive,
+            multiplies the edge's exp(e_ij), so its gradient says how much the edge mattered.
+        key: Decides all three dropout masks. None means no dropout.
+        input_dropout: The share of h's entries to drop, with a mask for each head.
+        attention_dropout: The share of the weights to drop, after the softmax.
+        value_dropout: The share of z's entries to drop, after the scores are taken.
+        fused: False takes all the edges at once, with plain gathers and scatters.
+
+    Returns:
+        The graph with nodes [N, H, D], before any bias or activation.
+
+    Examples:
+        >>> graph = gnnjax.make_graph([[1.0], [3.0], [5.0]], [0], [1], undirected=True)
+        >>> kernel, a = np.ones((1, 1, 1)), np.zeros((1, 1))
+        >>> print(gnnjax.gat.layer(graph, kernel, a, a).nodes[:, 0, 0])
+        [2. 2. 5.]
+    """
+    weights = _static_weights(kernel, a_sender, a_receiver, score_bias, edge_kernel)
+    rates = (input_dropout, attention_dropout, value_dropout)
+    given = checked(graph, weights, self_loops, negative_slope, edge_mask, key, rates, fused)
+    return graph._replace(nodes=output(static, graph, given))
+
+
+def attention(
+    graph: jraph.GraphsTuple,
+    kernel: Float[Tensor, "F H D"],
+    a_sender: Float[Tensor, "H D"],
+    a_receiver: Float[Tensor, "H D"],
+    *,
+    score_bias: Float[Tensor, " H"] | None = None,
+    edge_kernel: Float[Tensor, "Fe H"] | None = None,
+    self_loops: bool = True,
+    negative_slope: float = 0.2,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
+    key: jax.Array | None = None,
+    input_dropout: Scalar = 0.0,
+    attention_dropout: Scalar = 0.0,
+) -> Attention:
+    """The weights that `layer` applies when given the same arguments and key.
+
+    Examples:
+        >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
+        >>> kernel, a = np.ones((1, 1, 1)), np.zeros((1, 1))
+        >>> weights = gnnjax.gat.attention(graph, kernel, a, a)
+        >>> print(weights.edges[:, 0], weights.loops[:, 0])
+        [0.5] [0.5 1. ]
+    """
+    weights = _static_weights(kernel, a_sender, a_receiver, score_bias, edge_kernel)
+    rates = (input_dropout, attention_dropout)
+    given = checked(graph, weights, self_loops, negative_slope, edge_mask, key, rates)
+    return weights_of(static, graph, given)
+
+
+def _static_weights(kernel: Any, a_sender: Any, a_receiver: Any, *optional: Any) -> dict[str, Any]:
+    score_bias, edge_kernel = optional
+    return {
+        "kernel": (kernel, "F H D"),
+        "a_sender": (a_sender, "H D"),
+        "a_receiver": (a_receiver, "H D"),
+        "score_bias": (score_bias, "H?"),
+        "edge_kernel": (edge_kernel, "Fe H?"),
+    }
+
+
+def dynamic_layer(
+    graph: jraph.GraphsTuple,
+    kernel: Float[Tensor, "F H D"],
+    receiver_kernel: Float[Tensor, "F H D"],
+    a: Float[Tensor, "H D"],
+    *,
+    sender_bias: Float[Tensor, "H D"] | None = None,
+    receiver_bias: Float[Tensor, "H D"] | None = None,
+    edge_kernel: Float[Tensor, "Fe H D"] | None = None,
+    self_loops: bool = True,
+    negative_slope: float = 0.2,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
+    key: jax.Array | None = None,
+    input_dropout: Scalar = 0.0,
+    attention_dropout: Scalar = 0.0,
+    value_dropout: Scalar = 0.0,
+    fused: bool = True,
+) -> jraph.GraphsTuple:
+    """A GATv2 layer: dynamic attention (Brody et al., ICLR 2022, arXiv 2105.14491).
+
+    For each head::
+
+        z_j   = h_j @ kernel + sender_bias
+        e_ij  = a · LeakyReLU(z_j + h_i @ receiver_kernel + receiver_bias + edge_ij @ edge_kernel)
+        out_i = Σ_j softmax_j(e_ij) z_j
+
+    The other options and the result are those of `layer`.
+
+    Args:
+        graph: Its nodes are h, dense or sparse.
+        kernel: Projects a sender's F features to H heads of width D, to be scored and sent.
+        receiver_kernel: Projects a receiver's, for the score alone.
+        a: Turns each head's D entries into a score, after the LeakyReLU.
+        sender_bias: Added to z, so it enters both the score and the output.
+        receiver_bias: Added to the receiver's projection.
+        edge_kernel: If given, projects `graph.edges` into the score. A self-loop's features are
+            the mean of the node's incoming ones.
+
+    Examples:
+        >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
+        >>> kernel, a = np.ones((1, 1, 1)), np.zeros((1, 1))
+        >>> print(gnnjax.gat.dynamic_layer(graph, kernel, kernel, a).nodes[:, 0, 0])
+        [2. 3.]
+    """
+    weights = _dynamic_weights(kernel, receiver_kernel, a, sender_bias, receiver_bias, edge_kernel)
+    rates = (input_dropout, attention_dropout, value_dropout)
+    given = checked(graph, weights, self_loops, negative_slope, edge_mask, key, rates, fused)
+    return graph._replace(nodes=output(dynamic, graph, given))
+
+
+def dynamic_attention(
+    graph: jraph.GraphsTuple,
+    kernel: Float[Tensor, "F H D"],
+    receiver_kernel: Float[Tensor, "F H D"],
+    a: Float[Tensor, "H D"],
+    *,
+    sender_bias: Float[Tensor, "H D"] | None = None,
+    receiver_bias: Float[Tensor, "H D"] | None = None,
+    edge_kernel: Float[Tensor, "Fe H D"] | None = None,
+    self_loops: bool = True,
+    negative_slope: float = 0.2,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
+    key: jax.Array | None = None,
+    input_dropout: Scalar = 0.0,
+    attention_dropout: Scalar = 0.0,
+) -> Attention:
+    """The weights that `dynamic_layer` applies when given the same arguments and key."""
+    weights = _dynamic_weights(kernel, receiver_kernel, a, sender_bias, receiver_bias, edge_kernel)
+    rates = (input_dropout, attention_dropout)
+    given = checked(graph, weights, self_loops, negative_slope, edge_mask, key, rates)
+    return weights_of(dynamic, graph, given)
+
+
+def _dynamic_weights(kernel: Any, receiver_kernel: Any, a: Any, *optional: Any) -> dict[str, Any]:
+    sender_bias, receiver_bias, edge_kernel = optional
+    return {
+        "kernel": (kernel, "F H D"),
+        "receiver_kernel": (receiver_kernel, "F H D"),
+        "a": (a, "H D"),
+        "sender_bias": (sender_bias, "H D?"),
+        "receiver_bias": (receiver_bias, "H D?"),
+        "edge_kernel": (edge_kernel, "Fe H D?"),
+    }

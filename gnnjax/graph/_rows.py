@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jraph
 import numpy as np
 
 from gnnjax.graph._sparse import SparseFeatures, is_sparse
@@ -50,6 +51,21 @@ class _SparseRows:
             extend(table[entries], room) for table in (self.features.values, self.features.columns)
         )
         return SparseFeatures(values, columns, extend(counts, size), self.features.width)
+
+
+def select_graphs(graph: jraph.GraphsTuple, chosen: np.ndarray) -> jraph.GraphsTuple:
+    """The graphs of a batch that are true in `chosen` [G], without their globals."""
+    nodes, edges = (np.repeat(chosen, counts) for counts in (graph.n_node, graph.n_edge))
+    reader, kept, renumbered = Rows(graph.nodes), np.flatnonzero(nodes), np.cumsum(nodes) - 1
+    return jraph.GraphsTuple(
+        nodes=reader.take(kept, len(kept), reader.entries(kept)),
+        edges=jax.tree.map(lambda table: table[edges], graph.edges),
+        senders=renumbered[graph.senders[edges]].astype(np.int32),
+        receivers=renumbered[graph.receivers[edges]].astype(np.int32),
+        globals=None,
+        n_node=graph.n_node[chosen],
+        n_edge=graph.n_edge[chosen],
+    )
 
 
 def _take(table: np.ndarray, nodes: np.ndarray, size: int) -> np.ndarray:

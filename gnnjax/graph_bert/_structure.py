@@ -55,10 +55,10 @@ def roles(matrix: scipy.sparse.csr_array, rounds: int) -> np.ndarray:
     colours = degrees.astype(np.uint64)
     totals = np.zeros(matrix.nnz + 1, np.uint64)  # sums wrap around, and differences undo that
     for _ in range(rounds - 1):
-        hashed = _mix(colours)
+        hashed = mix(colours)
         np.cumsum(hashed[matrix.indices], out=totals[1:])
         neighbours = np.diff(totals[matrix.indptr]) - hashed * has_loop
-        colours = _mix(_mix(hashed) + neighbours)
+        colours = mix(mix(hashed) + neighbours)
     return (colours >> np.uint64(33)).astype(np.int32)
 
 
@@ -67,11 +67,11 @@ def fingerprint(graph: jraph.GraphsTuple) -> np.ndarray:
     ends, total = ends_of(graph), np.zeros(1, np.uint64)
     for start in range(0, len(ends[0]), _BLOCK):
         senders, receivers = (each[start : start + _BLOCK].astype(np.uint64) for each in ends)
-        total += _mix(senders << np.uint64(32) | receivers).sum(keepdims=True)
+        total += mix(senders << np.uint64(32) | receivers).sum(keepdims=True)
     return (total >> np.uint64(32)).astype(np.uint32).reshape(())
 
 
-def _mix(bits: np.ndarray) -> np.ndarray:
+def mix(bits: np.ndarray) -> np.ndarray:
     """SplitMix64. Saved models depend on it through their roles, so it must never change."""
     bits = bits + np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

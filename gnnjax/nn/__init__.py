@@ -1,10 +1,9 @@
 """Flax Linen modules, which own parameters and call the pure functions."""
 
-from gnnjax._networks.graph_bert import Encoding
-from gnnjax.nn._acmp import ACMP
+from gnnjax.acmp._network import ACMP
+from gnnjax.gat._network import GAT, GATLayer
+from gnnjax.graph_bert._network import Encoding, GraphBert
 from gnnjax.nn._baselines import GCN, GIN
-from gnnjax.nn._gat import GAT, GATLayer
-from gnnjax.nn._graph_bert import GraphBert
 from gnnjax.nn._readouts import GraphReadout, PairReadout
 
 __all__ = [

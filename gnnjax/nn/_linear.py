@@ -1,6 +1,5 @@
 """A linear layer for dense or sparse node features."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,19 +7,22 @@ import jax.numpy as jnp
 
 from gnnjax._arrays import Scalar, check_array
 from gnnjax._networks import layers
-from gnnjax.nn._base import Shell
+from gnnjax._networks.linen import Shell
+from gnnjax._networks.scope import Scope
 
 
 class Linear(Shell):
-    """Dropout, then `features @ kernel + bias`. By default it starts as PyTorch's does."""
+    """Dropout, then `features @ kernel + bias`. It starts as PyTorch's does."""
 
     width: int
     dropout: Scalar = 0.0
-    fused: bool = True
-    kernel_init: Callable = layers.torch_init
     param_dtype: Any = jnp.float32
 
     def __call__(self, features: Any, train: bool = False) -> jax.Array:
         check_array("graph.nodes", features, "floating-point", N=None, F=None)
-        plan = layers.linear_plan(features.shape[1], self.width, self.kernel_init)
-        return layers.linear(self._scope(plan, train), features, self.dropout, self.fused)
+        plan = layers.linear_plan(features.shape[1], self.width)
+        return self._run(_linear, plan, train, features)
+
+
+def _linear(scope: Scope, settings: Linear, features: Any) -> jax.Array:
+    return layers.linear(scope, features, settings.dropout)

@@ -2,5 +2,17 @@
 
 from gnnjax.nnx._convert import from_linen, load, to_linen
 from gnnjax.nnx._modules import ACMP, GAT, GCN, GIN, GATLayer, GraphBert
+from gnnjax.nnx._state import Loss
 
-__all__ = ["ACMP", "GAT", "GCN", "GIN", "GATLayer", "GraphBert", "from_linen", "load", "to_linen"]
+__all__ = [
+    "ACMP",
+    "GAT",
+    "GCN",
+    "GIN",
+    "GATLayer",
+    "GraphBert",
+    "Loss",
+    "from_linen",
+    "load",
+    "to_linen",
+]

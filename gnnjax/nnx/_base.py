@@ -12,8 +12,9 @@ import jax.numpy as jnp
 from flax import nnx
 
 from gnnjax._arrays import Tensor, check_count, is_nonzero
+from gnnjax._networks.calling import asked, dropout_rates, mode_arguments
 from gnnjax._networks.scope import Output, Parameter, Plan, Scope, Statistic
-from gnnjax.nnx._state import COLLECTIONS, UPDATED, call_in_mode
+from gnnjax.nnx._state import COLLECTIONS, UPDATED
 
 
 class _ConstructorSignature:
@@ -48,9 +49,9 @@ class _Shell(nnx.Module):
             if isinstance(value, nnx.Variable):
                 raise TypeError(f"{name} is a variable, but the module makes its own: give a value")
         _make_weights(self, self._plan(), rngs, self.param_dtype)
-        drops = any(is_nonzero(rate) for name, rate in settings.items() if name.endswith("dropout"))
+        drops = any(map(is_nonzero, dropout_rates(self).values()))
         self.rngs = rngs["dropout"].fork() if drops else None
-        self.deterministic = True  # which `train()` and `eval()` set
+        self.deterministic = self.use_running_average = False  # as in Flax's own layers
 
     def __setattr__(self, name: str, value: Any) -> None:
         """NNX must be told which settings hold arrays, and must be able to hash the others."""
@@ -58,13 +59,17 @@ class _Shell(nnx.Module):
         holds_arrays = any(isinstance(leaf, Tensor) for leaf in jax.tree.leaves(value))
         super().__setattr__(name, nnx.data(value) if holds_arrays else value)
 
-    def set_view(self, deterministic: bool | None = None) -> None:
+    def set_view(
+        self, deterministic: bool | None = None, use_running_average: bool | None = None
+    ) -> None:
         """For `nnx.view`."""
         if deterministic is not None:
             self.deterministic = deterministic
+        if use_running_average is not None:
+            self.use_running_average = use_running_average
 
     def _scope(self, train: bool | None, sow: bool) -> Scope:
-        return _Scope(self, self, not self.deterministic if train is None else train, sow)
+        return _Scope(self, self, train, sow)
 
 
 class Part(nnx.Module):
@@ -85,8 +90,10 @@ def _make_weights(module: Any, plan: Plan, rngs: nnx.Rngs, param_dtype: Any) -> 
 
 
 class _Scope(Scope):
-    def __init__(self, root: Any, module: Any, train: bool, watched: bool) -> None:
+    def __init__(self, root: Any, module: Any, train: bool | None, watched: bool) -> None:
         self.root, self.module, self.train, self.watched = root, module, train, watched
+        self.drops = not root.deterministic if train is None else bool(train)
+        self.updates = not root.use_running_average if train is None else bool(train)
         self.weights = {}
         self.parts: dict[str, _Scope] = {}
         for name in module._planned:
@@ -111,26 +118,32 @@ class _Scope(Scope):
         if self.watched:
             setattr(self.module, name, nnx.Intermediate((value,)))
 
-    def call(self, name: str, argument: Any) -> Any:
+    def call(self, name: str, argument: Any, **masks: Any) -> Any:
         if not isinstance(term := getattr(self.module, name), nnx.Module):
             return term(argument)
-        output, after = _call_a_copy(*nnx.split(term), self.train, argument)
-        if self.train:
+        output, after = _call_a_copy(*self._split(term, masks), argument)
+        if self.drops or self.updates:
             nnx.update(term, nnx.state(after, UPDATED))
         return output
 
-    def freeze(self, name: str, argument: Any) -> Callable:
+    def freeze(self, name: str, argument: Any, **masks: Any) -> Callable:
         if not isinstance(term := getattr(self.module, name), nnx.Module):
             return term
-        self.call(name, argument)
-        graphdef, state = nnx.split(term)
-        return jax.tree_util.Partial(_output_of_a_copy, graphdef, state, self.train)
+        self.call(name, argument, **masks)
+        return jax.tree_util.Partial(_output_of_a_copy, *self._split(term, masks))
+
+    def _split(self, term: nnx.Module, masks: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+        """A user's module in the mode of this call, as its definition, state and arguments."""
+        if self.train is not None:
+            term = nnx.clone(term)
+            (term.train if self.train else term.eval)()
+        return *nnx.split(term), asked(term, **masks) | mode_arguments(term, self.drops)
 
 
-def _call_a_copy(graphdef: Any, state: Any, train: bool, argument: Any) -> tuple[Any, nnx.Module]:
+def _call_a_copy(graphdef: Any, state: Any, options: dict, argument: Any) -> tuple[Any, nnx.Module]:
     module = nnx.merge(graphdef, jax.tree.map(lambda x: x, state))  # with variables of its own
-    return call_in_mode(module, train, argument), module
+    return module(argument, **options), module
 
 
-def _output_of_a_copy(graphdef: Any, state: Any, train: bool, argument: Any) -> Any:
-    return _call_a_copy(graphdef, state, train, argument)[0]
+def _output_of_a_copy(*arguments: Any) -> Any:
+    return _call_a_copy(*arguments)[0]

@@ -1,7 +1,7 @@
 """Moving modules and their weights between NNX and Linen."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen
@@ -22,7 +22,7 @@ from gnnjax.nnx._state import (
     slots_of,
 )
 
-_TWINS: Mapping[type, Any] = {
+TWINS: Mapping[type, Any] = {
     GATLayer: nn.GATLayer,
     GAT: nn.GAT,
     GraphBert: nn.GraphBert,
@@ -65,15 +65,9 @@ def to_linen(module: nnx.Module) -> tuple[flax.linen.Module, Variables]:
         (True, (5, 1, 4))
     """
     variables = as_variables(_weights(module))
-    if (twin := _TWINS.get(type(module))) is None:
+    if (twin := TWINS.get(type(module))) is None:
         return _adapter(module), variables
-    settings = _settings(twin, module)
-    for name, value in settings.items():
-        if isinstance(value, nnx.Module):
-            settings[name] = _adapter(value)
-        elif isinstance(value, nnx.Param):  # in the place of the flag that asked for it
-            settings[name] = True
-    return twin(**settings), variables
+    return twin(**twins_settings(module, _adapter)), variables
 
 
 def load(module: nnx.Module, variables: Mapping[str, Any]) -> None:
@@ -112,7 +106,7 @@ def load(module: nnx.Module, variables: Mapping[str, Any]) -> None:
 def from_linen(
     module: flax.linen.Module, variables: Mapping[str, Any], *, rngs: nnx.Rngs | None = None
 ) -> nnx.Module:
-    """The NNX twin of a module in `gnnjax.nn`, with the same settings and these weights.
+    """The NNX twin of a module in `gnnjax.nn`, with its settings and these weights, in `eval()`.
 
     A saved run loads by `from_linen(predictor.model, predictor.variables)`.
 
@@ -127,7 +121,7 @@ def from_linen(
         >>> gnnjax.nnx.from_linen(linen, linen.init(jax.random.key(0), graph)).in_features
         5
     """
-    twin = next((ours for ours, linen in _TWINS.items() if type(module) is linen), None)
+    twin = next((ours for ours, linen in TWINS.items() if type(module) is linen), None)
     if twin is None:
         raise TypeError(
             f"module must be gnnjax.nn's GAT, GATLayer, GraphBert, ACMP, GCN or GIN, got "
@@ -142,9 +136,21 @@ def from_linen(
     for name, value in settings.items():
         if isinstance(value, Adapter):
             own = {kind: parts[name] for kind, parts in variables.items() if name in parts}
-            settings[name] = value.definition.build(own, rngs.dropout())
+            settings[name] = value.definition().build(own, rngs.dropout())
     load(built := twin(**sizes, **settings, rngs=rngs), variables)
+    built.eval()
     return built
+
+
+def twins_settings(module: nnx.Module, adapt: Callable[[nnx.Module], Any]) -> dict[str, Any]:
+    """The settings of the Linen twin of one of ours. `adapt` converts the modules among them."""
+    settings = _settings(TWINS[type(module)], module)
+    for name, value in settings.items():
+        if isinstance(value, nnx.Module):
+            settings[name] = adapt(value)
+        elif isinstance(value, nnx.Param):  # in the place of the flag that asked for it
+            settings[name] = True
+    return settings
 
 
 def _adapter(module: nnx.Module) -> Adapter:
@@ -157,12 +163,12 @@ def _settings(linen_class: Any, module: Any) -> dict[str, Any]:
 
 
 def _weights(module: nnx.Module) -> dict[Slot, Any]:
-    """Without the arrays that one of ours has as settings, which its twin has as settings too."""
+    """The module's weights. An array that one of ours has as a setting is none."""
     if not isinstance(module, nnx.Module):
         raise TypeError(f"module must be an instance of nnx.Module, got {type(module).__name__}")
 
     def is_weight(path: tuple[str, ...]) -> bool:
-        if path[0] == CONSTANTS and type(module) in _TWINS:
+        if path[0] == CONSTANTS and type(module) in TWINS:
             return isinstance(getattr(module, path[1]), nnx.Module)
         return path[0] not in TRANSIENT
 

@@ -2,15 +2,19 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 
 import diffrax
 import jraph
-from jaxtyping import Bool, Shaped
+from jaxtyping import Bool, Float, Shaped
 
 from gnnjax._arrays import Scalar, Tensor, check_count
-from gnnjax._networks import acmp, baselines, gat, graph_bert
 from gnnjax._networks.scope import Plan
+from gnnjax.acmp import _network as acmp
+from gnnjax.gat import _network as gat
 from gnnjax.graph_bert import Context
+from gnnjax.graph_bert import _network as graph_bert
+from gnnjax.nn import _baselines as baselines
 from gnnjax.nnx._base import _Shell
 
 
@@ -45,11 +49,11 @@ class GATLayer(gat.LayerSettings, _Shell):
 
         Args:
             graph: Its nodes are the input, dense or sparse.
-            train: Turns dropout on. By default it is off until `train()`, and again after `eval()`.
+            train: The mode of this call. By default the module's: training, until `eval()`.
             edge_mask: False for the edges to leave out, or a weight for each as in `gat.layer`.
             sow: Keep what the Linen module sows in `nnx.Intermediate`s, for `nnx.pop` to take.
         """
-        return gat.layer(self._scope(train, sow), self, graph, edge_mask)
+        return gat.attention_layer(self._scope(train, sow), self, graph, edge_mask)
 
     def _plan(self) -> Plan:
         return gat.layer_plan(self, self.in_features, _edge_features(self))
@@ -114,10 +118,12 @@ class GraphBert(graph_bert.Settings, _Shell):
         *,
         train: bool | None = None,
         smoothed: Tensor | None = None,
+        node_mask: Tensor | None = None,
         sow: bool = False,
     ) -> graph_bert.Encoding:
         """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GraphBert`."""
-        return graph_bert.network(self._scope(train, sow), self, graph, context, smoothed)
+        scope = self._scope(train, sow)
+        return graph_bert.network(scope, self, graph, context, smoothed, node_mask)
 
     def _plan(self) -> Plan:
         return graph_bert.plan(self, self.in_features)
@@ -146,12 +152,12 @@ class ACMP(acmp.Settings, _Shell):
         graph: jraph.GraphsTuple,
         *,
         train: bool | None = None,
+        edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
         """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.ACMP`."""
-        logits = acmp.network(self._scope(train, sow), self, graph, node_mask)
-        return graph._replace(nodes=logits)
+        return acmp.network(self._scope(train, sow), self, graph, acmp.Masks(node_mask, edge_mask))
 
     def trajectory(
         self,
@@ -159,13 +165,15 @@ class ACMP(acmp.Settings, _Shell):
         ts: Sequence[Scalar] | Tensor,
         *,
         train: bool | None = None,
+        edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
     ) -> diffrax.Solution:
         """The ODE's solution, whose `.ys` [len(ts), N, D] are the states at the times `ts`.
 
         They increase from 0 up, and may pass `t1`. The other arguments are those of a call.
         """
-        return acmp.trajectory(self._scope(train, False), self, graph, node_mask, ts)
+        masks = acmp.Masks(node_mask, edge_mask)
+        return acmp.trajectory(self._scope(train, False), self, graph, masks, ts)
 
     def _plan(self) -> Plan:
         return acmp.plan(self, self.in_features)
@@ -180,13 +188,17 @@ class GCN(baselines.Settings, _Shell):
         graph: jraph.GraphsTuple,
         *,
         train: bool | None = None,
+        edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
+        weighted_degrees: Float[Tensor, " N"] | None = None,
+        layer: int | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
-        """The arguments are as in `nnx.GAT`."""
-        return baselines.network(
-            self._scope(train, sow), self, baselines.gcn_layer, graph, node_mask
+        """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GCN`."""
+        convolve = partial(
+            baselines.gcn_layer, edge_mask=edge_mask, weighted_degrees=weighted_degrees
         )
+        return baselines.network(self._scope(train, sow), self, convolve, graph, node_mask, layer)
 
     def _plan(self) -> Plan:
         return baselines.gcn_plan(self, self.in_features)
@@ -201,13 +213,13 @@ class GIN(baselines.Settings, _Shell):
         graph: jraph.GraphsTuple,
         *,
         train: bool | None = None,
+        edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
-        """The arguments are as in `nnx.GAT`."""
-        return baselines.network(
-            self._scope(train, sow), self, baselines.gin_layer, graph, node_mask
-        )
+        """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GIN`."""
+        convolve = partial(baselines.gin_layer, edge_mask=edge_mask)
+        return baselines.network(self._scope(train, sow), self, convolve, graph, node_mask, None)
 
     def _plan(self) -> Plan:
         return baselines.gin_plan(self, self.in_features)

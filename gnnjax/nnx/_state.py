@@ -1,4 +1,4 @@
-"""Any NNX module's state as Linen's collections, and its mode as Linen's `train`."""
+"""Any NNX module's state as Linen's collections."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -8,8 +8,6 @@ import numpy as np
 from flax import nnx
 from flax.traverse_util import unflatten_dict
 
-from gnnjax.nn._base import accepted
-
 Variables = dict[str, Any]
 
 
@@ -17,15 +15,20 @@ class Selected(nnx.Variable):
     """What validation chose, such as ACMP's time."""
 
 
+class Loss(nnx.Variable):
+    """A further loss, which training adds to the task's: `self.penalty = Loss(value)` in a call."""
+
+
 COLLECTIONS: Mapping[str, type[nnx.Variable]] = {
     "params": nnx.Param,
     "batch_stats": nnx.BatchStat,
     "selected": Selected,
+    "losses": Loss,
     "rngs": nnx.RngState,
     "intermediates": nnx.Intermediate,
 }
 CONSTANTS = "constants"  # arrays that are in no variable
-TRANSIENT = ("rngs", "intermediates")  # the collections that are not weights
+TRANSIENT = ("rngs", "intermediates", "losses")  # the collections that are not weights
 UPDATED = nnx.All(nnx.Variable, nnx.Not(nnx.Param), nnx.Not(nnx.Intermediate))
 
 
@@ -38,7 +41,7 @@ class Slot(NamedTuple):
 
 
 def slots_of(state: Any) -> dict[Slot, Any]:
-    """The state's leaves, in their order."""
+    """Each array of the state under its slot, in the order of the state's leaves."""
     found = {}
     for path, variable in variables_of(state):
         for inner, leaf in jax.tree.flatten_with_path(variable)[0]:
@@ -48,7 +51,7 @@ def slots_of(state: Any) -> dict[Slot, Any]:
 
 
 def variables_of(state: Any) -> list[tuple[tuple[str, ...], Any]]:
-    """Each variable or bare array, after its path."""
+    """Pairs of a Linen path and the variable, or the bare array, that belongs there."""
     pairs = jax.tree.flatten_with_path(state, is_leaf=lambda x: isinstance(x, nnx.Variable))[0]
     return [((_collection(variable), *_names(path)), variable) for path, variable in pairs]
 
@@ -58,7 +61,7 @@ def as_variables(slots: Mapping[Slot, Any]) -> Variables:
 
 
 def fitted(slots: Iterable[Slot], given: Mapping[tuple[str, ...], Any]) -> dict[Slot, Any]:
-    """For each slot the array at its path, in its dtype."""
+    """For each slot, the given array at its path, checked and in the slot's dtype."""
     found = {}
     for slot in slots:
         name = "/".join(slot.path)
@@ -72,17 +75,17 @@ def fitted(slots: Iterable[Slot], given: Mapping[tuple[str, ...], Any]) -> dict[
     return found
 
 
-def call_in_mode(module: Any, train: bool, *arguments: Any, **options: Any) -> Any:
-    """It changes the module's mode, which `nnx.Dropout` and `nnx.BatchNorm` follow."""
-    (module.train if train else module.eval)()
-    return module(*arguments, **options, **accepted(module, train=train))
+def is_loss(_path: Any, variable: Any) -> bool:
+    """An NNX filter."""
+    return _collection(variable) == "losses"
 
 
 def _collection(variable: Any) -> str:
     if not isinstance(variable, nnx.Variable):
         return CONSTANTS
     known = (name for name, kind in COLLECTIONS.items() if isinstance(variable, kind))
-    return next(known, type(variable).__name__)
+    name = next(known, type(variable).__name__)
+    return "losses" if name == "Loss" else name  # Flax's guides have users define such a class
 
 
 def _names(path: tuple) -> list[str]:

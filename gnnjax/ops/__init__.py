@@ -3,6 +3,7 @@
 from gnnjax.ops._aggregate import aggregate
 from gnnjax.ops._attend import attend, attention_weights
 from gnnjax.ops._dropout import dropout
+from gnnjax.ops._explain import explain
 from gnnjax.ops._gather import gather
 from gnnjax.ops._gcn import gcn_loop_weights, gcn_weights
 from gnnjax.ops._heads import dot_by_head
@@ -19,6 +20,7 @@ __all__ = [
     "dot_by_head",
     "dropout",
     "edge_softmax",
+    "explain",
     "gather",
     "gcn_loop_weights",
     "gcn_weights",

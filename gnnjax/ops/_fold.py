@@ -116,6 +116,13 @@ class _Call:
     def split(self, operands: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         return list(operands[: self.edges.num_leaves]), list(operands[self.edges.num_leaves :])
 
+    def message_jaxpr(self, operands: Sequence[Any]) -> Any:
+        unbatched = [
+            jax.ShapeDtypeStruct(x.shape[sum(has[i] for _, has in self.batches) :], x.dtype)
+            for i, x in enumerate(operands)
+        ]
+        return self.plan.message_of_one(self.split(unbatched)[1])
+
     def derived(self, plan: Plan, like: Sequence[int | None]) -> "_Call":
         """For a plan whose tables are batched as these are, or as the outputs where None."""
         first = self.edges.num_leaves

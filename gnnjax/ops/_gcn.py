@@ -3,31 +3,49 @@
 import jax
 import jax.numpy as jnp
 import jraph
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
-from gnnjax._arrays import check_array, masked, sum_dtype
-from gnnjax.graph._check import count_edges
-from gnnjax.ops._aggregate import aggregate
-from gnnjax.ops._edges import edges_of
+from gnnjax._arrays import Tensor, check_array, gated, masked, sum_dtype
+from gnnjax.graph._check import count_edges, count_nodes
+from gnnjax.ops._aggregate import aggregate, divide
+from gnnjax.ops._edges import masked_edges
 from gnnjax.ops._gather import gather
 
 
-def gcn_weights(graph: jraph.GraphsTuple) -> Float[Array, " E"]:
+def gcn_weights(
+    graph: jraph.GraphsTuple,
+    *,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
+    weighted_degrees: Float[Tensor, " N"] | None = None,
+) -> Float[Array, " E"]:
     """A_ij / √(d_i d_j) for each edge, where d is 1 plus a node's incoming weight.
 
     A is `graph.edges`, non-negative and of shape [E] or [E, 1], or ones if that is None. A node's
     loop is counted once, as that 1: a loop in the edge list gets weight 0.
+
+    Args:
+        graph: Gives the edges and their weights.
+        edge_mask: False for the edges to leave out, or numbers that multiply A.
+        weighted_degrees: For a sample of a larger graph: each node's incoming weight there, loops
+            apart. A node's sampled edges are then scaled up to stand for all of its edges.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((2, 1)), [0], [1], undirected=True, weights=[3.0])
         >>> print(gnnjax.ops.gcn_weights(graph))
         [0.75 0.75]
     """
-    weights, degrees = _weights_and_degrees(graph)
-    return weights / jnp.sqrt(gather(graph, degrees) * gather(graph, degrees, at="receivers"))
+    weights, present, whole = _weights_and_degrees(graph, edge_mask, weighted_degrees)
+    if weighted_degrees is not None:
+        weights *= gather(graph, divide(whole, present), at="receivers")
+    return weights / jnp.sqrt(gather(graph, 1 + whole) * gather(graph, 1 + whole, at="receivers"))
 
 
-def gcn_loop_weights(graph: jraph.GraphsTuple) -> Float[Array, " N"]:
+def gcn_loop_weights(
+    graph: jraph.GraphsTuple,
+    *,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
+    weighted_degrees: Float[Tensor, " N"] | None = None,
+) -> Float[Array, " N"]:
     """1 / d_i for each node: the diagonal that goes with `gcn_weights`.
 
     Examples:
@@ -35,14 +53,21 @@ def gcn_loop_weights(graph: jraph.GraphsTuple) -> Float[Array, " N"]:
         >>> print(gnnjax.ops.gcn_loop_weights(graph))
         [0.25 0.25]
     """
-    return 1 / _weights_and_degrees(graph)[1]
+    return 1 / (1 + _weights_and_degrees(graph, edge_mask, weighted_degrees)[2])
 
 
-def _weights_and_degrees(graph: jraph.GraphsTuple) -> tuple[jax.Array, jax.Array]:
+def _weights_and_degrees(
+    graph: jraph.GraphsTuple, edge_mask: Tensor | None, whole: Tensor | None
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each edge's weight, and each node's incoming weight in this graph and in the whole one."""
     weights = jnp.ones(count_edges(graph)) if graph.edges is None else graph.edges
     if getattr(weights, "shape", ())[1:] == (1,):
         weights = weights[:, 0]
     check_array("graph.edges, as edge weights,", weights, "floating-point", E=count_edges(graph))
-    edges = edges_of(graph)
+    edges, _ = masked_edges(graph, edge_mask)
     weights = masked(edges.senders != edges.receivers, jnp.asarray(weights, sum_dtype(weights)))
-    return weights, 1 + aggregate(graph, lambda _, __, weight: weight, edge=weights)
+    weights = gated(edge_mask, weights)
+    present = aggregate(graph, lambda _, __, weight: weight, edge=weights)
+    if whole is not None:
+        check_array("weighted_degrees", whole, "floating-point", N=count_nodes(graph))
+    return weights, present, present if whole is None else jnp.asarray(whole, present.dtype)

@@ -52,13 +52,13 @@ class ContextSampler(Sampler):
         members, local = np.unique(context.node_ids.ravel(), return_inverse=True)
         rows = min(self._num_nodes, size * context.node_ids.shape[1])
         none = np.zeros(0, np.int32)
-        graph = self._subgraph(members, none, (none, none), rows, 0)
+        graph, ids = self._subgraph(members, none, (none, none), rows, 0)
         inputs: dict = {
             "context": renumbered(context, local.reshape(context.node_ids.shape), graph, size)
         }
         if self._smoothing is not None:
             inputs["smoothed"] = extend(self._smooth(nodes, *self._smoothing), size)
-        return Batch(graph, inputs, extend(nodes, size), np.arange(size) < len(nodes))
+        return Batch(graph, inputs, extend(nodes, size), np.arange(size) < len(nodes), **ids)
 
     def _smooth(self, nodes: np.ndarray, matrix: Any, features: Any) -> np.ndarray:
         weights = matrix[nodes]

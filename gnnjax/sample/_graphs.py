@@ -11,7 +11,7 @@ from gnnjax.graph._rows import extend, ranges
 from gnnjax.graph_bert import Context
 from gnnjax.graph_bert._context import check_whole
 from gnnjax.sample._contexts import renumbered
-from gnnjax.sample._sampler import Batch, Sampler
+from gnnjax.sample._sampler import Batch, Sampler, ids
 
 _SPARE_DEVIATIONS = 1.5  # of a random batch's size, so that about one in ten closes early
 
@@ -50,8 +50,14 @@ class GraphSampler(Sampler):
         members = np.split(np.arange(self._num_nodes), self._starts[0, 1:])
         # Each graph's nodes, edges and stored features.
         self._sizes = np.vstack([counts, list(map(self._features.entries, members))])
-        self._largest = np.cumsum(np.sort(self._sizes, axis=1)[:, ::-1], axis=1)
-        self._mean, self._deviation = self._sizes.mean(axis=1), self._sizes.std(axis=1)
+        self._largest = self._sizes.max(axis=1)
+        self._size_batches_for(np.ones(counts.shape[1], bool))
+
+    def _size_batches_for(self, graphs: np.ndarray) -> None:
+        """Only the graphs in this mask then decide when a batch is full."""
+        sizes = self._sizes[:, graphs]
+        self._totals = np.cumsum(np.sort(sizes, axis=1)[:, ::-1], axis=1)
+        self._mean, self._deviation = sizes.mean(axis=1), sizes.std(axis=1)
 
     def groups(
         self, nodes: np.ndarray, size: int, rng: np.random.Generator | None
@@ -76,21 +82,21 @@ class GraphSampler(Sampler):
         room, first, packed = self._room(size)[:, None], 0, []
         while first < len(order):
             fits = totals[:, first + 1 : first + size + 1] - totals[:, first, None] <= room
-            packed.append(order[first : (first := first + fits.all(axis=0).sum())])
+            packed.append(order[first : (first := first + max(1, fits.all(axis=0).sum()))])
         return packed
 
     def take(self, graphs: np.ndarray, size: int) -> Batch:
         """As `cut`, for whole graphs, which keep their order."""
         if len(graphs) > size:
             raise ValueError(f"a batch of {size} cannot hold {len(graphs)} graphs")
-        sizes, room = self._sizes[:, graphs], self._room(size)
+        sizes, room = self._sizes[:, graphs], np.maximum(self._room(size), self._largest)
         if (sizes.sum(axis=1) > room).any():  # a group that `pack` did not make
-            room = np.maximum(self._most(size), sizes.sum(axis=1))
+            room = np.max([room, self._most(size), sizes.sum(axis=1)], axis=0)
         rows, num_edges, entries = map(int, room)
         members, edges = (ranges(self._starts[i, graphs], sizes[i]) for i in (0, 1))
         moved = np.cumsum(sizes[0]) - sizes[0] - self._starts[0, graphs]
         ends = tuple(end[edges] + np.repeat(moved, sizes[1]) for end in self._ends)
-        graph = self._subgraph(members, edges, ends, rows + 1, num_edges, entries)
+        graph, members_ids = self._subgraph(members, edges, ends, rows + 1, num_edges, entries)
 
         slots = size + 1
         n_node, n_edge = (
@@ -105,11 +111,13 @@ class GraphSampler(Sampler):
             local = context.node_ids + np.repeat(moved, sizes[0])[:, None]
             inputs["context"] = renumbered(context, local, graph, rows + 1)
         nodes = extend(members.astype(np.int32), rows)
-        which = extend(np.asarray(graphs, np.int32) + 1, slots) - 1
-        return Batch(graph, inputs, nodes, inputs["node_mask"][:-1], which)
+        return Batch(
+            graph, inputs, nodes, inputs["node_mask"][:-1], ids(graphs, slots), **members_ids
+        )
 
     def _most(self, size: int) -> np.ndarray:
-        return self._largest[:, min(size, self._sizes.shape[1]) - 1]
+        """The nodes, edges and stored features of the `size` largest graphs."""
+        return self._totals[:, min(size, self._totals.shape[1]) - 1]
 
     def _room(self, size: int) -> np.ndarray:
         usual = np.ceil(size * self._mean + _SPARE_DEVIATIONS * size**0.5 * self._deviation)

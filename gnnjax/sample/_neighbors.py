@@ -18,9 +18,9 @@ _EDGES_A_BLOCK = 2**17
 class NeighborSampler(Sampler):
     """Batches of targets, with some of their senders, some of those nodes' senders, and so on.
 
-    With a fan-out of at least the largest degree for each layer, GAT gives the targets the same
-    outputs as on the whole graph. Edges sorted by receiver are used in place, also from a memory
-    map; others need an index of 8 bytes an edge.
+    With a fan-out of at least the largest degree for each layer, a model gives the targets the
+    same outputs as on the whole graph. Edges sorted by receiver are used in place, also from a
+    memory map; others need an index of 8 bytes an edge.
 
     Args:
         graph: The whole graph.
@@ -91,9 +91,9 @@ class NeighborSampler(Sampler):
             senders.append(row[found])
         rows = min(size + num_edges, max(size, self._num_nodes)) + 1
         ends = (np.concatenate(senders), np.concatenate(receivers))
-        graph = self._subgraph(members, np.concatenate(edges), ends, rows, num_edges)
+        graph, ids = self._subgraph(members, np.concatenate(edges), ends, rows, num_edges)
         inputs = {"node_mask": np.arange(rows) < len(members)}
-        return Batch(graph, inputs, extend(targets, size), np.arange(size) < len(targets))
+        return Batch(graph, inputs, extend(targets, size), np.arange(size) < len(targets), **ids)
 
     def _draw(self, nodes: np.ndarray, count: int, rng: np.random.Generator) -> tuple:
         """Up to `count` incoming edges of each node, and how many each got."""

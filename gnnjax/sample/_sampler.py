@@ -25,6 +25,9 @@ class Batch:
         nodes: [B], the nodes of the whole graph that the output's first B rows belong to.
         mask: [B], true for those that were asked for.
         graphs: In a batch of whole graphs, which of them each of `graph`'s is; -1 for padding.
+        node_ids: Which of the whole graph's nodes each of `graph`'s is; -1 for the padding, which
+            comes last. Training cuts any array with a row for each node by these.
+        edge_ids: The same for the edges.
     """
 
     graph: jraph.GraphsTuple
@@ -32,6 +35,8 @@ class Batch:
     nodes: Tensor
     mask: Tensor
     graphs: Tensor | None = None
+    node_ids: Tensor | None = None
+    edge_ids: Tensor | None = None
 
 
 class Sampler(abc.ABC):
@@ -72,12 +77,12 @@ class Sampler(abc.ABC):
         num_nodes: int,
         num_edges: int,
         entries: int | None = None,
-    ) -> jraph.GraphsTuple:
-        """Those nodes and edges with their features, padded to `num_nodes` and `num_edges`."""
+    ) -> tuple[jraph.GraphsTuple, dict[str, Any]]:
+        """Those nodes and edges with their features, padded to the two counts; and their ids."""
         # Loops spread over all the padding nodes, since GPUs are slow to scatter into a single row.
         loops = len(nodes) + np.arange(num_edges - len(edges)) % max(1, num_nodes - len(nodes))
         senders, receivers = (np.concatenate([end, loops]).astype(np.int32) for end in ends)
-        return jraph.GraphsTuple(
+        graph = jraph.GraphsTuple(
             nodes=self._features.take(nodes, num_nodes, entries),
             edges=jax.tree.map(lambda x: extend(np.asarray(x)[edges], num_edges), self.graph.edges),
             senders=senders,
@@ -86,3 +91,11 @@ class Sampler(abc.ABC):
             n_node=np.array([len(nodes), num_nodes - len(nodes)], np.int32),
             n_edge=np.array([len(edges), num_edges - len(edges)], np.int32),
         )
+        return graph, {"node_ids": ids(nodes, num_nodes), "edge_ids": ids(edges, num_edges)}
+
+
+def ids(real: np.ndarray, size: int) -> np.ndarray:
+    """The ids, followed by -1 up to `size`."""
+    padded = np.full(size, -1, np.int32)
+    padded[: len(real)] = real
+    return padded

@@ -11,9 +11,9 @@ import numpy as np
 
 from gnnjax import graph_bert
 from gnnjax._arrays import Tensor
-from gnnjax._networks.graph_bert import weight_init
 from gnnjax.graph._sparse import dense
 from gnnjax.graph_bert._losses import diffusion_loss, sampled_recovery_loss
+from gnnjax.graph_bert._network import weight_init
 from gnnjax.nn import Encoding
 from gnnjax.tasks._task import Examples, Task
 
@@ -45,6 +45,11 @@ class Labels:
             self.totals = np.diff(self.running[self.starts])
             self.square = np.square(matrix.edges, dtype=np.float64).sum()
 
+    def __repr__(self) -> str:
+        """A checkpoint knows the tasks by this."""
+        matrix = None if self.matrix is None else (self.matrix.edges.shape, self.square)
+        return f"Labels({self.features is not None}, {matrix}, {self.diffused is not None})"
+
     def __getitem__(self, nodes: np.ndarray) -> Targets:
         features = None if self.features is None else dense(self.features[nodes])
         diffused = None if self.diffused is None else self.diffused[nodes]
@@ -73,7 +78,7 @@ class Decoder(nn.Module):
             return z, partners, None
         kernel = self.param("kernel", weight_init, (z.shape[1], self.width), self.param_dtype)
         bias = self.param("bias", nn.initializers.zeros, (self.width,), self.param_dtype)
-        return z, partners, z @ kernel + bias[None]
+        return z, partners, jnp.dot(z, kernel, precision="highest") + bias[None]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

@@ -12,6 +12,7 @@ import jraph
 import numpy as np
 
 from gnnjax._arrays import Tensor
+from gnnjax._networks.calling import mode_arguments
 from gnnjax.graph import Padded
 from gnnjax.testing._assertions import FEATURES, Tables, named, tables_of
 
@@ -140,7 +141,7 @@ def _as_function(
 ) -> tuple[PyTree, Apply]:
     from flax import nnx  # here, since it is slow to import
 
-    mode: Keywords = {"train": False} if "train" in inspect.signature(layer).parameters else {}
+    mode = mode_arguments(layer, False)
     if isinstance(layer, nn.Module):
         start = jax.jit(lambda key: layer.init(key, graph, **keywords, **mode))
         variables = dict(start(jax.random.key(0)))

@@ -1,8 +1,8 @@
 """Training any Flax module on any task."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+import flax.nnx
 import jraph
 import numpy as np
 import optax
@@ -10,17 +10,16 @@ from jax.sharding import Mesh
 
 from gnnjax._arrays import Tensor
 from gnnjax._files import PathLike
+from gnnjax.nnx._blueprint import Blueprint
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import Sampler
 from gnnjax.tasks import Classes, Metric, Task
 from gnnjax.tasks._consistency import Consistency
-from gnnjax.train._engine.checkpoint import Checkpoint, first_step
-from gnnjax.train._engine.loop import Callback, Diverged, Fit, Job, optimize
-from gnnjax.train._engine.many import optimize_many
-from gnnjax.train._engine.state import Policy, Static, Variables
-from gnnjax.train._goal import Goal, padded_sizes
-from gnnjax.train._models import Module, as_linen, feed_of
-from gnnjax.train._warnings import doubt_fit, doubt_labels
+from gnnjax.train._contract import Module, Variables, as_linen
+from gnnjax.train._job import Callback, Job, batches_for, examples_in, objective_for, padded_sizes
+from gnnjax.train._loop import optimize, optimize_one
+from gnnjax.train._progress import Diverged, Fit, doubt_of
+from gnnjax.train._scores import doubt_labels, warn
 
 
 @on_its_own_devices
@@ -54,12 +53,14 @@ def fit(
     An epoch is one update, or one for each mini-batch, and a validation pass.
     Only the labels in the two masks are read.
     Later calls with an equal model, the same optimizer and the same shapes are not compiled again.
+    A module that padding, a sampler or a mesh would make wrong is refused before the first step.
 
     Args:
         model: A Linen module; or an NNX one, which training starts from and leaves as it is: see
-            `nnx.load`. It is called as `model(graph, train=..., **inputs)`, with a "dropout" key;
-            `train` is left out if it takes none. It returns a row for each node, such as logits
-            [N, C]: as an array, as a graph's nodes, or as a record's `.logits`.
+            `nnx.load`. It is called as `model(graph, **inputs)`, with whatever it names of the
+            mode, the masks, `node_ids` and `degrees`: see "Your own module" in the manual. It
+            returns a row for each node, such as logits [N, C]: as an array, as a graph's nodes, or
+            as a record's `.logits`.
         graph: Any valid graph, also batched or padded; or a `sample.Sampler`, for mini-batches.
         labels: A row for each of the task's examples. By default [N] classes, for a softmax loss;
             or [N, C] zeros and ones, for a sigmoid loss.
@@ -69,7 +70,8 @@ def fit(
         optimizer: Any optax optimizer.
         task: What to learn, with its loss and its readout. By default `tasks.Classes()`, of nodes.
         pairs: [M, 2] nodes: the examples of a task of pairs.
-        inputs: Further keyword arguments of the model, such as `context` or `node_mask`.
+        inputs: Further keyword arguments of the model, such as `context` or `node_mask`. Samplers
+            and meshes cut those that have a row for each node or edge along with the graph.
         epochs: The most epochs to run.
         patience: Stop after this many epochs with no improvement. None never stops early.
         monitor: What must improve on validation: "score" (ties go to the lower loss), "loss", or
@@ -104,42 +106,43 @@ def fit(
         >>> print(gnnjax.train.accuracy(logits, data.labels, mask=data.test_mask) > 0.7)
         True
     """
-    model, variables = as_linen(model, variables)
-    feed = feed_of(
-        model, Classes() if task is None else task, graph, inputs, mesh, prepare, variables
+    (model, variables), task = as_linen(model, variables), Classes() if task is None else task
+    batches = batches_for(model, task, graph, inputs, mesh, prepare)
+    train, val = examples_in(task, batches, labels, (train_mask, val_mask), pairs)
+    objective = objective_for(
+        model,
+        task,
+        batches,
+        train,
+        val,
+        metric=metric,
+        consistency=consistency,
+        variables=variables,
     )
-    goal = Goal.of(feed, labels, (train_mask, val_mask), pairs, metric)
-    doubt_labels(goal)
-    policy, saved = policy_of(goal, optimizer, monitor, frozen), None
-    if checkpoint is not None:
-        options = (
-            monitor,
-            goal.metric_name,
-            consistency,
-            seed,
-            policy.frozen,
-            first_step(optimizer),
-        )
-        saved = Checkpoint(checkpoint, (feed.identity(), goal.identity(), variables, options))
+    doubt_labels(objective, train)
     job = Job(
-        work=goal.work(consistency),
-        policy=policy,
+        objective=objective,
+        batches=batches,
+        train=train,
+        val=val,
+        optimizer=optimizer,
         epochs=epochs,
         patience=patience,
+        monitor=monitor,
         seed=seed,
         variables=variables,
-        checkpoint=saved,
+        frozen=frozen,
         callback=callback,
-        sharding=feed.sharding,
     )
-    result = optimize(job, progress)
-    doubt_fit(goal, result)
+    result = optimize_one(job.with_checkpoint(checkpoint), progress)
+    if doubt := doubt_of(job, result):
+        warn(doubt)
     return result
 
 
 @on_its_own_devices
 def fit_many(
-    model: Module,
+    model: Module | Callable[..., Module],
     graph: jraph.GraphsTuple | Sampler,
     labels: Tensor,
     *,
@@ -169,9 +172,12 @@ def fit_many(
     same run alone, to rounding. The arguments not listed here are as in `fit`.
 
     Args:
+        model: A module, its class, or a `functools.partial` of that. An NNX class gets `rngs`, and
+            `in_features` and `edge_features` if it names them. An NNX module is built again from
+            its attributes, and is refused if they do not suffice.
         train_mask: [M], or [R, M] for a split of each run's own.
         val_mask: The same.
-        seeds: One for each run. With an NNX module, or `variables`, all start from those weights.
+        seeds: One for each run. It draws the run's first weights, unless `variables` are given.
         settings: R values for each of: numeric fields of the model, such as a dropout rate, `beta`
             or `t1`; and hyperparameters of an optimizer made with `optax.inject_hyperparams`.
         group_size: The most runs in one program. By default as many as fit in the accelerators'
@@ -191,54 +197,51 @@ def fit_many(
         >>> [bool(each.history["val_score"].max() > 0.7) for each in fits]
         [False, True]
     """
-    model, variables = as_linen(model, variables)
-    feed = feed_of(
-        model, Classes() if task is None else task, graph, inputs, None, prepare, variables
-    )
     if np.ndim(seeds) != 1 or len(seeds) == 0:
         raise ValueError(f"seeds must list a seed for each run, got {seeds!r}")
-    count, settings = len(seeds), dict(settings or {})
+    count, settings, task = len(seeds), dict(settings or {}), Classes() if task is None else task
     for name, values in settings.items():
         if np.shape(values) != (count,):
             raise ValueError(f"settings[{name!r}] must list {count} numbers, one for each seed")
+    if variables is not None and isinstance(model, flax.nnx.Module):
+        model = as_linen(model, variables)[0]  # so there is no need to build it again
+    blueprint = Blueprint.of(model)
+    fields = {k: np.asarray(settings.pop(k)).tolist() for k in blueprint.names if k in settings}
+    models = [blueprint.module(**{k: v[run] for k, v in fields.items()}) for run in range(count)]
+    # A width cannot be data, and an NNX class takes its settings before it has any.
+    traced = [k for k, v in fields.items() if isinstance(v[0], float) and hasattr(models[0], k)]
+    batches, jobs = batches_for(models[0], task, graph, inputs, None, prepare), []
     masks = _each_run("train_mask", train_mask, count), _each_run("val_mask", val_mask, count)
-    traced = tuple(field.name for field in dataclasses.fields(model) if field.name in settings)
-    goals, jobs = [], []
-    for run, (seed, *own_masks) in enumerate(zip(seeds, *masks, strict=True)):
-        own = model.clone(**{name: float(settings[name][run]) for name in traced})  # type: ignore[arg-type]
-        goal = Goal.of(feed.with_settings(own, feed.task), labels, own_masks, pairs, metric)
+    shared: dict = {"metric": metric, "consistency": consistency, "variables": variables}
+    for run, (seed, own, *own_masks) in enumerate(zip(seeds, models, *masks, strict=True)):
+        train, val = examples_in(task, batches, labels, own_masks, pairs)
         job = Job(
-            work=goal.work(consistency, traced, padded_sizes(*masks)),
-            policy=policy_of(goal, optimizer, monitor, frozen),
+            objective=objective_for(own, task, batches, train, val, traced=traced, **shared),
+            batches=batches,
+            train=train,
+            val=val,
+            optimizer=optimizer,
             epochs=epochs,
             patience=patience,
+            monitor=monitor,
             seed=seed,
             variables=variables,
-            tuned={k: np.float32(v[run]) for k, v in settings.items() if k not in traced},
+            frozen=frozen,
+            tuned={name: np.float32(values[run]) for name, values in settings.items()},
+            sizes=padded_sizes(*masks),
             callback=of_run(callback, run),
         )
-        goals.append(goal)
         jobs.append(job)
-    doubt_labels(goals[0])
-    outcomes = dict(optimize_many(jobs, group_size, progress))
-    ordered = [outcomes[run] for run in range(count)]
-    fits = [each for each in ordered if isinstance(each, Fit)]
-    for run, outcome in enumerate(ordered):
+    doubt_labels(jobs[0].objective, jobs[0].train)
+    outcomes = [outcome for _, outcome in sorted(optimize(jobs, group_size, progress))]
+    for run, outcome in enumerate(outcomes):
         if isinstance(outcome, Diverged):
             outcome.args = (f"run {run}: {outcome}",)
-            outcome.fits = [each.fit if isinstance(each, Diverged) else each for each in ordered]
+            outcome.fits = [each.fit if isinstance(each, Diverged) else each for each in outcomes]
             raise outcome
-        doubt_fit(goals[run], outcome)
-    return fits
-
-
-def policy_of(
-    goal: Goal, optimizer: optax.GradientTransformation, monitor: str, frozen: Sequence[str]
-) -> Policy:
-    if isinstance(frozen, str):
-        raise TypeError(f"frozen must be a list of names, got {frozen!r}")
-    monitor = "last" if goal.val is None else monitor
-    return Policy(Static(optimizer), monitor, tuple(frozen), goal.higher_is_better)
+        if doubt := doubt_of(jobs[run], outcome):
+            warn(doubt)
+    return [each for each in outcomes if isinstance(each, Fit)]
 
 
 def of_run(callback: Callback | None, run: int) -> Callback | None:

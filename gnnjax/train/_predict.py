@@ -1,7 +1,8 @@
 """A trained model's outputs."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +12,20 @@ import scipy.sparse
 from jax.sharding import Mesh
 
 from gnnjax._arrays import Tensor, check_count
-from gnnjax._memory import USE_A_SAMPLER
+from gnnjax._memory import USE_A_SAMPLER, check_program_fits
+from gnnjax._networks.calling import asked
 from gnnjax.graph._check import ends_of
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import Sampler
 from gnnjax.tasks import Examples, Links, Task
 from gnnjax.tasks._task import all_rows
-from gnnjax.train._engine import readout
-from gnnjax.train._engine.bound import BoundModel
-from gnnjax.train._engine.feed import Feed
-from gnnjax.train._engine.loop import check_memory, prefetch
-from gnnjax.train._engine.state import Static, Variables
-from gnnjax.train._models import Module, Part, as_linen, entry_of, feed_of
+from gnnjax.train import _contract
+from gnnjax.train._batches import Batches, collect, prefetch
+from gnnjax.train._checks import checked, needs_checks
+from gnnjax.train._contract import Module, Variables, as_linen
+from gnnjax.train._job import batches_for
+from gnnjax.train._models import goes_by_layer
+from gnnjax.train._objective import UNITS, Objective, apart, in_units, read_out, rows_at, together
 
 _MOST_READ = 2**19  # examples that a readout gets at once
 
@@ -43,12 +46,12 @@ def predict(
     The result is [M, C], with a row for each node, each graph or each of `pairs`, by the `task`
     that `fit` had. Values are in the labels' units. With an NNX module, `variables` may be None.
 
-    With a sampler it works in batches. `nn.GAT` with a `NeighborSampler` goes layer by layer over
-    all the edges, on one device, so nothing is sampled.
+    With a sampler it works in batches. With a `NeighborSampler`, GAT and GCN go layer by layer
+    over all the edges, on one device, so nothing is sampled.
     """
-    feed, variables = _fed(model, variables, graph, task, Task, inputs, mesh)
-    outputs = outputs_of(feed, variables, all_rows(feed.task.of, feed.graph, pairs))
-    return np.asarray(readout.in_units(outputs, jax.device_get(variables.get(readout.UNITS, {}))))
+    objective, batches, variables = _set_up(model, variables, graph, task, Task, inputs, mesh)
+    outputs = outputs_of(objective, batches, variables, all_rows(batches.of, batches.graph, pairs))
+    return np.asarray(in_units(outputs, jax.device_get(variables.get(UNITS, {}))))
 
 
 @on_its_own_devices
@@ -64,7 +67,7 @@ def embed(
 
     A module of your own gives it with `self.sow("intermediates", "embedding", rows)`.
     """
-    return _node_rows(*_fed(model, variables, graph, Task(), Task, inputs, mesh), embed=True)
+    return _node_rows(*_set_up(model, variables, graph, Task(), Task, inputs, mesh), embed=True)
 
 
 @on_its_own_devices
@@ -85,17 +88,17 @@ def best_links(
     `tasks.Links()`, and the other arguments are as in `predict`.
     """
     check_count("top", top)
-    feed, variables = _fed(model, variables, graph, task, Links, inputs, mesh)
-    if feed.task.of != "pairs":
-        raise ValueError(f"best_links needs a task of pairs, not of {feed.task.of}")
-    rows, count = _node_rows(feed, variables, embed=False), feed.num_nodes
+    objective, batches, variables = _set_up(model, variables, graph, task, Links, inputs, mesh)
+    if batches.of != "pairs":
+        raise ValueError(f"best_links needs a task of pairs, not of {batches.of}")
+    rows, count = _node_rows(objective, batches, variables, embed=False), batches.num_nodes
     if not np.isfinite(rows).all():
         raise FloatingPointError("the model's outputs on this graph are not finite")
-    ends, own = ends_of(feed.graph), jax.device_get(readout.apart(feed.task, variables)[1])
+    ends, own = ends_of(graph := batches.graph), _of_readout(objective, variables)
     linked = scipy.sparse.csr_array((np.ones(len(ends[0]), bool), ends), (count, count))
     linked = linked + linked.T + scipy.sparse.eye_array(count, dtype=bool)
-    owner = np.repeat(np.arange(len(feed.graph.n_node), dtype=np.int32), feed.graph.n_node)
-    fixed = (Static(feed.task), min(top, count), *jax.device_put((own, rows, owner)))
+    owner = np.repeat(np.arange(len(graph.n_node), dtype=np.int32), graph.n_node)
+    fixed = (min(top, count), objective, *jax.device_put((own, rows, owner)))
     size, found = int(np.clip(2 * _MOST_READ // count, 1, count)), []
     for first in range(0, count, size):
         block = np.minimum(np.arange(first, first + size, dtype=np.int32), count - 1)
@@ -105,7 +108,7 @@ def best_links(
     return np.stack([nodes, partners[nodes, ranks]], axis=1, dtype=np.int32), logits[nodes, ranks]
 
 
-def _fed(
+def _set_up(
     model: Module,
     variables: Variables | None,
     source: jraph.GraphsTuple | Sampler,
@@ -113,7 +116,7 @@ def _fed(
     usual: type[Task],
     inputs: Mapping[str, object] | None,
     mesh: Mesh | None,
-) -> tuple[Feed, Variables]:
+) -> tuple[Objective, Batches, Variables]:
     model, variables = as_linen(model, variables)
     if not isinstance(variables, Mapping):
         raise TypeError(
@@ -122,65 +125,88 @@ def _fed(
     if task is None and Task.readout_name in variables.get("params", ()):
         raise ValueError("these variables have a readout, so this needs the task that fit had")
     task = usual() if task is None else task
-    return feed_of(model, task, source, inputs, mesh, variables=variables), variables
-
-
-def outputs_of(feed: Feed, variables: Variables, rows: np.ndarray) -> np.ndarray:
-    """Those of the examples `rows`, before they are put in their units."""
-    task = feed.task
-    if task.of == "graphs":
-        return _in_batches(feed, variables, rows, embed=False)
-    nodes = _node_rows(feed, variables, embed=False)
-    if task.readout is None:
-        return nodes[rows]
-    own = jax.device_get(readout.apart(task, variables)[1])
-    blocks = np.split(rows, range(_MOST_READ, len(rows), _MOST_READ))
-    return np.concatenate([_read_out(Static(task), own, nodes, block) for block in blocks])
-
-
-def _node_rows(feed: Feed, variables: Variables, embed: bool) -> np.ndarray:
-    if feed.num_nodes == 0:
+    batches = batches_for(model, task, source, inputs, mesh)
+    if batches.num_nodes == 0:
         raise ValueError("the graph has no nodes")
-    if not (layers := entry_of(feed.model).layer_by_layer(feed, embed)):
-        return _in_batches(feed, variables, np.arange(feed.num_nodes, dtype=np.int32), embed)
-    features = feed.graph.nodes
-    for layer in layers:
-        features = _collect(layer(variables, features), feed.num_nodes)
+    if mesh is not None:  # they may lie on another mesh
+        variables = jax.device_get(variables)
+    objective = Objective(model, task, mesh=batches.mesh)
+    if needs_checks(objective, batches):
+        known = getattr(batches.sampler, "context", None)  # which may lack some nodes
+        first = 0 if known is None or task.of == "graphs" else known.node_ids[0, 0]
+        example = Examples(np.full((1, 2) if task.of == "pairs" else 1, first, np.int32), None)
+        objective = checked(objective, batches, next(batches.each(example)), variables, False)
+    return objective, batches, dict(variables)
+
+
+def outputs_of(
+    objective: Objective, batches: Batches, variables: Variables, rows: np.ndarray
+) -> np.ndarray:
+    """The outputs of the examples `rows`, before they are put in their units."""
+    if batches.of == "graphs":
+        return _in_batches(objective, batches, variables, rows, embed=False)
+    nodes = _node_rows(objective, batches, variables, embed=False)
+    if objective.task.readout is None:
+        return nodes[rows]
+    own, blocks = _of_readout(objective, variables), range(_MOST_READ, len(rows), _MOST_READ)
+    return np.concatenate([_read_at(objective, own, nodes, at) for at in np.split(rows, blocks)])
+
+
+def _node_rows(
+    objective: Objective, batches: Batches, variables: Variables, embed: bool
+) -> np.ndarray:
+    if not goes_by_layer(objective.module, batches.sampler):
+        every = np.arange(batches.num_nodes, dtype=np.int32)
+        return _in_batches(objective, batches, variables, every, embed)
+    sampler: Any = batches.sampler
+    features, own = batches.graph.nodes, apart(objective.task, variables)[0]
+    for layer in range(len(objective.module.hidden) + (not embed)):
+        parts = (
+            (_layer(layer, objective, own, x.graph, batches.inputs_of(x)), x.nodes, x.mask)
+            for x in prefetch(sampler._blocks(features))
+        )
+        features = collect(parts, batches.num_nodes)
     return features
 
 
-def _in_batches(feed: Feed, variables: Variables, rows: np.ndarray, embed: bool) -> np.ndarray:
-    if feed.mesh is not None:  # they may lie on another mesh
-        variables = jax.device_get(variables)
-
-    def parts() -> Iterator[Part]:
-        for index, bound in enumerate(prefetch(feed.batches(Examples(rows, None)))):
+def _in_batches(
+    objective: Objective, batches: Batches, variables: Variables, rows: np.ndarray, embed: bool
+) -> np.ndarray:
+    def parts() -> Iterator[tuple]:
+        for index, batch in enumerate(prefetch(batches.each(Examples(rows, None)))):
             if index == 0:
-                lower = partial(BoundModel.outputs.lower, bound, variables, embed)
-                check_memory("prediction", lower, USE_A_SAMPLER)
-            yield bound.outputs(variables, embed)
+                lower = partial(Objective.outputs.lower, objective, batch, variables, embed)
+                check_program_fits("prediction", lower, USE_A_SAMPLER)
+            yield objective.outputs(batch, variables, embed)
 
-    return _collect(parts(), len(rows))
+    return collect(parts(), len(rows))
 
 
-def _collect(parts: Iterable[Part], count: int) -> np.ndarray:
-    table = None
-    for rows, places, mask in map(jax.device_get, parts):
-        table = np.empty((count, rows.shape[1]), rows.dtype) if table is None else table
-        table[places[mask]] = rows[: len(mask)][mask]
-    assert table is not None
-    return table
+def _of_readout(objective: Objective, variables: Variables) -> Variables:
+    """The readout's variables alone, on the host."""
+    return jax.device_get(together(objective.task, {}, apart(objective.task, variables)[1]))
 
 
 @partial(jax.jit, static_argnums=0)
-def _read_out(task: Static, variables: Variables, nodes: Tensor, at: Tensor) -> jax.Array:
-    return readout.apply(task.value, variables, readout.arguments(task.value, None, nodes, at))[0]
+def _layer(layer: int, objective: Objective, variables: Variables, graph: Any, inputs: dict) -> Any:
+    options = asked(objective.module, **inputs) | {"layer": layer}
+    return _contract.apply(objective.model, variables, (graph,), options, None)[0].nodes
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+def _read_out(objective: Objective, variables: Variables, *ends: Tensor) -> jax.Array:
+    options = asked(objective.task.readout, example_mask=jnp.ones(len(ends[0]), bool))
+    return read_out(objective.task, variables, ends, options)[0]
+
+
+@jax.jit
+def _read_at(objective: Objective, variables: Variables, nodes: Tensor, at: Tensor) -> jax.Array:
+    return _read_out(objective, variables, *rows_at(nodes, at))
+
+
+@partial(jax.jit, static_argnums=0)
 def _best(
-    task: Static,
     top: int,
+    objective: Objective,
     variables: Variables,
     rows: jax.Array,
     owner: jax.Array,
@@ -188,7 +214,7 @@ def _best(
     linked: Tensor,
 ) -> tuple[jax.Array, jax.Array]:
     def score(a: jax.Array, b: jax.Array) -> jax.Array:
-        return readout.apply(task.value, variables, (a[None], b[None]))[0].reshape(())
+        return _read_out(objective, variables, a[None], b[None]).reshape(())
 
     logits = jax.vmap(jax.vmap(score, (None, 0)), (0, None))(rows[block], rows)
     new = ~linked & (owner[block, None] == owner[None])

@@ -1,6 +1,7 @@
 """Pre-training Graph-Bert without labels, and carrying its encoder over to a classifier."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import jraph
@@ -15,25 +16,30 @@ from gnnjax._files import PathLike
 from gnnjax.graph._sparse import to_matrix
 from gnnjax.graph_bert._losses import diffusion_target
 from gnnjax.nn import GraphBert
+from gnnjax.nnx._blueprint import Blueprint
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import ContextSampler
 from gnnjax.tasks import Examples, Task
 from gnnjax.tasks._pretraining import Decoder, Labels, PairedPretraining, Pretraining
-from gnnjax.train._engine.checkpoint import Checkpoint, first_step
-from gnnjax.train._engine.learning import learning
-from gnnjax.train._engine.loop import Callback, Fit, Job, optimize
-from gnnjax.train._engine.state import Policy, Static, Variables
-from gnnjax.train._models import feed_of
+from gnnjax.train._batches import DeviceBatch
+from gnnjax.train._checks import checked
+from gnnjax.train._contract import Module, Variables, as_linen, name_of
+from gnnjax.train._job import Callback, Job, batches_for, objective_for
+from gnnjax.train._loop import optimize_one
+from gnnjax.train._objective import Objective
+from gnnjax.train._progress import Fit
+from gnnjax.train._steps import RUNS_ONCE
 
 TASKS = ("attributes", "structure")  # the paper's
 _ALL_TASKS = (*TASKS, "diffusion")
 _READS_FEATURES = ("features", "embedder", "token_residual")
+_CLASSIFIER = ("classifier", "logit_residual")
 ENCODER = ("encoder", *_READS_FEATURES)
 
 
 @on_its_own_devices
 def pretrain(
-    model: GraphBert,
+    model: Module,
     graph: jraph.GraphsTuple,
     context: graph_bert.Context,
     *,
@@ -53,7 +59,8 @@ def pretrain(
     """Trains Graph-Bert's encoder without labels, and returns its last variables.
 
     Args:
-        model: Its classifier, if it has one, is left out.
+        model: A `GraphBert` of `gnnjax.nn` or `gnnjax.nnx`, whose weights it then starts from. Its
+            classifier, if it has one, is not trained.
         graph: The whole graph.
         context: That of all its nodes.
         optimizer: Any optax optimizer.
@@ -82,7 +89,7 @@ def pretrain(
         >>> print(result.history["train_loss"][-1] < result.history["train_loss"][0])
         True
     """
-    _check_model(model)
+    model, variables = _graph_bert(model, variables)
     if isinstance(tasks, str) or len(tasks) == 0:
         raise ValueError(f"tasks must list some of {', '.join(_ALL_TASKS)}, got {tasks!r}")
     for name in tasks:
@@ -103,34 +110,34 @@ def pretrain(
     decoder = Decoder(None if features is None else features.shape[1], model.param_dtype)
     task = (PairedPretraining if paired else Pretraining)(readout=decoder, squared=squared)
 
-    model, smoothed = model.clone(num_classes=None), model.residual == "graph_raw"
-    if batch_size is None:
-        feed = feed_of(model, task, graph, {"context": context}, None)
-    else:
-        sampler = ContextSampler(graph, context, batch_size=batch_size, smoothed=smoothed)
-        feed = feed_of(model, task, sampler, None, mesh)
+    source, inputs = graph, {"context": context}
+    if batch_size is not None:
+        smoothed = model.residual == "graph_raw"
+        source, inputs = (
+            ContextSampler(graph, context, batch_size=batch_size, smoothed=smoothed),
+            {},
+        )
+    model = model.clone(num_classes=None)
+    batches = batches_for(model, task, source, inputs, mesh)
     labels = Labels(features, matrix, paired, diffused)
-    examples = Examples(np.arange(feed.num_nodes, dtype=np.int32), labels)
-    saved = None
-    if checkpoint is not None:
-        options = (task, sorted(tasks), target, seed, first_step(optimizer))
-        saved = Checkpoint(checkpoint, (feed.identity(), variables, options))
+    examples = Examples(np.arange(batches.num_nodes, dtype=np.int32), labels)
     job = Job(
-        work=learning(feed, examples, None, None, every_node=True),
-        policy=Policy(Static(optimizer), "last"),
+        objective=objective_for(model, task, batches, examples, variables=variables),
+        batches=batches,
+        train=examples,
+        optimizer=optimizer,
         epochs=epochs,
-        patience=None,
         seed=seed,
         variables=variables,
-        checkpoint=saved,
+        frozen=[name for name in _CLASSIFIER if name in (variables or {}).get("params", ())],
+        every_node=True,
         callback=callback,
-        sharding=feed.sharding,
     )
-    return optimize(job, progress)
+    return optimize_one(job.with_checkpoint(checkpoint), progress)
 
 
 def transfer(
-    model: GraphBert,
+    model: Module,
     pretrained: Variables,
     graph: jraph.GraphsTuple,
     context: graph_bert.Context,
@@ -149,10 +156,12 @@ def transfer(
             that read them start anew, and only "encoder" is carried over.
         seed: Decides the new parameters.
     """
-    _check_model(model)
+    model, _ = _graph_bert(Blueprint.of(model).module(), None)
     check_count("seed", seed, minimum=0)
-    feed = feed_of(model, Task(), graph, {"context": context}, None)
-    fresh = feed.whole(Examples(np.zeros(1, np.int32), None)).init(jax.random.key(seed))
+    batches = batches_for(model, Task(), graph, {"context": context}, None)
+    batch = batches.whole(Examples(np.zeros(1, np.int32), None))
+    objective = checked(Objective(model, Task()), batches, batch, None, training=True)
+    fresh = _start(objective, batch, jax.random.key(seed))
     variables = {}
     for collection, parts in fresh.items():
         variables[collection] = dict(parts)
@@ -163,9 +172,18 @@ def transfer(
     return variables
 
 
-def _check_model(model: object) -> None:
-    if not isinstance(model, GraphBert):
-        raise TypeError(f"only Graph-Bert is pre-trained, but the model is {type(model).__name__}")
+@partial(jax.jit, compiler_options=RUNS_ONCE)
+def _start(objective: Objective, batch: DeviceBatch, key: jax.Array) -> Variables:
+    return objective.init(batch, key, None)[0]
+
+
+def _graph_bert(model: Module, variables: Variables | None) -> tuple[GraphBert, Variables | None]:
+    linen, variables = as_linen(model, variables)
+    if not isinstance(linen, GraphBert):
+        raise TypeError(
+            f"only gnnjax's GraphBert is pre-trained, but the model is {name_of(linen)}"
+        )
+    return linen, variables
 
 
 def _check_alike(name: str, given: Variables, needed: Variables) -> None:

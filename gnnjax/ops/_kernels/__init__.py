@@ -54,11 +54,7 @@ def _style(
     """How to use the layout, if at all, where a block of edges would hold `most`."""
     if edges.layout is None:
         return None
-    rows = [
-        jax.ShapeDtypeStruct(x.shape if place is Place.SHARED else (1, *x.shape[1:]), x.dtype)
-        for place, x in zip(plan.reads, tables, strict=True)
-    ]
-    kinds = {step.primitive.name for step in steps(jax.make_jaxpr(plan.message)(rows, None).jaxpr)}
+    kinds = {step.primitive.name for step in steps(plan.message_of_one(tables).jaxpr)}
     slots = edges.layout.by_receiver.edges.shape[0]
     # XLA adds such messages as it gathers them, on any device.
     simple = len(plan.writes) == 1 and not kinds & {"dot_general", "exp", "reduce_sum"}

@@ -119,6 +119,14 @@ class Plan:
         writes = tuple(self.writes[index] for index in indices)
         return dataclasses.replace(self, message=message, writes=writes)
 
+    def message_of_one(self, tables: Sequence[Any]) -> Any:
+        """The message's jaxpr for a single edge."""
+        rows = [
+            jax.ShapeDtypeStruct(x.shape if place is Place.SHARED else (1, *x.shape[1:]), x.dtype)
+            for place, x in zip(self.reads, tables, strict=True)
+        ]
+        return jax.make_jaxpr(self.message)(rows, None)
+
     def empty(self, output: Output) -> jax.Array:
         dtype = output.total_dtype
         return jnp.full(output.shape, self.reduction.identity(dtype), dtype)

@@ -16,13 +16,12 @@ from gnnjax._files import PathLike
 from gnnjax.data import Dataset, Schema
 from gnnjax.data._schema import agrees, needs_format_2, schema_from_json, schema_to_json
 from gnnjax.tasks import Classes, Links, Task
+from gnnjax.train import _features as features
 from gnnjax.train import _predict
-from gnnjax.train._engine.bound import Inputs
-from gnnjax.train._engine.feed import Source
-from gnnjax.train._engine.state import Variables
-from gnnjax.train._models import entry_of
-from gnnjax.train._recipes import features
-from gnnjax.train._recipes.record import (
+from gnnjax.train._batches import Source
+from gnnjax.train._contract import Inputs, Variables
+from gnnjax.train._models import OWN, TRAITS, traits_of
+from gnnjax.train._recipe import (
     Model,
     Recipe,
     as_table,
@@ -34,7 +33,7 @@ from gnnjax.train._recipes.record import (
 from gnnjax.train._saved import folder as folders
 from gnnjax.train._saved.predictions import Estimates, Predictions
 
-_ARRAYS = ("variables", "scaling", "history")
+_ARRAYS = ("variables", "scaling", "history", "seen")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,6 +52,8 @@ class Predictor:
         dataset_name: That of the named data set it was trained on, if any.
         of: What it predicts for: "nodes", "pairs" or "graphs".
         regression: Whether it predicts numbers.
+        seen: For Graph-Bert, hashes of a sample of the edges and examples that it learned from, so
+            that it is refused as the pre-trained run where those are held out.
 
     Examples:
         >>> data = gnnjax.data.generate(num_nodes=100)
@@ -73,10 +74,11 @@ class Predictor:
     dataset_name: str | None = None
     of: str = "nodes"
     regression: bool = False
+    seen: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
     def model(self) -> nn.Module:
-        """The Flax module."""
+        """The Linen module. For one of NNX, `nnx.load` takes the `variables`."""
         if self.class_names is None:
             return self.recipe.module(None)
         return module_for(self.recipe, self.task, len(self.class_names))
@@ -193,7 +195,7 @@ class Predictor:
         return Estimates(ids, names, outputs)
 
     def _format(self) -> int:
-        """The oldest that holds this run, so that as many releases as can open it do."""
+        """The oldest format that can hold this run, so that older releases open it too."""
         newer = (
             self.of != "nodes"
             or self.regression
@@ -206,7 +208,7 @@ class Predictor:
 
     def _fed(self, data: Dataset | jraph.GraphsTuple, mesh: Mesh | None) -> tuple[Source, Inputs]:
         graph, recipe = data.graph if isinstance(data, Dataset) else data, self.recipe
-        width, entry = features.count_features(graph), entry_of(recipe.model)
+        width, traits = features.count_features(graph), traits_of(recipe._blueprint.kind)
         if (
             (schema := getattr(data, "schema", None))
             and self.schema
@@ -221,9 +223,13 @@ class Predictor:
                 f"the model takes {self.num_features} features, and the graph has {width}"
             )
         graph = features.preprocess(recipe, graph, self.scaling)
-        if self.of == "graphs" or not entry.predicts_in_batches(recipe):
+        sampled = recipe.fanout and traits not in (OWN, TRAITS["acmp"])
+        if self.of == "graphs" or not (sampled or traits is TRAITS["graph-bert"]):
             recipe = recipe.replace({"batch_size": None, "fanout": ()})
-        inputs = entry.inputs(recipe, graph, progress=False)
+        elif recipe.fanout:  # a saved run may have learned with fewer hops than it has layers
+            lacking = len(self.model.hidden) + 1 - len(recipe.fanout)
+            recipe = recipe.replace({"fanout": [*recipe.fanout, *[recipe.fanout[-1]] * lacking]})
+        inputs = features.inputs_for(recipe, graph, progress=False)
         return features.source_of(recipe, graph, self.of, inputs, getattr(mesh, "size", 1))
 
 

@@ -1,0 +1,216 @@
+"""The paper's equation, and its solution."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import jraph
+from jaxtyping import Array, Bool, Float
+
+from gnnjax import ops
+from gnnjax._arrays import Scalar, Tensor, check_array, expand_to
+from gnnjax.acmp._arguments import (
+    add_by_edge,
+    checked_beta,
+    like_nodes,
+    per_channel,
+    per_edge,
+    state_of,
+    without_loops,
+)
+from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, integrate
+from gnnjax.acmp._solvers import Split
+from gnnjax.graph import count_edges
+
+Coupling = Callable[[jraph.GraphsTuple], Tensor]
+Reaction = Callable[[jax.Array], Tensor]
+
+
+def field(
+    graph: jraph.GraphsTuple,
+    weights: Float[Tensor, "..."] | Coupling,
+    *,
+    alpha: Scalar,
+    delta: Scalar,
+    beta: Scalar | Coupling = 0.0,
+    reaction: Reaction | None = None,
+    trapping: bool = False,
+    fused: bool = True,
+) -> Float[Array, "N D"]:
+    """The paper's dx/dt at the state `graph.nodes`.
+
+    With j over the senders of node i's incoming edges, and products taken per channel::
+
+        dx_i/dt = alpha * Σ_j (a_ij - beta_ij) (x_j - x_i) + delta * x_i (1 - x_i²)
+
+    An edge attracts where a > beta and repels where a < beta. With beta = delta = 0 this is GRAND.
+
+    Args:
+        graph: Its nodes are x.
+        weights: a: an array [E] such as `ops.gcn_weights(graph)`, or [E, D] for a weight a channel;
+            or a function from the graph to either, such as a `GATCoupling`.
+        alpha: The interaction's strength: one number, or one a channel.
+        delta: The double well's strength: one number, or one a channel.
+        beta: The repulsion, at least 0: one number, one an edge [E], one a channel [1, D], or
+            [E, D]; or a function from the graph to such an array.
+        reaction: A function from x to [N, D], which takes the place of the double well x (1 - x²).
+        trapping: Multiply the interaction by (1 - x_i²)², which holds a feature in its well.
+        fused: False takes all the edges at once, with plain gathers and scatters.
+
+    Examples:
+        >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
+        >>> print(gnnjax.acmp.field(graph, np.ones(1), alpha=1.0, delta=0.5, beta=0.25)[:, 0])
+        [  1.5 -12. ]
+    """
+    rate = make_field(graph, weights, alpha, delta, beta, reaction, trapping, fused)
+    return like_nodes(graph, rate(0, graph))
+
+
+def solve(
+    graph: jraph.GraphsTuple,
+    weights: Float[Tensor, "..."] | Coupling,
+    *,
+    alpha: Scalar,
+    delta: Scalar,
+    beta: Scalar | Coupling = 0.0,
+    reaction: Reaction | None = None,
+    trapping: bool = False,
+    t1: Scalar,
+    ts: Any = None,
+    steps: int | None = None,
+    solver: str | diffrax.AbstractSolver = "dopri5",
+    step_size: Scalar | None = None,
+    rtol: Scalar = RTOL,
+    atol: Scalar = ATOL,
+    max_steps: int = MAX_STEPS,
+    node_mask: Bool[Tensor, " N"] | None = None,
+    controller: diffrax.AbstractStepSizeController | None = None,
+    adjoint: diffrax.AbstractAdjoint | None = None,
+) -> diffrax.Solution:
+    """Solves `field` from x(0) = `graph.nodes` to the time `t1`.
+
+    `weights`, `alpha`, `delta`, `beta`, `reaction` and `trapping` are as in `field`. The other
+    arguments and the result are as in `integrate`: `.ys[-1]` is x(t1), or NaN if the solve failed.
+    Gradients reach x(0), `t1`, the coefficients, and whatever the functions among them close over.
+
+    `solver` may also be "split": each step is Euler's for the interaction, and then exact for the
+    double well. Unlike "euler", it does not blow up when the wells are deep or x is large.
+
+    Examples:
+        Two nodes that repel settle at ±√3.
+
+        >>> graph = gnnjax.make_graph([[1.0], [-1.0]], [0], [1], undirected=True)
+        >>> solution = gnnjax.acmp.solve(graph, np.zeros(2), alpha=1, delta=1, beta=1, t1=10)
+        >>> print(solution.ys[-1, :, 0].round(2))
+        [ 1.73 -1.73]
+    """
+    solver, delta = split_off_well(graph, solver, delta, reaction)
+    return integrate(
+        graph,
+        make_field(graph, weights, alpha, delta, beta, reaction, trapping, fused=True),
+        t1=t1,
+        ts=ts,
+        steps=steps,
+        solver=solver,
+        step_size=step_size,
+        rtol=rtol,
+        atol=atol,
+        max_steps=max_steps,
+        node_mask=node_mask,
+        controller=controller,
+        adjoint=adjoint,
+    )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """The equation with its checked coefficients. As a pytree it keeps a solve compiled."""
+
+    varying: dict[str, Coupling]  # those of a and beta that follow the state
+    forces: tuple[jax.Array, jax.Array]  # of the rest of a - beta
+    reaction: Reaction | None
+    alpha: jax.Array
+    delta: jax.Array
+    trapping: bool = dataclasses.field(metadata={"static": True})
+    fused: bool = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, t: Scalar, graph: jraph.GraphsTuple) -> jax.Array:
+        x = ops.store(state_of(graph))
+        w, totals = self.forces
+        if self.varying:
+            for name, function in self.varying.items():
+                term = per_edge(f"{name}(graph)", function(graph._replace(nodes=x)), w.shape[0], x)
+                w = add_by_edge(w, -term if name == "beta" else term)
+            w, totals = _forces(graph, w)
+        # Σ_j w_ij (x_j - x_i), with x_i taken out of the sum
+        interaction = ops.propagate(graph, x, w, fused=self.fused) - expand_to(totals, 2) * x
+        if self.trapping:
+            interaction *= (1 - x * x) ** 2
+        return ops.store(self.alpha * interaction + self.delta * react(self.reaction, x))
+
+    @property
+    def causes(self) -> str:
+        """The terms that can make a solve stiff or blow it up, for `integrate` to name."""
+        trapping = "turn trapping off, which beyond ±1 is stiff and lets repulsion blow up; or "
+        return trapping * self.trapping + "lower beta or t1"
+
+
+def _forces(graph: jraph.GraphsTuple, w: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The edges' weights, and each node's total. A loop pulls by x_i - x_i, so it is left out."""
+    w = without_loops(graph, w)
+    return w, ops.aggregate(graph, lambda _, __, weight: weight, edge=w)
+
+
+def make_field(
+    graph: jraph.GraphsTuple,
+    weights: Any,
+    alpha: Scalar,
+    delta: Scalar,
+    beta: Scalar | Coupling,
+    reaction: Reaction | None,
+    trapping: bool,
+    fused: bool,
+) -> Field:
+    x, num_edges = state_of(graph), count_edges(graph)
+    fixed = -checked_beta(0.0 if callable(beta) else beta, num_edges, x)
+    if not callable(weights):
+        fixed = add_by_edge(fixed, per_edge("weights", weights, num_edges, x))
+    terms = {"weights": weights, "beta": beta}
+    return Field(
+        varying={name: term for name, term in terms.items() if callable(term)},
+        forces=_forces(graph, fixed),
+        reaction=reaction,
+        alpha=per_channel("alpha", alpha, x),
+        delta=per_channel("delta", delta, x),
+        trapping=bool(trapping),
+        fused=fused,
+    )
+
+
+def react(reaction: Reaction | None, x: jax.Array) -> jax.Array:
+    """The reaction term at x, which is by default the double well."""
+    if reaction is None:
+        return x * (1 - x * x)
+    if not callable(reaction):
+        raise TypeError(f"reaction must be a function of the state, got {reaction!r}")
+    rate = reaction(x)
+    check_array("reaction(x)", rate, "floating-point", N=x.shape[0], D=x.shape[1])
+    return jnp.asarray(rate, x.dtype)
+
+
+def split_off_well(
+    graph: jraph.GraphsTuple,
+    solver: str | diffrax.AbstractSolver,
+    delta: Scalar,
+    reaction: Reaction | None,
+) -> tuple[str | diffrax.AbstractSolver, Scalar]:
+    """The solver, and the delta that is left to the field."""
+    if solver != "split":
+        return solver, delta
+    if reaction is not None:
+        raise ValueError("solver 'split' solves the double well exactly, so it takes no reaction")
+    return Split(per_channel("delta", delta, state_of(graph))), 0.0

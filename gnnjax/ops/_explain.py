@@ -1,0 +1,37 @@
+"""How a layer says why training failed."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+_heard: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("heard", default=None)
+
+
+def explain(failed: Any, cause: str) -> None:
+    """Names `cause` in training's error, if a loss turns NaN while any of `failed` is true.
+
+    It adds nothing to the compiled program. After a failure, training runs the model once more to
+    listen. That does not reach into a function that is under a `jax.jit` of your own.
+
+    Examples:
+        >>> variances = jax.numpy.array([1.0, 0.0])
+        >>> gnnjax.ops.explain(variances == 0, "a variance is 0; raise epsilon")
+    """
+    if (heard := _heard.get()) is not None:
+        jax.debug.callback(lambda yes: heard.append(cause) if yes else None, jnp.any(failed))
+
+
+@contextlib.contextmanager
+def listening() -> Iterator[list[str]]:
+    """Gives a list of the causes that `explain` names in the programs traced and run within."""
+    heard: list[str] = []
+    token = _heard.set(heard)
+    try:
+        yield heard
+        jax.effects_barrier()
+    finally:
+        _heard.reset(token)

@@ -1,1 +1,0 @@
-"""Steps, the loop, batches and checkpoints. It knows no model and no task."""
