@@ -23,9 +23,6 @@ os.environ.setdefault(
     "--xla_cpu_parallel_codegen_split_count=1"
     + " --xla_cpu_use_fusion_emitters=false" * HAS_TWO_EMITTERS,
 )
-if os.environ.get("DEVCACHE"):
-    jax.config.update("jax_compilation_cache_dir", os.environ["DEVCACHE"])
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")

@@ -181,6 +181,7 @@ def test_modules_as_coupling_and_reaction_equal_scipy_in_both_shells_and_are_lea
     rngs, fixed = nnx.Rngs(0), {"alpha": 0.8, "delta": 0.5, "beta": 0.1}
     terms = {"coupling": Gate(rngs), "reaction": nnx.Linear(2, 2, rngs=rngs)}
     module = gnnjax.nnx.ACMP(2, **SETTINGS, **fixed, **terms, rngs=rngs)
+    module.eval()
     model = nn.ACMP(**SETTINGS, **fixed, coupling=LinenGate(), reaction=linen.Dense(2))
     adapted, variables = gnnjax.nnx.to_linen(module)
     shapes = jax.eval_shape(model.init, KEY, GRAPH)

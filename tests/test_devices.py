@@ -148,7 +148,8 @@ def test_a_whole_training_step_lowers_for_tpu_and_cuda(model):
     def step(*leaves):
         task, state = structure.unflatten(leaves)
         forward = task.objective.outputs(task.val, state.variables, False)
-        return jax.tree.leaves((forward, _steps.advance(job.policy, task, state, key, 1, 1)))
+        step = _steps.advance(job.policy, task, state, jax.random.key_data(key), 1, 1)
+        return jax.tree.leaves((forward, step))
 
     text = jax.export.export(jax.jit(step), platforms=["tpu", "cuda"])(*leaves).mlir_module()
     assert "stablehlo.while" in text

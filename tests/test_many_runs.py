@@ -98,7 +98,7 @@ def test_small_runs_are_sized_and_trained_by_one_compile(settings, caplog):
     with jax.log_compiles():
         assert _loop.runs_that_fit(jobs, 10**9) > 3
         assert len(list(_loop.optimize(jobs, 3, False))) == 3
-    steps = re.findall(r"XLA compilation of jit\(_?(?:advance|update)", caplog.text)
+    steps = re.findall(r"XLA compilation of jit\(on_each_run", caplog.text)
     assert len(steps) == 1
 
 

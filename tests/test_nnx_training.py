@@ -143,7 +143,6 @@ def test_a_gated_gcn_learns_solubility_through_a_recipe(real_data, tmp_path):
     data = gnnjax.data.read(bonds, atoms, graphs=graphs, **options)
     recipe = train.recipe("gat", data).replace({"model": GatedGCN, "epochs": 12})
     runs = train.run_many(recipe, [data] * 3, seeds=[0, 1, 2], out=tmp_path, progress=False)
-    print([(run.val, run.test, run.baseline) for run in runs])
     assert len({run.test for run in runs}) == 3
     assert all(run.test < 0.55 * run.baseline for run in runs)
 

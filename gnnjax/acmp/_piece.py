@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import jraph
 import numpy as np
 
-from gnnjax._arrays import masked
+from gnnjax._arrays import masked, steering
 from gnnjax.acmp._modes import in_every_mode
 from gnnjax.acmp._replay import Recorder, Tape, pull_back
 from gnnjax.acmp._solvers import Dopri5, FixedSteps, RootMeanSquare
@@ -149,7 +149,8 @@ def _solve(
     elif settings.step_size is not None:
         controller = FixedSteps(settings.step_size)
     else:
-        real_share = None if piece.node_mask is None else piece.node_mask.astype(dtype).mean()
+        mask = piece.node_mask
+        real_share = None if mask is None else steering(mask.astype(dtype).mean())
         # A state that overflows shrinks the step without end; this stops it long before max_steps.
         span = jax.lax.stop_gradient(piece.t1 - piece.t0)
         controller = diffrax.PIDController(

@@ -80,6 +80,9 @@ class Flow:
         return dataclasses.replace(self, **changes)
 
 
+_OWNERS = Flow(frozenset({"counts"}))  # each row's graph
+
+
 def join(flows: Iterable[Flow]) -> Flow:
     flows = list(flows)
     sources, totals, mixings = (
@@ -118,6 +121,8 @@ def _through_calls(step: JaxprEqn, flows: list[Flow], caller: Any) -> list[Flow]
     name, params = step.primitive.name, step.params
     if params.get("name") == "_project_sparse":  # its entries' rows come from a running sum
         return [Flow(frozenset({"features"}), mixings=join(flows).mixings | join(flows).totals)]
+    if "searchsorted" in params.get("name", "") and _is_owner(join(flows)):
+        return [_OWNERS]
     if name == "cond":
         results = (follow(branch, flows[1:], caller) for branch in params["branches"])
         return [join([flows[0], *each]) for each in zip(*results, strict=True)]
@@ -181,6 +186,8 @@ class _Step:
         name, params, every = self.name, self.params, join(flows)
         if name == "name" and params["name"] == STEERING:
             return Flow()
+        if name == "select_n" and jnp.issubdtype(out.aval.dtype, jnp.integer):
+            every = every.but(sources=every.sources - {"size"})  # JAX wraps negative indices so
         if name.startswith("random_"):
             return Flow(frozenset({"random"}))
         if name == "iota":
@@ -190,6 +197,8 @@ class _Step:
             return every.but(
                 totals=frozenset(m for m in every.totals if m.kind in ("all", "unknown"))
             )
+        if name in ("scatter-add", "cumsum") and _is_owner(every) and _rows(out) == ["nodes"]:
+            return _OWNERS  # as `jnp.repeat` finds them
         if name == "gnnjax_fold":
             return self.over_edges(flows, out)
         if name == "gather":
@@ -226,7 +235,7 @@ class _Step:
         own = table.but(sources=table.sources - _LAYOUT - {"mask"}, blank=False)
         own = own.but(sources=own.sources | table.sources & {"position"})
         if _is_owner(index) and indexed in ([], ["graphs"]):
-            return own
+            return own if table.having("features") else join([own, _OWNERS])
         if not indexed:  # a lookup, as of an embedding
             return join([own, index]).but(blank=False)
         if (end := _end_of(index)) == "members" or (end and indexed == ["nodes"]):

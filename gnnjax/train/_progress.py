@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -107,7 +108,7 @@ class Progress:
             self.job.checkpoint.save(self.state, self.history)
 
     def outcome(self) -> Fit | Diverged:
-        return self.error or _fit_of(jax.device_put(self.state), self.history)
+        return self.error or _fit_of(_on_devices(self.state), self.history)
 
     def _fail(self, name: str, value: float, epoch: int, advice: str, so_far: Fit) -> None:
         kind = "NaN" if np.isnan(value) else "infinite"
@@ -144,7 +145,12 @@ def doubt_of(job: Job, fit: Fit) -> str | None:
 
 
 def _explanation(work: Work, state: State, key: jax.Array) -> str:
-    return work.objective.explain_failure(work.train, jax.device_put(state.variables), key)
+    return work.objective.explain_failure(work.train, _on_devices(state.variables), key)
+
+
+def _on_devices(tree: Any) -> Any:
+    """A group of runs leaves their states on the host. What is on a mesh stays where it is."""
+    return jax.tree.map(lambda x: x if isinstance(x, jax.Array) else jax.device_put(x), tree)
 
 
 def _fit_of(state: State, history: History) -> Fit:
