@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Iterator
@@ -10,8 +11,17 @@ from typing import IO, Any, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PARTIAL = ".gnnjax-partial-"  # begins the name of what a killed process may leave behind
-# A table has too few words to tell more code pages apart: Western text would be taken for them.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# A table has too few words to decide alone, so each guess counts by how usual its encoding is.
+_ODDS = {
+    "windows-1252": 1.35,
+    "windows-1257": 0.7,
+    "windows|utf|iso-8859-1$|koi8-[ru]|cp9[34]|gb|big5|euc|shift": 1.0,
+}
+_RIVAL = 0.9  # of the best guess's confidence
+
+
+class Undetected(ValueError):
+    """No one encoding fits the text best."""
 
 
 @contextlib.contextmanager
@@ -85,8 +95,31 @@ def read_text(path: Path) -> str:
 
 def decode(content: bytes, encoding: str | None = None) -> tuple[str, str]:
     """The text without a byte-order mark, and the name of its encoding."""
-    import chardet  # here, since few programs read a file
-
-    options: dict[str, Any] = {"include_encodings": _ENCODINGS, "max_bytes": len(content) + 1}
-    encoding = encoding or chardet.detect(content, **options)["encoding"] or "utf-8"
+    encoding = encoding or ("utf-8" if _is_utf8(content) else _detect(content))
     return content.decode(encoding).lstrip("\ufeff"), encoding
+
+
+def is_unicode(content: bytes) -> bool:
+    return b"\0" in content or _is_utf8(content)
+
+
+def _is_utf8(content: bytes) -> bool:
+    return b"\0" not in content and content.decode(errors="replace").encode() == content
+
+
+def _detect(content: bytes) -> str:
+    import chardet  # here, since few programs read such a file
+
+    # Detectors read only the start of what they get, so begin near the first odd byte.
+    start = max(0, re.search(rb"[\0\x80-\xff]", content).start() // 4 * 4 - 256)  # type: ignore[union-attr]
+    guesses = chardet.detect_all(sample := content[start : start + 2**16], ignore_threshold=True)
+    readings: dict[str, tuple[float, str]] = {}
+    for guess in (guess for guess in guesses if guess["encoding"] not in (None, "EUC-TW")):
+        name = str(guess["encoding"])
+        odds = next((x for pattern, x in _ODDS.items() if re.match(pattern, name.lower())), 0.4)
+        text = sample.decode(name, "replace")
+        readings[text] = max(readings.get(text, (0.0, "")), (odds * guess["confidence"], name))
+    close = [x for score, x in readings.values() if score >= _RIVAL * max(readings.values())[0]]
+    if len(close) != 1:
+        raise Undetected(f"is not UTF-8, and may be {' or '.join(close) or 'no text'}")
+    return close[0]

@@ -17,6 +17,7 @@ from gnnjax.data._pyg import as_numpy, read_pyg
 from gnnjax.data._splits import labelled
 from gnnjax.graph._build import make_graph
 from gnnjax.graph._check import check, count_nodes, ends_of
+from gnnjax.graph._origins import as_floats
 from gnnjax.graph._sparse import dense, to_matrix
 from gnnjax.nn import GATLayer
 
@@ -48,13 +49,13 @@ def from_adjacency(nodes: Any, adjacency: Any) -> jraph.GraphsTuple:
         raise ValueError(f"adjacency must have shape [N={count}, N={count}], got {list(shape)}")
     matrix = scipy.sparse.csr_array(
         adjacency if scipy.sparse.issparse(adjacency) else np.asarray(adjacency),
-        dtype=np.float32,
+        dtype=np.float64,
         copy=True,
     )
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     entries = matrix.tocoo()
-    weights = None if (entries.data == 1).all() else entries.data
+    weights = None if (entries.data == 1).all() else as_floats(entries.data)
     return make_graph(nodes, entries.row, entries.col, weights=weights)
 
 
@@ -109,7 +110,7 @@ def to_networkx(dataset: data.Dataset) -> Any:
 def to_pandas(dataset: data.Dataset) -> tuple[Any, Any]:
     """The edge and node tables, as `data.read(..., label="label", directed=True)` takes.
 
-    Several regression targets become the columns "label_0", "label_1" and so on.
+    Several targets, or labels with gaps, become the columns "label_0", "label_1" and so on.
     """
     _check_of_nodes("to_pandas", dataset)
     check(graph := dataset.graph)
@@ -122,9 +123,9 @@ def to_pandas(dataset: data.Dataset) -> tuple[Any, Any]:
         check_array("graph.edges, as edge weights,", graph.edges, "floating-point", E=None)
         edges["weight"] = np.asarray(graph.edges).tolist()
     split = np.select([getattr(dataset, f"{part}_mask") for part in _PARTS], _PARTS, "")
-    if not dataset.regression:
+    if not (dataset.regression or _has_gaps(dataset)):
         labels = {"label": pandas.Series(_named(dataset), dtype=object)}
-    elif (values := np.asarray(dataset.labels)).ndim == 1:
+    elif (values := _values(dataset)).ndim == 1:
         labels = {"label": values}
     else:
         labels = {f"label_{index}": column for index, column in enumerate(values.T)}
@@ -137,7 +138,8 @@ def to_pandas(dataset: data.Dataset) -> tuple[Any, Any]:
 def from_pyg(source: Any, *, split: int = 0, regression: bool = False) -> data.Dataset:
     """A data set from PyG's x, edge_index, edge_weight or edge_attr, y and the three masks.
 
-    One graph's masks may also list indices.
+    Any other array with a row for each node or edge, such as pos, pe or edge_type, goes to
+    `.inputs`. One graph's masks may also list indices.
     Many graphs keep their boundaries, and an integer x or edge_attr stays so. Without x, each of
     their nodes gets 1 and log(1 + its degree). A y with a row a graph gives whole graphs.
 
@@ -160,8 +162,8 @@ def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
     arrays = {
         "x": dense(to_matrix(graph.nodes)),
         "edge_index": np.stack(ends_of(graph)).astype(np.int64),
-        "y": np.asarray(dataset.labels, np.float32 if dataset.regression else np.int64),
-    }
+        "y": _values(dataset).astype("f" if dataset.regression or _has_gaps(dataset) else np.int64),
+    } | dict(dataset.inputs)
     if graph.edges is not None:
         weights = graph.edges.ndim == 1 and (dataset.of == "nodes" or is_float(graph.edges))
         arrays["edge_weight" if weights else "edge_attr"] = np.asarray(graph.edges)
@@ -243,16 +245,30 @@ def _ids(dataset: data.Dataset) -> Sequence[Any]:
     return list(dataset.node_ids or range(len(dataset.labels)))
 
 
+def _has_gaps(dataset: data.Dataset) -> bool:
+    """Whether an example has only some of its labels."""
+    labels = np.asarray(dataset.labels)
+    return labels.ndim == 2 and bool((labels[labelled(labels)] < 0).any())
+
+
+def _values(dataset: data.Dataset) -> np.ndarray:
+    """The labels, with NaN in any gaps."""
+    labels = np.asarray(dataset.labels)
+    if dataset.regression or not _has_gaps(dataset):
+        return labels
+    return np.where(labels < 0, np.nan, labels)
+
+
 def _named(dataset: data.Dataset) -> list[Any]:
     """Each node's class, or its list of classes, or its values, or None."""
-    if dataset.regression:
-        return [None if np.isnan(row).all() else row.tolist() for row in np.asarray(dataset.labels)]
+    if dataset.regression or _has_gaps(dataset):
+        return [None if np.isnan(row).all() else row.tolist() for row in _values(dataset)]
     labels, names = np.asarray(dataset.labels), dataset.class_names or range(dataset.num_classes)
     return [
         None
         if not known
         else names[row]
         if labels.ndim == 1
-        else [names[c] for c in np.flatnonzero(row)]
+        else [names[c] for c in np.flatnonzero(row > 0)]
         for row, known in zip(labels, labelled(labels), strict=True)
     ]

@@ -4,6 +4,7 @@ import networkx as nx
 import numpy as np
 import pytest
 import scipy.sparse
+from flax import linen
 
 import gnnjax
 from gnnjax import convert
@@ -137,3 +138,19 @@ def test_a_layer_that_passes_messages_otherwise_is_refused(kind, option):
         conv = getattr(pytest.importorskip("torch_geometric.nn"), kind)(2, 2, **option)
     with pytest.raises(ValueError, match=f"only {next(iter(option))}="):
         convert.gat_layer_from_pyg(conv)
+
+
+def test_further_arrays_of_pyg_are_kept_and_reach_a_module():
+    class Placed(linen.Module):
+        @linen.compact
+        def __call__(self, graph, pos, edge_type):
+            return linen.Dense(4)(pos) + 0 * edge_type.sum()
+
+    data = gnnjax.data.generate(num_nodes=100)
+    more = {"pos": np.eye(4)[data.labels], "edge_type": data.graph.senders % 2}
+    found = convert.from_pyg(SimpleNamespace(**convert.to_pyg(data), **more))
+    assert_close(found.inputs, more)
+    recipe = gnnjax.train.Recipe(Placed(), epochs=30, learning_rate=0.1)
+    run = gnnjax.train.run(recipe, found, progress=False)
+    assert run.test == 1
+    assert run.predictor.predict(found).labels == data.labels.tolist()

@@ -69,15 +69,8 @@ def test_few_labels_are_drawn_from_the_training_part():
     assert (masks(first) != masks(other)).any(axis=1).tolist() == [True, False, False]
 
 
-def test_pubmed_with_a_stand_in_for_its_largest_file(real_data, monkeypatch, tmp_path):
-    folder = real_data("planetoid")
-    fetch, unpickle = _planetoid.fetch, _planetoid.unpickle
-    test_rows = unpickle(folder / "data/ind.pubmed.tx")
-    stand_in = test_rows[np.arange(18_717) % 1000]
-    monkeypatch.setattr(
-        _planetoid, "fetch", lambda source, names: [None, *fetch(source, names[1:])]
-    )
-    monkeypatch.setattr(_planetoid, "unpickle", lambda path: unpickle(path) if path else stand_in)
+def test_pubmed(real_data):
+    real_data("planetoid")
     dataset = data.load("pubmed")
     assert dataset.graph.nodes.shape == (19_717, 500)
     assert len(distinct_pairs(dataset.graph)) == 44_324

@@ -17,6 +17,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
         fault, body = self.server.fault, self.server.read(self.path)
+        fault = "cut" if fault == "cut once" and len(self.server.requests) == 1 else fault
         self.send_response(404 if fault == "missing" else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -27,7 +28,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def server():
+def server(monkeypatch):
+    monkeypatch.setattr("pooch.core.time.sleep", lambda seconds: None)  # between retries
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.fault, server.requests, server.read = None, [], lambda path: BODY
         server.url = f"http://127.0.0.1:{server.server_port}"
@@ -54,6 +56,11 @@ def test_files_are_downloaded_once_and_again_if_damaged(server, source):
     _download.fetch(source, NAMES)[1].write_bytes(b"damaged")
     assert contents(source) == [BODY, BODY]
     assert server.requests[2:] == ["/data/two"]
+
+
+def test_a_dropped_connection_is_tried_again(server, source):
+    server.fault = "cut once"
+    assert contents(source) == [BODY, BODY]
 
 
 @pytest.mark.parametrize(

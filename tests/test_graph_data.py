@@ -15,7 +15,7 @@ import pytest
 import gnnjax
 from gnnjax import convert, data
 from gnnjax.cli import _sources
-from gnnjax.data._schema import needs_format_2, schema_from_json, schema_to_json
+from gnnjax.data._schema import schema_from_json
 from tests.support import assert_close, random_graph
 
 TABLES = {
@@ -60,21 +60,13 @@ def test_three_tables(read, tables):
 
 
 def test_new_graphs_are_read_by_the_schema(read):
-    schema = schema_from_json(json.loads(json.dumps(schema_to_json(read().schema))))
+    schema = schema_from_json(json.loads(json.dumps(dataclasses.asdict(read().schema))))
     assert schema == read().schema
-    assert needs_format_2(schema)
     options = {"schema": schema, "graph_id": None, "label": None, "regression": False}
     found = read({"graphs": None, "edges": "source,target,bond\na,c,single\n"}, **options)
     assert (found.graph_ids, found.labels.tolist()) == (("x", "y", "z"), [-1, -1, -1])
     assert found.graph.edges.tolist() == [[0, 1], [0, 1]]
     assert read({"edges": "source,target,bond\n"}, **options).graph.edges.shape == (0, 2)
-
-
-def test_a_schema_of_nodes_is_saved_as_before(read):
-    schema = read({"graphs": None}, graph_id=None, label=None).schema
-    assert not needs_format_2(schema)
-    assert len(fields := schema_to_json(schema)) == 7
-    assert schema_from_json(fields) == schema
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet
 import pytest
 import scipy.io
 
@@ -208,11 +210,12 @@ FAULTS = {
     "several graphs": ["<graphml><graph/><graph ></graph><graph ></graph></graphml>"],
     "neither GraphML nor GEXF": ['<?xml version="1.0"?><rows/>'],
     "damaged or unsupported GML": ["graph [ node [ id 0 ] edge [ source 0 target 7 ] ]"],
-    "list each vertex": [
-        "*Vertices 2\n1 a\n2 b\n*Arcs\n1 2\n*Edges\n2 1\n",
-        "*Vertices 2\n*Edges\n1 2\n",
+    "does not join two of its vertices": ["*Vertices 2\n*Edges\n0 1\n", "*Vertices 2\n*Arcs\n1\n"],
+    "dynamic KONECT": ["% sym dynamic\n1 2 -1 7\n"],
+    "line 3 holds no such number": [
+        MATRIX.replace("real", "integer") + "3 3 1\n1 2 7.5\n",
+        MATRIX + "3 3 1\n1 2 7,5\n",
     ],
-    "name of its own": ["*Vertices 2\n1 a\n2 a\n*Arcs\n1 2\n"],
     "does not hold 9,000,000,000 real": [MATRIX + "3 3 9000000000\n1 2 1\n"],
     "90,000,000,000 nodes .* GB": [MATRIX + "90000000000 90000000000 1\n1 2 1\n"],
     "damaged Matrix Market": [MATRIX + "3 3 2\n1 2 1\n", MATRIX + "3 3 1\n1 7 1\n"],
@@ -245,10 +248,48 @@ def test_pajeks_comments_and_empty_sections():
 
 
 def test_a_missing_extra_gives_its_install_command(monkeypatch):
-    for module, extra, content in [
-        ("openpyxl", "excel", workbook({})),
-        ("networkx", "convert", "graph []"),
-    ]:
-        monkeypatch.setitem(sys.modules, module, None)
-        with pytest.raises(ImportError, match=rf'pip install "\.\[{extra}\]"'):
-            read_texts(content)
+    content = workbook({})
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(ImportError, match=r'pip install "\.\[excel\]"'):
+        read_texts(content)
+
+
+def test_konect_says_the_direction():
+    assert edges_of(read_texts("% asym unweighted\n1 2\n")) == [("1", "2")]
+
+
+@pytest.mark.parametrize("large", [10**10, 15551230002, 2**52])
+def test_an_id_is_one_node_as_an_integer_and_as_a_float(large):
+    frame = pd.DataFrame({"source": [large, 1], "target": [1.0, float(large)]})
+    frame.to_parquet("edges")
+    assert data.read(frame).node_ids == data.read("edges").node_ids == ("1", str(large))
+    with pytest.raises(ValueError, match="is a rounded float"):
+        data.read(frame * 2**21)
+
+
+def test_a_number_that_is_stored_as_one_has_no_decimal_mark():
+    cells = {"A1": "source", "B1": "target", "C1": "weight", "C2": 1.234, "C3": "2,5"}
+    book = workbook(cells | {"A2": 1, "B2": 2, "A3": 2, "B3": 3})
+    rows = '{"u": 1, "v": 2, "weight": 1.234}\n{"u": 2, "v": 3, "weight": "2,5"}\n'
+    for content, decimal in ((book, ","), (book, None), (rows, ",")):
+        found = read_texts(content, formats={"decimal": decimal}, directed=True)
+        assert found.graph.edges.tolist() == np.float32([1.234, 2.5]).tolist()
+
+
+def test_a_folder_of_parquet_files_and_views_of_strings():
+    ends = {name: pa.array(x, pa.string_view()) for name, x in (("u", "abc"), ("v", "bcd"))}
+    pa.parquet.write_to_dataset(
+        pa.table(ends)
+        .cast(pa.schema(dict.fromkeys("uv", pa.string())))
+        .append_column("weight", [[1, 2, 2]]),
+        "edges",
+        ["weight"],
+    )
+    Path("edges/_SUCCESS").touch()
+    found = data.read("edges", directed=True)
+    assert (edges_of(found), found.graph.edges.tolist()) == (
+        [*zip("abc", "bcd", strict=True)],
+        [1, 2, 2],
+    )
+    pa.feather.write_feather(pa.table(ends), "views")
+    assert edges_of(data.read("views", directed=True)) == edges_of(found)

@@ -1,5 +1,6 @@
 """Dates, codes, numbers that float32 would blur, and encodings."""
 
+import dataclasses
 import datetime
 import io
 import json
@@ -10,7 +11,7 @@ import pytest
 
 from gnnjax import data
 from gnnjax._files import read_text
-from gnnjax.data._schema import Column, needs_format_2, schema_from_json, schema_to_json
+from gnnjax.data._schema import Column, schema_from_json
 from tests.tables import features_of, read_texts
 
 TIMES = 1_700_000_000 + np.arange(20)
@@ -32,7 +33,7 @@ def column(name, cells, **options):
 
 
 def saved(schema):
-    return schema_from_json(json.loads(json.dumps(schema_to_json(schema))))
+    return schema_from_json(json.loads(json.dumps(dataclasses.asdict(schema))))
 
 
 @pytest.mark.parametrize(
@@ -113,13 +114,6 @@ def test_ids_that_never_repeat_are_left_out():
 def test_quantities_stay(name, cells):
     found = column(name, cells)
     assert features_of(found).ravel().tolist() == list(map(int, cells))
-    assert not needs_format_2(found.schema)
-    assert [*schema_to_json(found.schema)["columns"][0]] == [
-        "name",
-        "categories",
-        "fill",
-        "flagged",
-    ]
 
 
 def as_npy(array):
@@ -150,7 +144,6 @@ def test_successive_times_stay_apart(files):
     steps = np.diff(times := features_of(found)[:, 0])
     assert times.dtype == np.float32
     np.testing.assert_allclose(steps / steps[0], 1, 1e-4)
-    assert needs_format_2(found.schema)
     later = read_texts("0,1\n", **files(TIMES + 5), schema=saved(found.schema))
     assert features_of(later)[:15, 0].tolist() == times[5:].tolist()
 
@@ -178,12 +171,27 @@ def test_an_accent_far_down_a_file(tmp_path, encoding):
     assert read_text(tmp_path / "edges") == text
 
 
-@pytest.mark.parametrize(("word", "encoding"), [("Łódź", "cp1250"), ("кошка", "cp1251")])
-def test_another_code_page_is_shown_as_read(word, encoding):
-    content = f"source,target\na,{word}\n".encode(encoding)
-    found = read_texts(content)
-    assert f"{found.node_ids[1]!r}; if that is wrong, name its encoding" in found.notes[0]
-    assert read_texts(content, formats={"encoding": encoding}).node_ids == ("a", word)
+@pytest.mark.parametrize(
+    ("words", "encoding"),
+    [
+        ("Łódź", "cp1250"),
+        ("Plzeň České Ústí", "cp1250"),
+        ("Москва", "cp1251"),
+        ("Köln München Zürich", "cp1252"),
+        ("Αθήνα Πάτρα", "cp1253"),
+        ("東京 大阪 さいたま", "shift_jis"),
+    ],
+)
+def test_a_code_page_is_detected(words, encoding):
+    content = "source,target\n" + "".join(f"a,{word}\n" for word in words.split())
+    assert read_texts(content.encode(encoding)).node_ids == ("a", *words.split())
+
+
+def test_a_code_page_that_cannot_be_told_is_refused():
+    content = "source,target\n£5,€7\n".encode("cp1252")
+    with pytest.raises(ValueError, match=r"may be Windows.*name its encoding"):
+        read_texts(content)
+    assert read_texts(content, formats={"encoding": "cp1252"}).node_ids == ("£5", "€7")
 
 
 def test_quotes_keep_spaces_and_may_be_part_of_a_cell():

@@ -200,7 +200,7 @@ def test_a_run_is_saved_in_the_oldest_format_that_holds_it(tmp_path):
     dataclasses.replace(old, recipe=old.recipe.replace({"keep_edges": False})).save(
         tmp_path / "new"
     )
-    assert json.loads((tmp_path / "new/run.json").read_text())["gnnjax_format"] == 2
+    assert json.loads((tmp_path / "new/run.json").read_text())["gnnjax_format"] == 3
 
 
 @pytest.mark.parametrize(

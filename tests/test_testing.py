@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import flax.linen as nn
 import hypothesis
@@ -201,6 +202,29 @@ def test_each_check_finds_its_fault_on_the_smallest_graph(name):
     assert message.startswith(f"the layer fails the check '{name}'")
     assert re.search(f"has {nodes} nodes? and {edges} edges", message)
     assert re.search(symptom, message.partition("There, ")[2])
+
+
+def attended(graph):
+    x = graph.nodes[:, None]
+    return ops.attend(graph, lambda j, i, _: (j * i).sum(-1), x, sender=x, receiver=x)[:, 0]
+
+
+@pytest.mark.parametrize("name", testing.CHECKS)
+def test_each_check_finds_a_small_fault_beside_our_attention(name):
+    fault = BROKEN[name][0]
+    fault = {"batching": lambda g: g.nodes.mean(0, keepdims=True) + 0 * g.nodes}.get(name, fault)
+    share = 1 if "gradient" in name else 2e-3  # differences are good to 2%
+
+    def layer(graph, node_mask, real=None):
+        offered = {"node_mask": node_mask, "real": real}
+        wrong = fault(
+            graph, **{k: v for k, v in offered.items() if k in fault.__code__.co_varnames}
+        )
+        return attended(graph).astype(wrong.dtype)[-len(wrong) :] + share * wrong
+
+    subject = {"only": name, "inputs": real_rows if name == "one_trace" else None}
+    with mock.patch.object(testing._check_layer, "shrink", lambda failure, _: failure):
+        assert f"fails the check '{name}'" in failure(layer, **subject)
 
 
 def test_all_run_by_default_and_the_graph_shown_fails_again():

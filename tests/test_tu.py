@@ -1,5 +1,6 @@
 """The TU format."""
 
+import dataclasses
 import shutil
 import zipfile
 
@@ -84,7 +85,6 @@ def test_a_schema_keeps_the_columns(toy):
         ({"A": "2, 4\n0, 2\n3, 1\n"}, "line 2: '0' is not a node's number from 1 to 5"),
         ({"A": None}, "lacks T_A.txt"),
         ({"graph_indicator": None}, "must hold one TU data set"),
-        ({"graph_indicator": "1\n3\n1\n3\n3\n"}, "graph 2 has no nodes"),
         ({"graph_labels": "1\n"}, "T_graph_labels.txt has 1 rows, for 2 graphs"),
         ({"edge_attributes": "1\nx\ny\n"}, "T_edge_attributes.txt, line 2: 'x'"),
     ],
@@ -133,3 +133,28 @@ def test_against_pygs_reader(real_data, tmp_path):
         return [each.labels, graph.nodes, graph.n_node, graph.n_edge, *edges]
 
     assert_close(*map(arrays, both), 0)
+
+
+def test_repeated_edges_count_once_except_for_an_earlier_run(toy):
+    twice = {part: 2 * TOY[part] for part in ("A", "edge_labels", "edge_attributes")}
+    expected = data.read_tu(toy())
+    assert_close(data.read_tu(toy(**twice)).graph, expected.graph, 0)
+    earlier = dataclasses.replace(expected.schema, earlier_rules=True)
+    assert data.read_tu(toy(**twice), schema=earlier).graph.n_edge.tolist() == [4, 2]
+
+
+def test_an_empty_graph_and_fractions_as_labels(toy):
+    found = data.read_tu(toy(graph_indicator="1\n3\n1\n3\n3\n", graph_labels="0.5\n2\n3\n"))
+    assert (found.graph.n_node.tolist(), found.regression) == ([2, 0, 3], True)
+    assert data.read_tu(toy(), regression=True).labels.tolist() == [1, -1]
+
+
+def test_a_gap_gets_the_mean_of_the_training_graphs(toy):
+    values = "".join(f"{x}\n" for x in ["nan", *range(1, 40)])
+    lone = {"A": "1, 1\n", "graph_indicator": "".join(f"{i}\n" for i in range(1, 41))}
+    none = dict.fromkeys(["node_labels", "edge_labels", "edge_attributes"])
+    folder = toy(**lone, **none, node_attributes=values, graph_labels="0\n1\n" * 20)
+    first = data.read_tu(folder)
+    for found in (first, data.read_tu(folder, split=3), data.split(first, seed=1)):
+        mean = np.arange(1, 40)[found.train_mask[1:]].mean()
+        assert_close([found.graph.nodes[0, 0], found.schema.columns[0].fill], [mean, mean])

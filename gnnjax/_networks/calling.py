@@ -1,7 +1,9 @@
 """Which arguments a module asks for, and how it is told whether it is training."""
 
 import contextlib
+import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +12,21 @@ import flax.linen as nn
 # The usual names of the mode, each with its value during training.
 MODES = dict.fromkeys(("train", "training", "is_train", "is_training"), True)
 MODES |= dict.fromkeys(("deterministic", "use_running_average", "inference", "eval"), False)
+
+
+def is_nnx(module: Any) -> bool:
+    """Of a module or a class. It never imports NNX, which some pairs of JAX and Flax cannot."""
+    base = getattr(sys.modules.get("flax.nnx"), "Module", ())
+    return issubclass(module if isinstance(module, type) else type(module), base)
+
+
+def constructor_of(kind: Any) -> inspect.Signature:
+    """A class's signature, which NNX's metaclass hides."""
+    return inspect.signature(functools.partial(kind.__init__, None))
+
+
+def settings_in(kind: Any) -> list[str]:
+    return [x for x in constructor_of(kind).parameters if x not in ("parent", "name", "rngs")]
 
 
 def asked(module: Any, **offers: Any) -> dict[str, Any]:

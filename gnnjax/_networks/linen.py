@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
-import flax.nnx
 import jax
 import jax.numpy as jnp
 
 from gnnjax._arrays import is_traced
-from gnnjax._networks.calling import asked, dropout_rates, in_mode
+from gnnjax._networks.calling import asked, dropout_rates, in_mode, is_nnx
 from gnnjax._networks.scope import Output, Parameter, Plan, Scope, Statistic
 
 
@@ -89,7 +88,7 @@ class _Scope(Scope):
         return jax.tree_util.Partial(_apply, *fixed)
 
     def _term(self, name: str) -> Any:
-        if isinstance(term := getattr(self.module, name), flax.nnx.Module):
+        if is_nnx(term := getattr(self.module, name)):
             raise TypeError(f"{name} is an NNX module; give it to the network in gnnjax.nnx")
         return term
 

@@ -97,7 +97,9 @@ def load(
     else:
         source = name_of(arguments) if kind == "name" else _file(arguments, "dataset")
         count = 1 if kind == "tables" or runs == 1 else data.count_splits(source)
-        datasets = [dataclasses.replace(read(r % count), graph=first.graph) for r in range(runs)]
+        datasets = [read(run % count) for run in range(runs)]
+        if not any(column.flagged for column in (first.schema or data.Schema()).all_columns):
+            datasets = [dataclasses.replace(each, graph=first.graph) for each in datasets]
     if (most := arguments.labels_per_class) is not None:
         datasets = [data.few_labels(d, most, seed=run) for run, d in enumerate(datasets)]
     return [dataclasses.replace(d, metric=arguments.metric or d.metric) for d in datasets]
@@ -140,7 +142,8 @@ def _read(
         file = _file(arguments, "dataset")
         return data.read_npz(file, split=split, directed=bool(arguments.directed))
     if kind == "tu":
-        return data.read_tu(_file(arguments, "dataset"), split=split, schema=schema)
+        file = _file(arguments, "dataset")
+        return data.read_tu(file, split=split, schema=schema, regression=arguments.regression)
     name = name_of(arguments)
     dataset = data.load(name, split=split, largest_component=arguments.largest_component)
     if dataset.of == "graphs" and schema not in (None, dataset.schema):

@@ -23,7 +23,8 @@ class Dataset:
     Attributes:
         graph: Its nodes are the features as stored, not normalised.
         labels: [M] classes, with -1 for a row that has none; or [M, C] zeros and ones, for several
-            labels a row. With `regression`, [M] or [M, T] floats, with NaN for a missing value.
+            labels a row, with -1 in any gaps. With `regression`, [M] or [M, T] floats, with NaN
+            for a missing value.
         train_mask: [M], true for the training rows.
         val_mask: [M], true for the validation rows.
         test_mask: [M], true for the test rows.
@@ -40,6 +41,8 @@ class Dataset:
         graph_ids: The graphs' names, if they have any but their indices.
         pairs: [M, 2] node indices, for a data set of pairs.
         reading: Lines to print, with each column's role in each file and the first edges as read.
+        inputs: Further arrays with a row for each node or, if the name begins with "edge", for
+            each edge. In a recipe, a module gets those that it names.
     """
 
     graph: jraph.GraphsTuple
@@ -60,6 +63,7 @@ class Dataset:
     graph_ids: tuple[Any, ...] | None = _static(None)
     pairs: Tensor | None = dataclasses.field(default=None, repr=False)
     reading: tuple[str, ...] = _static(())
+    inputs: dict[str, Tensor] = dataclasses.field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         check_choice("of", self.of, ("nodes", "graphs", "pairs"))

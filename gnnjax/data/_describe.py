@@ -73,13 +73,13 @@ def _width(features: Any) -> int:
 def _homophily(labels: np.ndarray, low: np.ndarray, high: np.ndarray) -> float | None:
     known = labelled(labels)
     a, b = (labels[ends[known[low] & known[high]]] for ends in (low, high))
-    alike = a == b if labels.ndim == 1 else (a * b).any(axis=1)
+    alike = a == b if labels.ndim == 1 else ((a > 0) & (b > 0)).any(axis=1)
     return float(alike.mean()) if len(alike) else None
 
 
 def _class_sizes(dataset: Dataset, labels: np.ndarray) -> dict[str, int]:
     count = dataset.num_classes
-    sizes = np.bincount(labels, minlength=count) if labels.ndim == 1 else labels.sum(axis=0)
+    sizes = np.bincount(labels, minlength=count) if labels.ndim == 1 else (labels > 0).sum(0)
     names = dataset.class_names or range(count)
     return {str(name): int(size) for name, size in zip(names, sizes, strict=False)}
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-_TIMEOUT_SECONDS = 30
+_TIMEOUT_SECONDS, _RETRIES = 30, 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +32,12 @@ def fetch(source: Source, names: Sequence[str]) -> list[Path]:
     for name in names:
         known_hash, path = _known_hashes()[f"{source.folder}/{name}"], folders[0] / name
         if own is None or not path.is_file():
-            path, url = folders[-1] / name, f"{source.url}/{name}"
+            path = folders[-1] / name
             try:  # this also checks a cached copy, and replaces a damaged one
-                pooch.retrieve(url, known_hash, path.name, path.parent, downloader=download)
+                store = pooch.Pooch(
+                    folders[-1], f"{source.url}/", {name: known_hash}, None, _RETRIES
+                )
+                store.fetch(name, downloader=download)
             except (OSError, ValueError) as error:
                 had = [x for x in names if any((each / x).is_file() for each in folders)]
                 missing = ", ".join(x for x in names if x == name or x not in had)

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ class File:
             its size if that is more.
         day_first: Whether 01/02/2024 is the first of February.
         sheet: Of a workbook. By default the one named like the argument, or that has its header.
+            Of a Pajek project, the network; by default the first.
     """
 
     path: PathLike
@@ -58,6 +60,11 @@ class File:
         check_choice("layout", self.layout or "long", ("long", "wide", "array"))
         check_count("skip", self.skip or 0, minimum=0)
         check_count("max_bytes", 1 if self.max_bytes is None else self.max_bytes)
+
+
+@dataclasses.dataclass(frozen=True)
+class EarlierFile(File):
+    """A file for a run that was saved in format 1 or 2, which must be read as it was then."""
 
 
 def as_file(name: str, source: Any) -> File:
@@ -94,6 +101,11 @@ def check_unpacked(file: File, packed: int, unpacked: int) -> None:
     check_fits(f"unpacking {file.path}", 3 * unpacked)
 
 
+def check_xml(content: bytes) -> None:
+    if re.search(b"<!(ENTITY|ATTLIST)", content.replace(b"\0", b"")):  # also in UTF-16
+        raise ValueError("it declares XML entities or defaults, which could expand without limit")
+
+
 def option(name: str) -> str:
     """An option as Python and as the command line spell it."""
     return f"{name} (--{name.replace('_', '-')})"
@@ -109,6 +121,8 @@ def blaming(file: File, kind: str) -> Iterator[None]:
     """Around a library's reader, which may raise anything on a bad file."""
     try:
         yield
+    except (ImportError, MemoryError):
+        raise  # no fault of the file's
     except Exception as error:
         cause = str(error)[:200] or type(error).__name__
         raise ValueError(f"{file.path} is a damaged {kind}: {cause}") from error

@@ -1,6 +1,5 @@
 """Data sets of whole graphs, which are held as one batch."""
 
-import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -27,7 +26,8 @@ def from_graphs(
     Args:
         graphs: A list, or one batch without padding. Globals are kept, and integer node and edge
             types stay integers. If `nodes` is None, each node gets 1 and log(1 + its degree).
-        labels: [G] classes from 0 up, with -1 or NaN for none; or [G, C] zeros and ones.
+        labels: [G] classes from 0 up, with -1 or NaN for none; or [G, C] zeros and ones,
+            which may have such gaps too.
         regression: The labels are [G] or [G, T] numbers, with NaN for a missing one.
         seed: Of the split.
 
@@ -129,8 +129,4 @@ def as_labels(name: str, labels: Any, count: int, of: str, regression: bool) -> 
     wanted = "0 or 1" if values.ndim == 2 else "a class from 0 up"
     wrong = (values % 1 != 0) | (values < -1) | (values > most)
     refuse(wrong, f", which is not {wanted}; to predict numbers, set regression=True")
-    if values.ndim == 2 and (partly := (values < 0).any(axis=1) & (values >= 0).any(axis=1)).any():
-        logging.getLogger("gnnjax").warning(
-            f"{name}: {partly.sum():,} {of} lack some of their labels, and count as unlabelled"
-        )
     return values.astype(np.int32)

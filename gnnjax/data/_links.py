@@ -73,7 +73,8 @@ def split_links(
     if not isinstance(dataset, Dataset):
         return links
     names = ("name", "node_ids", "graph_ids", "schema", "notes", "reading", "merged_edges")
-    return dataclasses.replace(links, **{name: getattr(dataset, name) for name in names})
+    inputs = {k: v[kept] if k.startswith("edge") else v for k, v in dataset.inputs.items()}
+    return dataclasses.replace(links, inputs=inputs, **{x: getattr(dataset, x) for x in names})
 
 
 class _Numbering:

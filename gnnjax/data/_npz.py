@@ -25,8 +25,8 @@ from gnnjax.data._file import (
     listed,
     report,
 )
-from gnnjax.data._origins import as_floats
 from gnnjax.graph._build import make_graph
+from gnnjax.graph._origins import as_floats
 
 _BYTES_A_FEATURE = 2048  # a row of the first kernel, with its gradient, its moments and its best
 _PARTS = ("train_masks", "val_masks", "test_masks")
@@ -202,6 +202,7 @@ def _checked(labels: np.ndarray, num_nodes: int) -> np.ndarray:
         raise ValueError(
             f"its labels are {labels.dtype} {list(labels.shape)}, for {num_nodes} nodes"
         )
+    labels = np.nan_to_num(labels, nan=-1)
     if (
         wrong := (labels.astype(float) % 1 != 0)
         | (labels.astype(float) < -1)

@@ -1,5 +1,6 @@
 """Data sets from PyG's containers, which are known by their attributes: torch is never imported."""
 
+import dataclasses
 from typing import Any
 
 import jraph
@@ -7,12 +8,15 @@ import numpy as np
 
 from gnnjax._arrays import check_array
 from gnnjax.data._dataset import Dataset, mask_of
+from gnnjax.data._file import listed, report
 from gnnjax.data._graphs import as_labels, batch, group
 from gnnjax.data._splits import FRACTIONS, GRAPH_FRACTIONS, strata, stratified
 from gnnjax.graph._build import make_graph
 from gnnjax.graph._check import count_nodes
+from gnnjax.graph._origins import as_floats
 
 _ROWS = ("y", "train_mask", "val_mask", "test_mask")
+_TAKEN = (*_ROWS, "x", "edge_index", "edge_weight", "batch", "ptr")
 
 
 def read_pyg(source: Any, split: int, regression: bool) -> Dataset:
@@ -20,17 +24,47 @@ def read_pyg(source: Any, split: int, regression: bool) -> Dataset:
     if hasattr(type(source), "__getitem__") and not hasattr(type(source), "keys"):
         items = [source[index] for index in range(len(source))]
         if len(items) == 1 and not isinstance(source, list | tuple) and _has_node_labels(items[0]):
-            return _one_graph(items[0], split, regression)  # as Planetoid's data sets are
+            return read_pyg(items[0], split, regression)  # as Planetoid's data sets are
         graph, rows = _from_list(items)
+        each = [_further(*pair) for pair in zip(items, np.c_[graph[-2:]], strict=True)]
+        shared = [name for name in each[0] if all(name in arrays for arrays in each)]
+        inputs = {name: np.concatenate([arrays[name] for arrays in each]) for name in shared}
     elif (owners := _owners(source)) is not None:
         graph, rows = _from_batch(source, owners)
+        of_edges = owners[_get(source, "edge_index")[0]]
+        inputs = {
+            name: array[np.argsort(of_edges if name.startswith("edge") else owners, kind="stable")]
+            for name, array in _further(source, (len(owners), len(of_edges))).items()
+        }
     else:
-        return _one_graph(source, split, regression)
+        dataset = _one_graph(source, split, regression)
+        return _with_inputs(dataset, _further(source, np.c_[dataset.graph[-2:]][0]))
     y, *masks = rows
     of = "graphs" if y is None or len(y) == len(graph.n_node) else "nodes"
     count = len(graph.n_node) if of == "graphs" else count_nodes(graph)
     labels = as_labels("y", y, count, of, regression)
-    return _with_split(graph, labels, masks, split, of, regression)
+    return _with_inputs(_with_split(graph, labels, masks, split, of, regression), inputs)
+
+
+def _further(source: Any, counts: Any) -> dict[str, np.ndarray]:
+    """Its other arrays with a row for each of so many nodes or edges."""
+    keys = getattr(source, "keys", None) or vars(source)
+    taken = (*_TAKEN, "edge_attr" if _get(source, "edge_weight") is None else "")
+    found = {}
+    for name in keys() if callable(keys) else keys:
+        array = getattr(source, name, None)
+        if name in taken or name.startswith("edge_label") or not getattr(array, "shape", ()):
+            continue
+        if array.shape[0] == counts[int(name.startswith("edge"))]:
+            found[name] = as_numpy(array)
+        elif array.shape[0] == counts[1]:
+            found[f"edge_{name}"] = as_numpy(array)
+    return found
+
+
+def _with_inputs(dataset: Dataset, inputs: dict[str, Any]) -> Dataset:
+    notes = [f"{listed([*inputs])}: kept in .inputs, for a module that names them"] * bool(inputs)
+    return dataclasses.replace(dataset, inputs=inputs, **report(notes))
 
 
 def as_numpy(tensor: Any) -> Any:
@@ -101,7 +135,7 @@ def _graph(source: Any, count: int | None = None) -> jraph.GraphsTuple:
     count = len(nodes) if nodes is not None else count or getattr(source, "num_nodes", None)
     if count is None:
         raise ValueError("it has neither x nor num_nodes")
-    edges = _get(source, "edge_attr") if weights is None else weights.astype(np.float32)
+    edges = _get(source, "edge_attr") if weights is None else as_floats(weights)
     if nodes is not None and nodes.ndim == 1 and nodes.dtype.kind not in "iu":
         nodes = nodes[:, None]
     nodes, edges = (

@@ -7,6 +7,7 @@ import numpy as np
 
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import escaping_errors
+from gnnjax.data._gaps import filled_from_training
 from gnnjax.data._schema import Schema
 
 Key = str | int
@@ -49,7 +50,7 @@ def read(
             it the nodes are those that the other files name.
         features: A file of more features: (node, feature, value) rows, a row for each node, a JSON
             map from node to feature ids, or an array in the nodes' order.
-        label: The column of classes, or several columns of zeros and ones.
+        label: The column of classes, or several columns of zeros and ones, which may have gaps.
         label_separator: What separates several labels in one cell.
         unlabelled: Labels that mean none, besides an empty cell.
         node_id: By default the column named like "id", or else the one that the edges refer to.
@@ -96,7 +97,8 @@ def read(
         edge_features=None if edge_features is None else of_edges,
     )
     with escaping_errors():
-        return reader.read(edges, nodes, features, graphs)
+        dataset = reader.read(edges, nodes, features, graphs)
+    return dataset if schema else filled_from_training(dataset)
 
 
 def read_pairs(

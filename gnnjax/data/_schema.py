@@ -11,21 +11,16 @@ class Column:
 
     name: str
     categories: tuple[str, ...] | None = None
-    fill: float = 0.0  # a numeric column's mean, which stands in for a missing value
+    # The mean, which stands in for a missing value. A saved run fills flagged gaps with its own.
+    fill: float = dataclasses.field(default=0.0, compare=False)
     flagged: bool = False  # whether one more feature says that the value was missing
     origins: tuple[float, ...] = ()  # subtracted from its numbers, if float32 would blur them
     day_first: bool | None = None  # None unless it holds dates, which become days since 1970
     width: int | None = None  # None unless it holds vectors
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Column) and self._effect() == other._effect()
-
-    def __hash__(self) -> int:
-        return hash(self._effect())
-
-    def _effect(self) -> tuple:
-        """Two columns with no gaps make the same features, whatever their means."""
-        return dataclasses.astuple(dataclasses.replace(self, fill=self.fill * self.flagged))
+    @property
+    def num_features(self) -> int:
+        return self.width or 1 + self.flagged if self.categories is None else len(self.categories)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +39,7 @@ class Schema:
         edge_columns: The edge table's feature columns, in order.
         integer_types: Whether a TU file's node types stayed integers.
         file_origins: Subtracted from the `file_width` features, if float32 would blur them.
+        earlier_rules: Read files as the releases did that saved runs in format 1 or 2.
     """
 
     columns: tuple[Column, ...] = ()
@@ -57,12 +53,13 @@ class Schema:
     edge_columns: tuple[Column, ...] = ()
     integer_types: bool = False
     file_origins: tuple[float, ...] = ()
+    earlier_rules: bool = dataclasses.field(default=False, compare=False)
+
+    @property
+    def all_columns(self) -> tuple[Column, ...]:
+        return self.columns + self.file_columns + self.edge_columns
 
 
-_SINCE_FORMAT_2 = {
-    Schema: ("graph_id", "edge_columns", "integer_types", "file_origins"),
-    Column: ("origins", "day_first", "width"),
-}
 _OF_COLUMNS = ("columns", "file_columns", "edge_columns")
 
 
@@ -72,26 +69,9 @@ def agrees(saved: Schema, now: Schema) -> bool:
     return saved in (now, dataclasses.replace(now, columns=scalars))
 
 
-def needs_format_2(schema: Schema | None) -> bool:
-    records: list[Any] = [] if schema is None else [schema, *schema.columns, *schema.file_columns]
-    return any(_fields(x).keys() & _SINCE_FORMAT_2[type(x)] for x in records)
-
-
-def schema_to_json(schema: Schema) -> dict[str, Any]:
-    """Without the later fields that it does not use, so that earlier releases can read it."""
-    fields = _fields(schema)
-    return fields | {x: tuple(map(_fields, fields[x])) for x in _OF_COLUMNS if x in fields}
-
-
 def schema_from_json(fields: Mapping[str, Any]) -> Schema:
     def frozen(each: Mapping[str, Any]) -> dict[str, Any]:
         return {name: tuple(x) if isinstance(x, list) else x for name, x in each.items()}
 
     columns = {x: [Column(**frozen(each)) for each in fields.get(x, ())] for x in _OF_COLUMNS}
-    return Schema(**frozen({**fields, **columns}))
-
-
-def _fields(record: Schema | Column) -> dict[str, Any]:
-    later = _SINCE_FORMAT_2[type(record)]
-    values = ((field, getattr(record, field.name)) for field in dataclasses.fields(record))
-    return {f.name: value for f, value in values if f.name not in later or value != f.default}
+    return Schema(**frozen({"earlier_rules": True, **fields, **columns}))

@@ -9,6 +9,7 @@ import numpy as np
 
 from gnnjax._arrays import check_count
 from gnnjax.data._dataset import Dataset, mask_of
+from gnnjax.data._gaps import filled_from_training
 from gnnjax.graph import SparseFeatures
 from gnnjax.graph._check import check, count_nodes
 
@@ -40,7 +41,8 @@ def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int
     if dataset.of == "graphs" or dataset.regression:
         whole = f"{np.count_nonzero(classes >= 0):,} labelled {dataset.of}"
         check_filled([mask.sum() for mask in (train, val, test)], shares, whole)
-    return dataclasses.replace(dataset, train_mask=train, val_mask=val, test_mask=test)
+    masks: dict[str, Any] = {"train_mask": train, "val_mask": val, "test_mask": test}
+    return filled_from_training(dataclasses.replace(dataset, **masks))
 
 
 def few_labels(dataset: Dataset, per_class: int, *, seed: int = 0) -> Dataset:
@@ -63,7 +65,8 @@ def few_labels(dataset: Dataset, per_class: int, *, seed: int = 0) -> Dataset:
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(dataset.train_mask))
     rows = rows[np.argsort(labels[rows], kind="stable")]
     ranks = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
-    return dataclasses.replace(dataset, train_mask=mask_of(rows[ranks < per_class], len(labels)))
+    kept = mask_of(rows[ranks < per_class], len(labels))
+    return filled_from_training(dataclasses.replace(dataset, train_mask=kept))
 
 
 def check_fractions(fractions: Sequence[float]) -> np.ndarray:
@@ -85,7 +88,7 @@ def check_filled(sizes: Sequence[int], shares: np.ndarray, whole: str) -> None:
 def labelled(labels: np.ndarray, regression: bool = False) -> np.ndarray:
     if regression:
         return np.asarray(~np.isnan(labels) if labels.ndim == 1 else ~np.isnan(labels).all(axis=1))
-    return np.asarray(labels >= 0 if labels.ndim == 1 else (labels >= 0).all(axis=1))
+    return np.asarray(labels >= 0 if labels.ndim == 1 else (labels >= 0).any(axis=1))
 
 
 def strata(labels: np.ndarray, regression: bool) -> np.ndarray:

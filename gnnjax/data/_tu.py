@@ -10,6 +10,7 @@ from gnnjax._files import PathLike
 from gnnjax._memory import check_fits
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import File, as_file, check_unpacked, content_of, escaping_errors
+from gnnjax.data._gaps import filled_from_training
 from gnnjax.data._schema import Schema
 from gnnjax.data._splits import FOLDS
 
@@ -28,12 +29,14 @@ def read_tu(
     one_hot: bool = True,
     node_attributes: bool = True,
     schema: Schema | None = None,
+    regression: bool = False,
 ) -> Dataset:
     """Reads a data set of whole graphs in the TU format.
 
     The features of a node or an edge are its label, one-hot, and then its attributes. Nodes with
-    neither get 1 and log(1 + their degree). The graphs' labels are the classes; without labels,
-    their attributes are targets for regression. The edges stay as they are listed.
+    neither get 1 and log(1 + their degree). The graphs' labels are the classes, unless they are
+    fractions; without labels, their attributes are targets for regression. An edge that is listed
+    twice counts once.
 
     Args:
         path: A zip or a folder with NAME_A.txt and the rest, perhaps in a folder of their own.
@@ -43,6 +46,7 @@ def read_tu(
         node_attributes: If false, they are left out.
         schema: From an earlier data set or a `Predictor`: make the features as then, whatever the
             two options above say.
+        regression: Predict the graphs' attributes, or else their labels as numbers.
     """
     from gnnjax.data._tables._tu import assemble  # here, since pyarrow is slow to import
 
@@ -54,7 +58,8 @@ def read_tu(
         parts = _in_folder(file) if Path(file.path).expanduser().is_dir() else _in_zip(file)
         if not node_attributes and schema is None:
             parts.pop("node_attributes", None)
-        return assemble(str(file.path), parts, split, one_hot, schema)
+        dataset = assemble(str(file.path), parts, split, one_hot, regression, schema)
+    return dataset if schema else filled_from_training(dataset)
 
 
 def is_tu(file: File) -> bool:

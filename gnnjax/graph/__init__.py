@@ -1,8 +1,8 @@
 """Checking, padding, stacking and preparing graphs, on the host."""
 
-from gnnjax.graph import _export
 from gnnjax.graph._build import sparsify
 from gnnjax.graph._check import check, count_edges, count_nodes
+from gnnjax.graph._export import register_for_export, register_own_types
 from gnnjax.graph._pad import Padded, pad, stack
 from gnnjax.graph._prepare import prepare
 from gnnjax.graph._sparse import SparseFeatures
@@ -15,8 +15,10 @@ __all__ = [
     "count_nodes",
     "pad",
     "prepare",
+    "register_for_export",
     "sparsify",
     "stack",
 ]
 
-_export.register()
+register_own_types()
+del register_own_types

@@ -8,8 +8,9 @@ import jraph
 import numpy as np
 import scipy.sparse
 
-from gnnjax._arrays import check_array, is_traced
+from gnnjax._arrays import check_array, is_float, is_traced
 from gnnjax.graph._check import check_finite, check_range, check_structure
+from gnnjax.graph._origins import as_floats
 from gnnjax.graph._sparse import SparseFeatures, from_matrix
 
 _MAX_INDEX = np.iinfo(np.int32).max
@@ -32,8 +33,8 @@ def make_graph(
     """Checks its input and builds one graph of NumPy arrays.
 
     Args:
-        nodes: [N, F] features. Integers, booleans and lists become float32, and a SciPy sparse
-            matrix becomes `SparseFeatures`.
+        nodes: [N, F] features. Integers, booleans and lists become float32, or float64 if
+            float32 would blur them. A SciPy sparse matrix becomes `SparseFeatures`.
         senders: [E] node indices. Edge e carries messages from `senders[e]` to `receivers[e]`.
         receivers: [E] node indices.
         undirected: Give each distinct pair once in each direction, and each loop once, sorted by
@@ -106,13 +107,14 @@ def _as_floats(name: str, values: Any) -> np.ndarray:
         return array
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got dtype {array.dtype}")
-    return array.astype(np.float32)
+    return as_floats(array)
 
 
 def _as_features(nodes: Any) -> Any:
     if scipy.sparse.issparse(nodes):
         check_array("nodes", np.empty((0,) * nodes.ndim), "floating-point", N=None, F=None)
-        nodes = from_matrix(nodes.astype(_as_floats("nodes", np.empty(0, nodes.dtype)).dtype))
+        _as_floats("nodes", np.empty(0, nodes.dtype))  # which checks the dtype
+        nodes = from_matrix(nodes if is_float(nodes) else as_floats(scipy.sparse.csr_array(nodes)))
     elif not isinstance(nodes, SparseFeatures):
         nodes = _as_floats("nodes", nodes)
     check_array("nodes", nodes, "floating-point", N=None, F=None)

@@ -10,12 +10,20 @@ from gnnjax.graph._prepare import Prepared
 from gnnjax.graph._sparse import SparseFeatures
 
 
-def register() -> None:
-    """Exported programs hold these names, so they never change."""
-    with contextlib.suppress(ValueError):  # the user's program has done so already
+def register_for_export() -> None:
+    """Lets `jax.export` save and load programs that take or return a `jraph.GraphsTuple`.
+
+    Exporting any pass over the edges calls it. It does nothing if your program has registered
+    the class already.
+    """
+    with contextlib.suppress(ValueError):
         jax.export.register_namedtuple_serialization(
             jraph.GraphsTuple, serialized_name="jraph.GraphsTuple"
         )
+
+
+def register_own_types() -> None:
+    """Exported programs hold these names, so they never change."""
     for record in (Layout, Tiles):
         jax.export.register_namedtuple_serialization(
             record, serialized_name=f"gnnjax.{record.__name__}"

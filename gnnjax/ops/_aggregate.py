@@ -101,7 +101,7 @@ def reduced(
     def gated(rows: Inputs) -> Any:
         def widen(x: jax.Array) -> jax.Array:
             if gates is None and reduce != "mean" and not is_float(x):
-                return x
+                return x.astype(jax.eval_shape(jnp.sum, x).dtype) if reduce == "sum" else x
             x = x.astype(sum_dtype(x, gates))
             return x if gates is None else expand_to(rows.edge["gate"], x.ndim).astype(x.dtype) * x
 

@@ -16,19 +16,11 @@ from jax.extend.core import JaxprEqn, Literal
 
 from gnnjax._arrays import STEERING
 from gnnjax.ops._kernels.plan import Place
+from gnnjax.ops._rows import CALLS, keeps_rows_apart
 
 ROWS = {"nodes": 10_007, "edges": 10_009, "graphs": 10_037, "examples": 10_039}
 _MOST_TURNS = 64  # of a loop that are followed one by one
 
-# These keep rows apart, unless an axis of rows goes missing.
-_APART = """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type
-    broadcast_in_dim cbrt ceil clamp concatenate convert_element_type copy copy_p cos cosh digamma
-    div dynamic_slice dynamic_update_slice eq erf erf_inv erfc exp exp2 expm1 floor ge gt
-    gnnjax_store integer_pow is_finite le lgamma log log1p logistic lt max maybe_set min mul name ne
-    neg nextafter nonbatchable nondifferentiable_backward not optimization_barrier or pad pow rem
-    reduce_precision reshape round rsqrt select_if_vmap select_n sharding_constraint shift_left
-    shift_right_arithmetic shift_right_logical sign sin sinh slice split sqrt square squeeze stack
-    stop_gradient sub tan tanh tile top_k transpose unstack xor""".split()  # noqa: SIM905
 _REDUCING = ("reduce_", "arg", "dot_general", "scatter")
 _KEEPING_ZEROS = """abs add broadcast_in_dim convert_element_type integer_pow neg reshape slice sqrt
     square squeeze stop_gradient sub tanh transpose""".split()  # noqa: SIM905
@@ -135,7 +127,7 @@ def _through_calls(step: JaxprEqn, flows: list[Flow], caller: Any) -> list[Flow]
         first, second = params["num_consts"], params["num_consts"] + params["num_carry"]
         parts = flows[:first], flows[first:second], flows[second:]
         return _loop(params["jaxpr"], *parts, params["length"], caller)
-    if name in ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"):
+    if name in CALLS:
         # JAX reuses the trace of a function such as `mean`, with the place of its first call.
         caller = caller or (step.source_info if name == "jit" else None)
         return follow(params.get("jaxpr") or params["call_jaxpr"], flows, caller)
@@ -164,7 +156,7 @@ class _Step:
 
     def __init__(self, step: Any, source: Any) -> None:
         self.name, self.params, self.atoms = step.primitive.name, step.params, step.invars
-        self.source = source
+        self.step, self.source = step, source
 
     def result(self, flows: list[Flow], out: Any) -> Flow:
         flow = self.moved(flows, out)
@@ -211,13 +203,11 @@ class _Step:
         lost = [kind for atom in self.atoms for kind in _lost(_rows(atom), _rows(out))]
         if name.startswith(_REDUCING) and lost:
             return self.total(every.but(blank=_is_blank(name, flows)), lost[0])
+        if name in ("while", "scan", "custom_linear_solve"):  # one that was not followed inside
+            return self.unknown(every)
         if name == "dot_general" and every.having("features") and len(_rows(out)) < 2:
             return every.but(sources=every.sources - {"mask"}, blank=_is_blank(name, flows))
-        known = name in _APART or name.startswith(_REDUCING)
-        if name.startswith("cum") or name in ("sort", "rev"):
-            axis = params.get("axis", params.get("dimension"))
-            known = not self.rows_at(params.get("dimensions", [axis]))
-        if (lost or not known or len(_rows(out)) > 1) and any(map(_rows, self.atoms)):
+        if any(map(_rows, self.atoms)) and not keeps_rows_apart(self.step, ROWS.values()):
             return self.unknown(every)
         return every.but(blank=_is_blank(name, flows))
 

@@ -19,6 +19,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from gnnjax._arrays import is_float, masked
+from gnnjax.graph import register_for_export
 from gnnjax.ops import _kernels
 from gnnjax.ops._kernels.plan import SUM, Edges, Output, Place, Plan, Reduction
 
@@ -248,6 +249,8 @@ def _like(aval: ShapedArray, shape: tuple[int, ...], dtype: Any) -> ShapedArray:
 
 
 def _lower(context: Any, *operands: Any, call: _Call, on_cpu: bool) -> Any:
+    if context.module_context.lowering_parameters.for_export:
+        register_for_export()
     plain = [ShapedArray(x.shape, x.dtype, x.weak_type) for x in context.avals_in]
     lower = mlir.lower_fun(partial(_run, call=call, on_cpu=on_cpu), multiple_results=True)
     return lower(context.replace(avals_in=plain), *operands)

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import flax.errors
 import jax
 import jax.numpy as jnp
 import jraph
-from jax.extend.core import Jaxpr
+import numpy as np
+from jax.extend.core import Literal
 
 from gnnjax._arrays import check_count, is_traced
 from gnnjax.graph._check import count_nodes
@@ -14,16 +16,13 @@ from gnnjax.graph._share import share_of
 from gnnjax.graph._sparse import is_sparse
 from gnnjax.ops._fold import NO_INPUTS, Inputs, one_row
 from gnnjax.ops._jaxprs import steps
+from gnnjax.ops._rows import CALLS, ELEMENTWISE, keeps_rows_apart
 
 # From the rows of the senders', the receivers' and the edges' tables, to a row for each edge.
 RowFunction = Callable[[Any, Any, Any], Any]
 
-_ROWS = 10_007  # a prime that no other axis is likely to have
-_ELEMENTWISE = {
-    *("abs", "add", "div", "exp", "integer_pow", "log", "log1p", "logistic", "max", "min", "mul"),
-    *("neg", "sub", "tanh", "ge", "gt", "le", "lt", "select_n", "convert_element_type"),
-    *("jit", "custom_jvp_call"),
-}
+_ROWS = (10_007, 10_009)  # primes, which no other axis is likely to have both of
+_WAY_OUT = "for that, take the edges' rows by ops.gather, and pass the result as edge="
 
 
 class Function(NamedTuple):
@@ -98,14 +97,19 @@ def trace(name: str, function: RowFunction, sender: Any, receiver: Any, edge: An
         # First in the caller's own trace, where a Flax module can make its parameters.
         with jax.debug_nans(False), jax.debug_infs(False):
             call(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), one_row(inputs, 2)))
-        many, result = jax.make_jaxpr(call, return_shape=True)(one_row(inputs, _ROWS))
+        many, result = jax.make_jaxpr(call, return_shape=True)(one_row(inputs, _ROWS[0]))
+        other = jax.make_jaxpr(call)(one_row(inputs, _ROWS[1]))
+    except flax.errors.TraceContextError as error:
+        raise ValueError(
+            f"{name} changes a module's state, as dropout and batch norms do; {_WAY_OUT}"
+        ) from error
     except (TypeError, ValueError) as error:
         error.add_note(
             f"{name} gets a few edges at a time, and None for a table that was not passed. "
             "Pass an array with a row for each node or edge as sender=, receiver= or edge=."
         )
         raise
-    _check_rows_stay_apart(name, many.jaxpr, result)
+    _check_rows_stay_apart(name, (many, other), result)
     wanted = jax.tree.map(lambda x: (1, *x.shape[1:]), result)
     traced, shapes = jax.make_jaxpr(call, return_shape=True)(one_row(inputs))
     if jax.tree.map(jnp.shape, shapes) != wanted:  # it squeezes
@@ -129,46 +133,42 @@ def _first_count(tables: Any) -> int | None:
     return next((shape[0] for shape in shapes if shape), None)
 
 
-def _check_rows_stay_apart(name: str, jaxpr: Jaxpr, result: Any) -> None:
+def _check_rows_stay_apart(name: str, traces: tuple, result: Any) -> None:
+    """From its jaxprs for each of `_ROWS`, and its result for the first."""
     for path, rows in jax.tree.leaves_with_path(result):
-        if rows.shape[:1] != (_ROWS,):
-            shape = ["rows" if size == _ROWS else str(size) for size in rows.shape]
+        if rows.shape[:1] != _ROWS[:1]:
+            shape = ["rows" if size == _ROWS[0] else str(size) for size in rows.shape]
             raise ValueError(
                 f"{name}(...){jax.tree_util.keystr(path)} must have a row for each edge that it is "
                 f"given, got shape [{', '.join(shape)}]"
             )
-    for step in steps(jaxpr):
-        reads, writes = (any(map(_row_axes, atoms)) for atoms in (step.invars, step.outvars))
-        kind = step.primitive.name
-        if kind == "random_bits" and writes and not reads:
-            raise ValueError(
-                f"{name} draws random numbers, which every edge would share; "
-                "draw them outside, and pass them or a key for each edge as edge="
-            )
-        pairs = any(len(_row_axes(atom)) > 1 for atom in step.outvars)
-        if (reads and not writes) or pairs or _runs_along_rows(step):
-            raise ValueError(
-                f"{name} must treat its rows independently, but its {kind} combines them; "
-                "sum or normalise over edges with ops.aggregate, ops.attend or ops.edge_softmax"
-            )
-
-
-def _runs_along_rows(step: Any) -> bool:
-    """Whether it keeps the number of rows and yet moves values between them."""
-    kind, params = step.primitive.name, step.params
-    if kind.startswith("cum") or kind == "sort":
-        axes = [params.get("axis", params.get("dimension"))]
-    else:
-        axes = params["dimensions"] if kind == "rev" else []
-    return any(axis in _row_axes(step.invars[0]) for axis in axes)
-
-
-def _row_axes(atom: Any) -> list[int]:
-    shape = getattr(atom.aval, "shape", ())
-    return [
-        i for i, size in enumerate(shape) if isinstance(size, int) and size and not size % _ROWS
+    doubts = [
+        [step.primitive.name for step in steps(trace) if not keeps_rows_apart(step, [prime])]
+        for trace, prime in zip(traces, _ROWS, strict=True)
     ]
+    if all(doubts) and any(kind.startswith("random_") for kind in doubts[0]):
+        raise ValueError(
+            f"{name} draws random numbers, which every edge would share; "
+            "draw them outside, and pass them or a key for each edge as edge="
+        )
+    if all(doubts):
+        cause = "reads their places" if doubts[0][0] == "iota" else "may combine or move them"
+        raise ValueError(
+            f"{name} must treat its rows independently, but its {doubts[0][0]} {cause}; {_WAY_OUT}"
+        )
+    if _constants(traces[0]) != _constants(traces[1]):
+        raise ValueError(
+            f"{name} must treat its rows independently, but it reads their number; {_WAY_OUT}"
+        )
+
+
+def _constants(trace: Any) -> list[object]:
+    """Its literals, and the shapes of what it closes over."""
+    atoms = [*(x for step in steps(trace) for x in step.invars), *trace.jaxpr.outvars]
+    literals = [np.asarray(x.val).tobytes() for x in atoms if isinstance(x, Literal)]
+    return [*literals, *map(np.shape, trace.consts)]
 
 
 def _is_elementwise(step: Any) -> bool:
-    return step.primitive.name in _ELEMENTWISE or not any(x.aval.shape for x in step.invars)
+    name = step.primitive.name
+    return name in ELEMENTWISE or name in CALLS or not any(x.aval.shape for x in step.invars)

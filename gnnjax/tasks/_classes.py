@@ -17,6 +17,8 @@ from gnnjax.tasks._task import Examples, Task, one_each, refuse_labels
 class Classes(Task):
     """Labels [M] are classes under a softmax; labels [M, C] are zeros and ones under a sigmoid.
 
+    Among those, -1 or NaN is a missing label, which the loss and the scores leave out.
+
     Attributes:
         weights: What each class counts for in the loss, or with labels [M, C] what each column's
             ones do. "balanced" makes all classes, or a column's ones and zeros, count alike.
@@ -57,7 +59,9 @@ class Classes(Task):
     ) -> Examples:
         found = super().examples(graph, labels, mask, pairs=pairs, part=part)
         if found.labels.ndim == 2:
-            invalid, needed = ~np.isin(found.labels, (0, 1)).all(axis=1), "zeros and ones"
+            found = Examples(found.rows, np.nan_to_num(found.labels.astype(float), nan=-1))
+            invalid = ~np.isin(found.labels, (-1, 0, 1)).all(1) | (found.labels < 0).all(1)
+            needed = "zeros and ones, of which some may be missing"
         elif found.labels.dtype.kind == "f":
             raise TypeError(
                 f"labels must have a dtype that is integer, got {found.labels.dtype}; "
@@ -73,28 +77,33 @@ class Classes(Task):
         if self.weights is None:
             return {}
         labels, weights = examples.labels, np.asarray(self.weights)
-        counts = labels.sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
+        counts = (labels == 1).sum(axis=0) if labels.ndim == 2 else np.bincount(labels)
         if self.weights == "balanced":
-            others = np.maximum(len(labels) - counts, 1) if labels.ndim == 2 else 1
+            others = np.maximum((labels == 0).sum(axis=0), 1) if labels.ndim == 2 else 1
             weights = others / np.maximum(counts, 1)
         if labels.ndim == 1:  # so that the loss stays a mean
             weights = weights / weights[labels].mean()
         return {"weights": weights.astype(np.float32)}
 
     def losses(self, outputs: Tensor, labels: Tensor, measured: dict[str, Tensor]) -> jax.Array:
-        single = labels.ndim == 1
-        usual = optax.softmax_cross_entropy_with_integer_labels
-        loss = self.loss or (usual if single else optax.sigmoid_binary_cross_entropy)
-        losses = loss(outputs, labels if single else labels.astype(outputs.dtype))  # type: ignore[arg-type]
-        if "weights" not in measured:
-            return one_each(losses, len(outputs))
-        weights = jnp.asarray(measured["weights"])
-        if single:  # a class that training never saw counts once
-            return one_each(losses, len(outputs)) * weights.at[labels].get(
-                mode="fill", fill_value=1
-            )
-        check_array("a weighted loss", losses, "floating-point", M=len(labels), C=len(weights))
-        return (losses * jnp.where(labels == 1, weights[None], 1)).mean(axis=1)
+        weights = None if "weights" not in measured else jnp.asarray(measured["weights"])
+        if labels.ndim == 1:
+            loss = self.loss or optax.softmax_cross_entropy_with_integer_labels
+            losses = one_each(loss(outputs, labels), len(outputs))  # type: ignore[arg-type]
+            if weights is None:
+                return losses
+            # A class that training never saw counts once.
+            return losses * weights.at[labels].get(mode="fill", fill_value=1)
+        known, ones = labels >= 0, (labels == 1).astype(outputs.dtype)
+        losses = (self.loss or optax.sigmoid_binary_cross_entropy)(outputs, ones)  # type: ignore[arg-type]
+        if weights is None and np.shape(losses) != labels.shape:
+            # A loss of whole rows sees each gap as a 0 that was predicted with certainty.
+            return one_each(self.loss(jnp.where(known, outputs, -1e4), ones), len(outputs))  # type: ignore[arg-type, misc]
+        check_array("a weighted loss", losses, "floating-point", M=len(labels), C=labels.shape[1])
+        losses *= 1 if weights is None else jnp.where(labels == 1, weights[None], 1)
+        return jnp.where(known, losses, 0).sum(axis=1) / jnp.maximum(known.sum(axis=1), 1).astype(
+            losses.dtype
+        )
 
     def metrics(self, examples: Examples, width: int) -> tuple[str, ...]:
         labels, logits = examples.labels, f"{width} logits a {self.of[:-1]}"
@@ -103,7 +112,8 @@ class Classes(Task):
         if labels.ndim == 2:
             if labels.shape[1] != width:
                 raise ValueError(f"labels has {labels.shape[1]} columns for {logits}")
-            return "micro_f1", "macro_f1"
+            both = ((labels == 0).any(axis=0) & (labels == 1).any(axis=0)).any()
+            return ("micro_f1", "macro_f1", "roc_auc", "average_precision")[: 4 if both else 2]
         if labels.max() >= width:
             raise ValueError(
                 f"the label of {self.of[:-1]} {examples.rows[labels.argmax()]} is {labels.max()}, "
@@ -115,4 +125,4 @@ class Classes(Task):
     def guess(self, examples: Examples, width: int) -> np.ndarray:
         if (labels := examples.labels).ndim == 1:
             return np.log(np.bincount(labels, minlength=width) + 0.5)
-        return np.log(labels.sum(axis=0) + 0.5) - np.log((1 - labels).sum(axis=0) + 0.5)
+        return np.log((labels == 1).sum(axis=0) + 0.5) - np.log((labels == 0).sum(axis=0) + 0.5)

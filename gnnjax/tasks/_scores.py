@@ -1,10 +1,14 @@
 """Scores of outputs. Each is NaN if its mask is empty or an output in it is NaN."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Integer, Shaped
 
-from gnnjax._arrays import Tensor, check_array, masked, sum_dtype
+from gnnjax._arrays import Tensor, check_array, is_traced, masked, sum_dtype
 
 
 def accuracy(
@@ -23,7 +27,7 @@ def accuracy(
     """
     check_array("logits", logits, "floating-point", N=None, C=None)
     check_array("labels", labels, "integer", N=len(logits))
-    correct = jnp.argmax(logits, axis=1).astype(jnp.int32) == jnp.asarray(labels, jnp.int32)
+    correct = logits.argmax(axis=1).astype(jnp.int32) == jnp.asarray(labels, jnp.int32)
     return _ratio(correct[:, None], jnp.ones((len(logits), 1)), logits, mask)
 
 
@@ -35,6 +39,8 @@ def micro_f1(
 ) -> Float[Array, ""]:
     """F1 over all (node, label) pairs in `mask`, where a positive logit predicts the label.
 
+    A label of -1 or NaN is missing, and left out, as in every score of labels [N, C].
+
     Examples:
         >>> print(gnnjax.train.micro_f1(np.array([[1.0, 1.0, -1.0]]), np.array([[1, 0, 1]])))
         0.5
@@ -42,25 +48,28 @@ def micro_f1(
     check_array("logits", logits, "floating-point", N=None, C=None)
     if labels.shape != logits.shape:
         raise ValueError(f"labels must have shape {list(logits.shape)}, got {list(labels.shape)}")
-    predicted, true = ((jnp.asarray(x, jnp.float32) > 0).astype(int) for x in (logits, labels))
+    predicted, true = (x.astype(int) for x in _predicted_and_true(logits, labels))
     return _ratio(2 * predicted * true, predicted + true, logits, mask)
 
 
 def roc_auc(
     logits: Float[Tensor, "N C"],
-    labels: Integer[Tensor, " N"],
+    labels: Shaped[Tensor, "N ..."],
     *,
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
     """For two classes: how often a node of class 1 outranks one of class 0. Ties count half.
 
     It takes two logits a node, or that of class 1 alone. It is NaN unless `mask` has both classes.
+    With labels [N, C] it is the mean over the columns that have both.
 
     Examples:
         >>> logits = np.array([[0.0, 1.0], [0.0, 2.0], [0.0, 3.0]])
         >>> print(gnnjax.train.roc_auc(logits, np.array([0, 1, 0])))
         0.5
     """
+    if labels.ndim == 2:
+        return _by_column(roc_auc, logits, labels, mask)
     margin, positive, negative = _ranked(logits, labels, mask)
     beaten = _count_below(margin, negative, "left") + _count_below(margin, negative, "right")
     area = (beaten / 2).mean(where=positive) / jnp.sum(negative, dtype=jnp.float32)
@@ -69,7 +78,7 @@ def roc_auc(
 
 def average_precision(
     logits: Float[Tensor, "N C"],
-    labels: Integer[Tensor, " N"],
+    labels: Shaped[Tensor, "N ..."],
     *,
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
@@ -81,6 +90,8 @@ def average_precision(
         >>> print(gnnjax.tasks.average_precision(np.array([[2.0], [1.0]]), np.array([0, 1])))
         0.5
     """
+    if labels.ndim == 2:
+        return _by_column(average_precision, logits, labels, mask)
     margin, positive, negative = _ranked(logits, labels, mask)
     right, wrong = (_count_below(-margin, each, "right") for each in (positive, negative))
     return _if_ranked((right / (right + wrong)).mean(where=positive), margin, positive, negative)
@@ -125,11 +136,11 @@ def macro_f1(
     rows, (count, classes) = _mask_of(logits, mask)[:, None], logits.shape
     if labels.ndim == 1:
         check_array("labels", labels, "integer", N=count)
-        chosen = (jnp.argmax(logits, axis=1), labels)
+        chosen = (logits.argmax(axis=1), labels)
         predicted, true = (jax.nn.one_hot(x, classes, dtype=bool) for x in chosen)
     else:
         check_array("labels", labels, "any", N=count, C=classes)
-        predicted, true = (jnp.asarray(x, jnp.float32) > 0 for x in (logits, labels))
+        predicted, true = _predicted_and_true(logits, labels)
     right, *sizes = (jnp.sum(x & rows, 0, jnp.float32) for x in (predicted & true, predicted, true))
     score = (2 * right / sum(sizes)).mean(where=sum(sizes) > 0)
     return jnp.where(jnp.any(jnp.isnan(logits), where=rows), jnp.nan, score)
@@ -147,8 +158,8 @@ def rmse(
         >>> print(gnnjax.tasks.rmse(np.array([1.0, 7.0]), np.zeros(2)))
         5.0
     """
-    values, labels, known = _columns(values, labels, mask)
-    return jnp.sqrt(((values - labels) ** 2).mean(axis=0, where=known)).mean()
+    errors, _, known = _errors(values, labels, mask)
+    return _over_targets(jnp.sqrt((errors**2).mean(axis=0, where=known)), known)
 
 
 def mae(
@@ -158,8 +169,8 @@ def mae(
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
     """As `rmse`, for the mean absolute error."""
-    values, labels, known = _columns(values, labels, mask)
-    return jnp.abs(values - labels).mean(axis=0, where=known).mean()
+    errors, _, known = _errors(values, labels, mask)
+    return _over_targets(jnp.abs(errors).mean(axis=0, where=known), known)
 
 
 def r2(
@@ -169,10 +180,29 @@ def r2(
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
     """As `rmse`, for R²: the share of the labels' variance that is explained, NaN without any."""
-    values, labels, known = _columns(values, labels, mask)
-    variance = labels.var(axis=0, where=known)
-    unexplained = ((values - labels) ** 2).mean(axis=0, where=known) / variance
-    return 1 - masked(variance > 0, unexplained, jnp.nan).mean()
+    errors, offsets, known = _errors(values, labels, mask)
+    variance = offsets.var(axis=0, where=known)
+    unexplained = (errors**2).mean(axis=0, where=known) / variance
+    return 1 - _over_targets(masked(variance > 0, unexplained, jnp.nan), known)
+
+
+def _over_targets(scores: jax.Array, known: jax.Array) -> jax.Array:
+    return scores.mean(where=known.any(axis=0))
+
+
+def _predicted_and_true(logits: Tensor, labels: Tensor) -> tuple[jax.Array, jax.Array]:
+    """For labels [N, C]. Both are false where the label is missing."""
+    labels = jnp.asarray(labels, jnp.float32)
+    return (jnp.asarray(logits, jnp.float32) > 0) & (labels >= 0), labels > 0
+
+
+def _by_column(score: Callable, logits: Tensor, labels: Tensor, mask: Tensor | None) -> jax.Array:
+    """For labels [N, C]: the mean over the columns that have both classes."""
+    check_array("logits", logits, "floating-point", N=len(labels), C=labels.shape[1])
+    rows, classes = _mask_of(logits, mask), jnp.nan_to_num(jnp.asarray(labels, float), nan=-1)
+    each = jax.vmap(lambda x, y: score(x[:, None], y.astype(int), mask=rows), 1)(logits, classes)
+    has = [jnp.any(classes == value, axis=0, where=rows[:, None]) for value in (0, 1)]
+    return each.mean(where=has[0] & has[1])
 
 
 def _mask_of(outputs: Tensor, mask: Tensor | None) -> jax.Array:
@@ -181,15 +211,22 @@ def _mask_of(outputs: Tensor, mask: Tensor | None) -> jax.Array:
     return jnp.asarray(mask)
 
 
-def _columns(values: Tensor, labels: Tensor, mask: Tensor | None) -> tuple[jax.Array, ...]:
-    """Both as [N, T], and which of those count."""
-    dtype = sum_dtype(values, labels)
-    values, labels = (
-        jnp.asarray(x[:, None] if x.ndim == 1 else x, dtype) for x in (values, labels)
-    )
+def _widest(*arrays: Tensor) -> list[Any]:
+    """In NumPy's float64 where their values can be seen, since JAX would round them first."""
+    if is_traced(arrays) or not any(isinstance(x, np.ndarray) for x in arrays):
+        return [jnp.asarray(x, sum_dtype(*arrays)) for x in arrays]
+    return [np.asarray(x, np.float64) for x in arrays]
+
+
+def _errors(values: Tensor, labels: Tensor, mask: Tensor | None) -> tuple[jax.Array, ...]:
+    """As [N, T]: the errors, each label less one of its target's, and which of those count."""
+    values, labels = (x[:, None] if x.ndim == 1 else x for x in _widest(values, labels))
     check_array("values", values, "floating-point", N=None, T=None)
     check_array("labels", labels, "floating-point", N=len(values), T=values.shape[1])
-    return values, labels, _mask_of(values, mask)[:, None] & ~jnp.isnan(labels)
+    known = _mask_of(values, mask)[:, None] & ~jnp.isnan(labels)
+    xp = jnp if is_traced(known) else labels.__array_namespace__()
+    first = xp.max(xp.where(known, labels, -np.inf), axis=0, keepdims=True, initial=-np.inf)
+    return jnp.asarray(values - labels), jnp.asarray(labels - first), known
 
 
 def _ranked(logits: Tensor, labels: Tensor, mask: Tensor | None) -> tuple[jax.Array, ...]:
@@ -197,9 +234,11 @@ def _ranked(logits: Tensor, labels: Tensor, mask: Tensor | None) -> tuple[jax.Ar
     alone = getattr(logits, "shape", ())[1:] == (1,)
     check_array("logits", logits, "floating-point", N=None, C=1 if alone else 2)
     check_array("labels", labels, "integer", N=len(logits))
-    wide, mask = jnp.asarray(logits, sum_dtype(logits)), _mask_of(logits, mask)
+    wide, mask = _widest(logits)[0], _mask_of(logits, mask)
     margin = wide[:, 0] if alone else wide[:, 1] - wide[:, 0]
-    return margin, mask & (labels == 1), mask & (labels == 0)
+    if isinstance(margin, np.ndarray):  # ranks survive float32, where close values would tie
+        margin = np.where(np.isnan(margin), np.nan, np.unique(margin, return_inverse=True)[1])
+    return jnp.asarray(margin), mask & (labels == 1), mask & (labels == 0)
 
 
 def _count_below(margin: jax.Array, among: jax.Array, ties: str) -> jax.Array:

@@ -44,8 +44,8 @@ def check_layer(
         only: The check or the checks to run.
         skip: Those to leave out, such as "gradient_differences" if the layer stops a gradient.
         tolerance: For outputs that should be equal, as in `assert_graphs_close`; gradients get ten
-            times as much. By default 1e-4; or 0.02 if the layer has a while loop, as an adaptive
-            solver does, and then padding need only leave the gradients finite.
+            times as much. By default 1e-4; or 0.02 if the layer solves an ODE, since a batch
+            shares the solver's steps, and then padding need only leave the gradients finite.
         dtypes: Further dtypes of the features that the outputs must keep, such as bfloat16. All
             else is checked in JAX's default, with matrix products at the highest precision.
         graphs: Single graphs to check on, in place of `awkward_graphs` and 15 random ones.

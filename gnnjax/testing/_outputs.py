@@ -102,12 +102,20 @@ def vmap(subject: Subject, graph: jraph.GraphsTuple) -> None:
 
 
 def one_trace(subject: Subject, graph: jraph.GraphsTuple) -> None:
-    import chex
+    traces = []
 
-    # These are all that `jit` looks at, and unlike a count of traces they depend on no cache.
-    members = _same_bucket(graph)
-    chex.assert_trees_all_equal_shapes_and_dtypes(*map(subject.arguments, members))
-    subject(members[0])
+    @jax.jit
+    def counted(*arguments: object) -> object:
+        traces.append(jax.tree.map(jnp.shape, arguments[2]))
+        return subject.apply(*arguments)
+
+    for member in (members := _same_bucket(graph)):
+        counted.trace(subject.parameters, *subject.arguments(member))
+    if len(traces) > 1:
+        raise AssertionError(
+            f"{len(members)} graphs that are padded alike took {len(traces)} traces, with inputs "
+            f"of the shapes {traces}"
+        )
 
 
 def paddings(graph: jraph.GraphsTuple) -> dict[str, Padded]:

@@ -1,6 +1,7 @@
 """A function, a Linen module or an NNX module, in the one form that the checks use."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -12,7 +13,7 @@ import jraph
 import numpy as np
 
 from gnnjax._arrays import Tensor
-from gnnjax._networks.calling import mode_arguments
+from gnnjax._networks.calling import is_nnx, mode_arguments
 from gnnjax.graph import Padded
 from gnnjax.testing._assertions import FEATURES, Tables, named, tables_of
 
@@ -59,9 +60,9 @@ class Subject:
     def tolerance(self) -> float:
         if self._tolerance is not None:
             return self._tolerance
-        # A loop of no fixed length is a solver's, whose steps depend on all the nodes it is given.
+        # An adaptive solver's steps depend on all the nodes that it is given.
         program = self.compiled.trace(self.parameters, *self.arguments(self._example)).jaxpr
-        return SOLVER_TOLERANCE if "while[" in str(program) else _TOLERANCE
+        return SOLVER_TOLERANCE if _adapts_steps(program) else _TOLERANCE
 
     def arguments(self, graph: jraph.GraphsTuple | Padded) -> tuple[jraph.GraphsTuple, Keywords]:
         """The graph, and the masks and further inputs that the layer takes with it."""
@@ -108,6 +109,11 @@ class Subject:
         return jax.vjp(lambda each: self.at(each, graph, keywords), variables)[1](weights)[0]
 
 
+def _adapts_steps(program: Any) -> bool:
+    """Whether it holds a solve by diffrax or by `jax.experimental.ode`."""
+    return re.search(r"name=(diffeqsolve|_odeint_wrapper)\b", str(program)) is not None
+
+
 def outputs_in(result: PyTree) -> Tables:
     """The arrays of a layer's result, by name."""
     is_graph = isinstance(result, jraph.GraphsTuple)
@@ -139,8 +145,6 @@ def row_kind(name: str, table: Tensor, graph: jraph.GraphsTuple) -> str:
 def _as_function(
     layer: Callable, graph: jraph.GraphsTuple, keywords: Keywords
 ) -> tuple[PyTree, Apply]:
-    from flax import nnx  # here, since it is slow to import
-
     mode = mode_arguments(layer, False)
     if isinstance(layer, nn.Module):
         start = jax.jit(lambda key: layer.init(key, graph, **keywords, **mode))
@@ -150,7 +154,9 @@ def _as_function(
             return layer.apply(variables | {"params": parameters}, graph, **keywords, **mode)
 
         return variables.get("params", {}), linen
-    if isinstance(layer, nnx.Module):
+    if is_nnx(layer):
+        from flax import nnx
+
         definition, own, *rest = nnx.split(layer, nnx.Param, ...)
 
         def merged(parameters: PyTree, graph: jraph.GraphsTuple, keywords: Keywords) -> PyTree:

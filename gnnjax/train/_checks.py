@@ -22,7 +22,6 @@ from gnnjax._networks.linen import Shell
 from gnnjax.graph import SparseFeatures
 from gnnjax.graph._share import RemoteSenders
 from gnnjax.graph_bert import Context
-from gnnjax.nnx._adapter import Adapter
 from gnnjax.ops._flow import ROWS, Flow, Mixing, follow, join
 from gnnjax.ops._jaxprs import contents, steps
 from gnnjax.parallel._mesh import AXIS
@@ -147,7 +146,7 @@ def _trace(
 def _has_dropout(module: nn.Module, graph: Any) -> bool:
     if isinstance(module, Shell):
         return any(map(is_nonzero, dropout_rates(module).values()))
-    if isinstance(module, Adapter):
+    if hasattr(type(module), "definition") and hasattr(module, "nnx_class"):  # our adapter
         return module.definition(graph).has_dropout
     return isinstance(module, nn.Dropout) and is_nonzero(module.rate)
 

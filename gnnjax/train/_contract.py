@@ -4,22 +4,20 @@ docs/modules.md states it for users. Our own models and the tasks' readouts get 
 """
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import flax.errors
 import flax.linen as nn
-import flax.nnx
 import jax
 import jax.numpy as jnp
 import jraph
 import numpy as np
 
 from gnnjax._arrays import Tensor, check_array, is_float
-from gnnjax._networks.calling import asked, in_mode, mode_fields, takes_any_keyword
+from gnnjax._networks.calling import asked, in_mode, is_nnx, mode_fields, takes_any_keyword
 from gnnjax.graph._check import count_edges, count_nodes, ends_of
-from gnnjax.nnx import to_linen
 
-Module = nn.Module | flax.nnx.Module
+Module: TypeAlias = Any  # of Linen or of NNX, which loads only when it is used
 Variables = dict[str, Any]  # a Linen module's collections
 Inputs = dict[str, Any]  # keyword arguments of a module
 LOSSES = "losses"  # the collection of a module's further losses
@@ -37,7 +35,9 @@ OFFERS = {
 
 def as_linen(model: Module, variables: Variables | None) -> tuple[nn.Module, Variables | None]:
     """An NNX module becomes a Linen one, and brings its own variables unless others are given."""
-    if isinstance(model, flax.nnx.Module):
+    if is_nnx(type(model)):
+        from gnnjax.nnx import to_linen
+
         model, own = to_linen(model)
         return model, own if variables is None else variables
     if not isinstance(model, nn.Module):

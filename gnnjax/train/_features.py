@@ -11,7 +11,7 @@ from gnnjax._networks.calling import asked
 from gnnjax.graph import check
 from gnnjax.train import _scaling as scaling
 from gnnjax.train._batches import Source
-from gnnjax.train._contract import Inputs, are_weights
+from gnnjax.train._contract import OFFERS, Inputs, are_weights
 from gnnjax.train._models import OWN, Traits, check_weights, traits_of
 from gnnjax.train._recipe import Recipe, name_of
 from gnnjax.train._scores import warn
@@ -63,6 +63,13 @@ def inputs_for(recipe: Recipe, graph: jraph.GraphsTuple, progress: bool) -> Inpu
         progress=progress,
     )
     return {"context": context}
+
+
+def own_inputs(recipe: Recipe, offered: Inputs) -> Inputs:
+    """Those of a data set's inputs that the model names."""
+    wanted = asked(recipe.module(None), **{k: v for k, v in offered.items() if k not in OFFERS})
+    hidden = () if recipe.keep_edges else [name for name in wanted if name.startswith("edge")]
+    return wanted | {name: wanted[name][:0] for name in hidden}
 
 
 def source_of(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-import flax.nnx
 import jraph
 import numpy as np
 import optax
@@ -10,11 +9,12 @@ from jax.sharding import Mesh
 
 from gnnjax._arrays import Tensor
 from gnnjax._files import PathLike
-from gnnjax.nnx._blueprint import Blueprint
+from gnnjax._networks.calling import is_nnx
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import Sampler
 from gnnjax.tasks import Classes, Metric, Task
 from gnnjax.tasks._consistency import Consistency
+from gnnjax.train._blueprint import Blueprint
 from gnnjax.train._contract import Module, Variables, as_linen
 from gnnjax.train._job import Callback, Job, batches_for, examples_in, objective_for, padded_sizes
 from gnnjax.train._loop import optimize, optimize_one
@@ -203,7 +203,7 @@ def fit_many(
     for name, values in settings.items():
         if np.shape(values) != (count,):
             raise ValueError(f"settings[{name!r}] must list {count} numbers, one for each seed")
-    if variables is not None and isinstance(model, flax.nnx.Module):
+    if variables is not None and is_nnx(model):
         model = as_linen(model, variables)[0]  # so there is no need to build it again
     blueprint = Blueprint.of(model)
     fields = {k: np.asarray(settings.pop(k)).tolist() for k in blueprint.names if k in settings}

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax
-import jraph
 import numpy as np
 import optax
 from jax.sharding import Mesh
@@ -59,7 +58,7 @@ class Planner:
     pretrained: Predictor | None = None
     out: Path | None = None
     prepare: bool | None = None
-    _last: tuple[jraph.GraphsTuple, list, Fed] | None = None
+    _last: tuple[tuple, list, Fed] | None = None
 
     def plan(
         self, recipe: Recipe, dataset: Dataset, seed: int, splits: Sequence[Dataset]
@@ -118,16 +117,17 @@ class Planner:
         seen = _in_training_graphs(dataset)
         key = [getattr(recipe, name, recipe.settings.get(name)) for name in _FEEDING]
         key += [task.of, seen.tobytes()]
-        if self._last is None or self._last[1] != key or not _equal(self._last[0], graph):
+        own = _features.own_inputs(recipe, dataset.inputs)
+        if self._last is None or self._last[1] != key or not _equal(self._last[0], (graph, own)):
             scaling = _features.measure_scaling(recipe, graph, seen)
             if self.pretrained is not None and self._same_features(dataset):
                 scaling = self.pretrained.scaling
             ready = _features.preprocess(recipe, graph, scaling)
             inputs = _features.inputs_for(recipe, ready, self.progress)
             devices = getattr(self.mesh, "size", 1)
-            source = _features.source_of(recipe, ready, task.of, inputs, devices, seen)
-            batches = batches_for(model, task, *source, self.mesh, self.prepare)
-            self._last = (graph, key, Fed(scaling, inputs, batches, seen))
+            source, whole = _features.source_of(recipe, ready, task.of, inputs, devices, seen)
+            batches = batches_for(model, task, source, whole | own, self.mesh, self.prepare)
+            self._last = ((graph, own), key, Fed(scaling, inputs, batches, seen))
         return self._last[2]
 
     def predictor(
@@ -274,7 +274,7 @@ def _in_training_graphs(dataset: Dataset) -> np.ndarray:
     return np.isin(np.arange(len(n_node)), chosen) | (chosen.size == 0)
 
 
-def _equal(first: jraph.GraphsTuple, second: jraph.GraphsTuple) -> bool:
+def _equal(first: tuple, second: tuple) -> bool:
     left, right = jax.tree.leaves(first), jax.tree.leaves(second)
     return len({jax.tree.structure(first), jax.tree.structure(second)}) == 1 and all(
         a is b or np.array_equal(a, b) for a, b in zip(left, right, strict=True)

@@ -16,12 +16,12 @@ from gnnjax._files import PathLike
 from gnnjax.graph._sparse import to_matrix
 from gnnjax.graph_bert._losses import diffusion_target
 from gnnjax.nn import GraphBert
-from gnnjax.nnx._blueprint import Blueprint
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import ContextSampler
 from gnnjax.tasks import Examples, Task
 from gnnjax.tasks._pretraining import Decoder, Labels, PairedPretraining, Pretraining
 from gnnjax.train._batches import DeviceBatch
+from gnnjax.train._blueprint import Blueprint
 from gnnjax.train._checks import checked
 from gnnjax.train._contract import Module, Variables, as_linen, name_of
 from gnnjax.train._job import Callback, Job, batches_for, objective_for

@@ -20,8 +20,8 @@ from gnnjax._arrays import check_choice, check_count
 from gnnjax._files import PathLike, read_text, replacing
 from gnnjax.data import Dataset
 from gnnjax.nn import GraphBert, GraphReadout, PairReadout
-from gnnjax.nnx._blueprint import Blueprint
 from gnnjax.tasks import Classes, Links, Task, Values
+from gnnjax.train._blueprint import Blueprint
 from gnnjax.train._contract import Module
 from gnnjax.train._models import MODELS, TRAITS
 

@@ -238,7 +238,8 @@ def _per_class(logits: np.ndarray, labels: np.ndarray, names: Sequence[object]) 
             np.bincount(x, minlength=len(names)) for x in (labels[chosen == labels], chosen, labels)
         ]
     else:
-        counts = [x.sum(axis=0) for x in ((logits > 0) & (labels == 1), logits > 0, labels)]
+        chosen = (logits > 0) & (labels >= 0)
+        counts = [x.sum(axis=0) for x in (chosen & (labels == 1), chosen, labels == 1)]
     return {
         name: {"precision": right / max(said, 1), "recall": right / max(true, 1), "count": true}
         for name, right, said, true in zip(names, *(x.tolist() for x in counts), strict=False)

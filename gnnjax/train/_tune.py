@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 
 from gnnjax._arrays import Tensor, check_count
 from gnnjax._extras import need
-from gnnjax._files import PARTIAL, PathLike, check_writable, read_text, replacing
+from gnnjax._files import PARTIAL, PathLike, check_writable, replacing
 from gnnjax.data import Dataset
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.train._checkpoint import digest, without_addresses
@@ -235,7 +235,7 @@ class _Record:
                 )
             return []
         try:
-            record = json.loads(read_text(path))
+            record = json.loads(path.read_bytes())
             trials = [Trial(**each) for each in record["trials"]]
             digested = record.get("digest", self.identity["digest"])  # format 1 has none
             identity = {"identity": record["identity"], "digest": digested}

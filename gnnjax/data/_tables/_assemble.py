@@ -1,6 +1,7 @@
 """A data set from its tables."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import scipy.sparse
 
 from gnnjax.data import _splits
 from gnnjax.data._dataset import Dataset
-from gnnjax.data._file import as_file, option, report
+from gnnjax.data._file import EarlierFile, File, as_file, option, report
 from gnnjax.data._graphs import group
 from gnnjax.data._schema import Schema
 from gnnjax.data._tables._columns import FREE, encode_columns, plan_columns, with_features
@@ -48,6 +49,8 @@ class Reader:
 
     def read(self, edges: Any, nodes: Any, features: Any, graphs: Any) -> Dataset:
         self._settle_options(graphs)
+        if self.given is not None and self.given.earlier_rules:
+            edges, nodes, features, graphs = map(_as_earlier, (edges, nodes, features, graphs))
         node_table, edge_table = self._nodes_and_edges(nodes, edges)
         members = self._membership(node_table, graphs)
         ids, restarts = self._ids(node_table, edge_table, members)
@@ -125,7 +128,7 @@ class Reader:
         for argument, key in self.asked:
             if positions if is_position(key) else table.known_as([plain(key)]) is not None:
                 self.found.add(key)
-                if table.roles.get(column := table.find(argument, key)) in FREE:
+                if table.roles.get(column := table.find(argument, key)) in (*FREE, "drawing"):
                     table.roles[column] = "ignored" if argument == "ignore" else argument
 
     def _mark_targets(self, table: Table) -> None:
@@ -277,6 +280,11 @@ class Reader:
         if scipy.sparse.issparse(more):
             return scipy.sparse.hstack([scipy.sparse.csr_array(own), more], "csr"), schema
         return np.hstack([own, more]), schema
+
+
+def _as_earlier(source: Any) -> Any:
+    is_file = isinstance(source, File | str | os.PathLike)
+    return EarlierFile(**vars(as_file("", source))) if is_file else source
 
 
 def _with_nodes_of(file: FeatureFile | None, ids: Ids) -> Ids:

@@ -11,24 +11,26 @@ import pyarrow.compute as pc
 from gnnjax._memory import check_fits
 from gnnjax.data._dataset import degree_features
 from gnnjax.data._file import listed, option
-from gnnjax.data._origins import from_origins, origins_of
 from gnnjax.data._schema import Column
 from gnnjax.data._tables._dates import dates, is_dates, is_day_first
 from gnnjax.data._tables._numbers import MISSING, is_numeric, numbers
 from gnnjax.data._tables._roles import is_row_name
 from gnnjax.data._tables._table import Table, factorize, first_true, words_in
+from gnnjax.graph._origins import from_origins, origins_of
 
 FREE = (None, "categorical", "numeric")  # the roles of columns that may become features
 _MOST_CATEGORIES = 256
 _FEWEST_NAMES = 20  # with more rows than this, text that never repeats is a name and no category
 _ADVICE = f"; mend it, or give the column as {option('categorical')} or {option('ignore')}"
 _CODE_NAME = re.compile(r"(?<!of )\b(id|code|zip|zipcode|postcode|phone|isbn)( no| number)?$")
-_WHOLE = re.compile(r"[+-]?\d+(\.0)?|\d\.\d+e\+1\d")  # as a column of floats spells them too
+_EXPONENT = re.compile(r"\d(\.\d+)?e\+1\d")
+_WHOLE = re.compile(rf"[+-]?\d+(\.0)?|{_EXPONENT.pattern}")
 _UNIX_TIME = re.compile(r"1\d{15}(\d{3})?")  # in microseconds or nanoseconds
 _NOTES = {
     "nameless": "left out, as it has no name or only counts the rows",
     "code": f"codes, and no quantities; if they are, give them as {option('numeric')}",
     "text": f"left out, having too many values for a category; see {option('categorical')}",
+    "drawing": f"left out, as they serve a drawing; see {option('numeric')}",
     "category": "categorical, with a feature for each value",
     "date": "dates, which became days since 1970",
 }
@@ -63,6 +65,7 @@ def plan_columns(table: Table, columns: Sequence[int] | None = None) -> tuple[Co
             plans.append(Column(name, categories))
         else:
             plans.append(_quantity(name, numbers(table, index, _ADVICE)))
+    kinds["drawing"] = table.having("drawing") if columns is None else []
     for kind, found in kinds.items():
         if found:
             table.note(f"{table.named(found)}: {_NOTES[kind]}")
@@ -113,12 +116,9 @@ def _vectors(table: Table, column: int, width: int | None = None) -> np.ndarray:
     return values
 
 
-def encode_columns(table: Table, plans: Sequence[Column]) -> np.ndarray:
-    widths = [
-        len(plan.categories) if plan.categories is not None else plan.width or 1 + plan.flagged
-        for plan in plans
-    ]
-    check_fits(f"the features of {table.name}", 8 * len(table) * sum(widths))
+def encode_columns(table: Table, plans: Sequence[Column], advice: str = "") -> np.ndarray:
+    widths = [plan.num_features for plan in plans]
+    check_fits(f"the features of {table.name}{advice}", 8 * len(table) * sum(widths))
     features, gaps = np.zeros((sum(widths), len(table)), np.float32), []
     places = {name: index for index, name in enumerate(table.names)}
     if len(places) < len(table.names):
@@ -128,7 +128,10 @@ def encode_columns(table: Table, plans: Sequence[Column]) -> np.ndarray:
         rows, role = features[start : start + width], "numeric"
         if plan.categories is not None:
             cells, role = table.words(index), "categorical"
-            codes = pc.index_in(cells, pa.array(plan.categories, pa.string()))
+            known = plan.categories
+            if pa.types.is_floating(table.columns[index].type):  # saved runs have 1.5e+10 too
+                known = tuple(f"{float(x):.0f}" if _EXPONENT.fullmatch(x) else x for x in known)
+            codes = pc.index_in(cells, pa.array(known, pa.string()))
             codes = np.asarray(codes.fill_null(-1))
             rows[codes[codes >= 0], codes >= 0] = 1
             if unseen := list(filter(None, pc.unique(cells.filter(codes < 0)).to_pylist())):
@@ -144,7 +147,7 @@ def encode_columns(table: Table, plans: Sequence[Column]) -> np.ndarray:
             rows[1:] = missing = np.isnan(values)
             rows[0] = from_origins(np.where(missing, plan.fill, values), plan.origins)
             gaps += [index] * bool(missing.any())
-        if table.roles.get(index) in (*FREE, "ignored"):
+        if table.roles.get(index) in (*FREE, "ignored", "drawing"):
             table.roles[index] = role
     if gaps:
         table.note(f"{table.named(gaps)}: missing values became the column's mean")

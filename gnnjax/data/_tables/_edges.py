@@ -14,10 +14,10 @@ from gnnjax.data._tables._columns import FREE, encode_columns, plan_columns
 from gnnjax.data._tables._ids import Ids, Mentions, in_threads
 from gnnjax.data._tables._numbers import numbers
 from gnnjax.data._tables._parse import HeaderRule
-from gnnjax.data._tables._table import Key, Table, first_true, is_position, plain
+from gnnjax.data._tables._table import WEIGHTS, Key, Table, first_true, is_position, plain
 from gnnjax.graph._build import ConflictingWeights, make_graph
+from gnnjax.graph._origins import as_floats
 
-_WEIGHTS = ("weight", "weights", "edgeweight")
 _SHOWN = 3
 
 
@@ -49,7 +49,7 @@ class EdgeTable:
         if (sender is None) != (receiver is None):
             raise ValueError(f"give both {option('sender')} and {option('receiver')}, or neither")
         if weight != "none":
-            found = table.known_as(_WEIGHTS) if weight is None else table.find("weight", weight)
+            found = table.known_as(WEIGHTS) if weight is None else table.find("weight", weight)
             table.roles |= {} if found is None else {found: "weight"}
         if sender is None or receiver is None:
             self.ends = _roles.end_columns(table, ids)
@@ -68,7 +68,7 @@ class EdgeTable:
 
     def plan(self, keys: Sequence[Key] | None) -> tuple[Column, ...]:
         """The features from the columns that `keys` names, or else from all that have no job."""
-        table, no_features = self.table, ("", "id", "edgeid", "index", "unnamed:0", *_WEIGHTS)
+        table, no_features = self.table, ("", "id", "edgeid", "index", "unnamed:0", *WEIGHTS)
         columns = [i for i in table.having(*FREE) if plain(table.names[i]) not in no_features]
         if keys is not None:
             columns = [table.find("edge_features", key) for key in keys]
@@ -86,10 +86,10 @@ class EdgeTable:
     def _weights(self) -> np.ndarray | None:
         for column in self.table.having("weight"):
             advice = f"; if this is no weight, set {option('weight')} to none"
-            weights = numbers(self.table, column, advice).astype(np.float32)
+            weights = numbers(self.table, column, advice)
             if (row := first_true(np.isnan(weights))) is not None:
                 self.table.refuse(row, f"the weight is missing{advice}")
-            return weights
+            return as_floats(weights)
         return None
 
     def graph(

@@ -12,7 +12,6 @@ import scipy.sparse
 
 from gnnjax.data._file import File, content_of, listed, option
 from gnnjax.data._npz import check_width, features_in, load_arrays
-from gnnjax.data._origins import from_origins, origins_of
 from gnnjax.data._schema import Schema
 from gnnjax.data._tables._columns import encode_columns, plan_columns
 from gnnjax.data._tables._formats import is_workbook, read_matrix, table_in
@@ -23,6 +22,7 @@ from gnnjax.data._tables._roles import ID_NAMES, id_column, is_row_name, likely_
 from gnnjax.data._tables._table import Table, factorize, first_true, plain
 from gnnjax.data._tables._text import to_utf8
 from gnnjax.graph._check import check_finite
+from gnnjax.graph._origins import from_origins, origins_of
 
 _FEATURE_NAMES = ("feature", "featureid", "feat", "featid", "word", "token", "attribute", "tag")
 

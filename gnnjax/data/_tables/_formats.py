@@ -6,11 +6,14 @@ import dataclasses
 import io
 import itertools
 import json
+import operator
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +22,17 @@ import scipy.sparse
 
 from gnnjax._extras import need
 from gnnjax._memory import check_fits
-from gnnjax.data._file import File, as_file, blaming, check_unpacked, content_of, listed, option
-from gnnjax.data._tables._networkx import check_xml, graph_tables
+from gnnjax.data._file import (
+    File,
+    as_file,
+    blaming,
+    check_unpacked,
+    check_xml,
+    content_of,
+    listed,
+    option,
+)
+from gnnjax.data._tables._graph_files import graph_tables
 from gnnjax.data._tables._parse import HeaderRule, parse
 from gnnjax.data._tables._table import Table, as_column
 from gnnjax.data._tables._text import to_utf8
@@ -33,6 +45,7 @@ _UNREAD = {
 _START = 2**16  # bytes that tell the format
 _BYTES_A_NODE = 300  # with its id as text
 _GRAPH_XML = re.compile(rb"[^\w<]{0,9}(?=<).*?<(graphml|gexf)[\s>]", re.DOTALL)
+_DECIMAL_COMMA = re.compile(r"-?[\d. ]+,(\d\d?|\d{4,})")
 _DICTIONARY = re.compile(r"([^{]+?)([ \t,;])(\{('.*)?\})\s*")  # the ends, a separator, attributes
 
 
@@ -40,7 +53,30 @@ def open_table(argument: str, source: Any, rule: HeaderRule, notes: list[str]) -
     if hasattr(source, "iloc"):
         return from_frame(argument, source, notes)
     file = as_file(argument, source)
+    if Path(file.path).expanduser().is_dir():
+        return _folder(argument, file, rule, notes)
     return table_in(argument, file, content_of(file), rule, notes)
+
+
+def _folder(argument: str, file: File, rule: HeaderRule, notes: list[str]) -> Table:
+    """Parquet files that make one table, as Spark writes them, with key=value folders or not."""
+    root, parts = Path(file.path).expanduser(), []
+    for path in sorted(root.rglob("*")):
+        inner = path.relative_to(root).parts
+        if path.is_file() and not any(name.startswith(("_", ".")) for name in inner):
+            part = dataclasses.replace(file, path=path)
+            if not (content := content_of(part)).startswith(b"PAR1"):
+                raise ValueError(f"{root} is a folder, and its {path.name} is no Parquet file")
+            table = table_in(argument, part, content, rule, notes)
+            keys = dict(map(unquote, x.split("=", 1)) for x in inner[:-1] if "=" in x)
+            keys = {k: "" if v == "__HIVE_DEFAULT_PARTITION__" else v for k, v in keys.items()}
+            stated = {k: pa.repeat(v, len(table)) for k, v in keys.items() if k not in table.names}
+            parts.append(pa.table([*table.columns, *stated.values()], [*table.names, *stated]))
+    with blaming(file, "or empty folder of Parquet files"):
+        whole = pa.concat_tables(parts, promote_options="permissive")
+    return dataclasses.replace(
+        table, name=str(root), names=whole.column_names, columns=whole.columns
+    )
 
 
 def from_frame(name: str, frame: Any, notes: list[str]) -> Table:
@@ -77,7 +113,9 @@ def _in_text(file: File, content: bytes, rule: HeaderRule, notes: list[str]) -> 
     start = content[:_START].decode(errors="ignore").split("\n", file.skip or 0)[-1]
     if re.match(r"\s*%%?MatrixMarket", start, re.IGNORECASE):
         return _matrix_market(file, content, notes)
-    if re.match(r"(\s*(%|\*network).*\n)*\s*\*vertices\s+\d", start, re.IGNORECASE):
+    if re.match(
+        r"(\s*(%|\*(network|partition|vector)).*\n)*\s*\*vertices\s+\d", start, re.IGNORECASE
+    ):
         return graph_tables(file, "pajek", content, notes)
     if re.match(r'(\s*(#.*|\w+[ \t]+("[^"]*"|[\d.]+)[ \t]*)\n)*\s*graph\s*\[', start):
         return graph_tables(file, "gml", content, notes)
@@ -169,15 +207,20 @@ def _workbook(
 
 def _as_csv(file: File, packed: int, source: Iterator[tuple]) -> bytes:
     """A sheet's rows, for the reader that finds titles and headers."""
-    rows, size = list[list[str]](), 0
+    rows, size, floats = list[list[str]](), 0, list[tuple[list[str], int]]()
     while True:
         with blaming(file, "workbook"):
             if not (batch := [*itertools.islice(source, 256)]):
                 break
         for row in batch:
             rows.append(cells := ["" if cell is None else str(cell).strip() for cell in row])
+            floats += [(cells, i) for i, cell in enumerate(row) if isinstance(cell, float)]
             size += 64 + 8 * len(cells) + sum(map(len, cells))
         check_unpacked(file, packed, size)
+    # A cell that holds a number has no decimal mark, so it takes that of its column's text.
+    commas = {i for row in rows for i, x in enumerate(row) if _DECIMAL_COMMA.fullmatch(x)}
+    for cells, column in floats:
+        cells[column] = cells[column].replace(".", file.decimal or ".,"[column in commas])
     width = max(map(len, rows), default=0)
     check_unpacked(file, packed, width * len(rows))
     csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
@@ -190,12 +233,15 @@ def _json_rows(file: File, content: bytes, notes: list[str]) -> Table:
     """JSON Lines, or a list of such objects. Arrow's reader would round long ids."""
     check_fits(f"reading {file.path}", 30 * len(content))
     is_list, rows = content.lstrip().startswith(b"["), {}
+    as_text = operator.methodcaller("replace", ".", file.decimal or ".")
     for number, line in enumerate([content] if is_list else io.BytesIO(content), 1):
         if line.strip() and number > (file.skip or 0):
             with blaming(
                 file, f"JSON Lines file, at line {number}; each line must hold one object"
             ):
-                rows[number] = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
+                rows[number] = json.loads(
+                    line, parse_int=str, parse_float=as_text, parse_constant=str
+                )
     if is_list:
         return _from_objects(file, rows[1], None, notes)
     return _from_objects(file, list(rows.values()), list(rows), notes)
@@ -234,9 +280,14 @@ def _konect(file: File, content: bytes, comments: str, notes: list[str]) -> Tabl
     """Numbers under lines that start with %. The first may say sym, asym or bip."""
     skip = (file.skip or 0) + comments.count("\n")
     table = parse(dataclasses.replace(file, skip=skip, header=False), content, HeaderRule(), notes)
-    if stated := re.match(r"\s*%\s*(sym|asym|bip)\b", comments):
+    if stated := re.match(r"\s*%\s*(sym|asym|bip)\b *(\w*)", comments):
+        if stated[2] == "dynamic":
+            raise ValueError(
+                f"{file.path} is a dynamic KONECT network, whose rows also remove edges; "
+                "save the edges that are there at one time"
+            )
         table.names[:4] = ["source", "target", "weight", "time"][: len(table.names)]
-        table.has_header, table.directed = True, False if stated[1] == "sym" else None
+        table.has_header, table.directed = True, {"sym": False, "asym": True}.get(stated[1])
     if stated and stated[1] == "bip":
         table.note("each side counts from 1, so the ids became 'left 1', 'right 1' and so on")
         for end, side in enumerate(("left", "right")):
@@ -271,5 +322,11 @@ def read_matrix(file: File, content: bytes) -> scipy.sparse.coo_array:
     check_fits(
         f"the {max(rows, columns):,} nodes of {file.path}", _BYTES_A_NODE * max(rows, columns)
     )
+    # SciPy reads as much of an entry as fits its kind, and passes over the rest in silence.
+    start = re.match(rb"(\s*%.*\n)*", content).end()  # type: ignore[union-attr]
+    allowed = b"0123456789+- \t\r\n" + (b"" if "integer" in field else b".eE")
     with blaming(file, "Matrix Market file"):
+        if strays := content[start:].translate(None, allowed):
+            line = content.count(b"\n", 0, content.index(strays[:1], start)) + 1
+            raise ValueError(f"its header says {field}, and line {line} holds no such number")
         return scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(content)))

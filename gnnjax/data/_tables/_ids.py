@@ -26,6 +26,7 @@ class Mentions:
     @classmethod
     def of_table(cls, table: Table, column: int) -> "Mentions":
         cells = table.columns[column]
+        _check_exact(table, column)
         integers = pa.types.is_integer(cells.type) and not cells.null_count
         return cls(cells if integers else table.text(column))
 
@@ -176,7 +177,16 @@ def in_threads(function: Callable, *columns: Iterable) -> list:
         return list(pool.map(function, *columns))
 
 
+def _check_exact(table: Table, column: int) -> None:
+    """Floats skip whole numbers beyond their digits, so two ids may have become one."""
+    if pa.types.is_floating((cells := table.columns[column]).type):
+        values = np.asarray(cells)
+        if (row := first_true(abs(values) > 2.0 ** (np.finfo(values.dtype).nmant + 1))) is not None:
+            table.refuse_cell(row, column, "is a rounded float; store the ids as integers or text")
+
+
 def filled(table: Table, column: int, of: str = "node") -> pa.ChunkedArray:
+    _check_exact(table, column)
     texts = table.text(column)
     if (row := pc.index(texts, "").as_py()) >= 0:
         table.refuse(row, f"column {table.names[column]!r} has no {of} id")

@@ -17,28 +17,29 @@ from gnnjax.data._tables._table import NUMBER, Table, factorize
 def read_labels(
     table: Table, columns: Sequence[int], separator: str | None, unlabelled: Sequence[str] | None
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    """[N] or [N, C], with -1 for a node that has no label; and the classes' names."""
+    """[N] or [N, C], with -1 for a missing label; and the classes' names."""
     if len(columns) == 0:
         return np.full(len(table), -1, np.int32), ()
     if len(columns) > 1:
-        return _from_indicators(table, columns), tuple(table.names[column] for column in columns)
+        values, names = read_values(table, columns, unlabelled)
+        return _from_indicators(table, columns, values), names or ()
     (column,) = columns
     cells = table.columns[column]
     if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
         return _from_lists(
             [None if row is None else list(map(str, row)) for row in cells.to_pylist()]
         )
-    codes, values = factorize(table.words(column))
-    absent = {"", *(_usual_absences(table, values) if unlabelled is None else unlabelled)}
+    codes, texts = factorize(table.words(column))
+    absent = {"", *(_usual_absences(table, texts) if unlabelled is None else unlabelled)}
     if separator:
-        lists = [None if v in absent else [x.strip() for x in v.split(separator)] for v in values]
+        lists = [None if v in absent else [x.strip() for x in v.split(separator)] for v in texts]
         labels, names = _from_lists(lists)
         return labels[codes], names
     if separator is None:
-        _refuse_lists(table, column, codes, values)
-    index = _numbered([value for value in values if value not in absent])
+        _refuse_lists(table, column, codes, texts)
+    index = _numbered([value for value in texts if value not in absent])
     table.note_twins("labels", index)
-    return np.array([index.get(value, -1) for value in values], np.int32)[codes], tuple(index)
+    return np.array([index.get(value, -1) for value in texts], np.int32)[codes], tuple(index)
 
 
 def read_values(
@@ -105,9 +106,8 @@ def _from_lists(lists: list[list[str] | None]) -> tuple[np.ndarray, tuple[str, .
     return labels, tuple(index)
 
 
-def _from_indicators(table: Table, columns: Sequence[int]) -> np.ndarray:
-    values = np.stack([numbers(table, column) for column in columns], axis=1)
-    absent = np.isnan(values).all(axis=1, keepdims=True)
+def _from_indicators(table: Table, columns: Sequence[int], values: np.ndarray) -> np.ndarray:
+    absent = np.isnan(values)
     if (wrong := ~np.isin(values, (0, 1)) & ~absent).any():
         row, place = np.argwhere(wrong)[0]
         table.refuse_cell(row, columns[place], "must be 0 or 1: each label column is one class")

@@ -1,27 +1,17 @@
-"""A networkx graph, or a file that networkx reads, with its attributes as tables."""
+"""A networkx graph, with its attributes as a table."""
 
-import io
-import itertools
-import re
 from typing import Any
 
 import numpy as np
 
-from gnnjax._extras import need
-from gnnjax._memory import check_fits
 from gnnjax.data._dataset import Dataset
-from gnnjax.data._file import File, blaming, report
+from gnnjax.data._file import report
 from gnnjax.data._schema import Schema
 from gnnjax.data._splits import stratified
 from gnnjax.data._tables._columns import encode_columns, plan_columns, with_features
 from gnnjax.data._tables._labels import read_labels
 from gnnjax.data._tables._table import Table
 from gnnjax.graph._build import make_graph
-
-_FORMATS = {"graphml": "GraphML", "gexf": "GEXF", "gml": "GML", "pajek": "Pajek"}
-_PAJEK_SECTIONS: tuple = ([], ["*edges"], ["*arcs"], ["*matrix"])
-# What writers put where a graph has nothing to say.
-_FILLERS = {"x": 0, "y": 0, "shape": "ellipse", "weight": 1}
 
 
 def read_networkx(
@@ -83,69 +73,3 @@ def _flat(keys: tuple, name: str, values: list[Any]) -> list[Any]:
                 f"node {key!r} has {name}={value!r}, and others have shape {list(shape)}"
             )
     return list(np.asarray(values, np.float64).reshape(len(keys), -1)) if shape else values
-
-
-def check_xml(content: bytes) -> None:
-    if re.search(b"<!(ENTITY|ATTLIST)", content.replace(b"\0", b"")):  # also in UTF-16
-        raise ValueError("it declares XML entities or defaults, which could expand without limit")
-
-
-def graph_tables(file: File, kind: str, content: bytes, notes: list[str]) -> Table:
-    """The table of edges, which has that of the nodes."""
-    networkx, name = need("networkx", "convert"), str(file.path)
-    check_fits(f"reading {name}", 50 * len(content))
-    with blaming(file, f"or unsupported {_FORMATS[kind]} file"):
-        graph = _parse(networkx, kind, content)
-    nodes = _attributes(file, kind, graph.nodes(data=True), graph.graph.get("node_default", {}))
-    edges = _attributes(file, kind, graph.edges(data=True), graph.graph.get("edge_default", {}))
-    ids, titles = [*map(str, graph)], [str(x) for x in nodes.get("label", ()) if x is not None]
-    if titles and (titles == ids or (kind == "gml" and len({*titles}) == len(ids))):
-        ids, _ = titles, nodes.pop("label")  # these are the nodes' names
-    if "weight" in edges:
-        edges["weight"] = [1 if weight is None else weight for weight in edges["weight"]]
-    named = dict(zip(graph, ids, strict=True))
-    ends = {x: [named[edge[i]] for edge in graph.edges] for i, x in enumerate(("source", "target"))}
-
-    def table(first: dict[str, Any], rest: dict[str, Any], **more: Any) -> Table:
-        rest = {f"{x} attribute" if x in first else x: values for x, values in rest.items()}
-        return Table.of(name, first | rest, notes, **more)
-
-    return table(ends, edges, nodes=table({"id": ids}, nodes), directed=graph.is_directed())
-
-
-def _attributes(file: File, kind: str, items: Any, defaults: dict) -> dict[str, list[Any]]:
-    """Of nodes or edges, as columns, without those that only serve a drawing or the format."""
-    rows = [defaults | about for *_, about in items]
-    names = {name: None for row in rows for name, x in row.items() if not isinstance(x, dict)}
-    check_fits(f"the attributes in {file.path}", 32 * len(names) * len(rows))
-    columns = {name: [row.get(name) for row in rows] for name in names}
-    if kind == "pajek":
-        columns = {k: v for k, v in columns.items() if {*v} - {None} != {_FILLERS.get(k)}}
-    return {
-        k: v for k, v in columns.items() if k != "networkx_key" and (k != "id" or kind == "graphml")
-    }
-
-
-def _parse(networkx: Any, kind: str, content: bytes) -> Any:
-    if kind == "gml":  # as a multigraph, since files repeat edges without saying that they are one
-        text = re.sub(r"(?m)^\s*multigraph \d+", "", content.decode())
-        return networkx.parse_gml(
-            re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", text, count=1), label=None
-        )
-    if kind == "pajek":
-        lines = [x for x in map(str.strip, content.decode().split("\n")) if x and x[0] != "%"]
-        # networkx reads one section of edges, and would take a second for more of the first.
-        starts = [i for i, line in enumerate(lines) if re.match(r"(?i)\*(?!network)", line)]
-        spans = itertools.pairwise([*starts, len(lines)])
-        vertices, *others = (lines[start:end] for start, end in spans)
-        others = [section for section in others if len(section) > 1]
-        titles, count = [x[0].split()[0].lower() for x in others], len(vertices) - 1
-        if int(vertices[0].split()[1]) != count or titles not in _PAJEK_SECTIONS:
-            raise ValueError("it must list each vertex, and then one of *Edges, *Arcs and *Matrix")
-        if len(graph := networkx.parse_pajek([*itertools.chain(vertices, *others)])) != count:
-            raise ValueError("each vertex must have a name of its own")
-        return graph
-    check_xml(content)
-    if len(re.findall(rb"<graph[\s>]", content)) > 1:
-        raise ValueError("it holds several graphs; save one in each file")
-    return getattr(networkx, f"read_{kind}")(io.BytesIO(content.lstrip()))

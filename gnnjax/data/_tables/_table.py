@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from gnnjax.data._file import listed, option
 
 Key = str | int  # a column's name, or its position from 0 or from the end
+WEIGHTS = ("weight", "weights", "edgeweight")
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d+)*\.?|\.\d+)([eE][+-]?\d+)?")
 # What graph databases put around a name: :START_ID(Person), weight:float, ~from.
 _MARKUP = re.compile(r"^[:~]|(?<=id)\(.*\)$|:(int|long|short|byte|float|double|boolean|string)$")
@@ -81,8 +82,11 @@ class Table:
         """With "" for a missing value."""
         cells = self.columns[column] if rows is None else self.columns[column].take(rows)
         try:
-            if pa.types.is_floating(cells.type):
-                cells = pc.if_else(pc.is_nan(cells), None, cells)
+            if pa.types.is_floating(cells.type):  # a whole one is spelled as an integer is
+                whole = pc.and_(pc.equal(cells, pc.floor(cells)), pc.less(pc.abs(cells), 2.0**63))
+                digits = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False)
+                others = pc.if_else(pc.is_nan(cells), None, cells).cast(pa.string())
+                cells = pc.coalesce(digits.cast(pa.string()), others)
             cells = cells.cast(pa.string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise ValueError(
@@ -173,4 +177,5 @@ def as_column(values: Any) -> pa.ChunkedArray:
     except (pa.ArrowException, OverflowError):  # objects of several types; only NaN is not itself
         array = pa.array([None if x is None or x != x else str(x) for x in values], pa.string())
     array = pa.chunked_array([array]) if isinstance(array, pa.Array) else array
-    return array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
+    array = array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
+    return array.cast(pa.string()) if pa.types.is_string_view(array.type) else array

@@ -14,13 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gnnjax._files import decode
-from gnnjax.data._file import File, listed, option
+from gnnjax._files import Undetected, decode, is_unicode
+from gnnjax.data._file import EarlierFile, File, listed, option
 from gnnjax.data._tables._table import NUMBER
 
 SAMPLE = 200  # records that detection looks at
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # the first wins a tie
-csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))  # a cell may hold a whole document
 
 
 class Record(NamedTuple):
@@ -33,9 +32,11 @@ def to_utf8(file: File, content: bytes, notes: list[str]) -> bytes:
     """Without byte-order marks, and with plain newlines."""
     if file.encoding or not content.isascii() or b"\0" in content:  # Arrow takes ASCII as it is
         try:
-            text, encoding = decode(content, file.encoding)
+            text, encoding = decode(content, file.encoding or _earlier_guess(file, content))
         except LookupError:
             raise ValueError(f"unknown encoding {file.encoding!r}") from None
+        except Undetected as error:
+            raise ValueError(f"{file.path} {error}; name its {option('encoding')}") from None
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, error.start) + 1
             raise ValueError(
@@ -55,6 +56,10 @@ def to_utf8(file: File, content: bytes, notes: list[str]) -> bytes:
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return content.removesuffix(b"\x1a")
+
+
+def _earlier_guess(file: File, content: bytes) -> str | None:
+    return "cp1252" if isinstance(file, EarlierFile) and not is_unicode(content) else None
 
 
 def records(name: str, content: bytes, skip: int, separator: str) -> Iterator[Record]:
@@ -87,12 +92,15 @@ def _quoted(lines: Iterator[str], separator: str) -> list[str] | None:
     padding = " +$" if separator == " " else f'(?<=") +(?={re.escape(separator)}|$)'
     tight = (re.sub(padding, "", line) for line in lines)
     reader = csv.reader(tight, delimiter=separator, skipinitialspace=True, strict=True)
+    limit = csv.field_size_limit(2**31 - 1)  # a cell may hold a whole document
     try:
         cells = next(reader)
     except csv.Error as error:
         if reader.line_num == 1 and "expected after" in str(error):
             return None
         raise
+    finally:
+        csv.field_size_limit(limit)
     text = "".join(itertools.islice(raw, reader.line_num))
     return [x if '"' + x.replace('"', '""') + '"' in text else x.strip() for x in cells]
 

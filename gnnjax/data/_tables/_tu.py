@@ -13,7 +13,7 @@ from gnnjax.data._graphs import group
 from gnnjax.data._schema import Column, Schema
 from gnnjax.data._splits import fold, strata
 from gnnjax.data._tables._columns import encode_columns, plan_columns, with_features
-from gnnjax.data._tables._labels import read_labels, read_values
+from gnnjax.data._tables._labels import fractional, read_labels, read_values
 from gnnjax.data._tables._numbers import numbers
 from gnnjax.data._tables._parse import HeaderRule, parse
 from gnnjax.data._tables._table import Table, first_true
@@ -26,13 +26,18 @@ def assemble(
     parts: Mapping[str, tuple[str, bytes]],
     split: int,
     one_hot: bool,
+    regression: bool,
     given: Schema | None,
 ) -> Dataset:
     """`parts` maps "A", "node_labels" and so on to the name and the content of that file."""
     notes: list[str] = []
     tables = {part: _table(part, *each, notes) for part, each in parts.items()}
-    owners, ends = _structure(tables["graph_indicator"], tables["A"])
+    stated = max(len(tables.get(part, ())) for part in ("graph_labels", "graph_attributes"))
+    owners, ends = _structure(tables["graph_indicator"], tables["A"], stated)
     counts = {"node": len(owners), "edge": len(ends[0]), "graph": int(owners.max()) + 1}
+    if stated > counts["graph"]:
+        notes.append(f"{name}: graphs from {counts['graph'] + 1} on have labels and no nodes")
+        counts["graph"] = stated
     for part, table in tables.items():
         if part not in ("A", "graph_indicator") and len(table) != counts[of := part.split("_")[0]]:
             raise ValueError(f"{table.name} has {len(table):,} rows, for {counts[of]:,} {of}s")
@@ -48,13 +53,17 @@ def assemble(
     if schema.columns and not schema.integer_types:
         features = _encode(nodes, schema.columns)
     rows = _encode(edges, schema.edge_columns) if schema.edge_columns else None
+    kept = np.arange(len(ends[0])) if schema.earlier_rules else _distinct(ends, rows)
+    if merged := len(ends[0]) - len(kept):
+        notes.append(f"{name}: {merged:,} edges repeat another, and count once")
+    ends, rows = [end[kept] for end in ends], None if rows is None else rows[kept]
     graph = make_graph(features, *ends, weights=rows)
     if schema.integer_types:
         graph = graph._replace(nodes=_types(nodes, schema.columns[0]))
     else:
         graph = with_features(graph, notes)
 
-    labels, names, regression = _labels(tables, counts["graph"])
+    labels, names, regression = _labels(tables, counts["graph"], regression)
     return Dataset(
         group(graph, owners, counts["graph"])[0],
         labels,
@@ -62,11 +71,21 @@ def assemble(
         name=name,
         class_names=names,
         schema=schema,
+        merged_edges=merged,
         of="graphs",
         regression=regression,
         graph_ids=tuple(range(1, len(labels) + 1)),
         **report(notes, nodes.reading() + edges.reading()),
     )
+
+
+def _distinct(ends: list[np.ndarray], features: np.ndarray | None) -> np.ndarray:
+    """The first of each set of edges that have the same ends and features."""
+    keys = ends[0].astype(np.int64) << 32 | ends[1]
+    kept = np.unique(keys, return_index=True)[1]
+    if len(kept) < len(keys) and features is not None:
+        kept = np.unique(np.column_stack([*ends, features]), axis=0, return_index=True)[1]
+    return np.sort(kept)
 
 
 def _table(part: str, name: str, content: bytes, notes: list[str]) -> Table:
@@ -87,14 +106,12 @@ def _whole(table: Table, column: int, what: str, least: int, most: int) -> np.nd
     return values.astype(np.int32)
 
 
-def _structure(indicator: Table, edges: Table) -> tuple[np.ndarray, list[np.ndarray]]:
+def _structure(indicator: Table, edges: Table, graphs: int) -> tuple[np.ndarray, list[np.ndarray]]:
     """Each node's graph, and the edges' ends, counted from 0."""
     for table, width in ((indicator, 1), (edges, 2)):
         if len(table.names) != width:
             raise ValueError(f"{table.name} has {len(table.names)} columns, and must have {width}")
-    owners = _whole(indicator, 0, "a graph's number", 1, len(indicator)) - 1
-    if (empty := first_true(np.bincount(owners) == 0)) is not None:
-        raise ValueError(f"{indicator.name}: graph {empty + 1} has no nodes")
+    owners = _whole(indicator, 0, "a graph's number", 1, max(graphs, len(indicator))) - 1
     ends = [_whole(edges, end, "a node's number", 1, len(owners)) - 1 for end in (0, 1)]
     if (row := first_true(owners[ends[0]] != owners[ends[1]])) is not None:
         first, second = (f"node {end[row] + 1} of graph {owners[end[row]] + 1}" for end in ends)
@@ -124,7 +141,7 @@ def _check_has(table: Table, plans: tuple[Column, ...]) -> None:
 
 def _encode(table: Table, plans: tuple[Column, ...]) -> np.ndarray:
     _check_has(table, plans)
-    return encode_columns(table, plans)
+    return encode_columns(table, plans, " (read_tu's one_hot=False keeps labels as integers)")
 
 
 def _types(table: Table, plan: Column) -> np.ndarray:
@@ -137,12 +154,16 @@ def _types(table: Table, plan: Column) -> np.ndarray:
 
 
 def _labels(
-    tables: Mapping[str, Table], count: int
+    tables: Mapping[str, Table], count: int, regression: bool
 ) -> tuple[np.ndarray, tuple[Any, ...] | None, bool]:
     """The labels, the names of their classes or targets, and whether they are for regression."""
-    if (table := tables.get("graph_labels")) is not None:
-        labels, names = read_labels(table, range(len(table.names)), "", ["nan"])
-        return labels, tuple(int(x) if re.fullmatch(r"-?\d+", x) else x for x in names), False
-    if (table := tables.get("graph_attributes")) is not None:
+    table = tables.get("graph_labels")
+    if table is None or regression:
+        table = tables.get("graph_attributes", table)
+    elif (found := read_labels(table, range(len(table.names)), "", ["nan"])) and not fractional(
+        found[1]
+    ):
+        return found[0], tuple(int(x) if re.fullmatch(r"-?\d+", x) else x for x in found[1]), False
+    if table is not None:
         return *read_values(table, range(len(table.names)), None), True
     return np.full(count, -1, np.int32), (), False

@@ -150,8 +150,15 @@ class Plan:
             counted, stand_in = valid, jnp.argmax(valid)
             at = {place: _indices(rows) for place, rows in at.items()}
             at = {place: jnp.where(valid, rows, rows[stand_in]) for place, rows in at.items()}
+
+        def rows_of(table: jax.Array, place: Place) -> jax.Array:
+            if not (self.traced and is_float(table)):
+                return take(table, at[place])
+            # JAX sums a gather's gradient in the table's dtype.
+            return take(table.astype(sum_dtype(table)), at[place]).astype(table.dtype)
+
         rows = [
-            table if place is Place.SHARED else take(table, at[place])
+            table if place is Place.SHARED else rows_of(table, place)
             for place, table in zip(self.reads, tables, strict=True)
         ]
         if self.traced and counted is not None:  # in case that none is valid

@@ -15,10 +15,10 @@ import jax
 import numpy as np
 
 from gnnjax import _files
-from gnnjax._files import PARTIAL, read_text, replacing
+from gnnjax._files import PARTIAL, replacing
 from gnnjax.train import _tensors
 
-FORMAT = 2
+FORMAT = 3
 _MANIFEST, _KEY = "run.json", "gnnjax_format"
 _OURS = re.compile(rf"arrays-[0-9a-f]{{16}}\.safetensors|{re.escape(PARTIAL)}\w+")
 _CHECKPOINT = re.compile(r"checkpoint-[0-9a-f]{16}")
@@ -50,16 +50,14 @@ def check_writable(folder: Path) -> None:
             )
 
 
-def write(
-    folder: Path, version: int, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
-) -> None:
+def write(folder: Path, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     if jax.process_index() != 0:
         return
     check_writable(folder)
     content = _tensors.to_bytes(arrays)
     digest = hashlib.sha256(content).hexdigest()
     manifest = json.loads(
-        json.dumps({_KEY: version, **description, "arrays_sha256": digest}, default=_plain)
+        json.dumps({_KEY: FORMAT, **description, "arrays_sha256": digest}, default=_plain)
     )
     manifest["sha256"] = _checksum(manifest)
     with _files.locked(folder):  # or two saves would each clear the other's arrays away
@@ -112,7 +110,7 @@ def _read(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 def _manifest(folder: Path) -> dict[str, Any]:
     path = folder / _MANIFEST
     try:
-        manifest = json.loads(read_text(path))
+        manifest = json.loads(path.read_bytes())
         newer = manifest[_KEY] > FORMAT
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged, or does not describe a gnnjax run") from error

@@ -14,7 +14,8 @@ from jax.sharding import Mesh
 from gnnjax._arrays import Tensor
 from gnnjax._files import PathLike
 from gnnjax.data import Dataset, Schema
-from gnnjax.data._schema import agrees, needs_format_2, schema_from_json, schema_to_json
+from gnnjax.data._gaps import filled
+from gnnjax.data._schema import agrees, schema_from_json
 from gnnjax.tasks import Classes, Links, Task
 from gnnjax.train import _features as features
 from gnnjax.train import _predict
@@ -26,7 +27,6 @@ from gnnjax.train._recipe import (
     Recipe,
     as_table,
     from_table,
-    later_fields,
     module_for,
     task_of,
 )
@@ -136,12 +136,12 @@ class Predictor:
             "class_names": self.class_names,
             "multi_label": self.multi_label,
             "dataset_name": self.dataset_name,
-            "schema": None if self.schema is None else schema_to_json(self.schema),
+            "schema": None if self.schema is None else dataclasses.asdict(self.schema),
+            "of": self.of,
+            "regression": self.regression,
         }
-        if (version := self._format()) > 1:
-            description |= {"of": self.of, "regression": self.regression}
         arrays = flatten_dict({name: getattr(self, name) for name in _ARRAYS}, sep="/")
-        folders.write(Path(folder), version, description, arrays)
+        folders.write(Path(folder), description, arrays)
 
     @staticmethod
     def load(
@@ -194,30 +194,16 @@ class Predictor:
             return Predictions(ids, names, outputs, self.multi_label)
         return Estimates(ids, names, outputs)
 
-    def _format(self) -> int:
-        """The oldest format that can hold this run, so that older releases open it too."""
-        newer = (
-            self.of != "nodes"
-            or self.regression
-            or later_fields(self.recipe)
-            or self.recipe.model not in ("gat", "graph-bert", "acmp")
-            or self.scaling.keys() - {"scale", "shift"}
-            or needs_format_2(self.schema)
-        )
-        return 2 if newer else 1
-
     def _fed(self, data: Dataset | jraph.GraphsTuple, mesh: Mesh | None) -> tuple[Source, Inputs]:
         graph, recipe = data.graph if isinstance(data, Dataset) else data, self.recipe
         width, traits = features.count_features(graph), traits_of(recipe._blueprint.kind)
-        if (
-            (schema := getattr(data, "schema", None))
-            and self.schema
-            and not agrees(self.schema, schema)
-        ):
-            raise ValueError(
-                "these features were not made as the model's were; "
-                "read them with schema=predictor.schema"
-            )
+        if (schema := getattr(data, "schema", None)) and self.schema:
+            if not agrees(self.schema, schema):
+                raise ValueError(
+                    "these features were not made as the model's were; "
+                    "read them with schema=predictor.schema"
+                )
+            graph = filled(graph, self.schema)
         if width != self.num_features:
             raise ValueError(
                 f"the model takes {self.num_features} features, and the graph has {width}"
@@ -230,7 +216,10 @@ class Predictor:
             lacking = len(self.model.hidden) + 1 - len(recipe.fanout)
             recipe = recipe.replace({"fanout": [*recipe.fanout, *[recipe.fanout[-1]] * lacking]})
         inputs = features.inputs_for(recipe, graph, progress=False)
-        return features.source_of(recipe, graph, self.of, inputs, getattr(mesh, "size", 1))
+        source, inputs = features.source_of(
+            recipe, graph, self.of, inputs, getattr(mesh, "size", 1)
+        )
+        return source, inputs | features.own_inputs(recipe, getattr(data, "inputs", {}))
 
 
 def _finite(rows: np.ndarray) -> np.ndarray:

@@ -36,5 +36,6 @@ def from_origins(matrix: Any, origins: tuple[float, ...]) -> Any:
 
 
 def as_floats(matrix: Any) -> Any:
-    """For features with no schema to hold their origins: float32, unless that would blur them."""
-    return matrix.astype(np.float64 if matrix.ndim == 2 and origins_of(matrix) else np.float32)
+    """For numbers with no schema to hold their origins: float32, unless that would blur them."""
+    columns = matrix[:, None] if matrix.ndim == 1 else matrix
+    return matrix.astype(np.float64 if columns.ndim == 2 and origins_of(columns) else np.float32)
