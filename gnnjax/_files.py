@@ -13,7 +13,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 PARTIAL = ".gnnjax-partial-"  # begins the name of what a killed process may leave behind
 # A table has too few words to decide alone, so each guess counts by how usual its encoding is.
 _ODDS = {
-    "windows-1252": 1.35,
+    "windows-1252": 1.2,
     "windows-1257": 0.7,
     "windows|utf|iso-8859-1$|koi8-[ru]|cp9[34]|gb|big5|euc|shift": 1.0,
 }

@@ -5,7 +5,7 @@ import contextlib
 import jax.export
 import jraph
 
-from gnnjax.graph._layout import Layout, Tiles
+from gnnjax.graph._layout import Layout, Runs, Tiles
 from gnnjax.graph._prepare import Prepared
 from gnnjax.graph._sparse import SparseFeatures
 
@@ -24,7 +24,7 @@ def register_for_export() -> None:
 
 def register_own_types() -> None:
     """Exported programs hold these names, so they never change."""
-    for record in (Layout, Tiles):
+    for record in (Layout, Runs, Tiles):
         jax.export.register_namedtuple_serialization(
             record, serialized_name=f"gnnjax.{record.__name__}"
         )

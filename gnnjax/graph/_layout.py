@@ -1,8 +1,9 @@
 """Edges grouped by an end, so that a sum over them is gathers and dense adds.
 
-Each node's edges are cut into tiles of a few slots. Adding the slots gives a row for each tile,
-and a tree of fixed shape adds up the rows of a node that has several. Every shape depends on the
-numbers of nodes and edges alone, so graphs of one size share a compiled program.
+A CPU reads each node's edges as one run. For an accelerator they are cut into tiles of a few
+slots: adding the slots gives a row for each tile, and a tree of fixed shape adds up the rows of a
+node that has several. Every shape depends on the numbers of nodes and edges alone, so graphs of
+one size share a compiled program.
 """
 
 from typing import Any, NamedTuple
@@ -36,23 +37,40 @@ class Tiles(NamedTuple):
     last: Tensor
 
 
+class Runs(NamedTuple):
+    """The edges sorted by one end, for a CPU.
+
+    Attributes:
+        starts: [N + 1], where each node's run of edges begins.
+        pairs: [E, 2], each edge and its other end.
+    """
+
+    starts: Tensor
+    pairs: Tensor
+
+
 class Layout(NamedTuple):
     """Both directions of an edge list, and the `checksum` of the list that they were made from."""
 
     by_sender: Tiles | None
-    by_receiver: Tiles
+    by_receiver: Tiles | None
+    runs_by_sender: Runs | None
+    runs_by_receiver: Runs
     checksum: Tensor
 
 
 def lay_out(
-    senders: np.ndarray, receivers: np.ndarray, num_senders: int | None, num_receivers: int
+    senders: np.ndarray,
+    receivers: np.ndarray,
+    num_senders: int | None,
+    num_receivers: int,
+    tiles: bool = True,
 ) -> Layout:
     """Without `num_senders`, only by receiver."""
-    return Layout(
-        None if num_senders is None else _tile(senders, receivers, num_senders),
-        _tile(receivers, senders, num_receivers),
-        np.asarray(checksum(senders, receivers, np)),
-    )
+    by_sender = None if num_senders is None else _sorted(senders, receivers, num_senders)
+    both = by_sender, _sorted(receivers, senders, num_receivers)
+    first, second = (_tile(runs) if runs and tiles else None for runs in both)
+    return Layout(first, second, *both, np.asarray(checksum(senders, receivers, np)))
 
 
 def checksum(senders: Any, receivers: Any, xp: Any) -> Any:
@@ -64,20 +82,25 @@ def checksum(senders: Any, receivers: Any, xp: Any) -> Any:
     return bits.sum(dtype=np.uint32)
 
 
-def _tile(ends: np.ndarray, other_ends: np.ndarray, count: int) -> Tiles:
-    num_edges = len(ends)
+def _sorted(ends: np.ndarray, other_ends: np.ndarray, count: int) -> Runs:
+    """By SciPy's counting sort, which is stable."""
+    ids = np.arange(len(ends), dtype=np.int32)
+    grouped = scipy.sparse.csr_array((other_ends, (ends, ids)), shape=(count, len(ends)))
+    pairs = np.stack([grouped.indices, grouped.data], axis=1, dtype=np.int32)
+    return Runs(grouped.indptr.astype(np.int32), pairs)
+
+
+def _tile(runs: Runs) -> Tiles:
+    starts, stops = np.asarray(runs.starts[:-1]), np.asarray(runs.starts[1:])
+    count, num_edges = len(starts), len(runs.pairs)
     slots = 8 if num_edges > 8 * count else 4  # few edges a node would leave wide tiles empty
-    ids = np.arange(num_edges, dtype=np.int32)
-    # SciPy's counting sort, which is stable.
-    grouped = scipy.sparse.csr_array((other_ends, (ends, ids)), shape=(count, num_edges))
-    starts, stops = grouped.indptr[:-1], grouped.indptr[1:]
     later = np.maximum(stops - starts - 1, 0) // slots
     room = num_edges // slots
     first = _runs(starts, stops, slots)
     places = np.hstack([first, _cut(starts + slots, stops, later, slots, room)])
     edges, others = (
         np.append(x, np.int32(empty)).astype(np.int32, copy=False)[places]
-        for x, empty in ((grouped.indices, -1), (grouped.data, 0))
+        for x, empty in ((runs.pairs[:, 0], -1), (runs.pairs[:, 1], 0))
     )
     nodes = np.arange(count + 1, dtype=np.int32)
     owners = np.concatenate([nodes[:-1], np.repeat(nodes, np.append(later, room - later.sum()))])

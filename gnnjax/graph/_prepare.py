@@ -32,7 +32,8 @@ def prepare(
 ) -> jraph.GraphsTuple:
     """Lays the edges out once, on the host, so that the primitives add by gathering.
 
-    An accelerator then runs no scatter, so it gives the same bits on each run. The result is a
+    A CPU then need not sort them in each call, and an accelerator runs no scatter, so it gives the
+    same bits on each run. The result is a
     `GraphsTuple` with the same fields and edge order, and gives the same outputs to rounding.
     `_replace` keeps the layout, unless it replaces the senders or the receivers. Graphs with the
     same numbers of nodes and edges share a compiled program.
@@ -47,6 +48,13 @@ def prepare(
         >>> print(gnnjax.ops.propagate(graph, graph.nodes)[:, 0])
         [0. 4.]
     """
+    return laid_out(graph, num_senders, num_receivers, tiles=True)
+
+
+def laid_out(
+    graph: jraph.GraphsTuple, num_senders: int | None, num_receivers: int | None, *, tiles: bool
+) -> jraph.GraphsTuple:
+    """`prepare`. A graph that only a CPU will see needs no `tiles`."""
     for name, count in (("num_senders", num_senders), ("num_receivers", num_receivers)):
         check_count(name, 0 if count is None else count, minimum=0)
     check_edges(graph, num_senders, num_receivers)
@@ -57,12 +65,13 @@ def prepare(
     if is_sparse(nodes):
         check_finite("graph.nodes", nodes)
         rows = _owners(np.asarray(nodes.counts), len(nodes.values))
-        nodes = nodes._with_layout(lay_out(np.asarray(nodes.columns), rows, *nodes.shape[::-1]))
+        layout = lay_out(np.asarray(nodes.columns), rows, *nodes.shape[::-1], tiles)
+        nodes = nodes._with_layout(layout._replace(checksum=np.asarray(nodes._checksum(np))))
     owners = _owners(n_node, num_nodes)
     return _with_layouts(
         graph._replace(nodes=nodes, senders=senders, receivers=receivers),
-        lay_out(senders, receivers, *counts),
-        lay_out(owners, owners, None, len(n_node)),
+        lay_out(senders, receivers, *counts, tiles=tiles),
+        lay_out(owners, owners, None, len(n_node), tiles),
     )
 
 

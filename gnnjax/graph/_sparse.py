@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from gnnjax._arrays import Tensor
+from gnnjax.graph._layout import checksum
 
 
 @jax.tree_util.register_dataclass
@@ -52,6 +53,9 @@ class SparseFeatures:
         """The row of each stored entry."""
         nodes = jnp.arange(self.shape[0], dtype=jnp.int32)
         return jnp.repeat(nodes, self.counts, total_repeat_length=len(self.values))
+
+    def _checksum(self, xp: Any) -> Any:
+        return checksum(self.columns, self.columns, xp) ^ checksum(self.counts, self.counts, xp)
 
     def _with_layout(self, layout: Any) -> "SparseFeatures":
         features = dataclasses.replace(self)

@@ -53,9 +53,14 @@ class Draws(NamedTuple):
 
     def factors(self, rows: jax.Array, columns: jax.Array) -> jax.Array:
         """0 with probability `rate`, else 1 / (1 - rate), for `rows` broadcast with `columns`."""
-        row_bits = _mix(rows.astype(jnp.uint32) + self.seeds[0])
-        bits = _mix(row_bits ^ _mix(columns.astype(jnp.uint32) + self.seeds[1]))
-        kept = bits >> 8 >= (self.rate * 2**24).astype(jnp.uint32)
+        return self.where_they_meet(self.bits(rows, 0), self.bits(columns, 1))
+
+    def bits(self, places: jax.Array, axis: int) -> jax.Array:
+        """The part of the draws that depends on the row alone, or with `axis` 1 on the column."""
+        return _mix(places.astype(jnp.uint32) + self.seeds[axis])
+
+    def where_they_meet(self, row_bits: jax.Array, column_bits: jax.Array) -> jax.Array:
+        kept = _mix(row_bits ^ column_bits) >> 8 >= (self.rate * 2**24).astype(jnp.uint32)
         return jnp.where(kept, 1 / (1 - self.rate), 0)
 
 

@@ -23,7 +23,9 @@ def edges_of(graph: jraph.GraphsTuple) -> Edges:
     elif isinstance(senders, RemoteSenders):
         senders, offers, share = senders._indices, senders._offers, senders.share
     senders, receivers = (jnp.asarray(ends, jnp.int32) for ends in (senders, receivers))
-    return Edges(senders, receivers, None, getattr(graph, "layout", None), offers, share)
+    return Edges(senders, receivers, offers=offers, share=share).with_layout(
+        getattr(graph, "layout", None)
+    )
 
 
 def masked_edges(graph: jraph.GraphsTuple, edge_mask: Any) -> tuple[Edges, jax.Array | None]:

@@ -111,7 +111,7 @@ def follow(jaxpr: Any, given: Sequence[Flow], caller: Any = None) -> list[Flow]:
 def _through_calls(step: JaxprEqn, flows: list[Flow], caller: Any) -> list[Flow] | None:
     """The results of a step that holds jaxprs: a call, a branch or a loop. For others, None."""
     name, params = step.primitive.name, step.params
-    if params.get("name") == "_project_sparse":  # its entries' rows come from a running sum
+    if params.get("name") in ("_project_sparse", "_project_by_head"):  # their edges are entries
         return [Flow(frozenset({"features"}), mixings=join(flows).mixings | join(flows).totals)]
     if "searchsorted" in params.get("name", "") and _is_owner(join(flows)):
         return [_OWNERS]

@@ -134,13 +134,16 @@ class _Call:
         return _Call(plan, self.edges, batches)
 
 
-def _run(*operands: jax.Array, call: _Call, on_cpu: bool) -> list[jax.Array]:
+def _run(
+    *operands: jax.Array, call: _Call, platform: str, portable: bool = False
+) -> list[jax.Array]:
     copies = math.prod(size for size, _ in call.batches if isinstance(size, int))
 
     def once(*operands: jax.Array) -> list[jax.Array]:
         ends, tables = call.split(operands)
         edges = call.edges.unflatten(ends)
-        return _kernels.run(call.plan, edges, tables, on_cpu=on_cpu, copies=max(copies, 1))
+        options: dict[str, Any] = {"platform": platform, "portable": portable}
+        return _kernels.run(call.plan, edges, tables, **options, copies=max(copies, 1))
 
     function: Callable = once
     for _, has in reversed(call.batches):
@@ -248,20 +251,22 @@ def _like(aval: ShapedArray, shape: tuple[int, ...], dtype: Any) -> ShapedArray:
     return aval.update(shape=shape, dtype=dtype, weak_type=False, sharding=sharding)
 
 
-def _lower(context: Any, *operands: Any, call: _Call, on_cpu: bool) -> Any:
-    if context.module_context.lowering_parameters.for_export:
+def _lower(context: Any, *operands: Any, call: _Call, platform: str) -> Any:
+    if exported := context.module_context.lowering_parameters.for_export:
         register_for_export()
     plain = [ShapedArray(x.shape, x.dtype, x.weak_type) for x in context.avals_in]
-    lower = mlir.lower_fun(partial(_run, call=call, on_cpu=on_cpu), multiple_results=True)
+    run = partial(_run, call=call, platform=platform, portable=exported)
+    lower = mlir.lower_fun(run, multiple_results=True)
     return lower(context.replace(avals_in=plain), *operands)
 
 
 _fold_p = Primitive("gnnjax_fold")
 _fold_p.multiple_results = True
-_fold_p.def_impl(lambda *x, call: _run(*x, call=call, on_cpu=jax.default_backend() == "cpu"))
+_fold_p.def_impl(lambda *x, call: _run(*x, call=call, platform=jax.default_backend()))
 _fold_p.def_abstract_eval(_shapes)
 ad.primitive_jvps[_fold_p] = _jvp
 ad.primitive_transposes[_fold_p] = _transpose
 batching.primitive_batchers[_fold_p] = _batch
-mlir.register_lowering(_fold_p, partial(_lower, on_cpu=False))
-mlir.register_lowering(_fold_p, partial(_lower, on_cpu=True), platform="cpu")
+mlir.register_lowering(_fold_p, partial(_lower, platform="gpu"))
+for _name in ("cpu", "tpu"):
+    mlir.register_lowering(_fold_p, partial(_lower, platform=_name), platform=_name)

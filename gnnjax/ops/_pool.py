@@ -41,7 +41,9 @@ def pool(graph: jraph.GraphsTuple, values: Any, *, reduce: str = "mean") -> Any:
     # Each node is an edge to its graph. A share's padding comes last, and belongs to none.
     nodes = jnp.arange(num_nodes, dtype=jnp.int32)
     owners = jnp.searchsorted(jnp.cumsum(n_node), nodes, side="right").astype(jnp.int32)
-    edges = Edges(owners, owners, owners < n_node.shape[0], getattr(graph, "pooling", None))
+    edges = Edges(owners, owners, owners < n_node.shape[0]).with_layout(
+        getattr(graph, "pooling", None)
+    )
 
     def of_table(table: jax.Array) -> jax.Array:
         check_rows("values", table, "real", N=None)

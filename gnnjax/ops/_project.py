@@ -20,7 +20,9 @@ from gnnjax._arrays import (
 from gnnjax.graph import SparseFeatures
 from gnnjax.ops._dropout import Draws, factors
 from gnnjax.ops._fold import NO_INPUTS, Inputs, fold
+from gnnjax.ops._kernels import has_native
 from gnnjax.ops._kernels.plan import Edges, Place
+from gnnjax.ops._store import store
 
 
 def project(
@@ -58,18 +60,16 @@ def project(
     dtype = sum_dtype(features, kernel)
     heads = kernel.shape[1] if kernel.ndim == 3 else 1
     by_head = jnp.asarray(kernel, dtype).reshape(width, heads, kernel.shape[-1])
+    draws = None if key is None else Draws.of(key, dropout, dtype)
     if isinstance(features, SparseFeatures):
-        draws = None if key is None else Draws.of(key, dropout, dtype)
         projected = _project_sparse(features, features._layout, by_head, draws, fused)
-    elif key is None or heads == 1:
+    elif draws is None or heads == 1:
         rows = jnp.asarray(features, dtype)
         rows = rows if key is None else rows * factors(key, dropout, rows.shape, dtype)
         matrix = by_head.reshape(width, math.prod(kernel.shape[1:]))
         projected = jnp.dot(rows, matrix, precision="highest")
     else:
-        rows = factors(key, dropout, (num_nodes, heads, width), dtype).swapaxes(0, 1)
-        rows *= jnp.asarray(features, dtype)[None]
-        projected = jnp.einsum("hnf,fhd->nhd", rows, by_head, precision="highest")
+        projected = _project_by_head(jnp.asarray(features, dtype), by_head, draws, fused)
     projected = projected.reshape(num_nodes, *kernel.shape[1:])
     return projected.astype(jax.dtypes.canonicalize_dtype(features.dtype))
 
@@ -79,20 +79,53 @@ def _project_sparse(
     features: SparseFeatures, layout: Any, kernel: jax.Array, draws: Draws | None, fused: bool
 ) -> jax.Array:
     """Propagation on the bipartite graph that links each feature to the nodes that have it."""
-    (num_nodes, width), heads = features.shape, kernel.shape[1]
     rows = features.rows() if layout is None else _rows_by_search(features)
-    columns = jnp.asarray(features.columns, jnp.int32)
-    weights = features.values.astype(kernel.dtype)[:, None]
+    fresh = None if layout is None else features._checksum(jnp) == layout.checksum
+    edges = Edges(jnp.asarray(features.columns, jnp.int32), rows, layout=layout, fresh=fresh)
+    return _over_entries(edges, features.values, features.shape[0], kernel, draws, fused)
+
+
+@partial(jax.jit, static_argnames="fused")
+def _project_by_head(
+    features: jax.Array, kernel: jax.Array, draws: Draws, fused: bool
+) -> jax.Array:
+    """Dense features, with a mask for each head. A CPU draws those as it goes, and stores none."""
+    (num_nodes, width), heads = features.shape, kernel.shape[1]
+
+    def by_product(features: jax.Array, kernel: jax.Array) -> jax.Array:
+        columns = jnp.arange(heads * width).reshape(heads, 1, width)
+        rows = draws.factors(jnp.arange(num_nodes)[None, :, None], columns) * features[None]
+        return jnp.einsum("hnf,fhd->nhd", rows, kernel, precision="highest")
+
+    def by_entry(features: jax.Array, kernel: jax.Array) -> jax.Array:
+        rows, columns = jnp.indices(features.shape, jnp.int32).reshape(2, -1)
+        edges = Edges(columns, rows, complete=(width, num_nodes))
+        return _over_entries(edges, features.ravel(), num_nodes, kernel, draws, fused)
+
+    fits = isinstance(features.size, int) and 0 < features.size < 2**31
+    if not (fused and fits and jax.default_backend() == "cpu" and has_native()):
+        return by_product(features, kernel)
+    return jax.lax.platform_dependent(features, kernel, cpu=by_entry, default=by_product)
+
+
+def _over_entries(
+    edges: Edges, values: Tensor, count: int, kernel: jax.Array, draws: Draws | None, fused: bool
+) -> jax.Array:
+    width, heads, _ = kernel.shape
+    inputs = NO_INPUTS.plus(sender={"kernel": kernel}, edge={"value": values.astype(kernel.dtype)})
     if draws is not None:
-        slots = columns[:, None] + width * jnp.arange(heads, dtype=jnp.int32)[None]
-        weights *= draws.factors(rows[:, None], slots)
+        columns = jnp.arange(heads * width).reshape(heads, width).T
+        bits = {"sender": draws.bits(columns, 1), "receiver": draws.bits(jnp.arange(count), 0)}
+        inputs = inputs.plus(**{k: {"bits": v} for k, v in bits.items()}, shared={"draws": draws})
 
     def weighted(rows: Inputs) -> jax.Array:
-        return rows.edge["weight"][..., None] * rows.sender["kernel"]
+        weights = rows.edge["value"][:, None]
+        if "draws" in rows.shared:
+            bits = rows.receiver["bits"][:, None], rows.sender["bits"]
+            weights *= store(rows.shared["draws"].where_they_meet(*bits))
+        return weights[..., None] * rows.sender["kernel"]
 
-    inputs = NO_INPUTS.plus(sender={"kernel": kernel}, edge={"weight": weights})
-    edges = Edges(columns, rows, layout=layout)
-    return fold(edges, weighted, inputs, Place.RECEIVER, num_nodes, fused=fused)
+    return fold(edges, weighted, inputs, Place.RECEIVER, count, fused=fused)
 
 
 def _rows_by_search(features: SparseFeatures) -> jax.Array:

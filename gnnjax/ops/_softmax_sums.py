@@ -20,8 +20,9 @@ def softmax_sums(softmax: Softmax, elementwise: bool) -> tuple[Sums, jax.Array]:
     """The sums, and the shift that is in their terms. `elementwise` describes the score."""
     if not softmax.fused:
         return _by_maximum(softmax)
-    if elementwise and softmax.edges.layout is not None and _reads_one_number_a_head(softmax):
-        return lax.platform_dependent(softmax, cpu=_by_guess, default=_in_two_passes)
+    if elementwise and _reads_one_number_a_head(softmax):
+        others = _by_maximum if softmax.edges.layout is None else _in_two_passes
+        return lax.platform_dependent(softmax, cpu=_in_two_passes, default=others)
     return lax.platform_dependent(softmax, cpu=_by_guess, default=_by_maximum)
 
 

@@ -13,7 +13,8 @@ from jax.sharding import Mesh
 
 from gnnjax._arrays import Tensor
 from gnnjax._memory import USE_A_SAMPLER, check_fits, count_bytes
-from gnnjax.graph import count_nodes, prepare
+from gnnjax.graph import count_nodes
+from gnnjax.graph._prepare import laid_out
 from gnnjax.graph._rows import Rows, extend
 from gnnjax.parallel._mesh import flatten, place
 from gnnjax.parallel._partition import Placement, with_remote_senders
@@ -215,7 +216,9 @@ class Batches:
         return placement, shares._replace(nodes=nodes, edges=edges), of_nodes | of_edges | common
 
     def _prepared(self, graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
-        return prepare(graph) if self.prepare and not hasattr(graph, "layout") else graph
+        if not self.prepare or hasattr(graph, "layout"):
+            return graph
+        return laid_out(graph, None, None, tiles=jax.default_backend() != "cpu")
 
     def _placed(self, batch_of: Callable[..., DeviceBatch]) -> DeviceBatch:
         return batch_of(0) if self.mesh is None else place(self.mesh, batch_of)

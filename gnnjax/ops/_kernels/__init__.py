@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from gnnjax._arrays import is_float
-from gnnjax.graph._layout import checksum
+from gnnjax._arrays import is_float, masked
 from gnnjax.ops._jaxprs import steps
 from gnnjax.ops._kernels import blocks, cpu, exchange, tiles
 from gnnjax.ops._kernels.plan import Edges, Place, Plan
@@ -20,12 +19,40 @@ ACCELERATOR_BLOCK = 2**26
 
 
 def run(
-    plan: Plan, edges: Edges, tables: Sequence[jax.Array], *, on_cpu: bool, copies: int = 1
+    plan: Plan,
+    edges: Edges,
+    tables: Sequence[jax.Array],
+    *,
+    platform: str,
+    portable: bool = False,
+    copies: int = 1,
 ) -> list[jax.Array]:
     """The plan's outputs. `copies` is how many such passes `vmap` runs side by side."""
-    on_cpu = on_cpu and os.environ.get("GNNJAX_ACCELERATOR_BLOCKS") != "1"
-    most = max(1, (CPU_BLOCK if on_cpu else ACCELERATOR_BLOCK) // (copies * plan.width(tables)))
-    style = _style(plan, edges, tables, on_cpu, most)
+    on_cpu = platform == "cpu" and os.environ.get("GNNJAX_ACCELERATOR_BLOCKS") != "1"
+    found = None
+    if on_cpu and not portable and edges.share is None and has_native():
+        from gnnjax.ops._kernels import native
+
+        found = native.run(plan, edges, tables)
+    found = found or _portably(plan, edges, tables, on_cpu, platform == "tpu", copies)
+    return [x.astype(output.dtype) for x, output in zip(found, plan.writes, strict=True)]
+
+
+def has_native() -> bool:
+    """Whether a CPU's passes are compiled by `native`, where it can."""
+    if os.environ.get("GNNJAX_NATIVE") == "0":
+        return False
+    from gnnjax.ops._kernels import native  # here, since only a CPU needs LLVM
+
+    return native.is_available()
+
+
+def _portably(
+    plan: Plan, edges: Edges, tables: Sequence[jax.Array], on_cpu: bool, on_tpu: bool, copies: int
+) -> list[jax.Array]:
+    width = plan.width(tables, tiled=on_tpu)
+    most = max(1, (CPU_BLOCK if on_cpu else ACCELERATOR_BLOCK) // (copies * width))
+    style = None if on_cpu else _style(plan, edges, tables, most)
     if style is None:
         edges = dataclasses.replace(edges, layout=None)
     results: dict[int, jax.Array] = {}
@@ -34,9 +61,10 @@ def run(
         if end is None or style is None:
             found = in_order(cpu.respelled(part) if on_cpu else part, edges, tables, most)
         else:
-            found = _spoil_if_stale(edges, tiles.run(part, edges, tables, end, style))
+            found = tiles.run(part, edges, tables, end, style)
+            found = [masked(edges.fresh, x, jnp.nan) if is_float(x) else x for x in found]
         results.update(zip(indices, found, strict=True))
-    return [results[index].astype(output.dtype) for index, output in enumerate(plan.writes)]
+    return [results[index] for index in range(len(plan.writes))]
 
 
 def in_order(
@@ -48,24 +76,18 @@ def in_order(
     return blocks.run(plan, edges, tables, [*map(plan.empty, plan.writes)], most)
 
 
-def _style(
-    plan: Plan, edges: Edges, tables: Sequence[jax.Array], on_cpu: bool, most: int
-) -> tiles.Style | None:
+def _style(plan: Plan, edges: Edges, tables: Sequence[jax.Array], most: int) -> tiles.Style | None:
     """How to use the layout, if at all, where a block of edges would hold `most`."""
-    if edges.layout is None:
+    if edges.layout is None or edges.layout.by_receiver is None:
         return None
     kinds = {step.primitive.name for step in steps(plan.message_of_one(tables).jaxpr)}
     slots = edges.layout.by_receiver.edges.shape[0]
-    # XLA adds such messages as it gathers them, on any device.
+    # XLA adds such messages as it gathers them.
     simple = len(plan.writes) == 1 and not kinds & {"dot_general", "exp", "reduce_sum"}
-    if on_cpu:
-        # Other messages are faster in blocks. JAX 0.10 miscompiled a sum over an axis of slots.
-        style = tiles.Style(max(1, 4 * most // slots), unrolled=True, scatter=True)
-        return style if simple else None
     # Only a matrix product makes a GPU store a row for each slot.
     most_tiles = max(1, most // slots) if "dot_general" in kinds else 2 * most
     large = edges.count > most // 4  # a smaller pass runs for less time than it compiles unrolled
-    return tiles.Style(most_tiles, unrolled=large and not simple, scatter=False)
+    return tiles.Style(most_tiles, unrolled=large and not simple)
 
 
 def _passes(plan: Plan, edges: Edges) -> dict[Place | None, list[int]]:
@@ -82,10 +104,3 @@ def _passes(plan: Plan, edges: Edges) -> dict[Place | None, list[int]]:
     for index, (place, end) in enumerate(zip(places, ends, strict=True)):
         passes.setdefault(host if place is Place.SHARED else end, []).append(index)
     return passes
-
-
-def _spoil_if_stale(edges: Edges, results: list[jax.Array]) -> list[jax.Array]:
-    """`_replace` drops a layout, but a change to a pytree's leaves can only be seen here."""
-    assert edges.layout is not None
-    fresh = checksum(edges.senders, edges.receivers, jnp) == edges.layout.checksum
-    return [jnp.where(fresh, x, jnp.nan) if is_float(x) else x for x in results]

@@ -34,35 +34,27 @@ def run(
 
         return list(map(add, plan.writes, totals, plan.messages(tables, at, valid)))
 
-    return in_blocks(step, list(totals), 0, edges.count, most)
+    return in_blocks(step, list(totals), edges.count, most)
 
 
-def in_blocks(
-    step: Callable[[Any, Block], Any],
-    carry: Any,
-    start: int,
-    stop: int,
-    most: int | None,
-    needed: jax.Array | None = None,
-) -> Any:
-    """Threads `step(carry, block)` through a range of rows, or the first `needed` of them.
+def in_blocks(step: Callable[[Any, Block], Any], carry: Any, count: int, most: int | None) -> Any:
+    """Threads `step(carry, block)` through so many rows.
 
     The last block overlaps the one before, so that none needs padding.
     """
-    count = stop - start
     if count == 0:
         return carry
     known = isinstance(count, int)  # and not a symbol, as under jax.export
     if most is None or (known and count <= most):
-        return step(carry, Block(start, count))
+        return step(carry, Block(0, count))
     size = -(-count // -(-count // most)) if known else jax.core.min_dim(count, most)
 
     def advance(index: jax.Array, carry: Any) -> Any:
-        wanted = start + index * jnp.int32(size)
-        first = jnp.minimum(wanted, jnp.int32(stop - size))
+        wanted = index * jnp.int32(size)
+        first = jnp.minimum(wanted, jnp.int32(count - size))
         return step(carry, Block(first, size, jnp.arange(size, dtype=jnp.int32) >= wanted - first))
 
-    blocks = ((count if needed is None else needed) + size - 1) // size
+    blocks = (count + size - 1) // size
     return lax.fori_loop(jnp.int32(0), jnp.int32(blocks), advance, carry)
 
 

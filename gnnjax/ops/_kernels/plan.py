@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from gnnjax._arrays import Tensor, is_float, masked, sum_dtype
-from gnnjax.graph._layout import Layout
+from gnnjax.graph._layout import Layout, checksum
 from gnnjax.graph._share import Share
 
 
@@ -28,18 +28,33 @@ class Place(enum.Enum):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Edges:
-    """An edge list, less the edges that `mask` leaves out, with a layout or as a device's share."""
+    """An edge list, less the edges that `mask` leaves out, with a layout or as a device's share.
+
+    Attributes:
+        fresh: Whether the layout was made from these edges. If not, its sums are NaN.
+        complete: The numbers of senders and receivers, if the list is each pair of those, in the
+            order of the receivers.
+    """
 
     senders: jax.Array
     receivers: jax.Array
     mask: jax.Array | None = None
     layout: Layout | None = None
+    fresh: jax.Array | None = None
     offers: jax.Array | None = None
+    complete: tuple[int, int] | None = dataclasses.field(default=None, metadata={"static": True})
     share: Share | None = dataclasses.field(default=None, metadata={"static": True})
 
     @property
     def count(self) -> int:
         return self.senders.shape[0]
+
+    def with_layout(self, layout: Layout | None) -> "Edges":
+        """`_replace` drops a graph's layout, but a change to a pytree's leaves shows only here."""
+        if layout is None:
+            return self
+        fresh = checksum(self.senders, self.receivers, jnp) == layout.checksum
+        return dataclasses.replace(self, layout=layout, fresh=fresh)
 
     def where(self, mask: jax.Array) -> "Edges":
         return dataclasses.replace(self, mask=mask if self.mask is None else self.mask & mask)
@@ -131,14 +146,17 @@ class Plan:
         dtype = output.total_dtype
         return jnp.full(output.shape, self.reduction.identity(dtype), dtype)
 
-    def width(self, tables: Sequence[jax.Array]) -> int:
-        """The numbers in the widest row that is read or written."""
+    def width(self, tables: Sequence[jax.Array], tiled: bool = False) -> int:
+        """The numbers in the widest row that is read or written, as a TPU pads it if `tiled`."""
         arrays: list[tuple[Place, Any]] = [
             *zip(self.reads, tables, strict=True),
             *((w.place, w) for w in self.writes),
         ]
-        widths = [math.prod(x.shape[1:]) for place, x in arrays if place is not Place.SHARED]
-        return max([1, *(width for width in widths if isinstance(width, int))])
+        rows = [list(x.shape[1:]) for place, x in arrays if place is not Place.SHARED]
+        for row in rows if tiled else ():
+            for axis, tile in zip(range(len(row))[::-1], (128, 8), strict=False):
+                row[axis] += -row[axis] % tile
+        return max([1, *(width for width in map(math.prod, rows) if isinstance(width, int))])
 
     def messages(
         self, tables: Sequence[jax.Array], at: dict[Place, Any], valid: jax.Array | None

@@ -22,12 +22,10 @@ class Style(NamedTuple):
     Attributes:
         most: Tiles in a block.
         unrolled: Write each slot out. Otherwise they are an axis, which compiles far sooner.
-        scatter: Scatter a node's later tiles onto its first, skipping the spare ones.
     """
 
     most: int
     unrolled: bool
-    scatter: bool
 
 
 def run(
@@ -36,7 +34,7 @@ def run(
     """The outputs, each of which is shared or at `end`."""
     tiles = tiles_at(edges, end)
     assert tiles is not None
-    (slots, num_tiles), num_nodes = tiles.edges.shape, tiles.last.shape[1]
+    slots, num_tiles = tiles.edges.shape
     together = 1 if style.unrolled else slots
 
     def add_slots(block: Block, first: int) -> list[jax.Array]:
@@ -63,31 +61,18 @@ def run(
 
         return list(map(total, plan.writes, plan.messages(tables, at, valid)))
 
-    def step(put: Any, totals: list[jax.Array], block: Block) -> list[jax.Array]:
+    def step(totals: list[jax.Array], block: Block) -> list[jax.Array]:
+        if not plan.writes_shared:
+            block = block._replace(is_new=None)  # the overlap can simply be written again
         each = zip(*(add_slots(block, first) for first in range(0, slots, together)), strict=True)
         sums = [reduce(plan.reduction.combine, parts) for parts in each]
         return [
-            total + rows if output.place is Place.SHARED else put(total, rows)
+            total + rows if output.place is Place.SHARED else block.write(total, rows, block.is_new)
             for output, total, rows in zip(plan.writes, totals, sums, strict=True)
         ]
 
-    def write(totals: list[jax.Array], block: Block) -> list[jax.Array]:
-        if not plan.writes_shared:
-            block = block._replace(is_new=None)  # the overlap can simply be written again
-        return step(lambda total, rows: block.write(total, rows, block.is_new), totals, block)
-
-    def scatter(totals: list[jax.Array], block: Block) -> list[jax.Array]:
-        owners = block.of(tiles.owners)
-        return step(lambda total, rows: plan.reduction.into(total, owners, rows), totals, block)
-
-    def blank(count: int) -> list[jax.Array]:
-        return [plan.empty(_with_rows(output, count)) for output in plan.writes]
-
-    if style.scatter:
-        totals = in_blocks(write, blank(num_nodes), 0, num_nodes, None)
-        in_use = jnp.searchsorted(tiles.owners[num_nodes:], num_nodes)
-        return in_blocks(scatter, totals, num_nodes, num_tiles, style.most, in_use)
-    totals = in_blocks(write, blank(num_tiles), 0, num_tiles, style.most)
+    blank = [plan.empty(_with_rows(output, num_tiles)) for output in plan.writes]
+    totals = in_blocks(step, blank, num_tiles, style.most)
     return [
         total if output.place is Place.SHARED else _add_tiles(plan.reduction, tiles, total)
         for output, total in zip(plan.writes, totals, strict=True)
