@@ -23,6 +23,7 @@ os.environ.setdefault(
     "--xla_cpu_parallel_codegen_split_count=1"
     + " --xla_cpu_use_fusion_emitters=false" * HAS_TWO_EMITTERS,
 )
+jax.config.update("jax_traceback_in_locations_limit", 0)  # which saves much of the lowering
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")

@@ -8,21 +8,22 @@ from gnnjax.ops import _kernels
 
 HAS_TWO_EMITTERS = jax.__version_info__ < (0, 11)  # XLA aborts on a flag that it has dropped
 
-# Whether the graph is prepared, whether an accelerator's kernels run, and the numbers in a block.
+# Whether the graph is prepared, whose kernels run, and the numbers in a block.
 KERNELS = {
-    "one block": (False, False, 2**30),
-    "blocks": (False, False, 50),
-    "tiles": (True, False, 50),
-    "accelerator's tiles": (True, True, 2**30),
-    "accelerator's unrolled tiles in blocks": (True, True, 50),
+    "native": (False, "native", 2**30),
+    "native, prepared": (True, "native", 2**30),
+    "blocks": (False, "portable", 50),
+    "accelerator's tiles": (True, "accelerator", 2**30),
+    "accelerator's unrolled tiles in blocks": (True, "accelerator", 50),
 }
 
 
 def use_kernel(monkeypatch, name, block_scale=1):
     """Chooses the kernel, and gives what a graph must go through to reach it."""
-    prepared, accelerator, block = KERNELS[name]
+    prepared, kind, block = KERNELS[name]
     jax.clear_caches()
-    monkeypatch.setenv("GNNJAX_ACCELERATOR_BLOCKS", str(int(accelerator)))
+    monkeypatch.setenv("GNNJAX_NATIVE", str(int(kind == "native")))
+    monkeypatch.setenv("GNNJAX_ACCELERATOR_BLOCKS", str(int(kind == "accelerator")))
     for size in ("CPU_BLOCK", "ACCELERATOR_BLOCK"):
         monkeypatch.setattr(_kernels, size, block * block_scale)
     return gnnjax.graph.prepare if prepared else lambda graph, **_: graph

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
+from jax import lax
 
 from gnnjax._arrays import Tensor
 
@@ -79,7 +80,12 @@ def checksum(senders: Any, receivers: Any, xp: Any) -> Any:
     for ends, odd in ((senders, 0x85EBCA6B), (receivers, 0xC2B2AE35)):
         bits = (bits * np.uint32(0x9E3779B1) + ends.astype(np.uint32)) * np.uint32(odd)
         bits ^= bits >> 15
-    return bits.sum(dtype=np.uint32)
+    if xp is np:
+        return bits.sum(dtype=np.uint32) ^ np.bitwise_xor.reduce(bits)
+    # XLA's CPU backend stores what it sums, unless it sums two things at once.
+    zero = np.uint32(0)
+    both = lax.reduce((bits, bits), (zero, zero), lambda a, b: (a[0] + b[0], a[1] ^ b[1]), (0,))
+    return both[0] ^ both[1]
 
 
 def _sorted(ends: np.ndarray, other_ends: np.ndarray, count: int) -> Runs:

@@ -126,15 +126,15 @@ def reduced(
 @jax.custom_jvp
 def divide(sums: jax.Array, totals: jax.Array) -> jax.Array:
     """0 where the total is. It is differentiated through its result, so `sums` is not kept."""
-    return sums * expand_to(_inverse(totals), sums.ndim)
+    return sums * expand_to(inverse(totals), sums.ndim)
 
 
 @divide.defjvp
 def _divide_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     result, (d_sums, d_totals) = divide(*primals), tangents
-    d_totals, inverse = (expand_to(x, result.ndim) for x in (d_totals, _inverse(primals[1])))
-    return result, (d_sums - d_totals * result) * inverse
+    d_totals, factor = (expand_to(x, result.ndim) for x in (d_totals, inverse(primals[1])))
+    return result, (d_sums - d_totals * result) * factor
 
 
-def _inverse(totals: jax.Array) -> jax.Array:
+def inverse(totals: jax.Array) -> jax.Array:
     return masked(totals != 0, 1 / masked(totals != 0, totals, 1))

@@ -1,5 +1,7 @@
 """Attention over a node's incoming edges, for any score."""
 
+import dataclasses
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,10 +19,10 @@ from gnnjax._arrays import (
     is_nonzero,
     sum_dtype,
 )
-from gnnjax.ops._aggregate import divide, reduced
+from gnnjax.ops._aggregate import divide, inverse, reduced
 from gnnjax.ops._dropout import Draws, factors
 from gnnjax.ops._edges import masked_edges
-from gnnjax.ops._fold import NO_INPUTS, Inputs, fold
+from gnnjax.ops._fold import NO_INPUTS, Inputs, by_row, fold
 from gnnjax.ops._function import Function, RowFunction, check_tables, sizes, trace
 from gnnjax.ops._kernels.plan import Edges, Place
 from gnnjax.ops._softmax import Softmax, weights_of
@@ -87,10 +89,11 @@ def attend(
     dtype = loops.dtype
     softmax = Softmax(logits, edges, inputs, loops, fused)
     (sums, totals), shift = softmax_sums(softmax, function.elementwise)
+    loop = None
     if self_loops:
         own = jnp.exp(loops - shift)
-        sums, totals = sums + (own * on_loops)[..., None] * inputs.sender["values"], totals + own
-    return divide(sums, totals).astype(jax.dtypes.canonicalize_dtype(values.dtype))
+        loop, totals = (own * on_loops, inputs.sender["values"]), totals + own
+    return _quotient(fused, sums, totals, loop).astype(jax.dtypes.canonicalize_dtype(values.dtype))
 
 
 def attention_weights(
@@ -154,7 +157,7 @@ def _pose(
     dtype = sum_dtype(function.result, None if values is None else jnp.asarray(values))
     if not self_loops:
         return edges, gates, function, jnp.full((count, heads), -jnp.inf, dtype)
-    edges = edges.where(edges.senders != edges.receivers)
+    edges = dataclasses.replace(edges, loops=False)
     if not all(map(is_float, jax.tree.leaves(edge))):
         raise TypeError("with self_loops, edge must be floating-point, since a loop gets its mean")
     inputs = function.inputs
@@ -163,7 +166,38 @@ def _pose(
         options = (Place.RECEIVER, count, "mean")
         mean = reduced(edges, lambda rows: rows.edge["given"], incoming, *options, gates=gates)
         inputs = inputs.plus(edge={"given": mean})
-    return edges, gates, function, function.message(inputs).astype(dtype)
+    logits = by_row(
+        lambda rows, shared: function.message(Inputs(*rows, shared)), inputs[:3], inputs.shared
+    )
+    return edges, gates, function, logits.astype(dtype)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _quotient(fused: bool, sums: jax.Array, totals: jax.Array, loop: Any) -> jax.Array:
+    """(sums + weight * values) / totals, where `loop` is the weight and the values, or None."""
+
+    def of_rows(rows: tuple, _: None) -> jax.Array:
+        sums, totals, loop = rows
+        return divide(sums if loop is None else sums + loop[0][..., None] * loop[1], totals)
+
+    return by_row(of_rows, (sums, totals, loop), fused=fused)
+
+
+@_quotient.defjvp
+def _quotient_jvp(fused: bool, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    """Through the result, so that the sums are not kept."""
+    (_, totals, loop), (d_sums, d_totals, d_loop) = primals, tangents
+    result, moved = _quotient(fused, *primals), None
+    if loop is not None:
+        d_sums, moved = d_sums + loop[0][..., None] * d_loop[1], (d_loop[0], loop[1])
+
+    def of_rows(rows: tuple, _: None) -> jax.Array:
+        result, totals, d_sums, d_totals, moved = rows
+        change = d_sums - d_totals[..., None] * result
+        change = change if moved is None else change + moved[0][..., None] * moved[1]
+        return change * inverse(totals)[..., None]
+
+    return result, by_row(of_rows, (result, totals, d_sums, d_totals, moved), fused=fused)
 
 
 def _heads(logits: Any, values: Any) -> int:

@@ -74,13 +74,30 @@ def fold(
 
     plan = Plan(flat, tuple(reads), writes, reduction, traced=not fused)
     if not fused:
-        found = _kernels.in_order(plan, edges, tables)
+        found = _kernels.in_order(plan, edges.with_plain_mask(), tables)
         return jax.tree.unflatten(
             results, [x.astype(w.dtype) for x, w in zip(found, writes, strict=True)]
         )
     ends, edges_structure = jax.tree.flatten(edges)
     operands = _varying_alike([*ends, *tables])
     return jax.tree.unflatten(results, _fold_p.bind(*operands, call=_Call(plan, edges_structure)))
+
+
+def by_row(function: Callable, tables: Any, shared: Any = None, *, fused: bool = True) -> Any:
+    """`function(tables, shared)`, for a function that keeps the tables' rows apart.
+
+    It is a pass in which each row is an edge, so on a CPU it is one loop, and so is its gradient.
+    XLA is slow there to sum a short axis, and stores what it sums.
+    """
+    if not fused:
+        return function(tables, shared)
+    none = jnp.zeros(jax.tree.leaves(tables)[0].shape[0], jnp.int32)
+    inputs = NO_INPUTS.plus(edge={"rows": tables}, shared={"all": shared})
+
+    def message(rows: Inputs) -> Any:
+        return function(rows.edge["rows"], rows.shared["all"])
+
+    return fold(Edges(none, none), message, inputs, Place.EDGE, none.shape[0])
 
 
 @jax.custom_jvp

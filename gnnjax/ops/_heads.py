@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
 from gnnjax._arrays import Tensor, check_array, sum_dtype
+from gnnjax.ops._fold import by_row
 
 
 def dot_by_head(
@@ -26,21 +26,6 @@ def dot_by_head(
     check_array("rows", rows, "floating-point", N=None, H=None, D=None)
     for index, vector in enumerate(vectors):
         check_array(f"vectors[{index}]", vector, "floating-point", H=rows.shape[1], D=rows.shape[2])
-    wide = (jnp.asarray(x, sum_dtype(rows, *vectors)) for x in (rows, vectors))
-    products = lax.platform_dependent(*wide, cpu=_as_one_product, default=_as_sums)
+    wide, stacked = (jnp.asarray(x, sum_dtype(rows, *vectors)) for x in (rows, vectors))
+    products = by_row(lambda rows, each: [(rows * x[None]).sum(-1) for x in each], wide, stacked)
     return [each.astype(jax.dtypes.canonicalize_dtype(rows.dtype)) for each in products]
-
-
-def _as_sums(rows: jax.Array, vectors: jax.Array) -> list[jax.Array]:
-    return [(rows * vector[None]).sum(-1) for vector in vectors]
-
-
-def _as_one_product(rows: jax.Array, vectors: jax.Array) -> list[jax.Array]:
-    """With a block-diagonal matrix, since XLA's CPU backend is slow to sum a short last axis."""
-    count, heads, width = vectors.shape
-    matrix = jnp.einsum(
-        "khd,hg->hdkg", vectors, jnp.eye(heads, dtype=rows.dtype), precision="highest"
-    )
-    flat = rows.reshape(rows.shape[0], heads * width)
-    products = jnp.dot(flat, matrix.reshape(heads * width, count * heads), precision="highest")
-    return list(jnp.split(products, count, axis=1))

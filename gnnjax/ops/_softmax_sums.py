@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gnnjax._arrays import is_float, masked, steering
+from gnnjax._arrays import is_float, masked
 from gnnjax.ops._fold import Inputs, with_derivative_of
 from gnnjax.ops._softmax import Softmax
 from gnnjax.ops._store import store
@@ -20,9 +20,8 @@ def softmax_sums(softmax: Softmax, elementwise: bool) -> tuple[Sums, jax.Array]:
     """The sums, and the shift that is in their terms. `elementwise` describes the score."""
     if not softmax.fused:
         return _by_maximum(softmax)
-    if elementwise and _reads_one_number_a_head(softmax):
-        others = _by_maximum if softmax.edges.layout is None else _in_two_passes
-        return lax.platform_dependent(softmax, cpu=_in_two_passes, default=others)
+    if elementwise and softmax.edges.layout is not None and _reads_one_number_a_head(softmax):
+        return lax.platform_dependent(softmax, cpu=_by_guess, default=_in_two_passes)
     return lax.platform_dependent(softmax, cpu=_by_guess, default=_by_maximum)
 
 
@@ -56,7 +55,7 @@ def _by_guess(softmax: Softmax) -> tuple[Sums, jax.Array]:
     sums = _sums(fixed, guess, least=float(jnp.finfo(guess.dtype).tiny))
     totals = sums[1] + (fixed.loops != -jnp.inf).astype(guess.dtype)
     safe = (totals == 0) | ((totals > math.exp(-_SAFE)) & (totals < math.exp(_SAFE)))
-    unsafe = steering(~safe.all())
+    unsafe = ~safe.all()
     if (share := softmax.edges.share) is not None:
         unsafe = lax.pmax(unsafe.astype(jnp.int32), share.axis) > 0
     # A loop of one turn at most, since a branch would copy the sums.

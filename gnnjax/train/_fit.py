@@ -84,8 +84,8 @@ def fit(
         variables: Start from these, and not from `model.init`.
         frozen: Names in `variables["params"]` that training leaves as they are.
         mesh: Use all its devices: each takes a part of every mini-batch, or else of the graph.
-        prepare: Whether to apply `graph.prepare` to the graph or to each mini-batch. By default yes
-            on an accelerator, and on a CPU for ACMP on all but small graphs.
+        prepare: Whether to apply `graph.prepare` to the graph or to each mini-batch. By default
+            yes, except for mini-batches on a CPU.
         checkpoint: A file that holds the fit's state, written every ten seconds and at the end. If
             it is there, the fit goes on from it, and ends where an uninterrupted one would.
         callback: Gets each epoch's "epoch" and its entries of `Fit.history`, as a dict of numbers,

@@ -67,9 +67,7 @@ def batches_for(
     asked = _contract.names_asked(model, task.readout) if offered else []
     cuts = whole and isinstance(model, GraphBert)  # a target needs only its own context
     if prepare is None and (mesh is None or cuts or not whole):
-        prepare = jax.default_backend() != "cpu" or (
-            whole and _models.gains_from_tiles(model, graph)
-        )
+        prepare = whole or jax.default_backend() != "cpu"  # a CPU sorts a small batch as it goes
     required = _contract.required_inputs(model, graph, given)
     batches = partial(
         Batches, source, task.of, given, [*required], asked, mesh, prepare=bool(prepare)

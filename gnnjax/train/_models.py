@@ -16,7 +16,6 @@ from gnnjax.sample import NeighborSampler
 from gnnjax.train._contract import are_weights
 
 # Numbers in all the messages of a sum. For fewer, tiles save less than they take to compile.
-_FEWEST_TO_PREPARE = 2**18
 _STIFFEST_COUPLING = 5  # GCN weights are at most 1, except on a directed graph with large weights
 
 
@@ -71,11 +70,6 @@ def holds_code(part: Any) -> bool:
     return any(
         holds_code(x) for x in vars(part).values() if callable(x) and not isinstance(x, type)
     )
-
-
-def gains_from_tiles(model: nn.Module, graph: jraph.GraphsTuple) -> bool:
-    """Whether to prepare a whole graph on a CPU. A solve takes one weighted sum many times."""
-    return isinstance(model, ACMP) and count_edges(graph) * model.width >= _FEWEST_TO_PREPARE
 
 
 def check_couplings(model: nn.Module, graph: jraph.GraphsTuple) -> None:

@@ -19,7 +19,7 @@ NAMES = ("scale", "shift", "low", "high", "width")
 # In interquartile ranges beyond the quartiles. A column with a value far out, which is over 7
 # deviations of a normal one, has all that lie outside drawn in.
 _FAR_OUT, _OUTSIDE = 5, 1
-_SPARSE_BELOW = 0.1  # the share of non-zero features under which sparse storage is faster
+_SPARSE_BELOW = 0.2  # the share of non-zero features under which sparse storage is faster
 
 
 def measure(features: Features, seen: np.ndarray) -> Columns:

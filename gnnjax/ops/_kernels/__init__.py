@@ -53,8 +53,7 @@ def _portably(
     width = plan.width(tables, tiled=on_tpu)
     most = max(1, (CPU_BLOCK if on_cpu else ACCELERATOR_BLOCK) // (copies * width))
     style = None if on_cpu else _style(plan, edges, tables, most)
-    if style is None:
-        edges = dataclasses.replace(edges, layout=None)
+    edges = dataclasses.replace(edges.with_plain_mask(), layout=style and edges.layout)
     results: dict[int, jax.Array] = {}
     for end, indices in _passes(plan, edges).items():
         part = plan.only(indices)

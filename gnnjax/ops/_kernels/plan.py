@@ -32,6 +32,7 @@ class Edges:
 
     Attributes:
         fresh: Whether the layout was made from these edges. If not, its sums are NaN.
+        loops: False leaves out the edges from a node to itself.
         complete: The numbers of senders and receivers, if the list is each pair of those, in the
             order of the receivers.
     """
@@ -42,12 +43,18 @@ class Edges:
     layout: Layout | None = None
     fresh: jax.Array | None = None
     offers: jax.Array | None = None
+    loops: bool = dataclasses.field(default=True, metadata={"static": True})
     complete: tuple[int, int] | None = dataclasses.field(default=None, metadata={"static": True})
     share: Share | None = dataclasses.field(default=None, metadata={"static": True})
 
     @property
     def count(self) -> int:
         return self.senders.shape[0]
+
+    def with_plain_mask(self) -> "Edges":
+        """The same edges, with any loops left out by the mask alone."""
+        edges = self if self.loops else self.where(self.senders != self.receivers)
+        return dataclasses.replace(edges, loops=True)
 
     def with_layout(self, layout: Layout | None) -> "Edges":
         """`_replace` drops a graph's layout, but a change to a pytree's leaves shows only here."""

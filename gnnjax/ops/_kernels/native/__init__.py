@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from gnnjax.graph._layout import Runs
+from gnnjax._arrays import masked
 from gnnjax.ops._kernels.native import runtime
 from gnnjax.ops._kernels.native.code import features
-from gnnjax.ops._kernels.native.loops import Pass, PassWriter, write_sort
+from gnnjax.ops._kernels.native.loops import IN_PAIRS, STALE, Pass, PassWriter, write_sort
 from gnnjax.ops._kernels.native.vectors import held_as
 from gnnjax.ops._kernels.plan import Edges, Place, Plan
 
@@ -58,6 +58,7 @@ def _one_pass(
         writes=tuple(output.place for output in writes),
         reduction=plan.reduction,
         end=end,
+        loops=edges.loops,
         masked=edges.mask is not None,
         complete=end is not None and edges.complete is not None,
         prefetch=far > _CACHE_BYTES,
@@ -77,23 +78,23 @@ def _one_pass(
 
 
 def _indices(edges: Edges, end: Place | None, count: int) -> list[jax.Array]:
-    """The first three operands of a `Pass`."""
-    fresh, by_sender = jnp.ones(1, bool), end is Place.SENDER
+    """The first four operands of a `Pass`."""
+    by_sender, state = end is Place.SENDER, jnp.full(1, IN_PAIRS, jnp.int8)
+    ends = (edges.senders, edges.receivers)[:: 1 if by_sender else -1]
+    unused, no_pairs = jnp.zeros(1, jnp.int32), jnp.zeros((1, 2), jnp.int32)
     if end is None:
-        return [edges.senders, edges.receivers, fresh]
+        return [edges.senders, edges.receivers, no_pairs, state]
     if edges.complete is not None:
-        return [
-            jnp.zeros(edges.complete[by_sender], jnp.int32),
-            jnp.zeros((1, 2), jnp.int32),
-            fresh,
-        ]
+        return [jnp.zeros(edges.complete[by_sender], jnp.int32), unused, no_pairs, state]
     layout = edges.layout
     runs = layout and (layout.runs_by_sender if by_sender else layout.runs_by_receiver)
     if runs and len(runs.starts) == count + 1:
-        return [*runs, fresh & edges.fresh]
-    ends = (edges.senders, edges.receivers)[:: 1 if by_sender else -1]
-    shapes = Runs(*(jax.ShapeDtypeStruct(x, jnp.int32) for x in ((count + 1,), (edges.count, 2))))
-    return [*runtime.call(_sort(), 1, shapes, *ends), fresh]
+        return [unused, *runs, masked(edges.fresh, state, STALE)]
+    shapes = [jax.ShapeDtypeStruct(x, jnp.int32) for x in ((count + 1,), (edges.count, 2))]
+    return [
+        ends[1],
+        *runtime.call(_sort(), 1, [*shapes, jax.ShapeDtypeStruct((1,), jnp.int8)], *ends),
+    ]
 
 
 @functools.cache

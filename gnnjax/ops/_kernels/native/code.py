@@ -47,11 +47,20 @@ class Word:
         narrow = self.code.trunc(self.code.word(value).value, kind)
         self.code.store(narrow, self.pointer(kind), align=1)
 
+    def prefetch(self) -> None:
+        """Asks for this line in the second cache. It reads nothing, so any address will do."""
+        kinds = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
+        prefetch = self.code.declared("llvm.prefetch.p0i8", kinds)
+        self.code.call(prefetch, [self.pointer(I8), I32(0), I32(2), I32(1)])
+
     def add_atomically(self, amount: int) -> "Word":
         """Gives the word that was at this address."""
         return Word(
             self.code, self.code.atomic_rmw("add", self.pointer(I64), I64(amount), "seq_cst")
         )
+
+    def is_nonzero(self) -> "Word":
+        return Word(self.code, self.code.icmp_signed("!=", self.value, I64(0)))
 
     def choose(self, if_true: Any, if_false: Any) -> "Word":
         options = (self.code.word(x).value for x in (if_true, if_false))

@@ -2,19 +2,18 @@
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
 from gnnjax.ops._kernels.native.code import I8, I32, Code, Word
 from gnnjax.ops._kernels.native.runtime import Buffer
 from gnnjax.ops._kernels.native.vectors import Array, Vectors, held_as
 from gnnjax.ops._kernels.plan import Place, Reduction
 
-_AHEAD = 12  # edges between asking for a row and using it
+_AHEAD = 24  # edges between asking for a row and using it
+STALE, IN_PAIRS, IN_ORDER = range(3)  # the states of a pass's indices
 _LINE, _MOST_LINES = 64, 16  # bytes in a line of the cache, and how many of a row to ask for
 
 
@@ -22,17 +21,17 @@ _LINE, _MOST_LINES = 64, 16  # bytes in a line of the cache, and how many of a r
 class Pass:
     """All that a kernel is written from. It holds no number of nodes or edges.
 
-    Its operands are two of indices, a flag that says whether those can be trusted, the mask if
-    there is one, and the tables. A shared output has a row for each chunk.
+    Its operands are the senders and the receivers, or with `end` the other ends and a `Runs`; the
+    state of those; the mask if there is one; and the tables. A shared output has a row a chunk.
 
     Attributes:
         message: For one edge: its jaxpr, and the constants of that.
         reads: The place of each table.
         writes: The place of each output.
-        end: Where the nodes' outputs lie; the indices are then a `Runs`. With none, the edges go in
-            their own order, and the indices are the senders and the receivers.
-        complete: With `end`, each sender has an edge to each receiver, and the first operand of
-            indices only has a row for each node at the other end.
+        end: Where the nodes' outputs lie. With none, the edges go in their own order.
+        loops: Whether edges from a node to itself count.
+        complete: With `end`, each sender has an edge to each receiver, and the first operand
+            only has a row for each node at the other end.
         prefetch: Whether the tables are too large for a cache.
     """
 
@@ -41,6 +40,7 @@ class Pass:
     writes: tuple[Place, ...]
     reduction: Reduction
     end: Place | None
+    loops: bool
     masked: bool
     complete: bool
     prefetch: bool
@@ -54,12 +54,19 @@ class PassWriter:
         jaxpr, buffers = spec.message[0], code.arguments[0]
         self.rows, results = ([x.aval for x in xs] for xs in (jaxpr.invars, jaxpr.outvars))
         self.results = [x.update(dtype=held_as(x.dtype)) for x in results]
-        widths = [4, 8 if spec.end else 4, 1, *[1] * spec.masked]
+        widths = [4, 4, 8, 1, *[1] * spec.masked]
         widths += [x.size * x.dtype.itemsize for x in (*self.rows, *self.results)]
         found = [Buffer.of(buffers, *each) for each in enumerate(widths)]
-        self.first, self.second, self.fresh = found[:3]
-        self.mask = found[3] if spec.masked else None
-        self.tables, self.outputs = found[3 + spec.masked : -len(results)], found[-len(results) :]
+        self.first, self.second, self.pairs, state = found[:4]
+        self.state = state.data.read(I8)
+        self.stale = self.vectors.apply(
+            "eq",
+            self.vectors.load(state.data, (), np.dtype("i1")),
+            self.vectors.constant(STALE, np.dtype("i1")),
+            dtype=np.dtype(bool),
+        )
+        self.mask = found[4] if spec.masked else None
+        self.tables, self.outputs = found[4 + spec.masked : -len(results)], found[-len(results) :]
         self.totals = [
             [
                 code.variable(self.vectors.type_of(x.dtype))
@@ -67,6 +74,7 @@ class PassWriter:
             ]
             for x in self.results
         ]
+        self.node = code.word(0)
         self.loaded: dict[int, Array] = {}
 
     def write(self) -> None:
@@ -79,6 +87,7 @@ class PassWriter:
                 return
             count = self.outputs[self.spec.writes.index(end)].rows
             with code.loop(*(self._first_node(chunk + i, count) for i in (0, 1))) as node:
+                self.node = node
                 self._load(end, node)
                 with self._summing(end, node), code.loop(*self._span(node)) as place:
                     self._edge(*(self._at_node(node, count, x) for x in (place, place + _AHEAD)))
@@ -88,7 +97,7 @@ class PassWriter:
         code, chunks = self.code, self.code.arguments[2]
         if self.spec.complete:
             return count * chunk // chunks
-        wanted, high = (count + self.second.rows) * chunk // chunks, code.words(count)
+        wanted, high = (count + self.pairs.rows) * chunk // chunks, code.words(count)
         with code.repeat(0, lambda low: low < high[0]) as low:
             middle = (low[0] + high[0]) // 2
             short = middle + self._span(middle)[0] < wanted
@@ -98,7 +107,7 @@ class PassWriter:
     def _span(self, node: Word) -> list[Any]:
         if self.spec.complete:
             return [0, self.first.rows]
-        return [self.first.row(node + i).read(I32).clamp(self.second.rows) for i in (0, 1)]
+        return [self.second.row(node + i).read(I32).clamp(self.pairs.rows) for i in (0, 1)]
 
     def _in_order(self, edge: Word) -> dict[Place, Word]:
         ends = {Place.SENDER: self.first, Place.RECEIVER: self.second}
@@ -111,15 +120,22 @@ class PassWriter:
                 place * count + node if other is Place.RECEIVER else node * self.first.rows + place
             )
             return {Place.EDGE: edge, other: place}
-        pair = self.second.row(place)
-        return {Place.EDGE: pair.read(I32), other: (pair + 4).read(I32)}
+        in_order = self.state.equals(IN_ORDER)
+        pair = in_order.choose(self.first.row(place) - 4, self.pairs.row(place))
+        edge = in_order.choose(place, in_order.choose(pair + 4, pair).read(I32))
+        return {Place.EDGE: edge, other: (pair + 4).read(I32)}
 
     def _edge(self, now: dict[Place, Word], later: dict[Place, Word]) -> None:
         code, spec, edge = self.code, self.spec, now[Place.EDGE]
         for place, table in zip(spec.reads, self.tables, strict=True):
             if spec.prefetch and place in later:
-                self._prefetch(table, later[place])
+                first = table.data + later[place] * table.row_bytes
+                for offset in range(0, table.row_bytes, _LINE)[:_MOST_LINES]:
+                    (first + offset).prefetch()
         counts = edge >= 0  # the sort marks an edge whose node is out of range
+        if not spec.loops:
+            ends = [now.get(end, self.node) for end in (Place.SENDER, Place.RECEIVER)]
+            counts &= (ends[0] ^ ends[1]).is_nonzero()
         if self.mask is not None:
             counts &= self.mask.row(edge).read(I8) >= 1
         with code.if_else(counts.value, likely=True) as (then, otherwise):
@@ -140,15 +156,6 @@ class PassWriter:
                     row = (edge < 0).choose(edge ^ -1, edge)
                     self.vectors.store(self._filled(index, None), self.outputs[index].row(row))
 
-    def _prefetch(self, table: Buffer, row: Word) -> None:
-        kinds = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
-        prefetch, first = (
-            self.code.declared("llvm.prefetch.p0i8", kinds),
-            table.data + row * table.row_bytes,
-        )
-        for line in range(min(math.ceil(table.row_bytes / _LINE), _MOST_LINES)):
-            self.code.call(prefetch, [(first + line * _LINE).pointer(I8), I32(0), I32(3), I32(1)])
-
     def _load(self, place: Place, row: Any) -> None:
         for index, (table, like) in enumerate(zip(self.tables, self.rows, strict=True)):
             if self.spec.reads[index] is place:
@@ -157,11 +164,12 @@ class PassWriter:
     @contextlib.contextmanager
     def _summing(self, place: Place, row: Word) -> Iterator[None]:
         """Starts the totals at a place, and afterwards writes them to that row."""
-        fresh = self.vectors.load(self.fresh.data, (), np.dtype(bool))
         for index in self._written_at(place):
             start = self._filled(index, None)
             if start.dtype.kind == "f":
-                start = self.vectors.apply("select_n", fresh, self._filled(index, np.nan), start)
+                start = self.vectors.apply(
+                    "select_n", self.stale, start, self._filled(index, np.nan)
+                )
             self._keep(index, start)
         yield
         for index in self._written_at(place):
@@ -188,28 +196,49 @@ class PassWriter:
 
 
 def write_sort(code: Code) -> None:
-    """A stable counting sort, from the ends and the other ends to a `Runs`."""
-    sizes = enumerate((4, 4, 4, 8))
-    ends, others, starts, pairs = (Buffer.of(code.arguments[0], *each) for each in sizes)
+    """From the ends and the other ends to a `Runs` and its state, by a stable counting sort."""
+    sizes = enumerate((4, 4, 4, 8, 1))
+    ends, others, starts, pairs, state = (Buffer.of(code.arguments[0], *each) for each in sizes)
+    # Node i's counter lies at i + 1, so that it ends as the start of the next node's run.
+    counters, nodes, last = starts.data + 4, starts.rows - 1, code.words(0)
 
-    def node_of(edge: Word) -> Word:
-        return (ends.data + edge * 4).read(I32).clamp(starts.rows - 2)
+    def given(edge: Word) -> Word:
+        return (ends.data + edge * 4).read(I32)
 
-    def advance(counter: Word, by: Any) -> Word:
-        counter.write((before := counter.read(I32)) + by, I32)
+    def advance(counter: Word) -> Word:
+        counter.write((before := counter.read(I32)) + 1, I32)
         return before
 
-    with code.loop(0, starts.rows) as node:
-        starts.row(node).write(0, I32)
-    # Node i's counter lies at i + 1: first its edges, then its start, and last the next one's.
-    counters, total = starts.data + 4, code.words(0)
-    with code.loop(0, ends.rows) as edge:
-        advance(counters + node_of(edge) * 4, 1)
-    with code.loop(0, starts.rows - 1) as node:
+    def clear() -> None:
+        with code.loop(0, starts.rows) as node:
+            (starts.data + node * 4).write(0, I32)
+
+    def is_in_order(edge: Word) -> Word:
+        node = ends.row(edge).read(I32)
+        return (edge < ends.rows) & (node >= last[0]) & (node < nodes)
+
+    clear()
+    with code.repeat(0, is_in_order) as edge:
+        last[0] = given(edge[0])
+        (counters + last[0] * 4).write(edge[0] + 1, I32)
+        edge[0] += 1
+    state.data.write(edge[0].equals(ends.rows).choose(IN_ORDER, IN_PAIRS), I8)
+    with code.when(edge[0].equals(ends.rows)):
+        with code.loop(0, nodes) as node:  # one with no edges ends where the one before does
+            before, own = (starts.row(node + i).read(I32) for i in (0, 1))
+            starts.row(node + 1).write((own < before).choose(before, own), I32)
+        code.give()
+
+    clear()
+    with code.loop(0, ends.rows) as index:
+        advance(counters + given(index).clamp(nodes - 1) * 4)
+    total = code.words(0)
+    with code.loop(0, nodes) as node:
         count = (counters + node * 4).read(I32)
         (counters + node * 4).write(total[0], I32)
         total[0] += count
-    with code.loop(0, ends.rows) as edge:
-        pair = pairs.row(advance(counters + (node := node_of(edge)) * 4, 1))
-        pair.write(node.equals((ends.data + edge * 4).read(I32)).choose(edge, edge ^ -1), I32)
-        (pair + 4).write(others.row(edge).read(I32), I32)
+    with code.loop(0, ends.rows) as index:
+        node = given(index).clamp(nodes - 1)
+        pair = pairs.row(advance(counters + node * 4))
+        pair.write(node.equals(given(index)).choose(index, index ^ -1), I32)
+        (pair + 4).write(others.row(index).read(I32), I32)

@@ -26,7 +26,7 @@ _EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS = 1, 2, 3, 7, 12  # in a call's 
 _DTYPE, _DATA, _RANK, _SHAPE = 2, 3, 4, 5  # in a buffer
 _DESTROY_ERROR, _SCHEDULE, _COUNT_THREADS = 8, 17, 18  # in the table of XLA's functions
 _FRAME, _KERNEL, _TASKS, _TAKEN, _DONE, _HOLDERS = range(6)  # in our job
-_FLOAT32, _MADV_HUGEPAGE, _PAGE, _LARGE = 11, 14, 4096, 2**22
+_INT32, _FLOAT32, _MADV_HUGEPAGE, _PAGE, _LARGE = 4, 11, 14, 4096, 2**22
 
 
 class Buffer(NamedTuple):
@@ -191,6 +191,7 @@ def _ask_for_huge_pages(code: Code, frame: Word) -> None:
     with code.loop(0, frame[_RESULTS]) as index:
         result = frame[_RESULTS + 2][index]
         size = _product(result[_SHAPE], result[_RANK]) * 4
-        with code.when((result + _DTYPE * 8).read(I32).equals(_FLOAT32) & (size >= _LARGE)):
+        dtype = (result + _DTYPE * 8).read(I32)
+        with code.when((dtype.equals(_INT32) ^ dtype.equals(_FLOAT32)) & (size >= _LARGE)):
             first = (result[_DATA] + _PAGE - 1) & -_PAGE
             _c(code, "madvise")(first, (size - _PAGE) & -_PAGE, _MADV_HUGEPAGE)
