@@ -119,7 +119,8 @@ def test_an_accelerator_gets_large_blocks(platform):
         name: jax.export.export(step, platforms=[name])(weights, graph).mlir_module().count("while")
         for name in ("cpu", platform)
     }
-    assert loops[platform] == 0 < loops["cpu"]
+    assert loops["cpu"] > 0
+    assert (loops[platform] > 0) == (platform == "tpu")  # which pads each row to 8 x 128
 
 
 @each_kind

@@ -70,7 +70,7 @@ def test_drawn_messages_and_their_gradients(monkeypatch, seed):
     arrays = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
     both = on_both_kernels(monkeypatch, jax.grad(total, (0, 1, 2), has_aux=True), *arrays, graph)
     for ours, portable in zip(*map(jax.tree.leaves, both), strict=True):
-        assert np.linalg.norm(ours - portable) < 2e-4 * np.linalg.norm(portable)
+        assert np.linalg.norm(ours - portable) <= 2e-4 * np.linalg.norm(portable)
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -92,7 +92,10 @@ def test_gat_with_dropout_under_vmap(monkeypatch, sparse):
 def test_each_function_equals_xlas_in_float64(name):
     sizes = np.geomspace(1e-30, 1e30, 2001)
     x = np.float32([*sizes, *-sizes, *np.linspace(-87, 88, 2001), 0, -1, np.inf, -np.inf, np.nan])
-    function, graph = getattr(jax.lax, name), gnnjax.make_graph(x[:, None], *[range(len(x))] * 2)
+    function, graph = (
+        getattr(jax.lax, name),
+        gnnjax.make_graph(np.zeros((len(x), 1)), *[range(len(x))] * 2),
+    )
     program = jax.jit(lambda x: ops.aggregate(graph, lambda x, *_: 1.0 * function(x), sender=x))
     assert "gnnjax_" in program.lower(x).as_text()
     with jax.enable_x64(True) if hasattr(jax, "enable_x64") else jax.experimental.enable_x64():
@@ -150,7 +153,8 @@ jax.config.update("jax_compilation_cache_dir", "cache")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 jax.monitoring.register_event_listener(lambda name, **_: "cache_hits" in name and print("hit"))
 rng = np.random.default_rng(0)
-graph = gnnjax.make_graph(rng.normal(size=(3000, 64)).astype("f"), *rng.integers(3000, size=(2, 50_000)))
+ends = rng.integers(3000, size=(2, 50_000))
+graph = gnnjax.make_graph(rng.normal(size=(3000, 64)).astype("f"), *ends)
 def sums(x, w):
     return gnnjax.ops.aggregate(graph, lambda x, *_: jax.numpy.tanh(x * w), sender=x)
 found = jax.jit(lambda x, w: jax.vjp(sums, x, w)[1](x))(graph.nodes, graph.nodes[0])

@@ -177,21 +177,12 @@ def test_an_accelerators_kernels_give_the_same_gradient_with_no_scatter(monkeypa
     assert_close(loss(variables, prepare(graph)), loss(variables, graph), 1e-3)
 
 
-@pytest.mark.parametrize(
-    ("backend", "model", "edges", "prepared"),
-    [
-        ("gpu", gnnjax.nn.GAT(2), 30, True),
-        ("cpu", gnnjax.nn.GAT(2), 5000, False),
-        ("cpu", gnnjax.nn.ACMP(2), 5000, True),
-        ("cpu", gnnjax.nn.ACMP(2), 30, False),
-    ],
-)
-def test_training_prepares_where_that_pays(monkeypatch, backend, model, edges, prepared):
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_training_prepares_a_whole_graph_and_tiles_it_for_an_accelerator(monkeypatch, backend):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    feed = batches_for(model, gnnjax.tasks.Task(), random_graph(0, edges=edges), None, None)
-    assert (
-        hasattr(feed.whole(gnnjax.tasks.Examples(np.arange(3), None)).graph, "layout") == prepared
-    )
+    batches = batches_for(gnnjax.nn.GAT(2), gnnjax.tasks.Task(), random_graph(0), None, None)
+    layout = batches.whole(gnnjax.tasks.Examples(np.arange(3), None)).graph.layout
+    assert (layout.by_receiver is None) == (backend == "cpu")
 
 
 @pytest.mark.parametrize(
@@ -204,7 +195,8 @@ def test_training_gives_the_same_result_prepared_and_not(monkeypatch, model, cha
     recipe = gnnjax.train.recipe(model).replace(
         {"epochs": 2, "standardize_features": False} | changes
     )
-    monkeypatch.setattr(_batches, "prepare", lambda graph: calls.append(1) or prepare(graph))
+    lay_out = _batches.laid_out
+    monkeypatch.setattr(_batches, "laid_out", lambda *x, **k: calls.append(1) or lay_out(*x, **k))
     plain = gnnjax.train.run(recipe, data, prepare=False, progress=False).fit
     assert not calls
     assert_close(

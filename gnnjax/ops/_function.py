@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import jraph
 import numpy as np
 from jax.extend.core import Literal
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from gnnjax._arrays import check_count, is_traced
 from gnnjax.graph._check import count_nodes
@@ -142,9 +143,10 @@ def _check_rows_stay_apart(name: str, traces: tuple, result: Any) -> None:
                 f"{name}(...){jax.tree_util.keystr(path)} must have a row for each edge that it is "
                 f"given, got shape [{', '.join(shape)}]"
             )
+    used = [dce_jaxpr(trace.jaxpr, [True] * len(trace.out_avals))[0] for trace in traces]
     doubts = [
-        [step.primitive.name for step in steps(trace) if not keeps_rows_apart(step, [prime])]
-        for trace, prime in zip(traces, _ROWS, strict=True)
+        [step.primitive.name for step in steps(jaxpr) if not keeps_rows_apart(step, [prime])]
+        for jaxpr, prime in zip(used, _ROWS, strict=True)
     ]
     if all(doubts) and any(kind.startswith("random_") for kind in doubts[0]):
         raise ValueError(

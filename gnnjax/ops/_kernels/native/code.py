@@ -193,14 +193,24 @@ def _compiler() -> tuple[Any, Any]:
     return machine, binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
 
 
+def _into_registers(module: Any, machine: Any) -> None:
+    """The one pass that our code needs. LLVM's usual ones abort on some short vectors."""
+    if hasattr(binding, "create_module_pass_manager"):  # llvmlite 0.44, as on Colab
+        passes, more = binding.create_module_pass_manager(), []
+    else:
+        passes = binding.create_new_module_pass_manager()
+        more = [binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())]
+    passes.add_sroa_pass()
+    passes.run(module, *more)
+
+
 def load(text: str, name: str) -> int:
     """Compiles a module for this processor, and gives the address of its function `name`."""
     with _LOCK:
         machine, engine = _compiler()
         module = binding.parse_assembly(text)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(1))
-        builder.getModulePassManager().run(module, builder)
+        _into_registers(module, machine)
         engine.add_object_file(binding.ObjectFileRef.from_data(machine.emit_object(module)))
         engine.finalize_object()
         return engine.get_function_address(name)
