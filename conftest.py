@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -12,8 +13,7 @@ import numpy as np
 import optax
 import pytest
 
-import gnnjax
-from tests.kernels import HAS_TWO_EMITTERS, KERNELS, use_kernel
+from tests.kernels import HAS_TWO_EMITTERS, KERNELS, switch_to, use_kernel
 
 # Tests spend their time compiling, and this halves it.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -48,7 +48,7 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def _names_for_examples(doctest_namespace, tmp_path):
     doctest_namespace.update(
-        gnnjax=gnnjax, jax=jax, jraph=jraph, np=np, optax=optax, tmp_path=tmp_path
+        gnnjax=sys.modules["gnnjax"], jax=jax, jraph=jraph, np=np, optax=optax, tmp_path=tmp_path
     )
 
 
@@ -81,11 +81,22 @@ def x64():
     jax.config.update("jax_enable_x64", False)
 
 
-@pytest.fixture(params=KERNELS)
-def ready(request, monkeypatch):
+@pytest.fixture(scope="module", params=KERNELS)
+def kernel_name(request):
+    """Groups a module's tests by kernel, so that those of one share their compiled programs."""
+    return request.param
+
+
+@pytest.fixture
+def ready(kernel_name, monkeypatch):
     """Runs a test on each kernel. It gives the function that readies a graph for that kernel."""
-    yield use_kernel(monkeypatch, request.param)
-    jax.clear_caches()
+    return use_kernel(monkeypatch, kernel_name)
+
+
+@pytest.fixture(autouse=True)
+def _no_programs_of_another_kernel(request):
+    if "ready" not in request.fixturenames:
+        switch_to("native")
 
 
 @pytest.fixture

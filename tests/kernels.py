@@ -18,10 +18,20 @@ KERNELS = {
 }
 
 
+_compiled_for = ["native"]
+
+
+def switch_to(kernel):
+    """JAX's caches do not know which kernel a program has."""
+    if kernel != _compiled_for[0]:
+        jax.clear_caches()
+        _compiled_for[0] = kernel
+
+
 def use_kernel(monkeypatch, name, block_scale=1):
     """Chooses the kernel, and gives what a graph must go through to reach it."""
     prepared, kind, block = KERNELS[name]
-    jax.clear_caches()
+    switch_to((kind, block * block_scale) if kind != "native" else kind)
     monkeypatch.setenv("GNNJAX_NATIVE", str(int(kind == "native")))
     monkeypatch.setenv("GNNJAX_ACCELERATOR_BLOCKS", str(int(kind == "accelerator")))
     for size in ("CPU_BLOCK", "ACCELERATOR_BLOCK"):

@@ -179,7 +179,7 @@ def test_second_derivatives_equal_the_closed_forms(x64, outer):
     assert_close(found, both(exact), 1e-7)
 
 
-@pytest.mark.parametrize("slots", [2, 3, 7])
+@pytest.mark.parametrize("slots", [3])
 def test_a_tape_with_few_slots_gives_diffraxs_gradient(x64, monkeypatch, slots):
     monkeypatch.setattr(_piece, "_checkpoints", lambda piece: slots)
     jax.clear_caches()

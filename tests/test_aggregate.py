@@ -178,7 +178,7 @@ def test_no_edges(ready, reduce, nodes):
     def total(x):
         return ops.aggregate(graph, lambda x, *_: x, sender=x, reduce=reduce).sum()
 
-    assert_close(jax.value_and_grad(total)(graph.nodes), (0, np.zeros((nodes, 2))))
+    assert_close(jax.jit(jax.value_and_grad(total))(graph.nodes), (0, np.zeros((nodes, 2))))
 
 
 def test_vmap_over_graphs_weights_and_masks_in_either_order(ready):

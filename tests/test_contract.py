@@ -49,7 +49,8 @@ MODELS = {
     ),
     # As in the authors' code, no gradient goes through the source term.
     "acmp-authors": Model(
-        gnnjax.nn.ACMP(3, equation="authors", **ODE), 1e-4, skip=("gradient_differences",)
+        gnnjax.nn.ACMP(3, equation="authors", solver="euler", step_size=0.25, **ODE),
+        skip=("gradient_differences",),
     ),
     "acmp-split": Model(
         gnnjax.nn.ACMP(3, equation="authors", shifted=True, solver="split", step_size=0.5, **ODE),

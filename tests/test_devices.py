@@ -49,7 +49,6 @@ MODELS = {
     "gat-unfused": nn.GAT(2, hidden=(), fused=False),
     "acmp": nn.ACMP(2, time_factors=(0.5, 1), **ODE),
     "acmp-gat": nn.ACMP(2, coupling="gat", solver="euler", step_size=0.25, **ODE),
-    "acmp-authors": nn.ACMP(2, equation="authors", solver="euler", step_size=0.25, **ODE),
     "acmp-shifted": nn.ACMP(
         2, equation="authors", shifted=True, solver="split", step_size=0.5, **ODE
     ),

@@ -19,9 +19,9 @@ def launch(folder, *extra):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = str(free.getsockname()[1])
-    kept = {k: v for k, v in os.environ.items() if "proxy" not in k.lower() and k != "XLA_FLAGS"}
+    kept = {k: v for k, v in os.environ.items() if "proxy" not in k.lower()}
     options = {
-        "env": kept | {"JAX_PLATFORMS": "cpu"},
+        "env": kept | {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"},
         "cwd": Path(__file__).parents[1],
         "text": True,
     }

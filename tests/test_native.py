@@ -14,6 +14,7 @@ from gnnjax import ops
 from gnnjax.ops import _kernels
 from gnnjax.ops._kernels import native
 from gnnjax.ops._kernels.native import functions
+from tests.kernels import use_kernel
 from tests.support import assert_close, random_graph
 
 pytestmark = pytest.mark.skipif(not _kernels.has_native(), reason="needs x86-64 with AVX2")
@@ -40,8 +41,7 @@ def on_both_kernels(monkeypatch, function, *arguments):
     refusals, run = [], native.run
     monkeypatch.setattr(native, "run", lambda *x: run(*x) or refusals.append(x))
     for enabled in "10":
-        monkeypatch.setenv("GNNJAX_NATIVE", enabled)
-        jax.clear_caches()
+        use_kernel(monkeypatch, "native" if enabled == "1" else "blocks", block_scale=1000)
         program = jax.jit(function).lower(*arguments)
         assert ("gnnjax_" in program.as_text(), refusals) == (enabled == "1", [])
         yield program.compile(OPTIMISED)(*arguments)

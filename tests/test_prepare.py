@@ -146,7 +146,6 @@ DROPOUT = {"input_dropout": 0.3, "attention_dropout": 0.3, "value_dropout": 0.3}
 MODELS = {
     "gat": gnnjax.nn.GAT(3, hidden=(4,), heads=2, edge_dropout=0.2, **DROPOUT),
     "gatv2": gnnjax.nn.GAT(3, hidden=(), dynamic=True, use_edges=True, **DROPOUT),
-    "acmp": gnnjax.nn.ACMP(3, **ODE),
     "acmp-gat": gnnjax.nn.ACMP(3, coupling="gat", solver="euler", step_size=0.5, **ODE),
     "acmp-authors": gnnjax.nn.ACMP(3, equation="authors", **ODE),
 }

@@ -1,6 +1,5 @@
 """A pass over the edges as a vector loop, compiled by LLVM for this processor and this message."""
 
-import functools
 import math
 import os
 import platform
@@ -63,7 +62,7 @@ def _one_pass(
         complete=end is not None and edges.complete is not None,
         prefetch=far > _CACHE_BYTES,
     )
-    name = runtime.register(lambda code: PassWriter(spec, code).write())
+    name = runtime.register(spec.identity(), lambda code: PassWriter(spec, code).write())
     count = next((output.shape[0] for output in writes if output.place is end), 0)
     work = (edges.count + count) * max(plan.width(tables), 16)
     chunks = min(math.ceil(work / _NUMBERS_A_CHUNK), _MOST_CHUNKS)
@@ -93,10 +92,10 @@ def _indices(edges: Edges, end: Place | None, count: int) -> list[jax.Array]:
     shapes = [jax.ShapeDtypeStruct(x, jnp.int32) for x in ((count + 1,), (edges.count, 2))]
     return [
         ends[1],
-        *runtime.call(_sort(), 1, [*shapes, jax.ShapeDtypeStruct((1,), jnp.int8)], *ends),
+        *runtime.call(
+            runtime.register("sort", write_sort),
+            1,
+            [*shapes, jax.ShapeDtypeStruct((1,), jnp.int8)],
+            *ends,
+        ),
     ]
-
-
-@functools.cache
-def _sort() -> str:
-    return runtime.register(write_sort)

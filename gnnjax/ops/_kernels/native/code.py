@@ -3,14 +3,12 @@
 import contextlib
 import functools
 import struct
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import binding, ir
 
 I1, I8, I32, I64 = map(ir.IntType, (1, 8, 32, 64))
-_LOCK = threading.Lock()
 
 
 def _operator(instruction: str, *options: str) -> Callable[["Word", Any], "Word"]:
@@ -204,13 +202,12 @@ def _into_registers(module: Any, machine: Any) -> None:
     passes.run(module, *more)
 
 
-def load(text: str, name: str) -> int:
+def load(source: ir.Module, name: str) -> int:
     """Compiles a module for this processor, and gives the address of its function `name`."""
-    with _LOCK:
-        machine, engine = _compiler()
-        module = binding.parse_assembly(text)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        _into_registers(module, machine)
-        engine.add_object_file(binding.ObjectFileRef.from_data(machine.emit_object(module)))
-        engine.finalize_object()
-        return engine.get_function_address(name)
+    machine, engine = _compiler()
+    module = binding.parse_assembly(str(source))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    _into_registers(module, machine)
+    engine.add_object_file(binding.ObjectFileRef.from_data(machine.emit_object(module)))
+    engine.finalize_object()
+    return engine.get_function_address(name)

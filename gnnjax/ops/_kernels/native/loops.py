@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from jax.core import ShapedArray
 
+from gnnjax.ops._jaxprs import contents
 from gnnjax.ops._kernels.native.code import I8, I32, Code, Word
 from gnnjax.ops._kernels.native.runtime import Buffer
 from gnnjax.ops._kernels.native.vectors import Array, Vectors, held_as
@@ -44,6 +46,31 @@ class Pass:
     masked: bool
     complete: bool
     prefetch: bool
+
+    def identity(self) -> list[Any]:
+        jaxpr, consts = self.message
+        parts = [*consts, *(x.aval for x in jaxpr.invars), *contents(jaxpr)]
+        texts = [x if isinstance(x, str | int) else _in_full(x) for x in parts]
+        return [
+            *texts,
+            self.reads,
+            self.writes,
+            self.reduction.scatter,
+            self.end,
+            self.loops,
+            self.masked,
+            self.complete,
+            self.prefetch,
+        ]
+
+
+def _in_full(x: Any) -> Any:
+    """An array's own text leaves entries out."""
+    return (
+        x
+        if isinstance(x, ShapedArray)
+        else (np.shape(x), np.result_type(x), np.asarray(x).tobytes())
+    )
 
 
 class PassWriter:

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import re
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ _DTYPE, _DATA, _RANK, _SHAPE = 2, 3, 4, 5  # in a buffer
 _DESTROY_ERROR, _SCHEDULE, _COUNT_THREADS = 8, 17, 18  # in the table of XLA's functions
 _FRAME, _KERNEL, _TASKS, _TAKEN, _DONE, _HOLDERS = range(6)  # in our job
 _INT32, _FLOAT32, _MADV_HUGEPAGE, _PAGE, _LARGE = 4, 11, 14, 4096, 2**22
+
+_LOCK, _REGISTERED = threading.Lock(), set[str]()
 
 
 class Buffer(NamedTuple):
@@ -55,26 +58,24 @@ def version() -> tuple[int, ...] | None:
     return found if found in _KNOWN_VERSIONS else None
 
 
-def register(write: Callable[[Code], None]) -> str:
-    """The name for `call` of the kernel that `write` writes. It is the same in every process."""
-    module = ir.Module()
-    write(kernel := Code(module, "kernel", 3))
-    kernel.function.linkage = "internal"
-    kernel.give()
-    handler = Code(module, "HANDLER", 1)
-    handler.give(handler.address("gnnjax_run", 2)(*handler.arguments, handler.address("kernel", 3)))
-    return _registered(str(module))
+def register(identity: object, write: Callable[[Code], None]) -> str:
+    """The name for `call` of the kernel that `write` writes, which `identity` must tell in full.
 
-
-_NAMES: set[str] = set()
-
-
-def _registered(text: str) -> str:
-    if (name := f"gnnjax_{hashlib.sha256(text.encode()).hexdigest()[:24]}") not in _NAMES:
-        _load_runtime()
-        handler = ctypes.CFUNCTYPE(None)(load(text.replace("HANDLER", name), name))
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
-        _NAMES.add(name)
+    It is the same in every process, so a program from JAX's persistent cache finds its kernels.
+    """
+    name = f"gnnjax_{hashlib.sha256(repr(identity).encode()).hexdigest()[:24]}"
+    with _LOCK:
+        if name not in _REGISTERED:
+            module = ir.Module()
+            write(kernel := Code(module, "kernel", 3))
+            kernel.function.linkage = "internal"
+            kernel.give()
+            code = Code(module, name, 1)
+            code.give(code.address("gnnjax_run", 2)(*code.arguments, code.address("kernel", 3)))
+            _load_runtime()
+            handler = ctypes.CFUNCTYPE(None)(load(module, name))
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+            _REGISTERED.add(name)
     return name
 
 
@@ -90,7 +91,7 @@ def _load_runtime() -> None:
     _write_task(Code(module, "gnnjax_task", 3))
     _write_helper(Code(module, "gnnjax_help", 1))
     _write_handler(Code(module, "gnnjax_run", 2))
-    load(str(module), "gnnjax_run")
+    load(module, "gnnjax_run")
 
 
 def _c(code: Code, name: str) -> Word:
