@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gnnjax._arrays import is_float, masked
+from gnnjax._arrays import is_float, masked, steering
 from gnnjax.ops._fold import Inputs, with_derivative_of
 from gnnjax.ops._softmax import Softmax
 from gnnjax.ops._store import store
@@ -55,7 +55,7 @@ def _by_guess(softmax: Softmax) -> tuple[Sums, jax.Array]:
     sums = _sums(fixed, guess, least=float(jnp.finfo(guess.dtype).tiny))
     totals = sums[1] + (fixed.loops != -jnp.inf).astype(guess.dtype)
     safe = (totals == 0) | ((totals > math.exp(-_SAFE)) & (totals < math.exp(_SAFE)))
-    unsafe = ~safe.all()
+    unsafe = steering(~safe.all())
     if (share := softmax.edges.share) is not None:
         unsafe = lax.pmax(unsafe.astype(jnp.int32), share.axis) > 0
     # A loop of one turn at most, since a branch would copy the sums.
