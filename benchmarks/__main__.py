@@ -1,51 +1,39 @@
 """Runs gnnjax beside its peers. Needs the `bench` extra: python -m benchmarks [WORKLOAD ...]"""
 
 import argparse
+import importlib
+import importlib.util
 import os
 import warnings
 from importlib.metadata import version
 
 import jax
 
-from benchmarks import (
-    acmp_solve,
-    attention,
-    commands,
-    gat_epoch,
-    gat_layer,
-    graph_bert_contexts,
-    graph_bert_epoch,
-    graphs_epoch,
-    h100,
-    reading,
-    sampling,
-    scale,
-    traffic,
-)
-
 WORKLOADS = {
-    "gat-layer": gat_layer.layer,
-    "gat-scaling": gat_layer.scaling,
-    "gat-epoch": gat_epoch.epoch,
-    "graphs-epoch": graphs_epoch.epoch,
-    "attention": attention.layer,
-    "acmp-gcn": acmp_solve.gcn,
-    "acmp-gat": acmp_solve.gat,
-    "acmp-large": acmp_solve.large,
-    "contexts": graph_bert_contexts.contexts,
-    "graph-bert-epoch": graph_bert_epoch.epoch,
-    "graph-bert-batch": graph_bert_epoch.batch,
-    "reading": reading.edges,
-    "sampler": sampling.neighbours,
-    "prepare": scale.prepare,
-    "h100": h100.report,
-    "million": scale.million,
-    "hundred-million": scale.hundred_million,
-    "hubs": scale.hubs,
-    "devices": scale.devices,
-    "traffic": traffic.traffic,
-    "start": commands.start,
-    "runs": commands.runs,
+    "accelerator": "accelerator.check_and_race",
+    "gat-layer": "gat_layer.layer",
+    "gat-scaling": "gat_layer.scaling",
+    "gat-epoch": "gat_epoch.epoch",
+    "gat-cliffs": "gat_epoch.cliffs",
+    "graphs-epoch": "graphs_epoch.epoch",
+    "attention": "attention.layer",
+    "acmp-gcn": "acmp_solve.gcn",
+    "acmp-gat": "acmp_solve.gat",
+    "acmp-large": "acmp_solve.large",
+    "contexts": "graph_bert_contexts.contexts",
+    "graph-bert-epoch": "graph_bert_epoch.epoch",
+    "graph-bert-batch": "graph_bert_epoch.batch",
+    "reading": "reading.edges",
+    "sampler": "sampling.neighbours",
+    "prepare": "scale.prepare",
+    "h100": "h100.report",
+    "million": "scale.million",
+    "hundred-million": "scale.hundred_million",
+    "hubs": "scale.hubs",
+    "devices": "scale.devices",
+    "traffic": "traffic.traffic",
+    "start": "commands.start",
+    "runs": "commands.runs",
 }
 
 
@@ -59,10 +47,12 @@ def main() -> None:
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
     warnings.filterwarnings("ignore", message="Sparse (CSR|invariant)")
-    packages = ", ".join(f"{p} {version(p)}" for p in ("jax", "torch", "torch-geometric", "jraphx"))
+    present = filter(importlib.util.find_spec, ("jax", "torch", "torch_geometric", "jraphx"))
+    packages = ", ".join(f"{package} {version(package)}" for package in present)
     print(f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores; {packages}")
     for name in arguments.workloads or WORKLOADS:
-        WORKLOADS[name](arguments.rounds)
+        module, function = WORKLOADS[name].split(".")
+        getattr(importlib.import_module(f"benchmarks.{module}"), function)(arguments.rounds)
 
 
 if __name__ == "__main__":

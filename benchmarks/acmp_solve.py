@@ -36,8 +36,8 @@ def gcn(rounds: int) -> None:
         weights = np.asarray(gnnjax.ops.gcn_weights(graph))
         entrants = [
             *_ours(graph, weights),
-            _torchdiffeq("torchdiffeq, scatter", graph, _scatter(graph, weights)),
-            _torchdiffeq("torchdiffeq, CSR", graph, _csr(graph, weights)),
+            by_torchdiffeq("torchdiffeq, scatter", graph, _scatter(graph, weights)),
+            by_torchdiffeq("torchdiffeq, CSR", graph, csr(graph, weights)),
         ]
         _compare(f"ACMP-GCN on {graphs.describe(name, graph)}", entrants, rounds)
 
@@ -46,7 +46,7 @@ def gat(rounds: int) -> None:
     graph = graphs.named("cora", WIDTH)
     entrants = [
         *_ours(graph, gnnjax.acmp.GATCoupling(*ATTENTION)),
-        _torchdiffeq("torchdiffeq, PyG's softmax", graph, _attention(graph)),
+        by_torchdiffeq("torchdiffeq, PyG's softmax", graph, _attention(graph)),
     ]
     _compare(f"ACMP-GAT on {graphs.describe('cora', graph)}", entrants, rounds)
 
@@ -83,7 +83,7 @@ def _ours(graph: jraph.GraphsTuple, weights: Any) -> list[Entrant]:
     return [jax_entrant(name, acmp_solve, g, weights, ALPHA, DELTA) for name, g in both.items()]
 
 
-def _torchdiffeq(name: str, graph: jraph.GraphsTuple, interaction: Callable) -> Entrant:
+def by_torchdiffeq(name: str, graph: jraph.GraphsTuple, interaction: Callable) -> Entrant:
     inputs = [to_torch(array).requires_grad_() for array in (graph.nodes, ALPHA, DELTA)]
     x0, alpha, delta = inputs
     times = to_torch(np.float32([0, T1]))
@@ -108,7 +108,7 @@ def _scatter(graph: jraph.GraphsTuple, weights: np.ndarray) -> Callable:
     return lambda x: (-totals * x).index_add_(0, receivers, w * x.index_select(0, senders))
 
 
-def _csr(graph: jraph.GraphsTuple, weights: np.ndarray) -> Callable:
+def csr(graph: jraph.GraphsTuple, weights: np.ndarray) -> Callable:
     size = (len(graph.nodes),) * 2
     adjacency = scipy.sparse.csr_array((weights, (graph.receivers, graph.senders)), size)
     matrix = (adjacency - scipy.sparse.diags_array(adjacency.sum(axis=1))).tocsr()

@@ -31,8 +31,8 @@ def layer(rounds: int) -> None:
                 "gnnjax, prepared", attention_layer(), kernels, gnnjax.graph.prepare(graph)
             ),
             jax_entrant("gnnjax", attention_layer(), kernels, graph),
-            _pyg(graph, kernels, compiled=False),
-            _pyg(graph, kernels, compiled=True),
+            pyg(graph, kernels, compiled=False),
+            pyg(graph, kernels, compiled=True),
             jax_entrant("jraph", attention_layer(_by_segments), kernels, graph),
         ]
         check_agreement({entrant.name: entrant.run() for entrant in entrants}, 5e-3)
@@ -61,7 +61,7 @@ def _scratch(attention: Callable, graph: jraph.GraphsTuple, width: int) -> int:
     return program.memory_analysis().temp_size_in_bytes
 
 
-def _pyg(graph: jraph.GraphsTuple, kernels: Any, *, compiled: bool) -> Entrant:
+def pyg(graph: jraph.GraphsTuple, kernels: Any, *, compiled: bool) -> Entrant:
     options = {"heads": HEADS, "root_weight": False, "bias": False}
     conv = torch_geometric.nn.TransformerConv(FEATURES, kernels[0].shape[-1], **options)
     maps = (conv.lin_query, conv.lin_key, conv.lin_value)

@@ -1,10 +1,12 @@
-"""An epoch of the two-layer GAT on Cora: one update and one validation pass.
+"""An epoch of the two-layer GAT: one update and one validation pass.
 
 gnnjax runs the paper's recipe through `train.run`, with all three dropouts. PyG's layer has
 attention dropout only, to which its usual model adds one mask on each layer's input.
 """
 
 import dataclasses
+import os
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,44 +17,74 @@ from torch_geometric.nn import GATConv
 from torch_geometric.utils import add_self_loops
 
 import gnnjax
-from benchmarks.harness import Entrant, check_agreement, race, to_torch, torch_entrant
+from benchmarks.harness import Entrant, best_seconds, check_agreement, race, to_torch, torch_entrant
 from benchmarks.isolated import timed
+from gnnjax.graph._sparse import dense, to_matrix
 
-EPOCHS_A_CALL = 100
+_PEERS = {"PyG": {}, "PyG, compiled": {"compiled": True}, "PyG, sparse input": {"sparse": True}}
 
 
 def epoch(rounds: int) -> None:
-    cora = gnnjax.data.load("cora")
-    recipe = dataclasses.replace(gnnjax.train.recipe("gat", "cora"), patience=None)
+    for name, epochs in (("cora", 100), ("pubmed", 40)):
+        data, recipe = gnnjax.data.load(name), gnnjax.train.recipe("gat", name)
+        race(f"GAT epoch on {name}", _entrants(data, recipe, epochs, _PEERS), rounds)
+
+
+def cliffs(rounds: int) -> None:
+    """The same epoch on other graphs, and across the features' density, the heads and the width."""
+    pubmed, paper = gnnjax.data.load("pubmed"), gnnjax.train.recipe("gat", "cora")
+    draws = np.random.default_rng(0).random((19_717, 500), np.float32)
+    cases = {"tolokers": (gnnjax.data.load("tolokers"), {})}
+    for path in Path(os.environ.get("GNNJAX_DATA", "")).glob("amazon-photo/*.npz"):
+        cases["Amazon Photo"] = gnnjax.data.read_npz(path), {}
+    for density in (0.02, 0.19, 0.21, 1.0):
+        graph = pubmed.graph._replace(nodes=draws * (draws < density) + np.eye(1, 500, dtype="f"))
+        cases[f"pubmed, {density:.0%} non-zero"] = dataclasses.replace(pubmed, graph=graph), {}
+    for heads, width in ((1, 64), (3, 7), (4, 64), (16, 4)):
+        cases[f"pubmed, {heads} x {width}"] = pubmed, {"heads": heads, "hidden": [width]}
+    print("\nGAT epoch\n\n| | gnnjax, ms | PyG | in the system |\n|---|--:|--:|--:|")
+    for name, (data, changes) in cases.items():
+        entrants = _entrants(data, paper.replace(changes), 20, {"PyG": {}})
+        ours, theirs = best_seconds(entrants, rounds)
+        before = os.times()
+        entrants[0].run()
+        user, system = np.subtract(os.times(), before)[:2]
+        print(
+            f"| {name} | {ours * 1e3:.0f} | {theirs / ours:.1f} | {system / (user + system):.0%} |"
+        )
+
+
+def _entrants(
+    data: gnnjax.data.Dataset, recipe: gnnjax.train.Recipe, epochs: int, peers: dict[str, dict]
+) -> list[Entrant]:
+    """One call of gnnjax's is a whole run of so many epochs, with its set-up and its test."""
+    recipe = dataclasses.replace(recipe, patience=None)
 
     def train(epochs: int) -> gnnjax.train.Run:
-        return gnnjax.train.run(dataclasses.replace(recipe, epochs=epochs), cora, progress=False)
+        return gnnjax.train.run(dataclasses.replace(recipe, epochs=epochs), data, progress=False)
 
     jax.clear_caches()
     first, run = timed(lambda: train(1))  # compiles the start, the loop and the test pass
     compile_seconds = first - timed(lambda: train(1))[0]
-    entrants = [
-        Entrant("gnnjax", lambda: train(EPOCHS_A_CALL), compile_seconds, None, EPOCHS_A_CALL)
-    ]
+    entrants = [Entrant("gnnjax", lambda: train(epochs), compile_seconds, None, epochs)]
     # PyG has no bias in the score, so the comparison of logits leaves ours at zero.
     params = {
         name: layer | {"score_bias": 0 * layer["score_bias"]}
         for name, layer in run.fit.variables["params"].items()
     }
-    graph = cora.graph._replace(
-        nodes=cora.graph.nodes / cora.graph.nodes.sum(axis=1, keepdims=True)
-    )
+    graph = data.graph._replace(nodes=_normalized(data))
     logits = {"gnnjax": [gnnjax.train.predict(run.predictor.model, {"params": params}, graph)]}
-    for name, options in {
-        "PyG": {},
-        "PyG, compiled": {"compiled": True},
-        "PyG, sparse input": {"sparse": True},
-    }.items():
-        peer = _PyG(cora, params, **options)
+    for name, options in peers.items():
+        peer = _PyG(data, params, **options)
         logits[name] = [peer.eval()()]
         entrants.append(torch_entrant(name, peer.epoch, compiles="compiled" in options))
     check_agreement(logits, 1e-4)
-    race("GAT epoch on Cora", entrants, rounds)
+    return entrants
+
+
+def _normalized(data: gnnjax.data.Dataset) -> np.ndarray:
+    nodes = dense(to_matrix(data.graph.nodes))
+    return nodes / np.maximum(abs(nodes).sum(axis=1, keepdims=True), 1e-30)
 
 
 class _PyG(torch.nn.Module):
@@ -61,7 +93,7 @@ class _PyG(torch.nn.Module):
     ) -> None:
         super().__init__()
         graph = data.graph
-        x = to_torch(graph.nodes / graph.nodes.sum(axis=1, keepdims=True))
+        x = to_torch(_normalized(data))
         self.x = x.to_sparse_csr() if sparse else x
         self.index = add_self_loops(to_torch([graph.senders, graph.receivers]).long())[0]
         self.labels = to_torch(data.labels).long()
@@ -81,7 +113,8 @@ class _PyG(torch.nn.Module):
         else:
             x = F.dropout(x, 0.6, self.training)
         x = F.elu(self.first(x, self.index))
-        return self.second(F.dropout(x, 0.6, self.training), self.index)
+        out = self.second(F.dropout(x, 0.6, self.training), self.index)
+        return out.unflatten(1, (self.second.heads, -1)).mean(1)
 
     def epoch(self) -> tuple[float, float]:
         self.optimizer.zero_grad()

@@ -4,6 +4,11 @@ Each entrant returns the output, and the gradients of the kernel, both attention
 features. The peers get their self-loops added beforehand, outside the timing.
 """
 
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import jraph
@@ -17,28 +22,23 @@ import gnnjax
 from benchmarks import graphs, programs
 from benchmarks.harness import Entrant, check_agreement, jax_entrant, race, to_torch, torch_entrant
 
-FEATURES, HEADS, WIDTH = 64, 8, 8
-_rng = np.random.default_rng(0)
-WEIGHTS = tuple(
-    _rng.standard_normal(shape, np.float32) / 8
-    for shape in ((FEATURES, HEADS, WIDTH), (HEADS, WIDTH), (HEADS, WIDTH))
-)
+WEIGHTS = programs.GAT_WEIGHTS
+FEATURES, HEADS, WIDTH = WEIGHTS[0].shape
 _PEER_OPTIONS = {"heads": HEADS, "add_self_loops": False, "bias": False}
 
 
 def layer(rounds: int) -> None:
     for name in ("cora", "pubmed", "large"):
         graph = graphs.named(name)
-        loops = np.arange(len(graph.nodes), dtype=np.int32)
-        index = np.stack([np.r_[graph.senders, loops], np.r_[graph.receivers, loops]])
-        looped = graph._replace(senders=index[0], receivers=index[1])
+        looped = _with_loops(graph)
         entrants = [
             jax_entrant(
                 "gnnjax, prepared", programs.gat_layer(), WEIGHTS, gnnjax.graph.prepare(graph)
             ),
             jax_entrant("gnnjax", programs.gat_layer(), WEIGHTS, graph),
-            _pyg(graph.nodes, index, compiled=False),
-            _pyg(graph.nodes, index, compiled=True),
+            pyg(graph, compiled=False),
+            pyg(graph, compiled=True),
+            *_dgl(graph),
             jax_entrant("JraphX", programs.layer_passes(_jraphx_layer), WEIGHTS, looped),
             jax_entrant("jraph", programs.layer_passes(_jraph_layer), WEIGHTS, looped),
         ]
@@ -71,7 +71,36 @@ def _jraphx_layer(weights: tuple, graph: jraph.GraphsTuple) -> jax.Array:
     return conv(graph.nodes, jnp.stack([graph.senders, graph.receivers]))
 
 
-def _pyg(nodes: np.ndarray, index: np.ndarray, *, compiled: bool) -> Entrant:
+def _with_loops(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
+    loops = np.arange(len(graph.nodes), dtype=np.int32)
+    return graph._replace(
+        senders=np.r_[graph.senders, loops], receivers=np.r_[graph.receivers, loops]
+    )
+
+
+def _dgl(graph: jraph.GraphsTuple) -> list[Entrant]:
+    if not (python := os.environ.get("GNNJAX_DGL_PYTHON")):
+        return []
+    with tempfile.TemporaryDirectory() as folder:
+        weights = dict(zip(("kernel", "a_sender", "a_receiver"), WEIGHTS, strict=True))
+        ends = {"senders": graph.senders, "receivers": graph.receivers}
+        np.savez(path := Path(folder, "arrays.npz"), nodes=graph.nodes, **ends, **weights)
+        command = [python, Path(__file__).with_name("dgl_peer.py"), path]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        peer = subprocess.Popen(command, env=os.environ | {"DGLBACKEND": "pytorch"}, **pipes)
+        version, results = peer.stdout.readline().strip(), [*np.load(path).values()]
+
+    def run() -> list:
+        print(file=peer.stdin, flush=True)
+        peer.stdout.readline()
+        return results
+
+    return [Entrant(f"DGL {version}", run)]
+
+
+def pyg(graph: jraph.GraphsTuple, *, compiled: bool) -> Entrant:
+    looped = _with_loops(graph)
+    nodes, index = graph.nodes, np.stack([looped.senders, looped.receivers])
     conv = torch_geometric.nn.GATConv(FEATURES, WIDTH, **_PEER_OPTIONS)
     conv.lin.weight.data = to_torch(WEIGHTS[0].reshape(FEATURES, -1).T).contiguous()
     conv.att_src.data, conv.att_dst.data = (to_torch(a[None]) for a in WEIGHTS[1:])

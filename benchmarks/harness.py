@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import torch
 
 from benchmarks.isolated import timed
 
@@ -38,6 +37,8 @@ def jax_entrant(name: str, function: Callable, *arguments: Any) -> Entrant:
 
 
 def torch_entrant(name: str, function: Callable[[], Any], *, compiles: bool = False) -> Entrant:
+    import torch  # here and below, so that gnnjax's side runs without it
+
     def run() -> Any:
         result = function()
         if torch.cuda.is_available():
@@ -49,7 +50,9 @@ def torch_entrant(name: str, function: Callable[[], Any], *, compiles: bool = Fa
     return Entrant(name, run, compile_seconds, _torch_peak_bytes(run))
 
 
-def to_torch(array: Any) -> torch.Tensor:
+def to_torch(array: Any) -> Any:
+    import torch
+
     return torch.tensor(np.asarray(array), device="cuda" if torch.cuda.is_available() else "cpu")
 
 
@@ -57,18 +60,21 @@ def check_agreement(results: dict[str, Any], tolerance: float) -> None:
     """Stops unless each entrant's arrays are within a relative `tolerance` of the first's."""
     ours, *_ = results.values()
     for name, theirs in results.items():
-        for index, pair in enumerate(zip(ours, theirs, strict=True)):
-            a, b = (np.float64(x.detach().cpu() if torch.is_tensor(x) else x).ravel() for x in pair)
-            error = np.linalg.norm(a - b) / np.linalg.norm(a)
-            if not error <= tolerance:
-                raise SystemExit(f"{name} disagrees on result {index}: relative error {error:.1e}")
+        if not (error := error_of(ours, theirs)) <= tolerance:
+            raise SystemExit(f"{name} disagrees: relative error {error:.1e}")
 
 
-def race(title: str, entrants: Sequence[Entrant], rounds: int) -> list[float]:
-    """Prints a table and returns each entrant's best seconds. The first is the reference.
+def error_of(expected: Sequence[Any], found: Sequence[Any]) -> float:
+    """The largest relative error of any of the arrays, or NaN."""
+    errors = []
+    for pair in zip(expected, found, strict=True):
+        a, b = (np.float64(x.detach().cpu() if hasattr(x, "detach") else x).ravel() for x in pair)
+        errors.append(np.linalg.norm(a - b) / np.linalg.norm(a))
+    return float(np.max(errors))
 
-    The entrants take turns, so that a slow spell of the machine falls on all of them.
-    """
+
+def best_seconds(entrants: Sequence[Entrant], rounds: int) -> list[float]:
+    """The entrants take turns, so that a slow spell of the machine falls on all of them."""
     best = [float("inf")] * len(entrants)
     for _ in range(rounds):
         for index, entrant in enumerate(entrants):
@@ -77,7 +83,12 @@ def race(title: str, entrants: Sequence[Entrant], rounds: int) -> list[float]:
                 turn.append(timed(entrant.run)[0])
             best[index] = min(best[index], min(turn) / entrant.repeats)
             time.sleep(_SETTLE_SECONDS + _SETTLE_SECONDS_A_GB * (entrant.scratch_bytes or 0) / 1e9)
+    return best
 
+
+def race(title: str, entrants: Sequence[Entrant], rounds: int) -> list[float]:
+    """Prints a table and returns each entrant's best seconds. The first is the reference."""
+    best = best_seconds(entrants, rounds)
     print(f"\n{title}\n\n| | time, ms | ratio | compile, s | scratch, MB |\n|---|--:|--:|--:|--:|")
     for entrant, seconds in zip(entrants, best, strict=True):
         compiling = "" if entrant.compile_seconds is None else f"{entrant.compile_seconds:.1f}"
@@ -88,6 +99,8 @@ def race(title: str, entrants: Sequence[Entrant], rounds: int) -> list[float]:
 
 
 def _torch_peak_bytes(run: Callable[[], Any]) -> int:
+    import torch
+
     with torch.profiler.profile(profile_memory=True) as profile:
         run()
     events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]

@@ -5,11 +5,15 @@ from typing import Any
 
 import jax
 import jraph
+import numpy as np
 
 import gnnjax
 from gnnjax import ops
 
 T1 = 10.0
+_rng = np.random.default_rng(0)
+# From 64 features to 8 heads of width 8.
+GAT_WEIGHTS = tuple(_rng.standard_normal(x, np.float32) / 8 for x in ((64, 8, 8), (8, 8), (8, 8)))
 
 
 def layer_passes(layer: Callable[[Any, jraph.GraphsTuple], jax.Array]) -> Callable:

@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from jax import lax
 
 from gnnjax import ops
@@ -105,8 +104,11 @@ def test_a_drawn_program_is_right_or_refused(seed):
         assert_close(*aggregated(program), 1e-3)
 
 
-@pytest.mark.parametrize("layer", [nnx.Dropout, nnx.BatchNorm])
-def test_a_module_with_state_is_shown_the_way(layer):
-    module = layer(0.5 if layer is nnx.Dropout else 4, rngs=nnx.Rngs(0))
+@pytest.mark.skipif(jax.__version_info__ >= (0, 12, 2), reason="flax.nnx does not import there")
+@pytest.mark.parametrize(("layer", "size"), [("Dropout", 0.5), ("BatchNorm", 4)])
+def test_a_module_with_state_is_shown_the_way(layer, size):
+    from flax import nnx
+
+    module = getattr(nnx, layer)(size, rngs=nnx.Rngs(0))
     with pytest.raises(ValueError, match=r"changes a module's state.*ops\.gather"):
         ops.aggregate(GRAPH, lambda x, *_: module(x), sender=GRAPH.nodes)

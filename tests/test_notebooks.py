@@ -17,6 +17,7 @@ RESULTS = {
         assert np.allclose(weights.edges[graph.receivers == 0], 1 / 4)
         assert gnnjax.train.accuracy(logits, cora.labels, mask=cora.test_mask) > 0.6
         assert len({float(each.history["train_loss"][-1]) for each in fits}) == 4
+        assert error < 1e-4
     """,
     "2-graph-bert": """
         assert (context.node_ids[:, 0] == np.arange(2708)).all()

@@ -79,7 +79,7 @@ def make_graph(
 
 
 def sparsify(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
-    """Stores `graph.nodes` as `SparseFeatures`, which pays when under a tenth are non-zero.
+    """Stores `graph.nodes` as `SparseFeatures`, which pays when under a fifth are non-zero.
 
     Examples:
         >>> gnnjax.graph.sparsify(gnnjax.make_graph(np.eye(50), [0], [1])).nodes.values.shape
