@@ -23,7 +23,7 @@ def main(index, port, folder, die=None):
         process_id=int(index),
         cluster_detection_method="deactivate",
         coordinator_bind_address=f"127.0.0.1:{port}",
-        heartbeat_timeout_seconds=20,
+        heartbeat_timeout_seconds=10,
     )
     epochs = []
 

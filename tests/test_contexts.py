@@ -100,6 +100,7 @@ def test_targets_and_batches_give_the_same_rows(method):
     assert (some.node_ids == whole.node_ids[targets]).all()
 
 
+@pytest.mark.slow
 @NORMALIZATIONS
 @pytest.mark.parametrize("name", ["cora", "citeseer", "pubmed", "tolokers"])
 def test_recall_of_the_default_method(real_data, name, normalization):

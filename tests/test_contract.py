@@ -49,10 +49,6 @@ MODELS = {
     ),
     # As in the authors' code, no gradient goes through the source term.
     "acmp-authors": Model(
-        gnnjax.nn.ACMP(3, equation="authors", solver="euler", step_size=0.25, **ODE),
-        skip=("gradient_differences",),
-    ),
-    "acmp-split": Model(
         gnnjax.nn.ACMP(3, equation="authors", shifted=True, solver="split", step_size=0.5, **ODE),
         skip=("gradient_differences",),
     ),

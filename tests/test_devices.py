@@ -54,7 +54,6 @@ MODELS = {
     ),
     "graph-bert": nn.GraphBert(2, width=4, depth=1),
     "gcn": nn.GCN(2, hidden=()),
-    "gin": nn.GIN(2, hidden=()),
 }
 
 

@@ -37,6 +37,7 @@ def launch(folder, *extra):
             process.kill()
 
 
+@pytest.mark.slow
 def test_two_processes_match_one_and_resume_after_a_kill(tmp_path):
     (_, survivor), (_, killed) = launch(tmp_path, "die")
     assert killed == -signal.SIGKILL

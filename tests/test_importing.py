@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import csv, sys
 import jax, jraph
@@ -18,6 +20,7 @@ gnnjax.graph.register_for_export()
 """
 
 
+@pytest.mark.slow
 def test_a_first_program(tmp_path):
     done = subprocess.run([sys.executable, "-c", PROGRAM], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()

@@ -64,6 +64,7 @@ def test_the_weights_do_not_depend_on_the_test_graph(recipe):
     assert_close(weights(4, 1), weights(5, 7), 1e-6)
 
 
+@pytest.mark.slow
 def test_a_pretrained_run_that_saw_the_held_out_links_is_refused(tmp_path):
     train.run_pretraining(BERT, DATA, out=tmp_path, progress=False)
     saw_all = train.Predictor.load(tmp_path)

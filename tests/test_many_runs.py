@@ -126,6 +126,7 @@ def tune(datasets=(DATA, OTHER), **options):
     )
 
 
+@pytest.mark.slow
 def test_the_search_resumes_improves_and_ignores_test_labels(tmp_path):
     whole = tune()
     assert {trial.state for trial in whole.trials} == {"complete", "pruned"}

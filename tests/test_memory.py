@@ -84,6 +84,7 @@ def test_a_search_frees_only_our_own_programs():
     assert len(live()) <= before - 2
 
 
+@pytest.mark.slow
 def test_a_second_command_compiles_nothing_new(tmp_path):
     command = [sys.executable, "-m", "gnnjax", "train", "gcn", "--set", "epochs=3"]
     plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}

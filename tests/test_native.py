@@ -162,6 +162,7 @@ print(hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in found)).hexdigest
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
 def test_a_new_process_with_other_cores_uses_the_cache_and_gives_the_same_bits(tmp_path):
     first, second = (

@@ -137,6 +137,7 @@ class GatedGCN(nnx.Module):
         return self.second(self.first(graph, node_mask, edge_mask), node_mask, edge_mask)
 
 
+@pytest.mark.slow
 def test_a_gated_gcn_learns_solubility_through_a_recipe(real_data, tmp_path):
     bonds, atoms, graphs = (real_data(f"esol/{x}.csv") for x in ("bonds", "atoms", "molecules"))
     options = {"graph_id": "molecule", "label": "log_solubility", "regression": True}

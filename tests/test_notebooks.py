@@ -64,7 +64,7 @@ def test_all_install_alike_and_hold_no_outputs():
     assert not any(cell.get("outputs") for book in books for cell in book.cells)
 
 
-@pytest.mark.notebook
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_notebook_runs_from_an_empty_folder(real_data, monkeypatch, tmp_path, name):
     monkeypatch.setenv("GNNJAX_DATA", str(real_data("planetoid").parent.resolve()))

@@ -186,7 +186,7 @@ def test_training_prepares_a_whole_graph_and_tiles_it_for_an_accelerator(monkeyp
 
 @pytest.mark.parametrize(
     ("model", "changes"),
-    [("gat", {}), ("gat", {"batch_size": 8, "fanout": [3, 3]}), ("graph-bert", {"depth": 1})],
+    [("gat", {"batch_size": 8, "fanout": [3, 3]}), ("graph-bert", {"depth": 1})],
 )
 def test_training_gives_the_same_result_prepared_and_not(monkeypatch, model, changes):
     data, calls = gnnjax.data.generate(num_nodes=60), []

@@ -188,10 +188,10 @@ def test_a_code_page_is_detected(words, encoding):
 
 
 def test_a_code_page_that_cannot_be_told_is_refused():
-    content = "source,target\n£5,€7\n".encode("cp1252")
-    with pytest.raises(ValueError, match=r"may be Windows.*name its encoding"):
+    content = "source,target\na,Köln\na,München\na,Zürich\n".encode("mac_roman")
+    with pytest.raises(ValueError, match=r"may be .*MacRoman.*name its encoding"):
         read_texts(content)
-    assert read_texts(content, formats={"encoding": "cp1252"}).node_ids == ("£5", "€7")
+    assert read_texts(content, formats={"encoding": "mac_roman"}).node_ids[1] == "Köln"
 
 
 def test_quotes_keep_spaces_and_may_be_part_of_a_cell():

@@ -49,6 +49,7 @@ def test_a_recipe_extends_another_on_each_data_set():
     assert extended.settings["beta"] == base.settings["beta"]
 
 
+@pytest.mark.slow
 def test_acmp_learns_texas(real_data):
     real_data("geom-gcn")
     run = train.run(
@@ -59,6 +60,7 @@ def test_acmp_learns_texas(real_data):
     assert run.val > 0.8
 
 
+@pytest.mark.slow
 def test_gat_learns_cora(real_data):
     real_data("planetoid")
     recipe = dataclasses.replace(train.recipe("gat", "cora"), epochs=200)

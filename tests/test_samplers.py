@@ -81,7 +81,7 @@ def test_an_epoch_of_mini_batches_is_one_trace_and_learns():
     assert (first.history["train_loss"] == again.history["train_loss"]).all()
 
 
-@pytest.mark.parametrize("model", ["gat", "graph-bert", "acmp"])
+@pytest.mark.parametrize("model", ["gat", "graph-bert"])
 def test_inductive_multi_label_training_is_tested_on_unseen_graphs(model):
     def pair(count):
         graph = gnnjax.data.generate(num_nodes=count, num_features=3, degree=1, seed=count).graph

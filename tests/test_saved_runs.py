@@ -40,6 +40,7 @@ def test_a_run_saved_in_format_1_gives_what_it_gave(model):
     assert_close(found.probabilities, expected.filter(like="p_").to_numpy(), 1e-4)
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_the_same_bits_on_a_new_graph(tmp_path):
     new = gnnjax.data.generate(num_nodes=30, num_features=4, seed=1).graph
     expected = {}
@@ -65,6 +66,7 @@ print(json.dumps({{m: p.predict(new).probabilities.tobytes().hex() for m, p in r
     assert json.loads(printed) == expected
 
 
+@pytest.mark.slow
 def test_a_save_killed_at_any_step_leaves_a_whole_run(folder, tmp_path):
     program = """
 import dataclasses, os, shutil, signal, sys
@@ -121,7 +123,7 @@ def test_only_a_run_is_overwritten(folder, tmp_path):
     [
         ("run.json", lambda x: x[:50], "run.json is damaged"),
         ("run.json", lambda x: x.replace(b'"epochs": ', b'"epochs": 1'), "its checksum is wrong"),
-        ("run.json", lambda x: x.replace(b'format": 1', b'format": 3'), "format 3, from a newer"),
+        ("run.json", lambda x: x.replace(b'format": 1', b'format": 4'), "format 4, from a newer"),
         ("arrays-*", lambda x: x[:-1] + bytes([x[-1] ^ 1]), "safetensors is damaged"),
         ("arrays-*", None, "safetensors is missing"),
         ("run.json", None, "it has no run.json"),

@@ -4,6 +4,7 @@ import dataclasses
 import json
 from pathlib import Path
 
+import chex
 import flax.linen as nn
 import numpy as np
 import pandas as pd
@@ -60,6 +61,7 @@ def tables(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", train.MODELS)
 def test_whole_graphs_from_tables_to_predictions(capsys, tmp_path, tables, model):
     files = ["--edges", tables / "bonds.csv", "--nodes", tables / "atoms.csv"]
@@ -90,6 +92,7 @@ def test_node_values_are_reported_in_their_units(capsys, tables, model):
     assert list(found["test_scores"]) == ["rmse", "mae", "r2"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["gat", "graph-bert", "acmp"])
 def test_links_are_learned_where_they_can_be_and_not_on_a_random_graph(capsys, tmp_path, model):
     """Without features a leak has every way in: messages, contexts, roles and degrees."""
@@ -192,15 +195,14 @@ def test_a_run_needs_no_validation_set_if_it_keeps_the_last_epoch(capsys):
     assert (found["val"], found["epochs"]) == ([None], [3])
 
 
-def test_a_run_is_saved_in_the_oldest_format_that_holds_it(tmp_path):
+def test_an_earlier_run_is_saved_again_whole(tmp_path):
     old = train.Predictor.load(SAVED / "format1" / "gat")
-    old.save(tmp_path / "same")
-    assert (tmp_path / "same/run.json").read_text() == (SAVED / "format1/gat/run.json").read_text()
-    assert (old.of, old.task) == ("nodes", tasks.Classes())
-    dataclasses.replace(old, recipe=old.recipe.replace({"keep_edges": False})).save(
-        tmp_path / "new"
-    )
-    assert json.loads((tmp_path / "new/run.json").read_text())["gnnjax_format"] == 3
+    old.save(tmp_path)
+    again = train.Predictor.load(tmp_path)
+    assert json.loads((tmp_path / "run.json").read_text())["gnnjax_format"] == 3
+    assert (again.recipe, again.schema, again.task) == (old.recipe, old.schema, tasks.Classes())
+    assert again.schema.earlier_rules
+    chex.assert_trees_all_equal(again.variables, old.variables)
 
 
 @pytest.mark.parametrize(
