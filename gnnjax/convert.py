@@ -163,7 +163,7 @@ def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
         "x": dense(to_matrix(graph.nodes)),
         "edge_index": np.stack(ends_of(graph)).astype(np.int64),
         "y": _values(dataset).astype("f" if dataset.regression or _has_gaps(dataset) else np.int64),
-    } | dict(dataset.inputs)
+    } | {name: np.asarray(array) for name, array in dataset.inputs.items()}
     if graph.edges is not None:
         weights = graph.edges.ndim == 1 and (dataset.of == "nodes" or is_float(graph.edges))
         arrays["edge_weight" if weights else "edge_attr"] = np.asarray(graph.edges)

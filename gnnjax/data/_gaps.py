@@ -44,7 +44,7 @@ def filled(graph: jraph.GraphsTuple, schema: Schema) -> jraph.GraphsTuple:
             matrix = matrix.tolil() if scipy.sparse.issparse(matrix) else np.array(matrix)
             gaps = np.flatnonzero(dense(matrix[:, [place + 1]]))
             matrix[gaps, place] = column.fill - sum(column.origins)
-            table = from_matrix(matrix.tocsr()) if is_sparse(table) else matrix
+            table = from_matrix(matrix) if is_sparse(table) else matrix
         return table
 
     nodes, edges = (of_table(*each) for each in _tables(graph, schema))

@@ -52,7 +52,7 @@ def _further(source: Any, counts: Any) -> dict[str, np.ndarray]:
     taken = (*_TAKEN, "edge_attr" if _get(source, "edge_weight") is None else "")
     found = {}
     for name in keys() if callable(keys) else keys:
-        array = getattr(source, name, None)
+        array: Any = getattr(source, name, None)
         if name in taken or name.startswith("edge_label") or not getattr(array, "shape", ()):
             continue
         if array.shape[0] == counts[int(name.startswith("edge"))]:

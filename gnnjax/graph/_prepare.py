@@ -59,18 +59,20 @@ def laid_out(
         check_count(name, 0 if count is None else count, minimum=0)
     check_edges(graph, num_senders, num_receivers)
     num_nodes, n_node = count_nodes(graph), np.asarray(graph.n_node)
-    counts = (num_nodes if count is None else count for count in (num_senders, num_receivers))
+    sending, receiving = (
+        num_nodes if count is None else count for count in (num_senders, num_receivers)
+    )
     senders, receivers = map(_frozen, ends_of(graph))
     nodes = graph.nodes
     if is_sparse(nodes):
         check_finite("graph.nodes", nodes)
         rows = _owners(np.asarray(nodes.counts), len(nodes.values))
-        layout = lay_out(np.asarray(nodes.columns), rows, *nodes.shape[::-1], tiles)
+        layout = lay_out(np.asarray(nodes.columns), rows, nodes.width, nodes.shape[0], tiles)
         nodes = nodes._with_layout(layout._replace(checksum=np.asarray(nodes._checksum(np))))
     owners = _owners(n_node, num_nodes)
     return _with_layouts(
         graph._replace(nodes=nodes, senders=senders, receivers=receivers),
-        lay_out(senders, receivers, *counts, tiles=tiles),
+        lay_out(senders, receivers, sending, receiving, tiles),
         lay_out(owners, owners, None, len(n_node), tiles),
     )
 

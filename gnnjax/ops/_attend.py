@@ -167,7 +167,9 @@ def _pose(
         mean = reduced(edges, lambda rows: rows.edge["given"], incoming, *options, gates=gates)
         inputs = inputs.plus(edge={"given": mean})
     logits = by_row(
-        lambda rows, shared: function.message(Inputs(*rows, shared)), inputs[:3], inputs.shared
+        lambda rows, shared: function.message(Inputs._make((*rows, shared))),
+        inputs[:3],
+        inputs.shared,
     )
     return edges, gates, function, logits.astype(dtype)
 

@@ -98,7 +98,7 @@ class Classes(Task):
         losses = (self.loss or optax.sigmoid_binary_cross_entropy)(outputs, ones)  # type: ignore[arg-type]
         if weights is None and np.shape(losses) != labels.shape:
             # A loss of whole rows sees each gap as a 0 that was predicted with certainty.
-            return one_each(self.loss(jnp.where(known, outputs, -1e4), ones), len(outputs))  # type: ignore[arg-type, misc]
+            return one_each(self.loss(jnp.where(known, outputs, -1e4), ones), len(outputs))  # type: ignore[misc]
         check_array("a weighted loss", losses, "floating-point", M=len(labels), C=labels.shape[1])
         losses *= 1 if weights is None else jnp.where(labels == 1, weights[None], 1)
         return jnp.where(known, losses, 0).sum(axis=1) / jnp.maximum(known.sum(axis=1), 1).astype(

@@ -5,6 +5,7 @@ chex is imported where it is used, so that `import gnnjax` does not load it and 
 
 import dataclasses
 import types
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -105,7 +106,7 @@ def one_trace(subject: Subject, graph: jraph.GraphsTuple) -> None:
     traces = []
 
     @jax.jit
-    def counted(*arguments: object) -> object:
+    def counted(*arguments: Any) -> Any:
         traces.append(jax.tree.map(jnp.shape, arguments[2]))
         return subject.apply(*arguments)
 

@@ -161,7 +161,7 @@ def _as_function(
 
         def merged(parameters: PyTree, graph: jraph.GraphsTuple, keywords: Keywords) -> PyTree:
             # Mapping makes new variables, so that a call changes nothing in the user's module.
-            module = nnx.merge(definition, *jax.tree.map(jnp.asarray, (parameters, *rest)))
+            module: Any = nnx.merge(definition, *jax.tree.map(jnp.asarray, (parameters, *rest)))
             module.eval()
             return module(graph, **keywords, **mode)
 

@@ -20,6 +20,7 @@ class Blueprint:
     @classmethod
     def of(cls, model: Any) -> "Blueprint":
         """From a module, its class, or a `functools.partial` of that. Ours become their twins."""
+        kind: Any
         kind, settings = model if isinstance(model, type) else type(model), {}
         if isinstance(model, functools.partial):
             given = constructor_of(kind := model.func).bind_partial(*model.args, **model.keywords)
@@ -29,7 +30,7 @@ class Blueprint:
         if is_nnx(kind):
             from gnnjax.nnx import _rebuild  # here, so that only users of NNX load it
 
-            if isinstance(model, kind):
+            if is_nnx(type(model)):
                 settings = _rebuild.settings_of(model, lambda term: cls.of(term).module())
             kind = _rebuild.TWINS.get(kind, kind)
         elif not (isinstance(kind, type) and issubclass(kind, nn.Module)):

@@ -68,7 +68,7 @@ def _folder(argument: str, file: File, rule: HeaderRule, notes: list[str]) -> Ta
             if not (content := content_of(part)).startswith(b"PAR1"):
                 raise ValueError(f"{root} is a folder, and its {path.name} is no Parquet file")
             table = table_in(argument, part, content, rule, notes)
-            keys = dict(map(unquote, x.split("=", 1)) for x in inner[:-1] if "=" in x)
+            keys = dict(unquote(x).partition("=")[::2] for x in inner[:-1] if "=" in x)
             keys = {k: "" if v == "__HIVE_DEFAULT_PARTITION__" else v for k, v in keys.items()}
             stated = {k: pa.repeat(v, len(table)) for k, v in keys.items() if k not in table.names}
             parts.append(pa.table([*table.columns, *stated.values()], [*table.names, *stated]))

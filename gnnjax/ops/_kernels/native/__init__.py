@@ -33,7 +33,7 @@ def run(plan: Plan, edges: Edges, tables: Sequence[jax.Array]) -> list[jax.Array
     if not all(isinstance(size, int) and size for x in arrays for size in x.shape):
         return None
     ends: list[Any] = [end for end in (Place.SENDER, Place.RECEIVER) if end in places] or [None]
-    traced, results = plan.message_of_one(tables), {}
+    traced, results = plan.message_of_one(tables), dict[int, jax.Array]()
     try:
         for end in ends:  # outputs that are not at a node join the first pass
             wanted = [x is end or (end is ends[0] and x not in ends) for x in places]
@@ -76,7 +76,7 @@ def _one_pass(
     return [x.sum(0) if w.place is Place.SHARED else x for w, x in zip(writes, found, strict=True)]
 
 
-def _indices(edges: Edges, end: Place | None, count: int) -> list[jax.Array]:
+def _indices(edges: Edges, end: Place | None, count: int) -> list[Any]:
     """The first four operands of a `Pass`."""
     by_sender, state = end is Place.SENDER, jnp.full(1, IN_PAIRS, jnp.int8)
     ends = (edges.senders, edges.receivers)[:: 1 if by_sender else -1]

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
 from llvmlite import ir
 
 from gnnjax.ops._kernels.native import functions
@@ -138,11 +137,7 @@ class Vectors:
             known[atom] = self.constant(value, atom.aval.dtype)
 
         def read(atom: Any) -> Array:
-            return (
-                self.constant(atom.val, atom.aval.dtype)
-                if isinstance(atom, Literal)
-                else known[atom]
-            )
+            return self.constant(atom.val, atom.aval.dtype) if hasattr(atom, "val") else known[atom]
 
         for step in jaxpr.eqns:
             known.update(
@@ -152,7 +147,7 @@ class Vectors:
 
     def apply(self, name: str, *arrays: Array, dtype: np.dtype | None = None) -> Array:
         """An elementwise step, whose result has `dtype` or else that of the last operand."""
-        places = np.broadcast_arrays(*(array.places for array in arrays))
+        places = [*np.broadcast_arrays(*(array.places for array in arrays))]
         shape, dtype = places[0].shape, arrays[-1].dtype if dtype is None else dtype
         for axis in range(len(shape)):  # what is only repeated is computed once
             if all((x == x.take([0], axis)).all() for x in places):
