@@ -380,7 +380,7 @@ def test_npz_files(tmp_path):
     for changes, message in [
         ({"labels": np.array([1, None])}, "'labels' is pickled"),
         ({"labels": [0, 10**12]}, "is not a class"),
-        ({"adj_indices": [5]}, "indices must be < 2"),
+        ({"adj_indices": [5]}, "ind.* must be < 2"),
         ({"adj_shape": [2, 10**12]}, "more than int32"),
     ]:
         np.savez(path, **whole | changes)

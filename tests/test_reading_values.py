@@ -5,6 +5,7 @@ import datetime
 import io
 import json
 
+import chardet
 import numpy as np
 import pandas as pd
 import pytest
@@ -171,6 +172,10 @@ def test_an_accent_far_down_a_file(tmp_path, encoding):
     assert read_text(tmp_path / "edges") == text
 
 
+knows_code_pages = pytest.mark.skipif(chardet.__version__ < "7", reason="needs chardet 7")
+
+
+@knows_code_pages
 @pytest.mark.parametrize(
     ("words", "encoding"),
     [
@@ -187,6 +192,7 @@ def test_a_code_page_is_detected(words, encoding):
     assert read_texts(content.encode(encoding)).node_ids == ("a", *words.split())
 
 
+@knows_code_pages
 def test_a_code_page_that_cannot_be_told_is_refused():
     content = "source,target\na,Köln\na,München\na,Zürich\n".encode("mac_roman")
     with pytest.raises(ValueError, match=r"may be .*MacRoman.*name its encoding"):

@@ -6,6 +6,7 @@ edges, pass without remark. No value is looked at, so what happens to few rows i
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from jax.extend.core import JaxprEqn, Literal
 
 from gnnjax._arrays import STEERING
 from gnnjax.ops._kernels.plan import Place
-from gnnjax.ops._rows import CALLS, keeps_rows_apart
+from gnnjax.ops._rows import CALLS, keeps_rows_apart, parts_of_scan
 
 ROWS = {"nodes": 10_007, "edges": 10_009, "graphs": 10_037, "examples": 10_039}
 _MOST_TURNS = 64  # of a loop that are followed one by one
@@ -124,7 +125,7 @@ def _through_calls(step: JaxprEqn, flows: list[Flow], caller: Any) -> list[Flow]
         (going,) = follow(params["cond_jaxpr"], flows[:first] + carry, caller)
         return [join([each, going]) for each in carry]
     if name == "scan" and not _kinds_of_rows([params["length"]]):
-        first, second = params["num_consts"], params["num_consts"] + params["num_carry"]
+        first, second = itertools.accumulate(parts_of_scan(params))
         parts = flows[:first], flows[first:second], flows[second:]
         return _loop(params["jaxpr"], *parts, params["length"], caller)
     if name in CALLS:

@@ -41,7 +41,7 @@ def keeps_rows_apart(step: Any, primes: Collection[int]) -> bool:
     name, params = step.primitive.name, step.params
     reads, writes = ([row_axes(x, primes) for x in xs] for xs in (step.invars, step.outvars))
     if name == "scan" and any(n and n % prime == 0 for n in [params["length"]] for prime in primes):
-        return params.get("num_carry") == 0  # as `lax.map` is
+        return parts_of_scan(params)[1] == 0  # as `lax.map` is
     if name in CALLS or name in ("cond", "while", "scan", "custom_linear_solve") or not writes:
         return True
     if name == "iota":
@@ -67,6 +67,14 @@ def keeps_rows_apart(step: Any, primes: Collection[int]) -> bool:
         return not any({*summed} & {*axes} for summed, axes in contracted)
     moved = _moved_axes(name, params, len(step.invars[0].aval.shape))
     return moved is not None and not {*moved} & {axis for axes in reads for axis in axes}
+
+
+def parts_of_scan(params: dict) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many are carried."""
+    if "ft_in" not in params:  # before JAX 0.12
+        return params["num_consts"], params["num_carry"]
+    constants, carried, _ = params["ft_in"].unpack()
+    return len(constants), len(carried)
 
 
 def _moved_axes(name: str, params: dict, rank: int) -> Iterable[int] | None:
