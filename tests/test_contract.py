@@ -52,6 +52,17 @@ MODELS = {
         gnnjax.nn.ACMP(3, equation="authors", shifted=True, solver="split", step_size=0.5, **ODE),
         skip=("gradient_differences",),
     ),
+    "acmp-mixing": Model(
+        gnnjax.nn.ACMP(
+            3,
+            equation="mixing",
+            use_edges=True,
+            mixing_dropout=0.3,
+            solver="split",
+            step_size=0.5,
+            **ODE,
+        )
+    ),
     "gatv2": Model(gnnjax.nn.GAT(3, hidden=(4,), heads=2, dynamic=True, use_edges=True, **DROPOUT)),
     "gcn": Model(gnnjax.nn.GCN(3, hidden=(4,), activation="gelu", input_dropout=0.3, dropout=0.3)),
     "gin": Model(gnnjax.nn.GIN(3, hidden=(4,), activation="gelu", input_dropout=0.3, dropout=0.3)),

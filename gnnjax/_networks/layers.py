@@ -115,6 +115,20 @@ def count_features(graph: jraph.GraphsTuple) -> int:
     return graph.nodes.shape[1]
 
 
+def edge_features(graph: jraph.GraphsTuple) -> Tensor:
+    """`graph.edges` as [E, Fe]. Edge weights [E] count as one feature."""
+    if graph.edges is None:
+        raise ValueError("graph.edges is None, but the score is to use edge features")
+    features = graph.edges[:, None] if getattr(graph.edges, "ndim", 0) == 1 else graph.edges
+    check_array("graph.edges", features, "floating-point", E=count_edges(graph), Fe=None)
+    return features
+
+
+def widths(graph: jraph.GraphsTuple, use_edges: bool) -> tuple[int, int | None]:
+    """Of the nodes' features, and of the edges' if they are used."""
+    return count_features(graph), edge_features(graph).shape[1] if use_edges else None
+
+
 def check_features(features: Any, kernel: Tensor) -> None:
     check_array("graph.nodes", features, "floating-point", N=None, in_features=kernel.shape[0])
 

@@ -28,11 +28,12 @@ from gnnjax._arrays import (
 from gnnjax._networks import layers
 from gnnjax._networks.linen import Shell
 from gnnjax._networks.scope import Parameter, Plan, Scope, Statistic, Weights
-from gnnjax.acmp._arguments import checked_beta, per_edge
+from gnnjax.acmp._arguments import checked_beta, per_channel, per_edge
 from gnnjax.acmp._authors import authors_coupling, authors_field
 from gnnjax.acmp._coupling import GATCoupling
-from gnnjax.acmp._equation import Coupling, Reaction, solve, split_off_well
+from gnnjax.acmp._equation import Coupling, Reaction, make_field, split_off_well
 from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, check_number, integrate
+from gnnjax.acmp._mixing import Mixing, mixing_plan
 from gnnjax.graph import count_edges
 
 _COUPLINGS = ("gcn", "gat", "frozen_gat")
@@ -100,6 +101,9 @@ class Settings(layers.Precision):
     reaction: Reaction | None = None
     shifted: bool = False
     tried_steps: int = 0
+    _: dataclasses.KW_ONLY
+    mixing_dropout: Scalar = 0.0
+    use_edges: bool = False
 
 
 class ACMP(Settings, Shell):
@@ -122,9 +126,13 @@ class ACMP(Settings, Shell):
         t1: The integration time. With 0 this is the same network without the ODE.
         beta: The repulsion, at least 0: one number, one an edge [E], one a channel [1, D], or
             [E, D]; a function from the graph at x(t) to such an array; "sigmoid" or "softplus".
-        equation: "paper", or "authors" for the equation and the coupling of the authors' code.
-        coupling: For the paper's equation: "gcn"; "gat", which follows the state; "frozen_gat",
-            taken at x(0); an array [E] or [E, D]; or a function from the graph at x(t) to one.
+        equation: "paper"; "authors" for the equation and the coupling of the authors' code; or
+            "mixing", in which an MLP mixes the normalised state with the paper's interaction.
+        mixing_dropout: The share of that MLP's hidden entries to drop, for the whole solve.
+        use_edges: Let `graph.edges` enter that interaction as features, and not as weights.
+        coupling: Unless the equation is the authors': "gcn"; "gat", which follows the state;
+            "frozen_gat", taken at x(0); an array [E] or [E, D]; or a function from the graph at
+            x(t) to one.
         heads: The number of heads that a "gat" coupling averages.
         trapping: Multiply the interaction by (1 - x²)², which holds a feature in its well.
         initial_alpha: Where a learned alpha starts: one number, or one a channel.
@@ -172,7 +180,10 @@ class ACMP(Settings, Shell):
                 named coupling, or else the coupling itself, and its beta.
             node_mask: False for padding, which then does not affect the solver's steps.
         """
-        weights, masks = plan(self, layers.count_features(graph)), Masks(node_mask, edge_mask)
+        weights, masks = (
+            plan(self, *layers.widths(graph, self.use_edges)),
+            Masks(node_mask, edge_mask),
+        )
         return self._run(network, weights, train, graph, masks)
 
     def trajectory(
@@ -189,7 +200,10 @@ class ACMP(Settings, Shell):
         They increase from 0 up, and may pass `t1`. The other arguments are those of a call. Reach
         it by `model.apply(variables, graph, ts, method="trajectory")`.
         """
-        weights, masks = plan(self, layers.count_features(graph)), Masks(node_mask, edge_mask)
+        weights, masks = (
+            plan(self, *layers.widths(graph, self.use_edges)),
+            Masks(node_mask, edge_mask),
+        )
         return self._run(trajectory, weights, train, graph, masks, ts)
 
     def candidates(
@@ -200,11 +214,14 @@ class ACMP(Settings, Shell):
         node_mask: Bool[Tensor, " N"] | None = None,
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         """For `train.fit`: logits [K, N, C] at K times, and the "selected" variables of each."""
-        weights, masks = plan(self, layers.count_features(graph)), Masks(node_mask, edge_mask)
+        weights, masks = (
+            plan(self, *layers.widths(graph, self.use_edges)),
+            Masks(node_mask, edge_mask),
+        )
         return self._run(candidates, weights, False, graph, masks)
 
 
-def plan(settings: Settings, in_features: int) -> Plan:
+def plan(settings: Settings, in_features: int, edge_features: int | None = None) -> Plan:
     _check(settings)
     width = settings.width
     plan: Plan = {
@@ -224,6 +241,8 @@ def plan(settings: Settings, in_features: int) -> Plan:
         plan["kernel"] = Parameter((width, *head), layers.head_kernel_init)
         plan["a_sender"] = plan["a_receiver"] = Parameter(head, layers.head_vector_init)
     plan |= _coefficient_plan(settings, "beta", np.shape(settings.initial_beta))
+    if settings.equation == "mixing":
+        plan["mixing"] = mixing_plan(width, edge_features)
     if len(settings.time_factors):
         plan["time"] = Statistic(settings.t1, "selected")
     return plan
@@ -290,18 +309,43 @@ def trajectory(
     terms = {name: _coefficient(scope, settings, name, graph, masks) for name in _COEFFICIENTS}
     if settings.reaction is not None:
         terms["reaction"] = scope.freeze("reaction", graph.nodes, node_mask=masks.node_mask)
+    options["solver"], terms["delta"] = split_off_well(
+        graph, settings.solver, terms["delta"], settings.reaction
+    )
     if settings.equation == "authors":
-        options["solver"], terms["delta"] = split_off_well(
-            graph, settings.solver, terms["delta"], settings.reaction
-        )
         field = _authors_field(scope.weights, graph, terms, settings.shifted, masks.edge_mask)
-        solution = integrate(graph, field, **options)
     else:
-        coupling = _coupling(scope, settings, graph, masks)
-        terms["beta"] = _on_kept_edges("beta", terms["beta"], masks.edge_mask, graph)
-        solution = solve(graph, coupling, trapping=settings.trapping, **terms, **options)
+        field = _field(scope, settings, graph, masks, terms)
+    solution = integrate(graph, field, **options)
     scope.sow("solve", SolveReport(solution.result, solution.stats))
     return solution
+
+
+def _field(
+    scope: Scope, settings: Settings, graph: jraph.GraphsTuple, masks: Masks, terms: dict[str, Any]
+) -> Callable:
+    """The paper's, or the one that mixes its interaction with the state."""
+    edges = layers.edge_features(graph).astype(graph.nodes.dtype) if settings.use_edges else None
+    graph = graph._replace(edges=None) if settings.use_edges else graph
+    coupling, reaction = _coupling(scope, settings, graph, masks), terms.get("reaction")
+    beta = _on_kept_edges("beta", terms["beta"], masks.edge_mask, graph)
+    paper = functools.partial(
+        make_field,
+        graph,
+        coupling,
+        terms["alpha"],
+        beta=beta,
+        trapping=settings.trapping,
+        fused=True,
+    )
+    if settings.equation == "paper":
+        return paper(delta=terms["delta"], reaction=reaction)
+    kept, rate = None, settings.mixing_dropout
+    if (key := scope.key(rate)) is not None:
+        kept = ops.dropout(jnp.tile(jnp.ones_like(graph.nodes), (1, 2)), key=key, rate=rate)
+    weights, delta = scope.weights["mixing"], per_channel("delta", terms["delta"], graph.nodes)
+    interaction = paper(delta=0.0, reaction=None)
+    return Mixing(weights, interaction, delta, reaction, kept, edges, masks.edge_mask)
 
 
 def _coefficient_plan(settings: Settings, name: str, shape: tuple[int, ...]) -> Plan:
@@ -388,10 +432,12 @@ def _check(settings: Settings) -> None:
     layers.check_precision(settings)
     for name in ("num_classes", "width", "heads"):
         check_count(name, getattr(settings, name))
-    for name in ("input_dropout", "output_dropout"):
+    for name in ("input_dropout", "output_dropout", "mixing_dropout"):
         check_rate(name, getattr(settings, name))
     check_number("t1", settings.t1, may_be_zero=True)
-    check_choice("equation", settings.equation, ("paper", "authors"))
+    check_choice("equation", settings.equation, ("paper", "authors", "mixing"))
+    if settings.use_edges and settings.equation != "mixing":
+        raise ValueError("use_edges applies only when equation is 'mixing'")
     coupling, factors = settings.coupling, settings.time_factors
     if named := isinstance(coupling, str):
         check_choice("coupling", coupling, _COUPLINGS)

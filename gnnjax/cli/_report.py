@@ -43,6 +43,8 @@ def result(
         "test_scores": {name: [_rounded(each.get(name)) for each in scores] for name in scores[0]},
         "failures": [run.failure for run in runs],
     }
+    if known := [run.heuristic for run in runs if run.heuristic]:
+        found["heuristic"] = {"name": known[0][0], "test": [_rounded(x) for _, x in known]}
     if per_class:
         tables = [run.per_class for run in runs if run.per_class]
         found["per_class"] = {
@@ -58,6 +60,8 @@ def summary(result: dict[str, Any]) -> str:
     line = f"{count} run{'s' * (count > 1)}: test {metric} {test}, validation {val}"
     if None not in result["baseline"]:
         line += f"; on the test set, {result['guess']} {baseline}"
+    if heuristic := result.get("heuristic"):
+        line += f", {heuristic['name']} {_scores(metric, heuristic['test'])}"
     for name, each in result["test_scores"].items():
         line += f", {name} {_scores(name, each)}" * (name != metric)
     lines = [line, *["precision  recall    count  class"] * ("per_class" in result)]

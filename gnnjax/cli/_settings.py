@@ -15,6 +15,8 @@ _INHERITED = [
     "context_size",
     "context_normalization",
     "role_rounds",
+    "eigenvectors",
+    "walk_steps",
 ]
 
 

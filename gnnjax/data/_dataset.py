@@ -86,6 +86,15 @@ def mask_of(nodes: np.ndarray, num_nodes: int) -> np.ndarray:
     return mask
 
 
+def has_no_features(graph: jraph.GraphsTuple) -> bool:
+    """Whether its nodes are all alike, or have only what `degree_features` gives."""
+    if not isinstance(nodes := graph.nodes, Tensor) or nodes.ndim != 2:
+        return nodes is None
+    return np.array_equal(nodes, degree_features(graph)) or (
+        nodes.shape[1] < 16 and bool((nodes == nodes[:1]).all())
+    )
+
+
 def degree_features(graph: jraph.GraphsTuple) -> np.ndarray:
     """For a graph that has none: 1 and log(1 + the number of incoming edges)."""
     degrees = np.bincount(graph.receivers, minlength=int(graph.n_node.sum()))

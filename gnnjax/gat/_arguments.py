@@ -65,7 +65,7 @@ def checked(
     check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
     sizes, arrays, edge_features = {"F": graph.nodes.shape[1]}, {}, None
     if weights["edge_kernel"][0] is not None:
-        edge_features = edge_features_of(graph)
+        edge_features = edge_features(graph)
         sizes["Fe"] = edge_features.shape[1]
     for name, (array, spec) in weights.items():
         if array is not None or not spec.endswith("?"):
@@ -87,12 +87,3 @@ def checked(
     return Arguments(
         arrays, edge_features, edge_mask, key, used, bool(self_loops), float(negative_slope), fused
     )
-
-
-def edge_features_of(graph: jraph.GraphsTuple) -> Tensor:
-    """`graph.edges` as [E, Fe]. Edge weights [E] count as one feature."""
-    if graph.edges is None:
-        raise ValueError("graph.edges is None, but the score is to use edge features")
-    features = graph.edges[:, None] if getattr(graph.edges, "ndim", 0) == 1 else graph.edges
-    check_array("graph.edges", features, "floating-point", E=count_edges(graph), Fe=None)
-    return features

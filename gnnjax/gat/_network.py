@@ -20,7 +20,6 @@ from gnnjax._arrays import (
 from gnnjax._networks import layers
 from gnnjax._networks.linen import Shell
 from gnnjax._networks.scope import Parameter, Plan, Scope
-from gnnjax.gat._arguments import edge_features_of
 from gnnjax.gat._equations import attention, dynamic_attention, dynamic_layer, layer
 from gnnjax.graph import count_edges
 
@@ -109,7 +108,7 @@ class GATLayer(LayerSettings, Shell):
             train: Turns dropout on, which needs a "dropout" key.
             edge_mask: False for the edges to leave out, or a weight for each as in `gat.layer`.
         """
-        weights = layer_plan(self, *_widths(self, graph))
+        weights = layer_plan(self, *layers.widths(graph, self.use_edges))
         return self._run(attention_layer, weights, train, graph, edge_mask)
 
 
@@ -161,7 +160,7 @@ class GAT(Settings, Shell):
             node_mask: False for padding, which a batch norm then leaves out.
             layer: Apply only this one, counted from 0, to the output of the one before.
         """
-        weights = plan(self, *_widths(self, graph), layer)
+        weights = plan(self, *layers.widths(graph, self.use_edges), layer)
         return self._run(network, weights, train, graph, edge_mask, node_mask, layer)
 
 
@@ -288,8 +287,3 @@ def _layers(settings: Settings, only: int | None) -> dict[int, LayerSettings]:
     ]
     every += [LayerSettings(settings.num_classes, settings.output_heads, concat=False, **options)]
     return {index: every[index] for index in layers.chosen_layers(settings, only)}
-
-
-def _widths(options: Options, graph: jraph.GraphsTuple) -> tuple[int, int | None]:
-    of_edges = edge_features_of(graph).shape[1] if options.use_edges else None
-    return layers.count_features(graph), of_edges

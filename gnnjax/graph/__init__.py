@@ -6,6 +6,7 @@ from gnnjax.graph._export import register_for_export, register_own_types
 from gnnjax.graph._pad import Padded, pad, stack
 from gnnjax.graph._prepare import prepare
 from gnnjax.graph._sparse import SparseFeatures
+from gnnjax.graph._structure import eigenvectors, return_probabilities
 
 __all__ = [
     "Padded",
@@ -13,9 +14,11 @@ __all__ = [
     "check",
     "count_edges",
     "count_nodes",
+    "eigenvectors",
     "pad",
     "prepare",
     "register_for_export",
+    "return_probabilities",
     "sparsify",
     "stack",
 ]

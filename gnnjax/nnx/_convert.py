@@ -39,7 +39,7 @@ _SIZES = {
         "token_residual",
         "kernel",
     ),
-    "edge_features": ("layer0/edge_kernel", "edge_kernel"),
+    "edge_features": ("layer0/edge_kernel", "mixing/edge_kernel", "edge_kernel"),
 }
 
 

@@ -137,6 +137,7 @@ class ACMP(acmp.Settings, _Shell):
 
     Attributes:
         in_features: F, the width of `graph.nodes`.
+        edge_features: With `use_edges`, the width of `graph.edges`; 1 for weights [E].
         rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
 
     Examples:
@@ -146,6 +147,8 @@ class ACMP(acmp.Settings, _Shell):
         >>> model.trajectory(graph, [0.0, 1.0, 2.0]).ys.shape
         (3, 3, 16)
     """
+
+    edge_features: int | None = dataclasses.field(default=None, kw_only=True)
 
     def __call__(
         self,
@@ -176,7 +179,7 @@ class ACMP(acmp.Settings, _Shell):
         return acmp.trajectory(self._scope(train, False), self, graph, masks, ts)
 
     def _plan(self) -> Plan:
-        return acmp.plan(self, self.in_features)
+        return acmp.plan(self, self.in_features, _edge_features(self))
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -225,7 +228,7 @@ class GIN(baselines.Settings, _Shell):
         return baselines.gin_plan(self, self.in_features)
 
 
-def _edge_features(module: GAT | GATLayer) -> int | None:
+def _edge_features(module: GAT | GATLayer | ACMP) -> int | None:
     if module.use_edges:
         check_count("with use_edges, edge_features", module.edge_features)
     elif module.edge_features is not None:

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 from gnnjax._arrays import Tensor, check_array
+from gnnjax.tasks._heuristics import label_propagation
 from gnnjax.tasks._task import Examples, Task, one_each, refuse_labels
 
 
@@ -126,3 +127,10 @@ class Classes(Task):
         if (labels := examples.labels).ndim == 1:
             return np.log(np.bincount(labels, minlength=width) + 0.5)
         return np.log((labels == 1).sum(axis=0) + 0.5) - np.log((labels == 0).sum(axis=0) + 0.5)
+
+    def heuristic(
+        self, graph: jraph.GraphsTuple, train: Examples, rows: np.ndarray, width: int
+    ) -> tuple[str, np.ndarray] | None:
+        if self.of != "nodes" or train.labels.ndim != 1 or len(graph.n_node) > 1:
+            return None
+        return "label propagation", label_propagation(graph, train.rows, train.labels, width)[rows]

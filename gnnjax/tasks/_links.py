@@ -11,6 +11,7 @@ import optax
 from gnnjax._arrays import Tensor, check_array, check_count
 from gnnjax.graph._check import ends_of
 from gnnjax.nn import PairReadout
+from gnnjax.tasks._heuristics import adamic_adar
 from gnnjax.tasks._task import Examples, Task, one_each, refuse_labels
 
 _MOST_DRAWS = 1000
@@ -94,6 +95,11 @@ class Links(Task):
 
     def guess(self, examples: Examples, width: int) -> np.ndarray:
         return np.zeros(width)
+
+    def heuristic(
+        self, graph: jraph.GraphsTuple, train: Examples, rows: np.ndarray, width: int
+    ) -> tuple[str, np.ndarray] | None:
+        return "Adamic-Adar", adamic_adar(graph, rows)
 
 
 def _keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -152,6 +152,15 @@ class Task:
         """
         return None
 
+    def heuristic(
+        self, graph: jraph.GraphsTuple, train: Examples, rows: np.ndarray, width: int
+    ) -> tuple[str, np.ndarray] | None:
+        """On the host: the name of a method with no learning, and its outputs [M, C] for `rows`.
+
+        Results show its score too, and say so when the model does not beat it.
+        """
+        return None
+
 
 def all_rows(of: str, graph: jraph.GraphsTuple, pairs: Tensor | None) -> np.ndarray:
     """`Examples.rows` of every example."""

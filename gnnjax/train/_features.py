@@ -1,5 +1,7 @@
 """What a recipe does to a graph before the model sees it."""
 
+import dataclasses
+
 import jax
 import jraph
 import numpy as np
@@ -141,7 +143,9 @@ def _columns_in(measured: Scaling, prefix: str) -> scaling.Columns:
 
 
 def _traits(recipe: Recipe) -> Traits:
-    return traits_of(recipe._blueprint.kind)
+    traits = traits_of(recipe._blueprint.kind)
+    reads_features = traits is not OWN and recipe.settings.get("use_edges")
+    return dataclasses.replace(traits, weighs_edges=False) if reads_features else traits
 
 
 def _is_integer(table: object) -> bool:

@@ -1,7 +1,7 @@
 """Refusing a run whose validation or test examples have been seen in training."""
 
+import hashlib
 import itertools
-import zlib
 from collections.abc import Mapping
 
 import numpy as np
@@ -66,16 +66,17 @@ def check_pretrained(sketch: Sketch, dataset: Dataset, same_features: bool) -> N
         raise ValueError(f"the pre-trained run has learned from {what}; {advice}")
 
 
+def hashes_of(ids: tuple | None, count: int) -> np.ndarray:
+    """Of so many ids, or else of the indices, as text."""
+    texts = (str(each).encode(errors="replace") for each in ids or range(count))
+    return np.frombuffer(b"".join(hashlib.blake2b(x, digest_size=8).digest() for x in texts), "<u8")
+
+
 def _hashes(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """One for each edge, whatever its direction, and one for each example. They go by the ids."""
-
-    def of_ids(ids: tuple | None, count: int) -> np.ndarray:
-        numbers = [zlib.crc32(str(each).encode(errors="replace")) for each in ids or range(count)]
-        return mix(np.array(numbers, np.uint64))
-
-    nodes = examples = of_ids(dataset.node_ids, count_nodes(dataset.graph))
+    nodes = examples = hashes_of(dataset.node_ids, count_nodes(dataset.graph))
     if dataset.of == "graphs":
-        examples = mix(of_ids(dataset.graph_ids, len(dataset.labels)))
+        examples = mix(hashes_of(dataset.graph_ids, len(dataset.labels)))
     elif dataset.pairs is not None:
         examples = mix(nodes[dataset.pairs].sum(axis=1))
     return mix(nodes[np.array(ends_of(dataset.graph))].sum(axis=0)), examples

@@ -30,17 +30,20 @@ from gnnjax.train._progress import Fit
 from gnnjax.train._recipe import Recipe, check_recipe, module_for, task_of
 from gnnjax.train._saved import folder
 from gnnjax.train._saved.predictor import Predictor
+from gnnjax.train._structure import Positions, positions_in, with_structure
 
 _OPTIMIZERS = {"adam": optax.adam, "adamax": optax.adamax}
 # The fields of a recipe, and the settings of its model, that decide what the model is fed.
 _FEEDING = """model normalize_features standardize_features batch_size fanout keep_edges
-    context_size context_normalization role_rounds residual use_edges""".split()  # noqa: SIM905
+    context_size context_normalization role_rounds residual use_edges eigenvectors
+    walk_steps""".split()  # noqa: SIM905
 
 
 class Fed(NamedTuple):
     """A data set as a recipe's model gets it. `seen` masks the graphs that training may read."""
 
     scaling: _features.Scaling
+    positions: Positions
     inputs: Inputs
     batches: Batches
     seen: np.ndarray
@@ -116,18 +119,20 @@ class Planner:
         _features.count_features(graph)
         seen = _in_training_graphs(dataset)
         key = [getattr(recipe, name, recipe.settings.get(name)) for name in _FEEDING]
-        key += [task.of, seen.tobytes()]
+        key += [task.of, seen.tobytes(), dataset.node_ids]
         own = _features.own_inputs(recipe, dataset.inputs)
         if self._last is None or self._last[1] != key or not _equal(self._last[0], (graph, own)):
-            scaling = _features.measure_scaling(recipe, graph, seen)
-            if self.pretrained is not None and self._same_features(dataset):
-                scaling = self.pretrained.scaling
-            ready = _features.preprocess(recipe, graph, scaling)
+            earlier = self.pretrained if self._same_features(recipe, dataset) else None
+            ids = dataset.node_ids
+            positions = earlier.positions if earlier else positions_in(recipe, graph, ids)
+            ready = with_structure(recipe, graph, ids, positions)
+            scaling = earlier.scaling if earlier else _features.measure_scaling(recipe, ready, seen)
+            ready = _features.preprocess(recipe, ready, scaling)
             inputs = _features.inputs_for(recipe, ready, self.progress)
             devices = getattr(self.mesh, "size", 1)
             source, whole = _features.source_of(recipe, ready, task.of, inputs, devices, seen)
             batches = batches_for(model, task, source, whole | own, self.mesh, self.prepare)
-            self._last = ((graph, own), key, Fed(scaling, inputs, batches, seen))
+            self._last = ((graph, own), key, Fed(scaling, positions, inputs, batches, seen))
         return self._last[2]
 
     def predictor(
@@ -149,6 +154,7 @@ class Planner:
             multi_label=dataset.labels.ndim == 2 and not dataset.regression,
             schema=dataset.schema,
             scaling=fed.scaling,
+            positions=dict(fed.positions),
             dataset_name=dataset.name if dataset.name in NAMES else None,
             of=dataset.of if labelled else "nodes",
             regression=dataset.regression and labelled,
@@ -198,7 +204,7 @@ class Planner:
         if self.pretrained is not None:
             if not isinstance(model, GraphBert):
                 raise ValueError("a pre-trained run is for graph-bert")
-            same_features = self._same_features(dataset)
+            same_features = self._same_features(recipe, dataset)
             _leaks.check_pretrained(self.pretrained.seen, dataset, same_features)
             variables = carry(self.pretrained.variables, **on, same_features=same_features)
         if recipe.pretrain:
@@ -212,12 +218,15 @@ class Planner:
             raise ValueError(
                 "frozen needs an encoder to keep: set pretrain, or give a pre-trained run"
             )
-        fresh = self.pretrained is not None and not self._same_features(dataset)
+        fresh = self.pretrained is not None and not self._same_features(recipe, dataset)
         return [name for name in ENCODER[: 1 if fresh else None] if name in variables["params"]]
 
-    def _same_features(self, dataset: Dataset) -> bool:
-        source, own = self.pretrained, (_features.count_features(dataset.graph), dataset.schema)
-        return source is not None and (source.num_features, source.schema) == own
+    def _same_features(self, recipe: Recipe, dataset: Dataset) -> bool:
+        if (source := self.pretrained) is None:
+            return False
+        added = {(each.eigenvectors, each.walk_steps) for each in (recipe, source.recipe)}
+        own = _features.count_features(dataset.graph), dataset.schema
+        return (source.num_features, source.schema) == own and len(added) == 1
 
 
 def check_inputs(recipe: Recipe, dataset: Dataset) -> None:
@@ -260,6 +269,7 @@ def _with_edge_features(recipe: Recipe, dataset: Dataset) -> Recipe:
     # For classes of nodes they are used only if they were read by name.
     meant = dataset.of != "nodes" or dataset.regression or (dataset.schema or Schema()).edge_columns
     takes = isinstance(recipe.model, str) and "use_edges" in recipe._blueprint.names
+    takes &= recipe.model != "acmp" or recipe.settings.get("equation") == "mixing"
     if featured and meant and takes and "use_edges" not in recipe.settings:
         return recipe.replace({"use_edges": True})
     return recipe

@@ -16,9 +16,10 @@ import jax
 import numpy as np
 import tomli_w
 
-from gnnjax._arrays import check_choice, check_count
+from gnnjax._arrays import check_choice, check_count, is_float
 from gnnjax._files import PathLike, read_text, replacing
 from gnnjax.data import Dataset
+from gnnjax.data._dataset import has_no_features
 from gnnjax.nn import GraphBert, GraphReadout, PairReadout
 from gnnjax.tasks import Classes, Links, Task, Values
 from gnnjax.train._blueprint import Blueprint
@@ -80,6 +81,9 @@ class Recipe:
         readout_width: The width of the model's rows where a readout follows, and of its layer.
         readout_dropout: After that layer.
         keep_edges: False hides all the edges from the model, for a baseline.
+        eigenvectors: Add so many of `graph.eigenvectors` to the features, with each row at length
+            1. The run then serves only this graph, in any order of its node ids, or grown.
+        walk_steps: Add so many of `graph.return_probabilities`, which serve any graph.
     """
 
     model: Model
@@ -117,6 +121,8 @@ class Recipe:
     readout_width: int = 64
     readout_dropout: float = 0.0
     keep_edges: bool = True
+    eigenvectors: int = 0
+    walk_steps: int = 0
 
     def __repr__(self) -> str:
         """Searches and checkpoints know their recipe by this, so later fields show only if set."""
@@ -157,6 +163,8 @@ class Recipe:
         check_choice("readout", self.readout, ("sum", "mean", "max", "attention"))
         check_choice("decoder", self.decoder, ("dot", "cosine", "mlp"))
         check_count("readout_width", self.readout_width)
+        for name in ("eigenvectors", "walk_steps"):
+            check_count(name, getattr(self, name), minimum=0)
         if (self.pretrain or self.frozen) and not issubclass(module, GraphBert):
             raise ValueError(
                 f"pretrain and frozen are for graph-bert, not for {name_of(self.model)}"
@@ -216,7 +224,7 @@ def recipe(model: str, dataset: str | Dataset | None = None, *, name: str | None
     Args:
         model: One of `MODELS`.
         dataset: A data set, or its name. One that the recipe does not know gets its general
-            settings.
+            settings, and those for its kind: few labels, few features or none, and so on.
         name: By default that of its task: "links", "graphs", "graph-values" or "values". For
             classes of nodes, the best of the published recipes for the data set, or else "general".
 
@@ -227,6 +235,7 @@ def recipe(model: str, dataset: str | Dataset | None = None, *, name: str | None
     tables = tables_of(model)
     defaults = tables.pop("default")
     del tables["space"]
+    kinds = kinds_of(dataset) if isinstance(dataset, Dataset) else []
     if isinstance(dataset, Dataset):
         if dataset.of != "nodes" or dataset.regression:
             defaults = {dataset.name.lower(): _USUAL[dataset.of][dataset.regression]}
@@ -234,7 +243,23 @@ def recipe(model: str, dataset: str | Dataset | None = None, *, name: str | None
     dataset = dataset and dataset.lower()
     name = defaults.get(dataset, "general") if name is None else name
     check_choice(f"{model} recipe", name, tables)
-    return _apply(tables, name, dataset, Recipe(model, name=name))
+    return _apply(tables, name, dataset, kinds, Recipe(model, name=name))
+
+
+def kinds_of(dataset: Dataset) -> list[str]:
+    """What a recipe's `when` tables may name. No label's value is read."""
+    graph, examples = dataset.graph, np.count_nonzero(dataset.train_mask)
+    floats = graph.nodes is not None and is_float(graph.nodes)
+    featureless = floats and has_no_features(graph)
+    kinds = {
+        "small": examples < 1000,
+        "few-labels": examples < 0.1 * len(dataset.train_mask) and examples < 1000,
+        "few-features": floats and not featureless and graph.nodes.shape[-1] <= 16,
+        "no-features": featureless and len(graph.n_node) == 1,
+        "many-graphs": floats and len(graph.n_node) > 1,
+        "one-graph": floats and len(graph.n_node) == 1,
+    }
+    return [kind for kind, fits in kinds.items() if fits]
 
 
 def tables_of(model: str) -> dict[str, Any]:
@@ -243,7 +268,9 @@ def tables_of(model: str) -> dict[str, Any]:
     return tomllib.loads(file.read_text(encoding="utf-8"))
 
 
-def _apply(tables: dict[str, Any], name: str, dataset: str | None, start: Recipe) -> Recipe:
+def _apply(
+    tables: dict[str, Any], name: str, dataset: str | None, kinds: list[str], start: Recipe
+) -> Recipe:
     table = dict(tables[name])
     if dataset not in table.pop("only", [dataset]):
         raise ValueError(
@@ -251,7 +278,10 @@ def _apply(tables: dict[str, Any], name: str, dataset: str | None, start: Recipe
             "find one for this data set with gnnjax tune"
         )
     if "extends" in table:
-        start = _apply(tables, table.pop("extends"), dataset, start)
+        start = _apply(tables, table.pop("extends"), dataset, kinds, start)
+    for names, changes in table.pop("when", {}).items():
+        if {*names.split()} <= {*kinds}:
+            table |= changes
     for names, changes in table.pop("on", {}).items():
         if dataset in names.split():
             table |= changes

@@ -38,6 +38,8 @@ class Run:
             for accuracy its share, or their mean.
         per_class: For classes, each one's test "precision", "recall" and "count", by its name.
         failure: If training diverged after it had learned, why. The best epoch before is kept.
+        heuristic: The name and the test score of what the graph gives with no learning: label
+            propagation for a class of each node, or Adamic-Adar for links.
     """
 
     predictor: Predictor
@@ -51,6 +53,7 @@ class Run:
         default=None, repr=False
     )
     failure: str | None = None
+    heuristic: tuple[str, float] | None = None
 
 
 def run(
@@ -145,6 +148,7 @@ def run_many(
         elif doubt := doubt_of(job, result):
             _scores.warn(doubt)
         done[index] = _tested(job, predictors[index], result, tests[index], failure)
+        done[index] = _beside_heuristic(done[index], job, datasets[index], tests[index])
         if finished is not None:
             finished(index, done[index])
     runs = [done[index] for index in sorted(done)]
@@ -228,6 +232,21 @@ def _tested(
         baseline=_scores.baseline(objective, job.train, test),
         per_class=_per_class(outputs, test.labels, names) if classes else None,
     )
+
+
+def _beside_heuristic(run: Run, job: Job, dataset: Dataset, test: Examples | None) -> Run:
+    parts = [part for part in (job.val, test) if part is not None]
+    if not parts or not (
+        found := _scores.heuristic(job.objective, dataset.graph, job.train, *parts)
+    ):
+        return run
+    name, scores = found
+    if job.val is not None and (run.val - scores[0]) * (1 if job.objective.rises else -1) <= 0:
+        _scores.warn(
+            f"the model does not beat {name}, which learns nothing: its validation {run.metric} "
+            f"is {run.val:.3g}, beside {scores[0]:.3g}"
+        )
+    return run if test is None else dataclasses.replace(run, heuristic=(name, scores[-1]))
 
 
 def _per_class(logits: np.ndarray, labels: np.ndarray, names: Sequence[object]) -> dict:

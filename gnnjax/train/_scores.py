@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from functools import partial
 
 import jax
+import jraph
 import numpy as np
 
 from gnnjax._arrays import Tensor
+from gnnjax.graph import count_edges
 from gnnjax.tasks import METRICS, Classes, Examples, Metric
 from gnnjax.train._objective import Objective, Static
 
 warn = logging.getLogger("gnnjax").warning
 _NUMBERS = "to predict numbers, give --regression, or task=tasks.Values()"
 _MOST_NUMBERED_CLASSES = 10
+_MOST_SPREAD = 2e8  # edges times classes
 
 
 def metrics_for(objective: Objective, examples: Examples, name: str) -> list[Metric]:
@@ -41,6 +44,20 @@ def baseline(objective: Objective, train: Examples, examples: Examples) -> float
         return None
     outputs = np.tile(np.asarray(guess, np.float32), (len(examples.rows), 1))
     return _score(objective, outputs, examples, objective.metric)[0]
+
+
+def heuristic(
+    objective: Objective, graph: jraph.GraphsTuple, train: Examples, *parts: Examples
+) -> tuple[str, list[float]] | None:
+    """The task's method with no learning, and its score on each part; None on a huge graph."""
+    if objective.metric is None or count_edges(graph) * objective.width > _MOST_SPREAD:
+        return None
+    rows = np.concatenate([part.rows for part in parts])
+    if (found := objective.task.heuristic(graph, train, rows, objective.width)) is None:
+        return None
+    outputs = np.split(np.asarray(found[1], np.float32), [len(parts[0].rows)])
+    pairs = zip(outputs, parts, strict=False)
+    return found[0], [_score(objective, x, part, objective.metric)[0] for x, part in pairs]
 
 
 def _score(

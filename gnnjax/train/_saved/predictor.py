@@ -32,8 +32,9 @@ from gnnjax.train._recipe import (
 )
 from gnnjax.train._saved import folder as folders
 from gnnjax.train._saved.predictions import Estimates, Predictions
+from gnnjax.train._structure import with_structure
 
-_ARRAYS = ("variables", "scaling", "history", "seen")
+_ARRAYS = ("variables", "scaling", "history", "seen", "positions")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,6 +55,7 @@ class Predictor:
         regression: Whether it predicts numbers.
         seen: For Graph-Bert, hashes of a sample of the edges and examples that it learned from, so
             that it is refused as the pre-trained run where those are held out.
+        positions: With the recipe's `eigenvectors`, those of the training graph, by node id.
 
     Examples:
         >>> data = gnnjax.data.generate(num_nodes=100)
@@ -75,6 +77,7 @@ class Predictor:
     of: str = "nodes"
     regression: bool = False
     seen: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
+    positions: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
     def model(self) -> nn.Module:
@@ -208,6 +211,7 @@ class Predictor:
             raise ValueError(
                 f"the model takes {self.num_features} features, and the graph has {width}"
             )
+        graph = with_structure(recipe, graph, getattr(data, "node_ids", None), self.positions)
         graph = features.preprocess(recipe, graph, self.scaling)
         sampled = recipe.fanout and traits not in (OWN, TRAITS["acmp"])
         if self.of == "graphs" or not (sampled or traits is TRAITS["graph-bert"]):

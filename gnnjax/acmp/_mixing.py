@@ -1,0 +1,60 @@
+"""A field that mixes the channels, which is ours and not the paper's."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import jraph
+from jax.nn import initializers
+
+from gnnjax import ops
+from gnnjax._arrays import Scalar, Tensor
+from gnnjax._networks import layers
+from gnnjax._networks.scope import Parameter, Plan, Weights
+from gnnjax.acmp._equation import Field, Reaction, react
+
+
+def mixing_plan(width: int, edge_features: int | None) -> Plan:
+    plan: Plan = {
+        "hidden": layers.linear_plan(2 * width, 2 * width, initializers.lecun_normal()),
+        "output": layers.linear_plan(2 * width, width, initializers.lecun_normal()),
+    }
+    if edge_features is not None:
+        plan["edge_kernel"] = Parameter((edge_features, width), initializers.lecun_normal())
+    return plan | layers.norm_plan("norm", width)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Mixing:
+    """dx_i/dt = MLP(z_i, interaction_i(z)) + delta * x_i (1 - x_i²), with z = LayerNorm(x).
+
+    Attributes:
+        interaction: The paper's field with no double well.
+        kept: The factors of dropout on the MLP's hidden layer, for the whole solve; or None.
+        edges: Edge features e, or None. They add the mean of (e_ij @ edge_kernel) * z_j.
+    """
+
+    weights: Weights
+    interaction: Field
+    delta: Scalar
+    reaction: Reaction | None
+    kept: jax.Array | None
+    edges: Tensor | None
+    edge_mask: Tensor | None
+
+    def __call__(self, t: Scalar, graph: jraph.GraphsTuple) -> jax.Array:
+        x = graph.nodes
+        z = ops.store(layers.layer_norm(self.weights, "norm", x))
+        pull = self.interaction(t, graph._replace(nodes=z))
+        if self.edges is not None:
+            kernel = self.weights["edge_kernel"].astype(x.dtype)
+            tables = {"sender": z, "edge": self.edges, "edge_mask": self.edge_mask}
+            pull += ops.aggregate(graph, lambda z, _, e: (e @ kernel) * z, **tables, reduce="mean")
+        hidden = jax.nn.gelu(self._linear("hidden", jnp.concatenate([z, pull], axis=1)))
+        hidden = hidden if self.kept is None else hidden * self.kept
+        return self._linear("output", hidden) + self.delta * react(self.reaction, x)
+
+    def _linear(self, name: str, rows: jax.Array) -> jax.Array:
+        weights = self.weights[name]
+        return layers.with_bias(ops.project(rows, weights["kernel"]), weights["bias"])
