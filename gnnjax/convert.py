@@ -13,6 +13,7 @@ import scipy.sparse
 from gnnjax import data
 from gnnjax._arrays import check_array, is_float
 from gnnjax._extras import need
+from gnnjax.data._dataset import distinct_ids
 from gnnjax.data._pyg import as_numpy, read_pyg
 from gnnjax.data._splits import labelled
 from gnnjax.graph._build import make_graph
@@ -142,9 +143,10 @@ def from_pyg(source: Any, *, split: int = 0, regression: bool = False) -> data.D
     `.inputs`. One graph's masks may also list indices.
     Many graphs keep their boundaries, and an integer x or edge_attr stays so. Without x, each of
     their nodes gets 1 and log(1 + its degree). A y with a row a graph gives whole graphs.
+    `HeteroData` is read as by `data.from_relations`.
 
     Args:
-        source: One graph's `Data`; or a `Dataset`, a list of `Data` or a `Batch`.
+        source: One graph's `Data` or `HeteroData`; or a `Dataset`, a list of `Data` or a `Batch`.
         split: Which column to take of masks that have several. Without masks it seeds a split:
             60/20/20 of nodes, or 80/10/10 of graphs.
         regression: y holds numbers to predict, and not classes.
@@ -242,7 +244,7 @@ def _check_of_nodes(function: str, dataset: data.Dataset) -> None:
 
 
 def _ids(dataset: data.Dataset) -> Sequence[Any]:
-    return list(dataset.node_ids or range(len(dataset.labels)))
+    return list(distinct_ids(dataset) or range(len(dataset.labels)))
 
 
 def _has_gaps(dataset: data.Dataset) -> bool:

@@ -77,7 +77,7 @@ def test_a_run_with_no_features_learns_and_serves_only_its_own_graph(tmp_path, c
     assert by_id(featureless(edges + [("new", f"n{i}") for i in friends]))["new"].argmax() == 2
     renumbered = dataclasses.replace(featureless(edges[::-1]), node_ids=dataset.node_ids)
     for other in (renumbered, featureless([("a", "b")]), dataset.graph):
-        with pytest.raises(ValueError, match="this is another.*eigenvectors=0"):
+        with pytest.raises(ValueError, match=r"this is another.*eigenvectors=0"):
             predictor.predict(other)
 
     train.run(train.recipe("gcn", dataset).replace({"epochs": 1}), dataset, progress=False)

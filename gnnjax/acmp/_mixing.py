@@ -49,7 +49,7 @@ class Mixing:
         pull = self.interaction(t, graph._replace(nodes=z))
         if self.edges is not None:
             kernel = self.weights["edge_kernel"].astype(x.dtype)
-            tables = {"sender": z, "edge": self.edges, "edge_mask": self.edge_mask}
+            tables: dict = {"sender": z, "edge": self.edges, "edge_mask": self.edge_mask}
             pull += ops.aggregate(graph, lambda z, _, e: (e @ kernel) * z, **tables, reduce="mean")
         hidden = jax.nn.gelu(self._linear("hidden", jnp.concatenate([z, pull], axis=1)))
         hidden = hidden if self.kept is None else hidden * self.kept

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -68,22 +68,25 @@ def predict(arguments: Namespace) -> None:
     task = {"pairs": "links"}.get(predictor.of, predictor.of)
     if arguments.task not in (None, task):
         raise ValueError(f"the run predicts for {task}, so --task {arguments.task} does not apply")
-    if task != "links" and (arguments.pairs or arguments.top is not None):
-        raise ValueError(f"--pairs and --top are for links, and the run predicts for {task}")
+    if task != "links" and (arguments.pairs or arguments.chosen or arguments.top is not None):
+        raise ValueError(f"--for, --pairs and --top are for links, and the run predicts for {task}")
     if task == "links" and arguments.embeddings:
         raise ValueError("--embeddings is for nodes and graphs, and the run predicts links")
-    arguments.task = None  # no edge is held out
+    arguments.task = arguments.time = None  # no edge is held out
     _sources.check_output(arguments)
     training.check_table_path(arguments.out)
     (dataset,) = _sources.load(arguments, schema=predictor.schema)
     embeddings = predictor.embed(dataset) if arguments.embeddings else None
     if predictor.class_names is None and embeddings is not None:
-        training.write_table(arguments.out, [("id", _ids(dataset))], embeddings=embeddings)
+        training.write_table(arguments.out, _ids(dataset), embeddings=embeddings)
     else:
         if embeddings is not None and task == "graphs":
             embeddings = np.asarray(ops.pool(dataset.graph, embeddings))
         pairs = _sources.pairs(arguments, dataset) if arguments.pairs else None
-        found = predictor.predict(dataset, pairs=pairs, top=arguments.top)
+        nodes = arguments.chosen and _sources.nodes(arguments.chosen, dataset, predictor.subjects)
+        found = predictor.predict(dataset, pairs=pairs, top=arguments.top, nodes=nodes)
+        if embeddings is not None and (types := dataset.types):
+            embeddings = np.vstack([embeddings[types.rows(name)] for name in predictor.subjects])
         found.save(arguments.out, embeddings=embeddings)
     say(f"wrote {arguments.out}")
 
@@ -95,8 +98,9 @@ def info(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(found | {"notes": dataset.notes, "reading": dataset.reading}))
         return
-    sizes = found.pop("class_sizes")
+    sizes, types = found.pop("class_sizes"), found.pop("types", {})
     found |= {f"  in {_report.escaped(name)}": size for name, size in list(sizes.items())[:30]}
+    found |= {f"  {_report.escaped(name)}": size for name, size in types.items()}
     for name, value in found.items():
         shown = {bool: "yes" if value else "no", type(None): "-"}.get(type(value))
         shown = shown or format(value, ".3f" if isinstance(value, float) else ",")
@@ -147,7 +151,7 @@ def cluster(arguments: Namespace) -> None:
         )
         clusters = training.cluster(encoder.embed(dataset), count, seed=seed)
         if arguments.out is not None and seed == seeds[0]:
-            training.write_table(arguments.out, [("id", _ids(dataset)), ("cluster", clusters)])
+            training.write_table(arguments.out, [*_ids(dataset), ("cluster", clusters)])
         for name, score in (
             training.cluster_scores(clusters, dataset.labels).items() if scored else ()
         ):
@@ -291,8 +295,10 @@ def _repeat(
     return dict(sorted(runs.items())), error
 
 
-def _ids(dataset: data.Dataset) -> Sequence[object]:
-    return dataset.node_ids or range(dataset.graph.n_node.sum())
+def _ids(dataset: data.Dataset) -> list[tuple[str, Any]]:
+    """The columns that name the nodes."""
+    nodes, types = range(dataset.graph.n_node.sum()), dataset.types
+    return [("id", dataset.node_ids or nodes), *([("type", types.of(nodes))] if types else [])]
 
 
 def _check_at_least(flag: str, value: int, least: int) -> None:

@@ -77,6 +77,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add("--embeddings", action="store_true", help="add each node's embedding, or a graph's mean")
     add("--pairs", metavar="FILE", help="for links: score the pairs of nodes in this table")
     add("--top", metavar="K", type=int, help="for links: list each node's K best new ones (10)")
+    add("--for", dest="chosen", metavar="ID", action="append", help="only for this node; repeat it")
 
     add = command(_commands.info)
     add("--json", action="store_true", help="print one JSON object")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gnnjax import data, train
+from gnnjax.cli._sources import name_of
 
 # What a pre-trained encoder was fed, and so must be fed again.
 _INHERITED = [
@@ -17,6 +18,7 @@ _INHERITED = [
     "role_rounds",
     "eigenvectors",
     "walk_steps",
+    "identities",
 ]
 
 
@@ -33,7 +35,7 @@ def recipe(
         if found.model != model:
             raise ValueError(f"{name} is a recipe for {found.model}, not for {model}")
     else:
-        known = arguments.dataset or arguments.edges or "generated"
+        known = name_of(arguments)
         found = train.recipe(
             model, dataclasses.replace(dataset, name=known) if dataset else known, name=name
         )

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ _COLUMNS = {
     "receiver": "by default its counterpart, or the second",
     "weight": "by default the one named weight; or none",
     "split_column": "holds train, val or test; by default the one that does",
+    "time": "of --edges: split the links in its order",
     "graph_id": "says which graph, in --nodes and in --graphs",
     "edge_features": "of --edges; by default none, or with --graph-id all the others",
 }
@@ -38,7 +40,7 @@ _FORMAT: dict[str, tuple[str, Any]] = {
     "day_first": _YES_OR_NO,
     "sheet": ("NAME", str),
 }
-_OF_TABLES = (*_COLUMNS, "label_separator", "unlabelled")
+_OF_TABLES = (*_COLUMNS, "label_separator", "unlabelled", "types")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -54,8 +56,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--largest-component", action="store_true", help="keep only that of a citation graph")
 
     add = parser.add_argument_group("your own files").add_argument
-    for name in _FILES:
-        add(_flag(name), metavar="FILE")
+    add("--edges", metavar="FILE", action="append", help="repeat it for several relations")
+    for name in ("nodes", "features"):
+        add(_flag(name), metavar="[TYPE=]FILE", action="append", help="repeat it for each type")
+    add("--graphs", metavar="FILE")
+    add("--types", metavar="A,B", action="append", help="of the two ends, for each of --edges")
     for name, about in _COLUMNS.items():
         several = name in ("label", "categorical", "numeric", "ignore", "edge_features")
         add(_flag(name), metavar="COLUMN", action="append" if several else "store", help=about)
@@ -72,7 +77,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def name_of(arguments: argparse.Namespace) -> str:
-    return arguments.dataset or arguments.edges or "generated"
+    return arguments.dataset or (arguments.edges or ["generated"])[0]
 
 
 def load(
@@ -86,6 +91,10 @@ def load(
     _check_task(arguments, first)
     shares: dict[str, Any] = {"fractions": arguments.fractions} if arguments.fractions else {}
     if links:
+        if arguments.random_splits:
+            first = dataclasses.replace(
+                first, inputs={k: v for k, v in first.inputs.items() if k != "edge_split"}
+            )
         datasets = [data.split_links(first, seed=run, **shares) for run in range(runs)]
     elif arguments.random_splits and not shares and kind == "name" and first.of == "nodes":
         options = {"random_split": True, "largest_component": arguments.largest_component}
@@ -110,9 +119,20 @@ def pairs(arguments: argparse.Namespace, dataset: data.Dataset) -> np.ndarray:
     return data.read_pairs(_file(arguments, "pairs"), dataset)
 
 
+def nodes(ids: list[str], dataset: data.Dataset, subjects: tuple[str, ...]) -> np.ndarray:
+    """The indices of the nodes that --for names: as ID, or with types as TYPE=ID too."""
+    own, types = dataset.node_ids or range(dataset.graph.n_node.sum()), dataset.types
+    places = {str(own[i]): i for i in (types.rows(subjects[0]) if types else range(len(own)))}
+    for name in subjects if types else ():
+        places = {f"{name}={own[i]}": i for i in types.rows(name)} | places  # type: ignore[union-attr]
+    if unknown := [text for text in ids if text not in places]:
+        raise ValueError(f"--for: there is no {subjects[0] if types else 'node'} {unknown[0]!r}")
+    return np.array([places[text] for text in ids])
+
+
 def check_output(arguments: argparse.Namespace) -> None:
     out = Path(arguments.out)
-    inputs = [Path(x) for name in (*_TARGETS, "dataset") if (x := getattr(arguments, name, None))]
+    inputs = [Path(path) for name in (*_TARGETS, "dataset") for _, path in _paths(arguments, name)]
     if _kind(arguments) == "tu":
         inputs += [x for depth in ("", "*/") for x in Path(arguments.dataset).glob(f"{depth}*.txt")]
     for path in inputs:
@@ -137,6 +157,7 @@ def _read(
     if kind == "tables":
         options = {name: getattr(arguments, name) for name in (*_OF_TABLES, "directed")}
         options |= {name: _file(arguments, name) for name in _FILES}
+        options["types"] = [[x.strip() for x in each.split(",")] for each in arguments.types or ()]
         return data.read(**options, regression=arguments.regression, schema=schema)
     if kind == "npz":
         file = _file(arguments, "dataset")
@@ -156,6 +177,8 @@ def _check_flags(arguments: argparse.Namespace, kind: str) -> None:
         raise ValueError(f"give either the data set {arguments.dataset} or --edges, not both")
     if arguments.largest_component and kind != "name":
         raise ValueError("--largest-component is for the citation graphs")
+    if arguments.time is not None and arguments.task != "links":
+        raise ValueError("--time splits links, so it needs --task links")
     if arguments.regression and arguments.task == "links":
         raise ValueError("--task links predicts whether an edge is there, so drop --regression")
     if kind != "tables":
@@ -187,8 +210,21 @@ def _file(arguments: argparse.Namespace, which: str) -> Any:
                     options[name] = parse(value if target == which else text)
                 except (KeyError, ValueError):
                     raise ValueError(f"{_flag(name)} takes {shown}, got {text!r}") from None
-    path = getattr(arguments, which)
-    return None if path is None else data.File(path, **options)
+    files = [(name, data.File(path, **options)) for name, path in _paths(arguments, which)]
+    if which == "edges" or not files:
+        return [file for _, file in files] or None
+    if len(dict(files)) < len(files) or (len(files) > 1 and None in dict(files)):
+        raise ValueError(f"give {_flag(which)} once, or once for each type as TYPE=FILE")
+    return files[0][1] if files[0][0] is None else dict(files)
+
+
+def _paths(arguments: argparse.Namespace, which: str) -> list[tuple[str | None, str]]:
+    """Each file of that flag, with the type that TYPE=FILE gives it."""
+    given, found = getattr(arguments, which, None) or [], list[tuple[str | None, str]]()
+    for text in [given] if isinstance(given, str) else given:
+        typed = which in ("nodes", "features") and re.fullmatch(r"([\w -]+)=(.+)", text)
+        found.append((typed[1], typed[2]) if typed and not Path(text).exists() else (None, text))
+    return found
 
 
 def _flag(name: str) -> str:

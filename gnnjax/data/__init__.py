@@ -9,19 +9,23 @@ from gnnjax.data._links import split_links
 from gnnjax.data._load import NAMES, count_splits, load
 from gnnjax.data._npz import read_npz
 from gnnjax.data._read import read, read_pairs
+from gnnjax.data._relations import from_relations
 from gnnjax.data._schema import Schema
 from gnnjax.data._splits import few_labels, join, split
 from gnnjax.data._tu import read_tu
+from gnnjax.data._types import Types
 
 __all__ = [
     "NAMES",
     "Dataset",
     "File",
     "Schema",
+    "Types",
     "count_splits",
     "describe",
     "few_labels",
     "from_graphs",
+    "from_relations",
     "generate",
     "join",
     "load",

@@ -9,6 +9,8 @@ import numpy as np
 
 from gnnjax._arrays import Tensor, check_choice
 from gnnjax.data._schema import Schema
+from gnnjax.data._types import Types
+from gnnjax.graph._pairs import Sides
 
 
 def _static(default: Any) -> Any:
@@ -43,6 +45,9 @@ class Dataset:
         reading: Lines to print, with each column's role in each file and the first edges as read.
         inputs: Further arrays with a row for each node or, if the name begins with "edge", for
             each edge. In a recipe, a module gets those that it names.
+        types: For a graph with several kinds of node. Ids are then distinct within each type.
+        directed: For links: whether a → b and b → a are two.
+        sides: For links: the nodes that may be their first ends, and their second, unless all may.
     """
 
     graph: jraph.GraphsTuple
@@ -64,6 +69,9 @@ class Dataset:
     pairs: Tensor | None = dataclasses.field(default=None, repr=False)
     reading: tuple[str, ...] = _static(())
     inputs: dict[str, Tensor] = dataclasses.field(default_factory=dict, repr=False)
+    types: Types | None = _static(None)  # noqa: RUF009
+    directed: bool = _static(False)
+    sides: Sides | None = _static(None)  # noqa: RUF009
 
     def __post_init__(self) -> None:
         check_choice("of", self.of, ("nodes", "graphs", "pairs"))
@@ -78,6 +86,15 @@ class Dataset:
         return int(
             self.labels.shape[1] if self.labels.ndim == 2 else self.labels.max(initial=-1) + 1
         )
+
+
+def distinct_ids(dataset: Any) -> tuple[Any, ...] | None:
+    """The ids of its nodes, if it has any. With types, each is a pair (type, id)."""
+    ids, types = getattr(dataset, "node_ids", None), getattr(dataset, "types", None)
+    if types is None:
+        return ids
+    nodes = range(sum(types.counts))
+    return tuple(zip(types.of(nodes), ids or nodes, strict=True))
 
 
 def mask_of(nodes: np.ndarray, num_nodes: int) -> np.ndarray:

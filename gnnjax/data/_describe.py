@@ -9,6 +9,7 @@ import numpy as np
 from gnnjax._arrays import is_float
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._splits import labelled
+from gnnjax.data._types import Types
 from gnnjax.graph._check import check, count_nodes, ends_of
 from gnnjax.graph._sparse import is_sparse
 
@@ -21,6 +22,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     or from another. "homophily" is the share of the pairs between labelled nodes that have a class
     in common. "unlabelled" and the parts count what the labels are of: nodes, graphs or pairs.
     Regression has no classes, and adds "targets". Edges with features add "edge_features".
+    A typed graph adds "types", with the number of nodes or edges of each.
 
     Examples:
         >>> gnnjax.data.describe(gnnjax.data.generate(homophily=1.0))["homophily"]
@@ -56,13 +58,26 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     weights = getattr(edges, "ndim", None) == 1 and is_float(edges)
     if edges is not None and not weights:
         counts["edge_features"] = _width(edges)
-    return {name: int(count) for name, count in counts.items()} | {
-        "directed": not np.array_equal(forward, backward),
-        "weighted": weights,
-        "multi_label": classes and labels.ndim == 2,
-        "homophily": _homophily(labels, low, high) if classes and dataset.of == "nodes" else None,
-        "class_sizes": _class_sizes(dataset, labels[known]) if classes else {},
-    }
+    typed = {} if dataset.types is None else {"types": _type_sizes(dataset, dataset.types)}
+    return (
+        {name: int(count) for name, count in counts.items()}
+        | typed
+        | {
+            "directed": not np.array_equal(forward, backward),
+            "weighted": weights,
+            "multi_label": classes and labels.ndim == 2,
+            "homophily": _homophily(labels, low, high)
+            if classes and dataset.of == "nodes"
+            else None,
+            "class_sizes": _class_sizes(dataset, labels[known]) if classes else {},
+        }
+    )
+
+
+def _type_sizes(dataset: Dataset, types: Types) -> dict[str, int]:
+    edges = np.bincount(dataset.inputs["edge_types"], minlength=len(types.edges)).tolist()
+    names = [*types.nodes, *map(" ".join, types.edges)]
+    return dict(zip(names, [*types.counts, *edges], strict=True))
 
 
 def _width(features: Any) -> int:

@@ -10,6 +10,7 @@ from gnnjax._arrays import check_array
 from gnnjax.data._dataset import Dataset, mask_of
 from gnnjax.data._file import listed, report
 from gnnjax.data._graphs import as_labels, batch, group
+from gnnjax.data._relations import from_relations, with_split_of
 from gnnjax.data._splits import FRACTIONS, GRAPH_FRACTIONS, strata, stratified
 from gnnjax.graph._build import make_graph
 from gnnjax.graph._check import count_nodes
@@ -20,10 +21,16 @@ _TAKEN = (*_ROWS, "x", "edge_index", "edge_weight", "batch", "ptr")
 
 
 def read_pyg(source: Any, split: int, regression: bool) -> Dataset:
+    if hasattr(type(source), "node_items"):
+        return _typed(source, split, regression)
     # Asked of the type, since a Dataset passes on the attributes of its graphs.
     if hasattr(type(source), "__getitem__") and not hasattr(type(source), "keys"):
         items = [source[index] for index in range(len(source))]
-        if len(items) == 1 and not isinstance(source, list | tuple) and _has_node_labels(items[0]):
+        typed = any(hasattr(type(item), "node_items") for item in items)
+        if typed and len(items) > 1:
+            raise ValueError("a typed data set is one graph, so give a single HeteroData")
+        alone = len(items) == 1 and not isinstance(source, list | tuple)
+        if typed or (alone and _has_node_labels(items[0])):
             return read_pyg(items[0], split, regression)  # as Planetoid's data sets are
         graph, rows = _from_list(items)
         each = [_further(*pair) for pair in zip(items, np.c_[graph[-2:]], strict=True)]
@@ -44,6 +51,40 @@ def read_pyg(source: Any, split: int, regression: bool) -> Dataset:
     count = len(graph.n_node) if of == "graphs" else count_nodes(graph)
     labels = as_labels("y", y, count, of, regression)
     return _with_inputs(_with_split(graph, labels, masks, split, of, regression), inputs)
+
+
+def _typed(source: Any, split: int, regression: bool) -> Dataset:
+    if hasattr(source, "num_graphs"):
+        raise ValueError("a typed data set is one graph, so give a HeteroData and no Batch")
+    stores, relations = dict(source.node_items()), dict(source.edge_items())
+
+    def found(within: dict, *names: str) -> dict[Any, np.ndarray]:
+        """Each store's array under the first of those names that it has."""
+        return {k: _get(v, x) for x in reversed(names) for k, v in within.items() if x in v}
+
+    counts = {name: store.num_nodes for name, store in stores.items()}
+    if lacking := [name for name, count in counts.items() if count is None]:
+        raise ValueError(f"the type {lacking[0]!r} has neither x nor num_nodes")
+    edges, labels = found(relations, "edge_index"), found(stores, "y")
+    times = found(relations, "edge_time", "time")
+    dataset = from_relations(
+        counts | found(stores, "x"),
+        edges,
+        labels=labels,
+        regression=regression,
+        weights=found(relations, "edge_weight", "edge_attr"),
+        inputs={"edge_time": times} if times else None,
+    )
+    types = dataset.types
+    assert types is not None
+    for name in labels:
+        rows = types.rows(name)
+        masks = [_from_indices(x, _get(stores[name], x), len(rows)) for x in _ROWS[1:]]
+        own = _with_split(
+            dataset.graph, np.asarray(dataset.labels)[rows], masks, split, "nodes", regression
+        )
+        dataset = with_split_of(dataset, rows, [getattr(own, x) for x in _ROWS[1:]])
+    return dataset
 
 
 def _further(source: Any, counts: Any) -> dict[str, np.ndarray]:

@@ -1,6 +1,6 @@
 """Your own graph, from tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ def read(
     regression: bool = False,
     edge_features: Sequence[Key] | None = None,
     numeric: Sequence[Key] = (),
+    types: Sequence[str] | Sequence[Sequence[str]] | None = None,
+    time: Key | None = None,
 ) -> Dataset:
     r"""Reads an edge table and a node table, from files or pandas frames; or a graph's own file.
 
@@ -45,9 +47,10 @@ def read(
 
     Args:
         edges: A row for each edge, or a Matrix Market file. A GraphML, GML, GEXF or Pajek file
-            also serves as `nodes`.
+            also serves as `nodes`. With several types of node, a list has a table a relation.
         nodes: A row for each node. Its columns are features, unless they have another job. Without
-            it the nodes are those that the other files name.
+            it the nodes are those that the other files name. With types, this and `features`
+            are dicts by type.
         features: A file of more features: (node, feature, value) rows, a row for each node, a JSON
             map from node to feature ids, or an array in the nodes' order.
         label: The column of classes, or several columns of zeros and ones, which may have gaps.
@@ -71,6 +74,9 @@ def read(
         edge_features: The columns of `edges` that make `graph.edges` [E, Fe], or "none". By default
             none, but with `graph_id` all that have no other job.
         numeric: Columns to treat as quantities, though they look like codes.
+        types: The types of the two ends of `edges`, as ("user", "item"), or a pair for each table.
+            By default, those that the headers of several tables name.
+        time: The column of `edges`, of numbers or dates, by which `split_links` splits.
 
     Examples:
         >>> _ = (tmp_path / "edges.csv").write_text("source,target\nann,bo\nbo,007\n")
@@ -80,10 +86,21 @@ def read(
         ('ann', 'bo', '007') ('cook', 'spy') [ 0 -1  1] [1.5 4.  7. ]
     """
     from gnnjax.data._tables._assemble import Reader  # here, since pyarrow is slow to import
+    from gnnjax.data._tables._typed import TypedReader
 
+    tables = list(edges) if isinstance(edges, list | tuple) else [edges]
+    stated: Any = [types] if types and isinstance(types[0], str) else types or ()
+    ends = [each.split(",") if isinstance(each, str) else list(each) for each in stated]
+    is_one_kind = len(ends) == 1 and ends[0] == ends[0][:1] * 2
+    typed = len(tables) != 1 or any(isinstance(each, Mapping) for each in (nodes, features))
+    typed = typed or bool(schema.types if schema else ends and not is_one_kind)
+    if not tables:
+        raise ValueError("edges must list at least one table")
+    if typed and ((schema and not schema.types) or graphs is not None):
+        raise ValueError("types do not go with a table of graphs, or a schema that has none")
     of_edges = [key for key in _as_list(edge_features) if key != "none"]
     asked = {"categorical": categorical, "numeric": numeric, "ignore": ignore}
-    reader = Reader(
+    reader = (TypedReader if typed else Reader)(
         label=_as_list(label),
         label_separator=label_separator,
         unlabelled=None if unlabelled is None else list(map(str, _as_list(unlabelled))),
@@ -95,9 +112,13 @@ def read(
         graph_id=graph_id,
         regression=regression,
         edge_features=None if edge_features is None else of_edges,
+        time=time,
+        is_one_kind=is_one_kind,
     )
     with escaping_errors():
-        dataset = reader.read(edges, nodes, features, graphs)
+        if isinstance(reader, TypedReader):
+            return reader.read_typed(tables, nodes, features, ends)
+        dataset = reader.read(tables[0], nodes, features, graphs)
     return dataset if schema else filled_from_training(dataset)
 
 
@@ -109,6 +130,7 @@ def read_pairs(
     Args:
         pairs: A file or a frame, laid out like `read`'s table of edges.
         dataset: The table names its nodes by their `node_ids`, or if it has none, by their indices.
+            With types, its headers name those, unless they are the first relation's.
         sender: The column of first nodes, as in `read`.
         receiver: The column of second nodes.
 

@@ -40,6 +40,8 @@ class Schema:
         integer_types: Whether a TU file's node types stayed integers.
         file_origins: Subtracted from the `file_width` features, if float32 would blur them.
         earlier_rules: Read files as the releases did that saved runs in format 1 or 2.
+        types: For several types of node, each one's name and its own schema.
+        relations: For those, each edge table's senders' type, name and receivers' type.
     """
 
     columns: tuple[Column, ...] = ()
@@ -54,6 +56,8 @@ class Schema:
     integer_types: bool = False
     file_origins: tuple[float, ...] = ()
     earlier_rules: bool = dataclasses.field(default=False, compare=False)
+    types: tuple[tuple[str, "Schema"], ...] = ()
+    relations: tuple[tuple[str, str, str], ...] = ()
 
     @property
     def all_columns(self) -> tuple[Column, ...]:
@@ -74,4 +78,8 @@ def schema_from_json(fields: Mapping[str, Any]) -> Schema:
         return {name: tuple(x) if isinstance(x, list) else x for name, x in each.items()}
 
     columns = {x: [Column(**frozen(each)) for each in fields.get(x, ())] for x in _OF_COLUMNS}
-    return Schema(**frozen({"earlier_rules": True, **fields, **columns}))
+    typed = {
+        "types": [(name, schema_from_json(each)) for name, each in fields.get("types", ())],
+        "relations": [tuple(each) for each in fields.get("relations", ())],
+    }
+    return Schema(**frozen({"earlier_rules": True, **fields, **columns, **typed}))

@@ -1,6 +1,6 @@
 """Checking, padding, stacking and preparing graphs, on the host."""
 
-from gnnjax.graph._build import sparsify
+from gnnjax.graph._build import make_relation, sparsify
 from gnnjax.graph._check import check, count_edges, count_nodes
 from gnnjax.graph._export import register_for_export, register_own_types
 from gnnjax.graph._pad import Padded, pad, stack
@@ -15,6 +15,7 @@ __all__ = [
     "count_edges",
     "count_nodes",
     "eigenvectors",
+    "make_relation",
     "pad",
     "prepare",
     "register_for_export",

@@ -8,7 +8,7 @@ import jraph
 import numpy as np
 import scipy.sparse
 
-from gnnjax._arrays import check_array, is_float, is_traced
+from gnnjax._arrays import check_array, check_count, is_float, is_traced
 from gnnjax.graph._check import check_finite, check_range, check_structure
 from gnnjax.graph._origins import as_floats
 from gnnjax.graph._sparse import SparseFeatures, from_matrix
@@ -76,6 +76,35 @@ def make_graph(
         n_node=np.array([num_nodes], np.int32),
         n_edge=np.array([len(senders)], np.int32),
     )
+
+
+def make_relation(
+    senders: Any, receivers: Any, *, num_senders: int, num_receivers: int, weights: Any = None
+) -> jraph.GraphsTuple:
+    """Checks its input and builds a bipartite graph, whose two ends each count from 0.
+
+    It has no `nodes`: give the primitives each side's tables, and `num_receivers`.
+
+    Args:
+        senders: [E] indices below `num_senders`.
+        receivers: [E] indices below `num_receivers`.
+        num_senders: The rows of the senders' tables.
+        num_receivers: The rows of the receivers' tables, and of a result.
+        weights: As in `make_graph`.
+
+    Examples:
+        >>> bought = gnnjax.graph.make_relation([0, 2], [1, 1], num_senders=3, num_receivers=2)
+        >>> users = np.array([1.0, 2.0, 4.0])
+        >>> print(gnnjax.ops.aggregate(bought, lambda x, *_: x, sender=users, num_receivers=2))
+        [0. 5.]
+    """
+    check_count("num_senders", num_senders, minimum=0)
+    check_count("num_receivers", num_receivers, minimum=0)
+    senders = _as_indices("senders", senders, None)
+    receivers = _as_indices("receivers", receivers, len(senders))
+    check_range(senders, receivers, num_senders, num_receivers)
+    nodes = np.zeros((max(num_senders, num_receivers), 0), np.float32)
+    return make_graph(nodes, senders, receivers, weights=weights)._replace(nodes=None)
 
 
 def sparsify(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:

@@ -13,12 +13,19 @@ from gnnjax.graph._share import share_of
 from gnnjax.graph._sparse import SparseFeatures
 
 
-def check(graph: jraph.GraphsTuple) -> None:
+def check(
+    graph: jraph.GraphsTuple, *, num_senders: int | None = None, num_receivers: int | None = None
+) -> None:
     """Raises an error that names the first fault of a graph made elsewhere.
 
     It finds what compiled code cannot: an index out of range, which JAX would clamp or drop, an
     edge between two graphs of a batch, counts that do not add up, and NaN or infinite features.
     Call it on the host, outside `jit`.
+
+    Args:
+        graph: One graph, a batch or a padded one.
+        num_senders: For a bipartite graph, the rows of the senders' tables.
+        num_receivers: For a bipartite graph, the number of receivers.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 2)), [0], [1])
@@ -26,7 +33,7 @@ def check(graph: jraph.GraphsTuple) -> None:
         Traceback (most recent call last):
         ValueError: senders[0] is out of range: edge 0 is 7 -> 1, and the graph has 3 nodes
     """
-    check_edges(graph)
+    check_edges(graph, num_senders, num_receivers)
     layout = getattr(graph, "layout", None)
     if layout is not None and layout.checksum != checksum(*ends_of(graph), np):
         raise ValueError("the graph's edges changed after graph.prepare; prepare it again")
@@ -111,9 +118,11 @@ def check_range(
         if len(ends) and (ends.min() < 0 or ends.max() >= count):
             edge = np.argmax((ends < 0) | (ends >= count))
             kind = "nodes" if num_senders == num_receivers else name
+            fits = senders.max() < num_receivers and receivers.max() < num_senders
+            swapped = "; its ends seem to be swapped" * bool(fits and ends.min() >= 0)
             raise ValueError(
                 f"{name}[{edge}] is out of range: edge {edge} is {senders[edge]} -> "
-                f"{receivers[edge]}, and the graph has {count} {kind}"
+                f"{receivers[edge]}, and the graph has {count} {kind}{swapped}"
             )
 
 

@@ -77,6 +77,11 @@ def to_matrix(features: Any) -> Any:
     return scipy.sparse.csr_array((values, columns, starts), shape=features.shape)
 
 
+def as_stored(matrix: Any) -> Any:
+    """The inverse of `to_matrix`."""
+    return from_matrix(matrix) if scipy.sparse.issparse(matrix) else matrix
+
+
 def dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if scipy.sparse.issparse(matrix) else np.asarray(matrix)
 

@@ -70,7 +70,7 @@ def return_probabilities(graph: jraph.GraphsTuple, steps: int) -> np.ndarray:
     # Nodes share a probe only across components, unless there are too few probes.
     rng = np.random.default_rng(0)
     order = np.lexsort((rng.random(count), parts))
-    probes, signs = np.empty(count, int), rng.choice(np.float32([-1, 1]), count)
+    probes, signs = np.empty(count, int), rng.choice(np.array([-1, 1], "f"), count)
     probes[order] = (np.arange(count) - np.searchsorted(parts[order], parts[order])) % _MOST_PROBES
     found = np.zeros((count, steps + 1), np.float32)
     for first in range(0, probes.max(initial=0) + 1, 64):

@@ -53,13 +53,14 @@ class GraphReadout(nn.Module):
 
 
 class PairReadout(nn.Module):
-    """From the rows a and b [M, D] of each pair's ends to [M, num_outputs], the same either way.
+    """From the rows a and b [M, D] of each pair's ends to [M, num_outputs].
 
     Attributes:
         kind: "dot" is a · b; "cosine" is four times their cosine; "mlp" is a network on a * b.
         hidden: The widths of that network's layers with a ReLU.
         num_outputs: Its outputs. The other kinds give one.
         dropout: On its last layer's input. It needs `train=True` and a "dropout" key.
+        directed: Tell (a, b) from (b, a), by adding a learned linear map of b to b first.
 
     Examples:
         >>> print(gnnjax.nn.PairReadout().apply({}, np.array([[1.0, 2.0]]), np.array([[3.0, 4.0]])))
@@ -70,12 +71,16 @@ class PairReadout(nn.Module):
     hidden: Sequence[int] = (64,)
     num_outputs: int = 1
     dropout: float = 0.0
+    directed: bool = False
 
     @nn.compact
     def __call__(
         self, a: Float[Tensor, "M D"], b: Float[Tensor, "M D"], *, train: bool = False
     ) -> Float[Array, "M C"]:
         check_choice("kind of decoder", self.kind, ("dot", "cosine", "mlp"))
+        if self.directed:
+            shape = (b.shape[1],) * 2
+            b = b + ops.project(b, self.param("direction", nn.initializers.zeros, shape))
         if self.kind == "mlp":
             return _perceptron(
                 jnp.multiply(a, b), self.hidden, self.num_outputs, self.dropout, train
@@ -92,9 +97,7 @@ class PairReadout(nn.Module):
 def _weighted_mean(graph: jraph.GraphsTuple, scores: jax.Array) -> jax.Array:
     scores = scores.astype(sum_dtype(scores))
     highest = ops.pool(graph, jax.lax.stop_gradient(scores), reduce="max")
-    weights = jnp.exp(
-        scores - jnp.repeat(highest, graph.n_node, 0, total_repeat_length=len(scores))
-    )
+    weights = jnp.exp(scores - ops.spread(graph, highest))
     total, mass = ops.pool(graph, (weights * graph.nodes, weights), reduce="sum")
     return (total / jnp.where(mass > 0, mass, 1)).astype(graph.nodes.dtype)
 

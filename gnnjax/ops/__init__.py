@@ -2,6 +2,7 @@
 
 from gnnjax.ops._aggregate import aggregate
 from gnnjax.ops._attend import attend, attention_weights
+from gnnjax.ops._dense import from_dense, spread, to_dense
 from gnnjax.ops._dropout import dropout
 from gnnjax.ops._explain import explain
 from gnnjax.ops._gather import gather
@@ -21,12 +22,15 @@ __all__ = [
     "dropout",
     "edge_softmax",
     "explain",
+    "from_dense",
     "gather",
     "gcn_loop_weights",
     "gcn_weights",
     "pool",
     "project",
     "propagate",
+    "spread",
     "store",
     "sum_over_devices",
+    "to_dense",
 ]

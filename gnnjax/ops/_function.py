@@ -12,7 +12,7 @@ from jax.extend.core import Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from gnnjax._arrays import check_count, is_traced
-from gnnjax.graph._check import count_nodes
+from gnnjax.graph._check import check_range, count_nodes, ends_of
 from gnnjax.graph._share import share_of
 from gnnjax.graph._sparse import is_sparse
 from gnnjax.ops._fold import NO_INPUTS, Inputs, one_row
@@ -53,11 +53,31 @@ def sizes(
             raise ValueError(
                 "num_receivers does not work on a mesh, which spreads one set of nodes"
             )
-        return _first_count(senders), num_receivers
+        _check_relation(graph, num_senders := _first_count(senders), num_receivers)
+        return num_senders, num_receivers
     unknown = graph.nodes is None and is_traced(graph.n_node) and share_of(graph) is None
     count = _first_count((senders, receivers)) if unknown else None
     count = count_nodes(graph) if count is None else count
     return count, count
+
+
+def _check_relation(graph: jraph.GraphsTuple, num_senders: int | None, num_receivers: int) -> None:
+    """Swapped ends would give finite numbers. The indices show it, or under `jit` a layout."""
+    if not all(
+        isinstance(count, int | np.integer | None) for count in (num_senders, num_receivers)
+    ):
+        return
+    if not is_traced((graph.senders, graph.receivers)):
+        check_range(*ends_of(graph), 2**31 if num_senders is None else num_senders, num_receivers)
+    elif (layout := getattr(graph, "layout", None)) is not None:
+        made_for = tuple(
+            len(x.starts) - 1 for x in (layout.runs_by_sender, layout.runs_by_receiver)
+        )
+        if made_for[0] != made_for[1] and made_for == (num_receivers, num_senders):
+            raise ValueError(
+                f"the graph was prepared for {made_for[0]} senders and {made_for[1]} receivers, "
+                "so its ends seem to be swapped"
+            )
 
 
 def check_tables(name: str, tables: Any, axis: str, count: int | None) -> None:

@@ -29,7 +29,8 @@ def gather(
     """
     edges = edges_of(graph)
     check_choice("at", at, ENDS)
-    counts = dict(zip(ENDS, sizes(graph, table, table, num_receivers), strict=True))
+    of_senders = table if at == "senders" else None
+    counts = dict(zip(ENDS, sizes(graph, of_senders, table, num_receivers), strict=True))
     check_tables("table", table, "N", counts[at])
     end = at.removesuffix("s")
     inputs = NO_INPUTS.plus(**{end: {"table": table}})

@@ -2,6 +2,7 @@
 
 import jraph
 import numpy as np
+import scipy.sparse
 
 from gnnjax.graph._structure import adjacency, normalized_adjacency
 
@@ -21,9 +22,27 @@ def label_propagation(
     return np.log(scores + 1e-20 * (1 + known.sum(axis=0)))
 
 
-def adamic_adar(graph: jraph.GraphsTuple, pairs: np.ndarray) -> np.ndarray:
-    """[M, 1]: the sum of 1 / log(degree) over the common neighbours of each pair."""
-    matrix = adjacency(graph)
-    weights = 1 / np.log(np.maximum(matrix.sum(axis=1), 2))
-    parts = np.array_split(pairs, 1 + len(pairs) // 10_000)  # a hub's row is copied for each pair
-    return np.concatenate([(matrix[x[:, 0]] * matrix[x[:, 1]]) @ weights for x in parts])[:, None]
+class Walk:
+    """Scores links by short paths: by Adamic-Adar, or between two sides by a walk of three steps.
+
+    The first sums 1 / log(degree) over common neighbours. The second cubes D^-1/2 A D^-1/2.
+    """
+
+    def __init__(self, graph: jraph.GraphsTuple, two_sided: bool) -> None:
+        self.name = "a three-step walk" if two_sided else "Adamic-Adar"
+        self.step = normalized_adjacency(graph) if two_sided else adjacency(graph)
+        weights = 1 / np.log(np.maximum(self.step.sum(axis=1), 2))
+        self.middle = self.step if two_sided else scipy.sparse.diags_array(weights)
+
+    def of_pairs(self, pairs: np.ndarray) -> np.ndarray:
+        """[M, 1]."""
+        parts = np.array_split(pairs, 1 + len(pairs) // 2000)  # a hub's row is copied for each pair
+        sums = [
+            ((self.step[a] @ self.middle) * self.step[b]).sum(1)
+            for a, b in map(np.transpose, parts)
+        ]
+        return np.concatenate(sums)[:, None]
+
+    def from_nodes(self, nodes: np.ndarray, partners: np.ndarray) -> np.ndarray:
+        """[A, B], for each of the nodes with each of the partners."""
+        return (self.step[nodes] @ self.middle @ self.step).toarray()[:, partners]

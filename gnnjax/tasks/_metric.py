@@ -72,6 +72,13 @@ def hits_at(k: int) -> Metric:
     return Metric(f"hits@{k}", functools.partial(_scores.hits, k=k))
 
 
+# These take, for each held-out link: its logit, its rank among all its first node's new partners,
+# and how many held-out links that node has. Training works those out.
+RANKED = {
+    f"{name}@{k}": Metric(f"{name}@{k}", functools.partial(getattr(_scores, name), k=k))
+    for name in ("recall", "ndcg")
+    for k in (10, 20, 50)
+}
 METRICS: Mapping[str, Metric] = types.MappingProxyType(
     {
         name: Metric(name, getattr(_scores, name), higher_is_better=name not in ("rmse", "mae"))
@@ -81,4 +88,5 @@ METRICS: Mapping[str, Metric] = types.MappingProxyType(
         )
     }
     | {f"hits@{k}": hits_at(k) for k in (1, 3, 10, 20, 50, 100)}
+    | RANKED
 )

@@ -120,6 +120,27 @@ def hits(logits: Tensor, labels: Tensor, *, k: int, mask: Tensor | None = None) 
     return _if_ranked(hit.astype(jnp.float32).mean(where=positive), margin, positive, negative)
 
 
+def recall(ranked: Tensor, labels: Tensor, *, k: int, mask: Tensor | None = None) -> jax.Array:
+    """The mean, over the nodes, of the share of their held-out links that are in their top k."""
+    _, ranks, counts = ranked.T
+    return _by_node((ranks <= k) / jnp.maximum(counts, 1), ranked, mask)
+
+
+def ndcg(ranked: Tensor, labels: Tensor, *, k: int, mask: Tensor | None = None) -> jax.Array:
+    """As `recall`, but rank r gains 1 / log2(1 + r), and the best possible order scores 1."""
+    _, ranks, counts = ranked.T
+    best = jnp.cumsum(1 / jnp.log2(2 + jnp.arange(k)))[jnp.clip(counts, 1, k).astype(int) - 1]
+    return _by_node((ranks <= k) / jnp.log2(1 + ranks) / best, ranked, mask)
+
+
+def _by_node(gains: Any, ranked: Tensor, mask: Tensor | None) -> jax.Array:
+    """The total of the links' gains, over the number of their nodes."""
+    check_array("the ranked links", ranked, "floating-point", M=None, C=3)
+    counted = _mask_of(ranked, mask) & (ranked[:, 2] > 0)
+    nodes = jnp.sum(1 / jnp.maximum(ranked[:, 2], 1), where=counted)
+    return jnp.where(jnp.isnan(ranked[:, 0]).any(), jnp.nan, jnp.sum(gains, where=counted) / nodes)
+
+
 def macro_f1(
     logits: Float[Tensor, "N C"],
     labels: Shaped[Tensor, "N ..."],

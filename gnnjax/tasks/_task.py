@@ -125,6 +125,13 @@ class Task:
         check_array("the model's output", rows, "floating-point", N=None, C=None)
         return rows
 
+    def outputs(self, readout: Callable[..., jax.Array], rows: tuple, mask: Tensor) -> jax.Array:
+        """[M, C], from the model's `rows` at each column of the examples' nodes or pairs.
+
+        `readout` applies the task's, and `mask` is false for padding.
+        """
+        return readout(*rows)
+
     def losses(self, outputs: Tensor, labels: Tensor, measured: dict[str, Tensor]) -> jax.Array:
         """Each example's loss [M]."""
         if self.loss is None:

@@ -233,7 +233,7 @@ class Batches:
             batch, rows = sampler.take(rows, size), np.arange(len(rows))
         else:
             nodes = rows.ravel()[np.sort(np.unique(rows, return_index=True)[1])]
-            batch = sampler.cut(nodes, size * rows.ndim, rng)
+            batch = sampler.cut(nodes, size * rows[0].size, rng)
             rows, targets = _rows_in(batch, rows), len(batch.nodes)
             size = max(size, targets) if rows.ndim == 1 else size
         required = {*self.required, *(batch.inputs.keys() - {*OFFERS, "smoothed"})}

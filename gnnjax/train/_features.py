@@ -1,6 +1,7 @@
 """What a recipe does to a graph before the model sees it."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jraph
@@ -10,7 +11,9 @@ from gnnjax import graph_bert, sample
 from gnnjax._arrays import Tensor, check_array
 from gnnjax._memory import check_fits
 from gnnjax._networks.calling import asked
-from gnnjax.graph import check
+from gnnjax.data._types import Types, joined, side_by_side
+from gnnjax.graph import check, count_edges
+from gnnjax.graph._sparse import as_stored, to_matrix
 from gnnjax.train import _scaling as scaling
 from gnnjax.train._batches import Source
 from gnnjax.train._contract import OFFERS, Inputs, are_weights
@@ -18,19 +21,25 @@ from gnnjax.train._models import OWN, Traits, check_weights, traits_of
 from gnnjax.train._recipe import Recipe, name_of
 from gnnjax.train._scores import warn
 
-# The nodes' `scaling.Columns`; the edges', as "edges_scale" and so on; and the types in each
-# integer column, as "nodes_type_0".
+# The nodes' `scaling.Columns`; the edges', as "edges_scale" and so on; those of each of a typed
+# graph's `_blocks`, as "block0_scale"; and the types in each integer column, as "nodes_type_0".
 Scaling = dict[str, np.ndarray]
 
 _NODES_A_BATCH = 4000
 
 
-def measure_scaling(recipe: Recipe, graph: jraph.GraphsTuple, seen: np.ndarray) -> Scaling:
+def measure_scaling(
+    recipe: Recipe, graph: jraph.GraphsTuple, seen: np.ndarray, types: Types | None = None
+) -> Scaling:
     """Measures the features of the graphs in the mask `seen`, and of no others."""
     traits, edges = _traits(recipe), graph.edges
     seen_nodes, seen_edges = np.repeat(seen, graph.n_node), np.repeat(seen, graph.n_edge)
     found = {} if traits is OWN else _types_in("nodes", graph.nodes, seen_nodes)
-    if recipe.standardize_features and not _is_integer(graph.nodes):
+    if recipe.standardize_features and types is not None:
+        for index, block in enumerate(_blocks(graph.nodes, types)):
+            own = scaling.measure(block, np.ones(block.shape[0], bool))
+            found |= {f"block{index}_{name}": values for name, values in own.items()}
+    elif recipe.standardize_features and not _is_integer(graph.nodes):
         found |= scaling.measure(graph.nodes, seen_nodes)
     of_edges = {}
     if traits.weighs_edges and are_weights(edges):
@@ -43,10 +52,22 @@ def measure_scaling(recipe: Recipe, graph: jraph.GraphsTuple, seen: np.ndarray) 
     return found | {f"edges_{name}": values for name, values in of_edges.items()}
 
 
-def preprocess(recipe: Recipe, graph: jraph.GraphsTuple, measured: Scaling) -> jraph.GraphsTuple:
+def preprocess(
+    recipe: Recipe, graph: jraph.GraphsTuple, measured: Scaling, dataset: Any = None
+) -> jraph.GraphsTuple:
     """The graph as the model sees it. A user's module gets features stored as they were given."""
-    graph = _with_usable_edges(recipe, graph, measured)
+    graph, types = _with_usable_edges(recipe, graph, measured), getattr(dataset, "types", None)
     nodes: scaling.Features = _one_hot("nodes", graph.nodes, measured)
+    if types is not None:
+        *own, rest = (
+            to_matrix(scaling.apply(block, _columns_in(measured, f"block{index}_"), True))
+            for index, block in enumerate(_blocks(nodes, types))
+        )
+        nodes = as_stored(joined(side_by_side(own), rest))
+    if types is not None and recipe.settings.get("use_edges") and _traits(recipe) is not OWN:
+        kinds = np.eye(len(types.edges), dtype=np.float32)[dataset.inputs["edge_types"]]
+        own = [] if graph.edges is None else [graph.edges]
+        graph = graph._replace(edges=np.column_stack([*own, kinds[: count_edges(graph)]]))
     if not _is_integer(nodes):
         nodes = scaling.apply(nodes, _columns_in(measured, ""), keep_storage=_traits(recipe) is OWN)
         nodes = scaling.normalize(nodes) if recipe.normalize_features else nodes
@@ -136,6 +157,13 @@ def _with_usable_edges(
     none = np.zeros(0, np.int32)
     edges = jax.tree.map(lambda table: table[:0], edges)
     return graph._replace(edges=edges, senders=none, receivers=none, n_edge=0 * graph.n_edge)
+
+
+def _blocks(nodes: scaling.Features, types: Types) -> list[scaling.Features]:
+    """Each type's own columns in its own rows, to be scaled apart; and the columns after those."""
+    matrix, spans = to_matrix(nodes), [(types.rows(x), types.columns(x)) for x in types.nodes]
+    own = [matrix[rows.start : rows.stop, at.start : at.stop + 1] for rows, at in spans]
+    return [*map(as_stored, own), as_stored(matrix[:, spans[-1][1].stop + 1 :])]
 
 
 def _columns_in(measured: Scaling, prefix: str) -> scaling.Columns:

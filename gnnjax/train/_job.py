@@ -27,6 +27,7 @@ from gnnjax.train._checks import checked, is_own, shapes_at_the_start
 from gnnjax.train._contract import Variables
 from gnnjax.train._models import holds_code, is_foreign
 from gnnjax.train._objective import Figures, Objective, Static
+from gnnjax.train._ranking import ranked_outputs
 from gnnjax.train._scores import metrics_for
 from gnnjax.train._steps import Policy, Work
 
@@ -158,7 +159,9 @@ def objective_for(
 def _with_digest_of_scoring(objective: Objective, examples: Examples) -> Objective:
     """Adds to its `version` the user's loss and metric, with the values that they close over."""
     mask = np.ones(len(examples.rows), bool)
-    outputs = jax.ShapeDtypeStruct((1, len(mask), objective.width), np.float32)
+    outputs = jax.ShapeDtypeStruct(
+        (1, len(mask), 3 if objective.ranks else objective.width), np.float32
+    )
     select = jax.make_jaxpr(lambda *x: Objective.select.__wrapped__(*x))  # type: ignore[attr-defined]
     scoring = contents(select(objective, outputs, {}, examples.labels, mask))
     return objective.replace(version=objective.version + digest(list(scoring)))
@@ -261,6 +264,10 @@ class Job:
         """`Objective.select` on all the validation examples, for a job that `streams`."""
         if self.val is None:
             return {}, {}
+        if self.objective.ranks:
+            on = (self.objective, self.batches, variables, [self.train, self.val], "val")
+            every = np.ones(len(self.val.rows), bool)
+            return self.objective.select(ranked_outputs(*on)[None], {}, self.val.labels, every)
         parts = prefetch(self.batches.each(self.val)) if self.batches.streams else [self._whole_val]
         found = jax.device_get([self.objective.candidates(part, variables) for part in parts])
         outputs, choices, labels, masks = zip(*found, strict=True)

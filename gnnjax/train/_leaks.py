@@ -8,6 +8,7 @@ import numpy as np
 
 from gnnjax._arrays import Tensor
 from gnnjax.data import Dataset
+from gnnjax.data._dataset import distinct_ids
 from gnnjax.graph._check import count_nodes, ends_of
 from gnnjax.graph_bert._structure import mix
 
@@ -23,8 +24,8 @@ def check_parts(dataset: Dataset) -> None:
     keys = np.arange(len(dataset.labels), dtype=np.int64)
     if dataset.pairs is not None:
         pairs = np.asarray(dataset.pairs, np.int64)
-        links = not dataset.regression  # which have no direction, and whose non-links may recur
-        ends = np.sort(pairs, axis=1) if links else pairs
+        links = not dataset.regression  # whose non-links may recur
+        ends = np.sort(pairs, axis=1) if links and not dataset.directed else pairs
         keys = np.where(links and dataset.labels == 0, ~keys, ends[:, 0] << 32 | ends[:, 1])
     rows = {name: np.flatnonzero(mask) for name, mask in masks.items() if len(mask) == len(keys)}
     for first, second in itertools.combinations(rows, 2):
@@ -68,13 +69,14 @@ def check_pretrained(sketch: Sketch, dataset: Dataset, same_features: bool) -> N
 
 def hashes_of(ids: tuple | None, count: int) -> np.ndarray:
     """Of so many ids, or else of the indices, as text."""
-    texts = (str(each).encode(errors="replace") for each in ids or range(count))
+    parts = (each if isinstance(each, tuple) else [each] for each in ids or range(count))
+    texts = ("\0".join(map(str, each)).encode(errors="replace") for each in parts)
     return np.frombuffer(b"".join(hashlib.blake2b(x, digest_size=8).digest() for x in texts), "<u8")
 
 
 def _hashes(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """One for each edge, whatever its direction, and one for each example. They go by the ids."""
-    nodes = examples = hashes_of(dataset.node_ids, count_nodes(dataset.graph))
+    nodes = examples = hashes_of(distinct_ids(dataset), count_nodes(dataset.graph))
     if dataset.of == "graphs":
         examples = mix(hashes_of(dataset.graph_ids, len(dataset.labels)))
     elif dataset.pairs is not None:

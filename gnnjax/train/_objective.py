@@ -18,7 +18,7 @@ from gnnjax.graph._share import share_of
 from gnnjax.ops._explain import listening
 from gnnjax.parallel._mesh import AXIS, everywhere, map_shares
 from gnnjax.tasks._consistency import Consistency
-from gnnjax.tasks._metric import Metric
+from gnnjax.tasks._metric import RANKED, Metric
 from gnnjax.tasks._task import Measured, Task
 from gnnjax.train import _contract
 from gnnjax.train._batches import DeviceBatch
@@ -87,6 +87,11 @@ class Objective:
     def rises(self) -> bool:
         """Whether a higher score is a better one."""
         return self.metric is not None and self.metric.higher_is_better
+
+    @property
+    def ranks(self) -> bool:
+        """Whether its metric ranks each link among all of a node's possible partners."""
+        return self.metric in RANKED.values()
 
     def replace(self, **changes: Any) -> "Objective":
         return dataclasses.replace(self, **changes)
@@ -174,8 +179,9 @@ class Objective:
         variables = {name: parts for name, parts in given.items() if name not in (UNITS, LOSSES)}
         rows, readout = self._rows_in(output, batch), self.task.readout
         if readout is not None and not apart(self.task, variables)[1]:
-            key, arguments = jax.random.fold_in(key, 1), self._readout_arguments(batch, rows)
-            variables = together(self.task, variables, _contract.init(readout, key, *arguments)[1])
+            key, (ends, options) = jax.random.fold_in(key, 1), self._readout_arguments(batch, rows)
+            own = _contract.init(readout, key, ends[:2], options)[1]
+            variables = together(self.task, variables, own)
         return variables, self._read_out(batch, variables, rows)[0]
 
     def _loss_terms(self, batch: DeviceBatch, variables: Variables, key: Key) -> tuple:
@@ -243,13 +249,22 @@ class Objective:
         """From the model's rows: each example's outputs, and the readout's updated collections."""
         if self.task.readout is None:
             return rows[batch.rows], {}
-        arguments = self._readout_arguments(batch, rows)
-        outputs, updated = read_out(self.task, variables, *arguments, key, mutable)
+        (arguments, options), updates = self._readout_arguments(batch, rows), list[Variables]()
+
+        def readout(*arguments: Any) -> jax.Array:
+            # The first call is for the examples, and only its updates count.
+            every = asked(self.task.readout, example_mask=jnp.ones(len(arguments[0]), bool))
+            named = every if updates else options
+            outputs, updated = read_out(self.task, variables, arguments, named, key, mutable)
+            updates.append(updated)
+            return outputs
+
         if self.task.of == "graphs":
-            _check_count("readout", outputs, "graphs", len(batch.graph.n_node))
-            return outputs[batch.rows], updated
+            _check_count("readout", found := readout(*arguments), "graphs", len(batch.graph.n_node))
+            return found[batch.rows], updates[0]
+        outputs = self.task.outputs(readout, arguments, batch.mask)
         _check_count("readout", jax.tree.leaves(outputs)[0], self.task.of, len(batch.rows))
-        return outputs, updated
+        return outputs, updates[0]
 
     def _readout_arguments(self, batch: DeviceBatch, rows: jax.Array) -> tuple[tuple, Inputs]:
         if self.task.of == "graphs":
@@ -323,7 +338,7 @@ def _in_training_graphs(batch: DeviceBatch, count: int) -> jax.Array:
         return real
     examples = jnp.zeros(count).at[batch.rows].add(batch.mask.astype(float))
     used = ops.pool(graph, examples, reduce="sum") > 0
-    return real & jnp.repeat(used, graph.n_node, total_repeat_length=count)
+    return real & ops.spread(graph, used)
 
 
 def _mean_over_devices(counts: jax.Array, stacked: jax.Array) -> jax.Array:

@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 
 from gnnjax._arrays import check_choice
 from gnnjax.data import NAMES, Dataset, Schema
+from gnnjax.data._dataset import distinct_ids
 from gnnjax.graph._rows import select_graphs
 from gnnjax.nn import GraphBert
 from gnnjax.tasks import Task
@@ -36,7 +37,7 @@ _OPTIMIZERS = {"adam": optax.adam, "adamax": optax.adamax}
 # The fields of a recipe, and the settings of its model, that decide what the model is fed.
 _FEEDING = """model normalize_features standardize_features batch_size fanout keep_edges
     context_size context_normalization role_rounds residual use_edges eigenvectors
-    walk_steps""".split()  # noqa: SIM905
+    walk_steps identities equation""".split()  # noqa: SIM905
 
 
 class Fed(NamedTuple):
@@ -68,7 +69,7 @@ class Planner:
     ) -> tuple[Job, Predictor]:
         """The job, and a predictor that lacks only its result. All of `splits` get one shape."""
         recipe = _with_edge_features(recipe, dataset)
-        task = task_of(recipe, dataset.of, dataset.regression, dataset.num_classes)
+        task = task_of(recipe, dataset, dataset.num_classes, dataset.sides)
         model = module_for(recipe, task, dataset.num_classes)
         fed = self.feed(recipe, dataset, model, task)
         validates = recipe.monitor != "last" or np.any(dataset.val_mask)
@@ -119,20 +120,24 @@ class Planner:
         _features.count_features(graph)
         seen = _in_training_graphs(dataset)
         key = [getattr(recipe, name, recipe.settings.get(name)) for name in _FEEDING]
-        key += [task.of, seen.tobytes(), dataset.node_ids]
+        key += [task.of, seen.tobytes(), dataset.node_ids, dataset.types]
         own = _features.own_inputs(recipe, dataset.inputs)
-        if self._last is None or self._last[1] != key or not _equal(self._last[0], (graph, own)):
+        arrays = graph, own, dataset.inputs.get("edge_types")
+        if self._last is None or self._last[1] != key or not _equal(self._last[0], arrays):
             earlier = self.pretrained if self._same_features(recipe, dataset) else None
-            ids = dataset.node_ids
+            ids = distinct_ids(dataset)
             positions = earlier.positions if earlier else positions_in(recipe, graph, ids)
             ready = with_structure(recipe, graph, ids, positions)
-            scaling = earlier.scaling if earlier else _features.measure_scaling(recipe, ready, seen)
-            ready = _features.preprocess(recipe, ready, scaling)
+            measure = functools.partial(
+                _features.measure_scaling, recipe, ready, seen, dataset.types
+            )
+            scaling = earlier.scaling if earlier else measure()
+            ready = _features.preprocess(recipe, ready, scaling, dataset)
             inputs = _features.inputs_for(recipe, ready, self.progress)
             devices = getattr(self.mesh, "size", 1)
             source, whole = _features.source_of(recipe, ready, task.of, inputs, devices, seen)
             batches = batches_for(model, task, source, whole | own, self.mesh, self.prepare)
-            self._last = ((graph, own), key, Fed(scaling, positions, inputs, batches, seen))
+            self._last = (arrays, key, Fed(scaling, positions, inputs, batches, seen))
         return self._last[2]
 
     def predictor(
@@ -159,6 +164,9 @@ class Planner:
             of=dataset.of if labelled else "nodes",
             regression=dataset.regression and labelled,
             seen=dict(sketch),
+            types=dataset.types,
+            subjects=_subjects(dataset) if labelled else (),
+            directed=dataset.directed,
         )
 
     def pretrain(self, recipe: Recipe, fed: Fed, seed: int, variables: Variables | None) -> Fit:
@@ -224,7 +232,10 @@ class Planner:
     def _same_features(self, recipe: Recipe, dataset: Dataset) -> bool:
         if (source := self.pretrained) is None:
             return False
-        added = {(each.eigenvectors, each.walk_steps) for each in (recipe, source.recipe)}
+        added = {
+            (each.eigenvectors, each.walk_steps, each.identities)
+            for each in (recipe, source.recipe)
+        }
         own = _features.count_features(dataset.graph), dataset.schema
         return (source.num_features, source.schema) == own and len(added) == 1
 
@@ -263,16 +274,27 @@ def _adam(learning_rate: float, weight_decay: float) -> optax.GradientTransforma
 
 
 def _with_edge_features(recipe: Recipe, dataset: Dataset) -> Recipe:
-    """A module's `use_edges` goes on where the edges have features, unless the recipe sets it."""
+    """A module's `use_edges` goes on where edges have features or types, unless it is set."""
     edges = dataset.graph.edges
     featured = np.ndim(edges) == 2 or np.issubdtype(getattr(edges, "dtype", "f"), np.integer)
     # For classes of nodes they are used only if they were read by name.
     meant = dataset.of != "nodes" or dataset.regression or (dataset.schema or Schema()).edge_columns
     takes = isinstance(recipe.model, str) and "use_edges" in recipe._blueprint.names
     takes &= recipe.model != "acmp" or recipe.settings.get("equation") == "mixing"
-    if featured and meant and takes and "use_edges" not in recipe.settings:
+    receiving = [relation[2] for relation in (dataset.types.edges if dataset.types else ())]
+    mixed = len(set(receiving)) < len(receiving)  # a node has edges of several types to weigh
+    if (mixed or (featured and meant)) and takes and "use_edges" not in recipe.settings:
         return recipe.replace({"use_edges": True})
     return recipe
+
+
+def _subjects(dataset: Dataset) -> tuple[str, ...]:
+    if dataset.types is None:
+        return ("first", "second") if dataset.sides else ()
+    if dataset.sides:
+        return tuple(dataset.types.of([side[0] for side in dataset.sides]))
+    labelled = np.flatnonzero(dataset.train_mask & (dataset.of == "nodes"))
+    return tuple(dict.fromkeys(dataset.types.of(labelled)))
 
 
 def _in_training_graphs(dataset: Dataset) -> np.ndarray:

@@ -20,6 +20,7 @@ from gnnjax._arrays import check_choice, check_count, is_float
 from gnnjax._files import PathLike, read_text, replacing
 from gnnjax.data import Dataset
 from gnnjax.data._dataset import has_no_features
+from gnnjax.graph._pairs import Sides, are_two
 from gnnjax.nn import GraphBert, GraphReadout, PairReadout
 from gnnjax.tasks import Classes, Links, Task, Values
 from gnnjax.train._blueprint import Blueprint
@@ -28,6 +29,7 @@ from gnnjax.train._models import MODELS, TRAITS
 
 Model = str | Module | type | functools.partial
 _OWN = "own:"  # begins the name under which a user's module or task is saved
+_MOST_RIVALS_OF_AN_MLP = 4  # each costs it a pass, where a product takes them all in one matmul
 # The default recipe of each kind of example: for classes, and for numbers.
 _USUAL = {
     "nodes": ("general", "values"),
@@ -84,6 +86,9 @@ class Recipe:
         eigenvectors: Add so many of `graph.eigenvectors` to the features, with each row at length
             1. The run then serves only this graph, in any order of its node ids, or grown.
         walk_steps: Add so many of `graph.return_probabilities`, which serve any graph.
+        identities: Add a feature for each node, so that the model learns a row for it. The run is
+            then bound to its graph, as with `eigenvectors`.
+        rivals: For links: as in `tasks.Links`. The "mlp" decoder takes 4 at most.
     """
 
     model: Model
@@ -123,6 +128,8 @@ class Recipe:
     keep_edges: bool = True
     eigenvectors: int = 0
     walk_steps: int = 0
+    identities: bool = False
+    rivals: int = 0
 
     def __repr__(self) -> str:
         """Searches and checkpoints know their recipe by this, so later fields show only if set."""
@@ -163,7 +170,7 @@ class Recipe:
         check_choice("readout", self.readout, ("sum", "mean", "max", "attention"))
         check_choice("decoder", self.decoder, ("dot", "cosine", "mlp"))
         check_count("readout_width", self.readout_width)
-        for name in ("eigenvectors", "walk_steps"):
+        for name in ("eigenvectors", "walk_steps", "rivals"):
             check_count(name, getattr(self, name), minimum=0)
         if (self.pretrain or self.frozen) and not issubclass(module, GraphBert):
             raise ValueError(
@@ -250,14 +257,17 @@ def kinds_of(dataset: Dataset) -> list[str]:
     """What a recipe's `when` tables may name. No label's value is read."""
     graph, examples = dataset.graph, np.count_nonzero(dataset.train_mask)
     floats = graph.nodes is not None and is_float(graph.nodes)
-    featureless = floats and has_no_features(graph)
+    width = sum(dataset.types.widths) if dataset.types else floats and graph.nodes.shape[-1]
+    featureless = floats and (width == 0 or has_no_features(graph))
     kinds = {
         "small": examples < 1000,
         "few-labels": examples < 0.1 * len(dataset.train_mask) and examples < 1000,
-        "few-features": floats and not featureless and graph.nodes.shape[-1] <= 16,
+        "few-features": floats and not featureless and width <= 16,
+        "many-features": floats and not featureless and width > 16,
         "no-features": featureless and len(graph.n_node) == 1,
-        "many-graphs": floats and len(graph.n_node) > 1,
         "one-graph": floats and len(graph.n_node) == 1,
+        "typed": dataset.types is not None,
+        "two-sided": floats and are_two(dataset.sides),
     }
     return [kind for kind, fits in kinds.items() if fits]
 
@@ -303,13 +313,18 @@ def name_of(own: Model | Task) -> str:
     return kind if isinstance(kind, str) else getattr(kind, "__name__", type(kind).__name__)
 
 
-def task_of(recipe: Recipe, of: str, regression: bool, num_outputs: int) -> Task:
-    """The recipe's task for a data set with that many classes or targets."""
+def task_of(recipe: Recipe, data: Any, num_outputs: int, sides: Sides | None = None) -> Task:
+    """The recipe's task for a data set, or a predictor, with that many classes or targets."""
+    of, regression = data.of, data.regression
+    ends: dict[str, Any] = {"directed": data.directed, "sides": sides or ()}
     if recipe.task is not None:
         if not isinstance(recipe.task, Task):
             raise TypeError(f"task must be a tasks.Task, got {recipe.task!r}")
         if recipe.task.of != of:
             raise ValueError(f"the task is of {recipe.task.of}, and the data set of {of}")
+        if isinstance(recipe.task, Links) and (data.directed or sides):
+            unset = {name: x for name, x in ends.items() if getattr(recipe.task, name) is None}
+            return dataclasses.replace(recipe.task, **unset)
         return recipe.task
     weighted = "class_weights" in later_fields(recipe)
     if weighted and (regression or of == "pairs"):
@@ -319,7 +334,11 @@ def task_of(recipe: Recipe, of: str, regression: bool, num_outputs: int) -> Task
     if of == "graphs":
         readout = GraphReadout(num_outputs, recipe.readout, **layers)
     elif of == "pairs" and not regression:
-        return Links(readout=PairReadout(recipe.decoder, **layers))
+        readout = PairReadout(recipe.decoder, **layers, directed=data.directed)
+        rivals = (
+            min(recipe.rivals, _MOST_RIVALS_OF_AN_MLP) if recipe.decoder == "mlp" else recipe.rivals
+        )
+        return Links(readout=readout, rivals=rivals, **ends)
     elif of == "pairs":
         readout = PairReadout("mlp", num_outputs=num_outputs, **layers)
     if regression:

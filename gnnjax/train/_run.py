@@ -11,13 +11,15 @@ from gnnjax._files import PathLike
 from gnnjax.data import Dataset
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.tasks import Classes, Examples, Task
+from gnnjax.tasks._metric import RANKED
 from gnnjax.train import _scores
 from gnnjax.train._fit import of_run
 from gnnjax.train._job import Callback, Job
 from gnnjax.train._loop import optimize
+from gnnjax.train._outputs import outputs_of
 from gnnjax.train._planner import Planner, check_inputs
-from gnnjax.train._predict import outputs_of
 from gnnjax.train._progress import Diverged, Fit, doubt_of, val_score
+from gnnjax.train._ranking import ranked_outputs
 from gnnjax.train._recipe import Recipe, as_table
 from gnnjax.train._saved import folder
 from gnnjax.train._saved.predictor import Predictor
@@ -39,7 +41,8 @@ class Run:
         per_class: For classes, each one's test "precision", "recall" and "count", by its name.
         failure: If training diverged after it had learned, why. The best epoch before is kept.
         heuristic: The name and the test score of what the graph gives with no learning: label
-            propagation for a class of each node, or Adamic-Adar for links.
+            propagation for a class of each node, Adamic-Adar for links, or between two sides a
+            three-step walk.
     """
 
     predictor: Predictor
@@ -221,8 +224,12 @@ def _tested(
     )
     if test is None:
         return untested
-    outputs = outputs_of(objective, job.batches, result.variables, test.rows)
-    if not np.isfinite(outputs).all():
+    if any(each.name in RANKED for each in _scores.metrics_for(objective, test, "test_mask")):
+        parts = [part for part in (job.train, job.val, test) if part is not None]
+        outputs = ranked_outputs(objective, job.batches, result.variables, parts, "test")
+    else:
+        outputs = outputs_of(objective, job.batches, result.variables, test.rows)
+    if not np.isfinite(outputs[:, : objective.width]).all():
         raise FloatingPointError("the trained model's outputs are not finite")
     scores, classes = _scores.scores(objective, outputs, test), isinstance(objective.task, Classes)
     return dataclasses.replace(

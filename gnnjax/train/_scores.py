@@ -10,8 +10,12 @@ import numpy as np
 
 from gnnjax._arrays import Tensor
 from gnnjax.graph import count_edges
-from gnnjax.tasks import METRICS, Classes, Examples, Metric
+from gnnjax.graph._pairs import are_two
+from gnnjax.tasks import METRICS, Classes, Examples, Links, Metric
+from gnnjax.tasks._heuristics import Walk
+from gnnjax.tasks._metric import RANKED
 from gnnjax.train._objective import Objective, Static
+from gnnjax.train._ranking import ranked
 
 warn = logging.getLogger("gnnjax").warning
 _NUMBERS = "to predict numbers, give --regression, or task=tasks.Values()"
@@ -22,6 +26,10 @@ _MOST_SPREAD = 2e8  # edges times classes
 def metrics_for(objective: Objective, examples: Examples, name: str) -> list[Metric]:
     """The task's metrics that can score the examples. It refuses if the chosen one cannot."""
     offered, chosen = objective.task.metrics(examples, objective.width), objective.metric_name
+    if objective.ranks:
+        if not isinstance(objective.task, Links):
+            raise ValueError(f"{chosen} is for links; choose from {', '.join(offered)}")
+        offered = tuple(dict.fromkeys([*offered, *RANKED]))
     if offered and chosen not in offered and METRICS.get(chosen, 0) == objective.metric:
         ranks = chosen in ("roc_auc", "average_precision")
         raise ValueError(
@@ -40,7 +48,7 @@ def scores(objective: Objective, outputs: np.ndarray, examples: Examples) -> dic
 
 def baseline(objective: Objective, train: Examples, examples: Examples) -> float | None:
     """The score of the task's one guess for all, if it has one."""
-    if (guess := objective.task.guess(train, objective.width)) is None:
+    if objective.ranks or (guess := objective.task.guess(train, objective.width)) is None:
         return None
     outputs = np.tile(np.asarray(guess, np.float32), (len(examples.rows), 1))
     return _score(objective, outputs, examples, objective.metric)[0]
@@ -52,12 +60,24 @@ def heuristic(
     """The task's method with no learning, and its score on each part; None on a huge graph."""
     if objective.metric is None or count_edges(graph) * objective.width > _MOST_SPREAD:
         return None
+    if objective.ranks and isinstance(task := objective.task, Links):
+        walk, found = Walk(graph, are_two(task.sides)), []
+        for index, part in enumerate(parts):
+            on = (
+                task,
+                graph,
+                [train, *parts[: index + 1]],
+                "val" if index < len(parts) - 1 else "test",
+            )
+            ranks = ranked(lambda partners: partial(walk.from_nodes, partners=partners), *on)
+            found += _score(objective, np.pad(ranks, [(0, 0), (1, 0)]), part, objective.metric)
+        return walk.name, found
     rows = np.concatenate([part.rows for part in parts])
-    if (found := objective.task.heuristic(graph, train, rows, objective.width)) is None:
+    if (own := objective.task.heuristic(graph, train, rows, objective.width)) is None:
         return None
-    outputs = np.split(np.asarray(found[1], np.float32), [len(parts[0].rows)])
+    outputs = np.split(np.asarray(own[1], np.float32), [len(parts[0].rows)])
     pairs = zip(outputs, parts, strict=False)
-    return found[0], [_score(objective, x, part, objective.metric)[0] for x, part in pairs]
+    return own[0], [_score(objective, x, part, objective.metric)[0] for x, part in pairs]
 
 
 def _score(
@@ -70,8 +90,11 @@ def _score(
 
 @partial(jax.jit, static_argnums=0)
 def _compiled_scores(metrics: Static, judge: Objective, outputs: Tensor, labels: Tensor) -> list:
-    scored: tuple = (outputs[None], {}, labels, np.ones(len(outputs), bool))
-    return [judge.replace(metric=each).select(*scored)[0]["val_score"] for each in metrics.value]
+    def score(judge: Objective) -> jax.Array:
+        own = outputs[:, :1] if isinstance(judge.task, Links) and not judge.ranks else outputs
+        return judge.select(own[None], {}, labels, np.ones(len(own), bool))[0]["val_score"]
+
+    return [score(judge.replace(metric=each)) for each in metrics.value]
 
 
 def doubt_labels(

@@ -139,7 +139,7 @@ def _default_space(recipe: Recipe) -> dict[str, Any]:
 def _known(recipe: Recipe, dataset: Dataset) -> list:
     """All that a search reads of a data set's examples."""
     check_inputs(recipe, dataset)
-    task = task_of(recipe, dataset.of, dataset.regression, dataset.num_classes)
+    task = task_of(recipe, dataset, dataset.num_classes, dataset.sides)
     parts = [
         task.examples(dataset.graph, dataset.labels, mask, pairs=dataset.pairs, part=part)
         for part, mask in (("train", dataset.train_mask), ("val", dataset.val_mask))

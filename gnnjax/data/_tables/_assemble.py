@@ -13,12 +13,14 @@ from gnnjax.data import _splits
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import EarlierFile, File, as_file, option, report
 from gnnjax.data._graphs import group
+from gnnjax.data._relations import with_two_sides
 from gnnjax.data._schema import Schema
 from gnnjax.data._tables._columns import FREE, encode_columns, plan_columns, with_features
 from gnnjax.data._tables._edges import EdgeTable, header_rule
 from gnnjax.data._tables._feature_file import FeatureFile
 from gnnjax.data._tables._formats import from_frame, open_table
 from gnnjax.data._tables._ids import Ids, Mentions
+from gnnjax.data._tables._kinds import check_one_kind
 from gnnjax.data._tables._labels import fractional, read_labels, read_values
 from gnnjax.data._tables._membership import Membership, qualified
 from gnnjax.data._tables._parse import HeaderRule
@@ -44,6 +46,8 @@ class Reader:
     graph_id: Key | None
     regression: bool
     edge_features: Sequence[Key] | None
+    time: Key | None
+    is_one_kind: bool  # whether the user has said so of the edges' ends
     notes: list[str] = dataclasses.field(default_factory=list)
     found: set[Key] = dataclasses.field(default_factory=set)  # of the keys in `asked`
 
@@ -60,11 +64,14 @@ class Reader:
             file = FeatureFile(as_file("features", features), ids, node_table is None, self.notes)
             self._ask(file.table)
         tables = [node_table, None if members is None else members.table]
+        unsettled = node_table is None and not (self.is_one_kind or self.given)
         if node_table is None:
-            ids = _with_nodes_of(file, ids)
+            ids = with_nodes_of(file, ids)
             node_table = Table(name, ["id"], [ids.texts], self.notes, roles={0: "node id"})
         ends = edge_table.look_up(ids, mentions)
-        _check_ids(node_table, ids, ends)
+        check_ids(node_table, ids, ends)
+        if unsettled:
+            check_one_kind(edge_table.table, edge_table.ends, ids, ends)
         for argument, key in self.asked:
             if key not in self.found:
                 node_table.find(argument, key)
@@ -81,19 +88,22 @@ class Reader:
         matrix, schema = self._features(node_table, file, ids, schema)
         directed = schema.directed if self.directed is None else self.directed
         graph, merged = edge_table.graph(matrix, ends, directed, schema.edge_columns)
-        graph = with_features(graph, self.notes)
+        graph, inputs = with_features(graph, self.notes), edge_table.inputs(graph, ends, directed)
+        first_side = edge_table.table.first_side if nodes is None and members is None else 0
+        if self.given is None and first_side:
+            schema = dataclasses.replace(schema, relations=(("left", "to", "right"),))
         labels, names = self._labels(rows, label_columns, of)
         classes = _splits.strata(labels, self.regression)
         shares = _splits.FRACTIONS if members is None else _splits.GRAPH_FRACTIONS
         masks = read_split(rows, classes >= 0, of) or _splits.stratified(classes, shares)
 
-        node_ids = tuple(ids.texts.to_pylist()) if restarts else _own(node_table, "node id")
+        node_ids = tuple(ids.texts.to_pylist()) if restarts else own_ids(node_table, "node id")
         if members is not None:
             graph, order = group(graph, members.owners, len(rows))
             node_ids = tuple(node_ids[node] for node in order)
         reading = [line for table in tables if table is not None for line in table.reading()]
         reading += [*(file.reading() if file else ()), *edge_table.reading(directed)]
-        return Dataset(
+        dataset = Dataset(
             graph,
             labels,
             *masks,
@@ -104,15 +114,19 @@ class Reader:
             merged_edges=merged,
             of=of,
             regression=self.regression,
-            graph_ids=None if members is None else _own(rows, "graph id"),
+            graph_ids=None if members is None else own_ids(rows, "graph id"),
             **report(dict.fromkeys(self.notes), dict.fromkeys(reading)),
+            inputs=inputs if members is None else {},
         )
+        return with_two_sides(dataset, first_side) if schema.relations and first_side else dataset
 
     def _settle_options(self, graphs: Any) -> None:
         if (given := self.given) is not None:
             pairs = zip(self.chosen, given.chosen, strict=True)
             self.chosen = tuple(earlier if now is None else now for now, earlier in pairs)
             self.graph_id = given.graph_id if self.graph_id is None else self.graph_id
+        if self.time is not None and self.graph_id is not None:
+            raise ValueError(f"{option('time')} is for the links of one graph")
         if self.regression and self.label_separator:
             raise ValueError(f"{option('label_separator')} is for classes, not for regression")
         if graphs is not None and self.graph_id is None:
@@ -157,11 +171,8 @@ class Reader:
                 self._marked(own).roles[0] = "node id"
             return own, edge_table
         keys = [self.graph_id] if self.graph_id is not None else [*self.label, self.split_column]
-        keys += [self.chosen[0], *(x.name for x in (self.given or Schema()).columns[:1])]
-        table = open_table("nodes", nodes, _header_with(*keys, *ID_NAMES), self.notes)
-        if _index_comes_first(table):
-            table = _with_index(table, "id" if self.chosen[0] == "id" else "")
-        table, mark, key = self._marked(table), len(self.notes), self.chosen[0]
+        table = self._marked(self._node_table(nodes, *keys))
+        mark, key = len(self.notes), self.chosen[0]
         column = likely_id(table) if key is None else table.find("node_id", key)
         edge_table = self._edge_table(edges, table, column)
         if key is None and not edge_table.table.is_matrix:
@@ -172,6 +183,14 @@ class Reader:
                 table, column, edge_table = holder, found, self._edge_table(edges, holder, found)
         table.roles[column] = "node id"
         return table, edge_table
+
+    def _node_table(self, nodes: Any, *keys: Key | None) -> Table:
+        """`keys` are columns that its header may have."""
+        keys += (self.chosen[0], *(x.name for x in (self.given or Schema()).columns[:1]))
+        table = open_table("nodes", nodes, _header_with(*keys, *ID_NAMES), self.notes)
+        if _index_comes_first(table):
+            return _with_index(table, "id" if self.chosen[0] == "id" else "")
+        return table
 
     def _holder_of_ends(self, nodes: Table, edges: EdgeTable) -> tuple[Table, int | None]:
         """The column that the edges refer to. If a frame has none, its row numbers may be it."""
@@ -193,7 +212,8 @@ class Reader:
             table.roles |= {} if found is None else {found: "graph id"}
         given = self.given
         weight = weight if given is None or given.weighted else "none"
-        edge_table = EdgeTable(table, ids, sender, receiver, weight)
+        split_column = self.split_column if nodes is None and table.nodes is None else None
+        edge_table = EdgeTable(table, ids, sender, receiver, weight, self.time, split_column)
         self._ask(table)
         if given is not None and given.weighted and not table.having("weight"):
             raise ValueError(
@@ -205,7 +225,7 @@ class Reader:
         if self.graph_id is not None and nodes is None:
             raise ValueError(f"the graph id is a column of the node table; give {option('nodes')}")
         of, source = ("node", nodes) if self.graph_id is None else ("graph", graphs)
-        if source is None and (self.label or self.split_column is not None):
+        if source is None and (self.label or (self.split_column is not None and of == "graph")):
             raise ValueError(
                 f"labels and splits are columns of the {of} table; give {option(of + 's')}"
             )
@@ -287,7 +307,7 @@ def _as_earlier(source: Any) -> Any:
     return EarlierFile(**vars(as_file("", source))) if is_file else source
 
 
-def _with_nodes_of(file: FeatureFile | None, ids: Ids) -> Ids:
+def with_nodes_of(file: FeatureFile | None, ids: Ids) -> Ids:
     """Without a node table, a features file may still know of nodes that no edge names."""
     if file is not None and file.array is not None:
         if ids.whole is None:
@@ -328,7 +348,7 @@ def _with_index(table: Table, name: str) -> Table:
     )
 
 
-def _own(table: Table, role: str) -> tuple:
+def own_ids(table: Table, role: str) -> tuple:
     """The ids in the column with this role: a frame's own, or else their text."""
     (column,) = table.having(role)
     return tuple(
@@ -343,7 +363,7 @@ def _header_with(*keys: Key | None) -> HeaderRule:
     return HeaderRule(lambda row: bool(named & set(map(plain, row))))
 
 
-def _check_ids(table: Table, ids: Ids, ends: list[np.ndarray]) -> None:
+def check_ids(table: Table, ids: Ids, ends: list[np.ndarray]) -> None:
     last = ids.texts[-1].as_py()
     if plain(last) in _TOTALS and not any((end == len(ids) - 1).any() for end in ends):
         advice = "remove it, or move it up if it is a node"

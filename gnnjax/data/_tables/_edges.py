@@ -11,9 +11,11 @@ from gnnjax.data._file import listed, option
 from gnnjax.data._schema import Column
 from gnnjax.data._tables import _roles
 from gnnjax.data._tables._columns import FREE, encode_columns, plan_columns
+from gnnjax.data._tables._dates import dates, is_dates, is_day_first
 from gnnjax.data._tables._ids import Ids, Mentions, in_threads
 from gnnjax.data._tables._numbers import numbers
 from gnnjax.data._tables._parse import HeaderRule
+from gnnjax.data._tables._split import find_split, names_a_part, read_parts
 from gnnjax.data._tables._table import WEIGHTS, Key, Table, first_true, is_position, plain
 from gnnjax.graph._build import ConflictingWeights, make_graph
 from gnnjax.graph._origins import as_floats
@@ -35,10 +37,17 @@ def header_rule(ids: Ids | None, keys: tuple[Key | None, ...]) -> HeaderRule:
 
 
 class EdgeTable:
-    """Gives the columns of the ends and of the weight their roles."""
+    """Gives the columns of the ends, the weight, the split and the time their roles."""
 
     def __init__(
-        self, table: Table, ids: Ids | None, sender: Key | None, receiver: Key | None, weight: Any
+        self,
+        table: Table,
+        ids: Ids | None,
+        sender: Key | None,
+        receiver: Key | None,
+        weight: Any,
+        time: Key | None = None,
+        split_column: Key | None = None,
     ) -> None:
         self.table = table
         if len(table.names) < 2:
@@ -56,9 +65,49 @@ class EdgeTable:
         else:
             self.ends = table.find("sender", sender), table.find("receiver", receiver)
         table.roles |= dict(zip(self.ends, ("sender", "receiver"), strict=True))
+        self._mark_split(time, split_column)
         if weight is None and not table.has_header and len(rest := table.having(None)) == 1:
             table.roles[rest[0]] = "weight"
             table.note(f"the third column is the weight; if not, set {option('weight')} to none")
+
+    def _mark_split(self, time: Key | None, split_column: Key | None) -> None:
+        """Finds the columns by which links are split."""
+        table = self.table
+        if not table.having("graph id"):
+            find_split(table, labelled=True)
+        for column in table.having("split"):
+            if not names_a_part(table, column):
+                del table.roles[column]
+        if split_column is not None:
+            table.roles |= dict.fromkeys(table.having("split", "split mask"), "left out")
+            table.roles[table.find("split_column", split_column)] = "split"
+        if time is not None:
+            table.roles[table.find("time", time)] = "time"
+
+    def inputs(
+        self, graph: jraph.GraphsTuple, ends: list[np.ndarray], directed: bool
+    ) -> dict[str, Any]:
+        """Each edge's "edge_split" and "edge_time". Rows that were merged give their earliest."""
+        table, found = self.table, {}
+        if table.having("split", "split mask"):
+            found["edge_split"] = read_parts(table, np.ones(len(table), bool)).astype(np.int8)
+        for column in table.having("time"):
+            if is_dates(table, column):
+                found["edge_time"] = dates(table, column, is_day_first(table, column))
+            else:
+                found["edge_time"] = numbers(table, column, "; a time is a number or a date")
+            if (row := first_true(np.isnan(found["edge_time"]))) is not None:
+                table.refuse_cell(row, column, "is no time")
+        if not found or (directed and table.directed is not False):
+            return found
+        rows, edges = (
+            np.minimum(a, b).astype(np.int64) << 32 | np.maximum(a, b)
+            for a, b in (ends, (graph.senders, graph.receivers))
+        )
+        for name, values in found.items():
+            order = np.lexsort((values, (values == -1) & (name == "edge_split"), rows))
+            found[name] = values[order[np.searchsorted(rows, edges, sorter=order)]]
+        return found
 
     def mentions(self) -> list[Mentions]:
         return in_threads(partial(Mentions.of_table, self.table), self.ends)

@@ -290,6 +290,7 @@ def _konect(file: File, content: bytes, comments: str, notes: list[str]) -> Tabl
         table.has_header, table.directed = True, {"sym": False, "asym": True}.get(stated[1])
     if stated and stated[1] == "bip":
         table.note("each side counts from 1, so the ids became 'left 1', 'right 1' and so on")
+        table.first_side = pc.count_distinct(table.columns[0]).as_py()
         for end, side in enumerate(("left", "right")):
             table.columns[end] = pc.binary_join_element_wise(side, table.text(end), " ")
     return table

@@ -35,10 +35,13 @@ def _part_named(table: Table, column: int) -> int | None:
     return _PARTS.get("".join(words).removesuffix("mask"))
 
 
-def read_split(table: Table, labelled: np.ndarray, of: str) -> Masks | None:
-    parts = np.full(len(table), -1)
-    if not (columns := table.having("split", "split mask")):
-        return None
+def names_a_part(table: Table, column: int) -> bool:
+    return any(value.lower() in _PARTS for value in table.sample(column, 1000))
+
+
+def read_parts(table: Table, labelled: np.ndarray) -> np.ndarray:
+    """For each row 0, 1 or 2, for training, validation or test; or -1."""
+    parts, columns = np.full(len(table), -1), table.having("split", "split mask")
     for column in table.having("split"):
         codes, values = factorize(pc.utf8_lower(table.text(column)))
         parts = np.array([_PARTS.get(x, -1 if x in MISSING else -2) for x in values], int)[codes]
@@ -56,6 +59,13 @@ def read_split(table: Table, labelled: np.ndarray, of: str) -> Masks | None:
         parts[chosen] = part
     if table.having("split mask") and 0 not in [_part_named(table, i) for i in columns]:
         parts[(parts < 0) & labelled] = 0
+    return parts
+
+
+def read_split(table: Table, labelled: np.ndarray, of: str) -> Masks | None:
+    if not (columns := table.having("split", "split mask")):
+        return None
+    parts = read_parts(table, labelled)
     if labelled.any() and not (parts == 1).any():
         table.note(
             f"no {of} are for validation in {table.named(columns)}; see data.split (--fractions)"

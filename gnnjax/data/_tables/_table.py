@@ -35,9 +35,10 @@ class Table:
     decimal: str | None = None  # this and the next as the user gave them
     day_first: bool | None = None
     frame: Any = None  # if it came from pandas
-    nodes: "Table | None" = None  # this and the next two if a file of edges says them
+    nodes: "Table | None" = None  # this and the next three if a file of edges says them
     directed: bool | None = None
     is_matrix: bool = False
+    first_side: int = 0  # so many nodes come first, and are of another kind than the rest
     roles: dict[int, str] = dataclasses.field(default_factory=dict)
 
     @classmethod

@@ -18,12 +18,14 @@ class Predictions:
         class_names: One for each column of `probabilities`.
         probabilities: [N, C].
         multi_label: Whether each column is a probability of its own, or a row totals 1.
+        types: In a typed graph, one tuple with each node's type.
     """
 
     node_ids: tuple[Any, ...] = dataclasses.field(repr=False)
     class_names: tuple[Any, ...]
     probabilities: np.ndarray
     multi_label: bool
+    types: tuple[tuple[str, ...], ...] = dataclasses.field(default=(), repr=False)
 
     @property
     def labels(self) -> list[Any]:
@@ -47,6 +49,7 @@ class Predictions:
         columns += zip(
             (f"p_{name}" for name in self.class_names), self.probabilities.T, strict=True
         )
+        columns += zip(["type"], self.types, strict=False)
         write_table(path, columns, embeddings=embeddings)
 
 
@@ -59,22 +62,26 @@ class Estimates:
         names: One for each column of `values`: the targets', or "probability" for links.
         values: [M, T], in the targets' units.
         partners: For pairs, the ids of their second nodes.
+        types: In a typed graph, a tuple with the types of `ids`, and one for any `partners`.
     """
 
     ids: tuple[Any, ...] = dataclasses.field(repr=False)
     names: tuple[Any, ...]
     values: np.ndarray
     partners: tuple[Any, ...] | None = dataclasses.field(default=None, repr=False)
+    types: tuple[tuple[str, ...], ...] = dataclasses.field(default=(), repr=False)
 
     def save(self, path: PathLike, *, embeddings: np.ndarray | None = None) -> None:
         """As `Predictions.save`: the columns `id`, or `source` and `target`, and `names`."""
         ends = [("source", self.ids), ("target", self.partners or ())]
         columns: list[tuple[str, Any]] = [("id", self.ids)] if self.partners is None else ends
-        taken = {name for name, _ in columns}
+        kinds = ["type"] if self.partners is None else ["source_type", "target_type"]
+        types = [*zip(kinds, self.types, strict=False)]
+        taken = {name for name, _ in columns + types}
         names = (
             f"predicted_{name}" if name in taken or not isinstance(name, str) else name
             for name in self.names
         )
         write_table(
-            path, [*columns, *zip(names, self.values.T, strict=True)], embeddings=embeddings
+            path, [*columns, *zip(names, self.values.T, strict=True), *types], embeddings=embeddings
         )

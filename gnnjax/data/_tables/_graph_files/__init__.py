@@ -49,7 +49,8 @@ def graph_tables(file: File, kind: str, content: bytes, notes: list[str]) -> Tab
         by_place = {len(first) + i: roles[x] for i, x in enumerate(rest) if x in roles}
         return Table.of(str(file.path), first | rest, notes, roles=by_place, **more)
 
-    return table(ends, of_edges, nodes=table({"id": ids}, of_nodes), directed=directed)
+    nodes = table({"id": ids}, of_nodes)
+    return table(ends, of_edges, nodes=nodes, directed=directed, first_side=listing.first_side)
 
 
 def _columns(file: File, rows: list[Attributes]) -> dict[str, list[Any]]:

@@ -21,11 +21,13 @@ class Listing:
     Attributes:
         directed: What the file says of edges that do not say it themselves.
         labels_name: Whether a node's "label" is its name, where all of those differ.
+        first_side: In a two-mode network, how many nodes are of the first mode.
         roles: Of the attributes that the format gives one, as in `Table`.
     """
 
     directed: bool = False
     labels_name: bool = False
+    first_side: int = 0
     nodes: dict[str, Attributes] = dataclasses.field(default_factory=dict)
     edges: list[Edge] = dataclasses.field(default_factory=list)
     roles: dict[str, str] = dataclasses.field(default_factory=dict)

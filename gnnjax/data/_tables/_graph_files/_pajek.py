@@ -38,7 +38,9 @@ def pajek(file: File, content: bytes) -> Listing:
     listed = Listing()
     for key, *rest in vertices.rows:
         listed.add_node(key, _vertex(rest, isinstance(file, EarlierFile)))
-    keys = listed.nodes if len(listed.nodes) == count else map(str, range(1, count + 1))
+    keys = [*listed.nodes] if len(listed.nodes) == count else [*map(str, range(1, count + 1))]
+    if 0 < first_mode < count and not isinstance(file, EarlierFile):
+        listing.first_side, keys = first_mode, sorted(keys, key=lambda key: int(key) > first_mode)
     listing.nodes = {key: {} for key in keys} | listed.nodes
     if len(listing.nodes) != count:
         raise ValueError(f"it lists vertices beyond its *Vertices {count}")

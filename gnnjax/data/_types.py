@@ -1,0 +1,73 @@
+"""The kinds of node and edge in one graph."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gnnjax._arrays import check_choice
+from gnnjax._memory import check_fits
+from gnnjax.graph._sparse import dense
+
+Relation = tuple[str, str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Types:
+    """What the numbers in a data set's `inputs["node_types"]` and `inputs["edge_types"]` mean.
+
+    The nodes lie type after type. Each type has columns of its own in `graph.nodes`: its features,
+    and then a 1. They are zero in the other types' rows, so any linear map of `graph.nodes` gives
+    each type its own weights and its own bias.
+
+    Attributes:
+        nodes: The node types' names.
+        counts: How many nodes each has.
+        widths: How many features each has, perhaps none.
+        edges: For each edge type, its senders' type, its name, and its receivers' type.
+
+    Examples:
+        >>> shop = gnnjax.data.from_relations(
+        ...     {"user": 2, "item": np.eye(3)}, {("user", "buys", "item"): ([0, 1], [2, 2])})
+        >>> shop.types.rows("item"), shop.types.columns("item"), shop.types.edges[1]
+        (range(2, 5), range(1, 4), ('item', 'rev_buys', 'user'))
+    """
+
+    nodes: tuple[str, ...]
+    counts: tuple[int, ...] = dataclasses.field(compare=False)
+    widths: tuple[int, ...]
+    edges: tuple[Relation, ...]
+
+    def rows(self, name: str) -> range:
+        """The indices of that type's nodes."""
+        check_choice("node type", name, self.nodes)
+        start = sum(self.counts[: (index := self.nodes.index(name))])
+        return range(start, start + self.counts[index])
+
+    def columns(self, name: str) -> range:
+        """Where that type's features lie in `graph.nodes`."""
+        check_choice("node type", name, self.nodes)
+        start = sum(self.widths[: (index := self.nodes.index(name))]) + index
+        return range(start, start + self.widths[index])
+
+    def of(self, nodes: Any) -> list[str]:
+        """The type of each of those nodes."""
+        return [self.nodes[i] for i in np.searchsorted(np.cumsum(self.counts), nodes, "right")]
+
+
+def side_by_side(blocks: Sequence[Any]) -> Any:
+    """A matrix with those on its diagonal, which is sparse if any of them is."""
+    matrix = scipy.sparse.block_diag([scipy.sparse.csr_array(x) for x in blocks], "csr")
+    if any(map(scipy.sparse.issparse, blocks)):
+        return matrix
+    check_fits("all the types' features", 4 * matrix.shape[0] * matrix.shape[1])
+    return dense(matrix)
+
+
+def joined(*matrices: Any) -> Any:
+    """Their columns one after another, sparse if any of them is."""
+    if any(map(scipy.sparse.issparse, matrices)):
+        return scipy.sparse.hstack([scipy.sparse.csr_array(x) for x in matrices], "csr")
+    return np.hstack(matrices)

@@ -1,0 +1,82 @@
+"""From a batch's graphs to their nodes, and between nodes and a padded row of them a graph."""
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+
+from gnnjax._arrays import Tensor, check_array, check_count, check_rows, is_float, is_traced, masked
+from gnnjax.graph._check import count_nodes
+from gnnjax.graph._share import share_of
+from gnnjax.ops._explain import explain
+
+
+def spread(graph: jraph.GraphsTuple, values: Tensor) -> jax.Array:
+    """Gives each node its graph's row: from [G, ...] to [N, ...]. It is the way back from `pool`.
+
+    Examples:
+        >>> graphs = jraph.batch([gnnjax.make_graph(np.ones((n, 1)), [], []) for n in (2, 1)])
+        >>> print(gnnjax.ops.spread(graphs, np.array([5, 7])))
+        [5 5 7]
+    """
+    count = count_nodes(graph)
+    check_rows("values", values, "any", G=len(graph.n_node))
+    return jnp.repeat(jnp.asarray(values), graph.n_node, axis=0, total_repeat_length=count)
+
+
+def to_dense(
+    graph: jraph.GraphsTuple,
+    values: Tensor,
+    *,
+    size: int | None = None,
+    node_mask: Tensor | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """From nodes [N, ...] to [G, size, ...], padded with zeros; and the nodes' mask [G, size].
+
+    Args:
+        graph: Its `n_node` says which nodes belong to which graph.
+        values: A row for each node.
+        size: The most nodes in any graph, and by default just that. Under `jit` the default is N,
+            which is always enough but wasteful; a graph with more nodes than `size` becomes NaN.
+        node_mask: False for padding, which is then left out and need not fit.
+
+    Examples:
+        >>> graphs = jraph.batch([gnnjax.make_graph(np.ones((n, 1)), [], []) for n in (2, 1)])
+        >>> dense, mask = gnnjax.ops.to_dense(graphs, np.array([1.0, 2.0, 3.0]))
+        >>> print(dense.tolist(), mask.tolist(), gnnjax.ops.from_dense(graphs, dense))
+        [[1.0, 2.0], [3.0, 0.0]] [[True, True], [True, False]] [1. 2. 3.]
+    """
+    owners, slots = _places(graph)
+    check_rows("values", values, "any", N=len(owners))
+    real = np.ones(len(owners), bool) if node_mask is None else node_mask
+    check_array("node_mask", real, "boolean", N=len(owners))
+    if not is_traced((graph.n_node, real)):
+        n_node = np.asarray(graph.n_node)
+        counted = np.arange(len(real)) - np.repeat(np.cumsum(n_node) - n_node, n_node) + 1
+        most = int(counted[np.asarray(real)].max(initial=1))
+        if (size := most if size is None else size) < most:
+            raise ValueError(f"size is {size}, and a graph has {most} nodes")
+    check_count("size", size := len(owners) if size is None else size)
+    shape, values = (len(graph.n_node), size), masked(real, jnp.asarray(values))
+    dense = jnp.zeros((*shape, *values.shape[1:]), values.dtype)
+    dense = dense.at[owners, slots].set(values, mode="drop")
+    mask = jnp.zeros(shape, bool).at[owners, slots].set(real, mode="drop")
+    lost = jnp.zeros(shape[0], bool).at[owners].max(real & (slots >= size))
+    explain(lost, f"a graph has over {size} nodes; give to_dense a larger size, or the node_mask")
+    return masked(~lost, dense, jnp.nan if is_float(dense) else 0), masked(~lost, mask, False)
+
+
+def from_dense(graph: jraph.GraphsTuple, dense: Tensor) -> jax.Array:
+    """The inverse of `to_dense`: from [G, size, ...] to [N, ...], with zeros beyond `size`."""
+    owners, slots = _places(graph)
+    check_rows("dense", dense, "any", G=len(graph.n_node))
+    return jnp.asarray(dense).at[owners, slots].get(mode="fill", fill_value=0)
+
+
+def _places(graph: jraph.GraphsTuple) -> tuple[jax.Array, jax.Array]:
+    """Each node's graph, and its place there."""
+    if share_of(graph) is not None:
+        raise ValueError("a dense batch needs whole graphs, and a mesh has spread this one")
+    owners = spread(graph, jnp.arange(len(graph.n_node), dtype=jnp.int32))
+    starts = jnp.cumsum(graph.n_node, dtype=jnp.int32) - jnp.asarray(graph.n_node, jnp.int32)
+    return owners, jnp.arange(len(owners), dtype=jnp.int32) - starts[owners]
