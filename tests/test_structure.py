@@ -28,7 +28,7 @@ def test_eigenvectors_equal_numpys(nodes):
     assert_close(abs((found * expected).sum(0)), np.ones(4), 1e-3)
 
 
-@pytest.mark.parametrize(("sizes", "tolerance"), [((5, 30, 200, 200), 1e-5), ((900,), 0.1)])
+@pytest.mark.parametrize(("sizes", "tolerance"), [((12, 30, 200, 200), 1e-5), ((900,), 0.1)])
 def test_return_probabilities_equal_a_matrixs_powers(sizes, tolerance):
     each = jraph.batch_np([data.generate(num_nodes=n).graph for n in sizes])
     walk = (matrix := dense_adjacency(each)) / matrix.sum(1, keepdims=True).clip(1)

@@ -52,7 +52,8 @@ def from_relations(
         >>> print(shop.graph.senders, shop.inputs["edge_types"], shop.inputs["node_types"])
         [0 1 4 4] [0 0 1 1] [0 0 1 1 1]
     """
-    labels, node_ids, weights, inputs = labels or {}, node_ids or {}, weights or {}, inputs or {}
+    labels, node_ids = {} if labels is None else labels, {} if node_ids is None else node_ids
+    weights, inputs = {} if weights is None else weights, inputs or {}
     blocks = {name: _features(name, each) for name, each in nodes.items()}
     counts = {name: block.shape[0] for name, block in blocks.items()}
     _check_names(nodes, edges, [labels, node_ids], [weights], inputs)

@@ -25,24 +25,23 @@ def label_propagation(
 class Walk:
     """Scores links by short paths: by Adamic-Adar, or between two sides by a walk of three steps.
 
-    The first sums 1 / log(degree) over common neighbours. The second cubes D^-1/2 A D^-1/2.
+    The first is A W A, with W = 1 / log(degree). The second is A S S, with S = D^-1/2 A D^-1/2
+    (Shen et al., 2021).
     """
 
     def __init__(self, graph: jraph.GraphsTuple, two_sided: bool) -> None:
         self.name = "a three-step walk" if two_sided else "Adamic-Adar"
-        self.step = normalized_adjacency(graph) if two_sided else adjacency(graph)
-        weights = 1 / np.log(np.maximum(self.step.sum(axis=1), 2))
-        self.middle = self.step if two_sided else scipy.sparse.diags_array(weights)
+        self.first = self.last = adjacency(graph)
+        self.middle = scipy.sparse.diags_array(1 / np.log(self.first.sum(axis=1).clip(2)))
+        if two_sided:
+            self.middle = self.last = normalized_adjacency(graph)
 
     def of_pairs(self, pairs: np.ndarray) -> np.ndarray:
         """[M, 1]."""
         parts = np.array_split(pairs, 1 + len(pairs) // 2000)  # a hub's row is copied for each pair
-        sums = [
-            ((self.step[a] @ self.middle) * self.step[b]).sum(1)
-            for a, b in map(np.transpose, parts)
-        ]
-        return np.concatenate(sums)[:, None]
+        paths = ((self.first[x[:, 0]] @ self.middle) * self.last[x[:, 1]] for x in parts)
+        return np.concatenate([each.sum(axis=1) for each in paths])[:, None]
 
     def from_nodes(self, nodes: np.ndarray, partners: np.ndarray) -> np.ndarray:
         """[A, B], for each of the nodes with each of the partners."""
-        return (self.step[nodes] @ self.middle @ self.step).toarray()[:, partners]
+        return (self.first[nodes] @ self.middle @ self.last).toarray()[:, partners]
