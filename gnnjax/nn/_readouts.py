@@ -88,10 +88,11 @@ class PairReadout(nn.Module):
         if self.num_outputs != 1:
             raise ValueError(f"a {self.kind} decoder gives one output; for more, use 'mlp'")
         a, b = (jnp.asarray(x, sum_dtype(x)) for x in (a, b))
-        if self.kind == "cosine":
-            a, b = (x * jax.lax.rsqrt((x**2).sum(1, keepdims=True) + 1e-12) for x in (a, b))
-            a *= _COSINE_GAIN
-        return jnp.einsum("md,md->m", a, b, precision="highest")[:, None]
+        logits = jnp.einsum("md,md->m", a, b, precision="highest")
+        if self.kind == "cosine":  # scaling the product, and not the rows, halves the work
+            first, second = (jax.lax.rsqrt((x**2).sum(axis=1) + 1e-12) for x in (a, b))
+            logits *= _COSINE_GAIN * first * second
+        return logits[:, None]
 
 
 def _weighted_mean(graph: jraph.GraphsTuple, scores: jax.Array) -> jax.Array:
