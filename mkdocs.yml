@@ -27,7 +27,7 @@ plugins:
 nav:
   - index.md
   - Models: [graphs.md, gat.md, graph-bert.md, acmp.md, nnx.md, testing.md]
-  - Data: [data.md, files.md]
+  - Data: [data.md, files.md, types.md]
   - Training: [training.md, modules.md, tasks.md, scale.md]
   - Figures: [results.md, speed.md]
   - reference.md

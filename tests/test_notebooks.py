@@ -46,6 +46,11 @@ RESULTS = {
         with_bonds, without = (group[0].fit.history["train_loss"] for group in runs.values())
         assert with_bonds[-1] < 0.85 * with_bonds[0] and abs(with_bonds - without).max() > 0.01
     """,
+    "6-recommending": """
+        assert run.metric == "recall@20" and run.test > 0.15, run.test
+        assert best.types[1] == ("item",) * 15
+        assert np.mean(np.mod(best.ids, tastes) == np.mod(best.partners, tastes)) > 0.7
+    """,
 }
 STAND_IN_FOR_PIP = """
 import pathlib, sys

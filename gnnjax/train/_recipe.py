@@ -30,6 +30,7 @@ from gnnjax.train._models import MODELS, TRAITS
 Model = str | Module | type | functools.partial
 _OWN = "own:"  # begins the name under which a user's module or task is saved
 _MOST_RIVALS_OF_AN_MLP = 4  # each costs it a pass, where a product takes them all in one matmul
+_MANY_LABELS, _FEW_FEATURES = 1000, 16
 # The default recipe of each kind of example: for classes, and for numbers.
 _USUAL = {
     "nodes": ("general", "values"),
@@ -83,8 +84,8 @@ class Recipe:
         readout_width: The width of the model's rows where a readout follows, and of its layer.
         readout_dropout: After that layer.
         keep_edges: False hides all the edges from the model, for a baseline.
-        eigenvectors: Add so many of `graph.eigenvectors` to the features, with each row at length
-            1. The run then serves only this graph, in any order of its node ids, or grown.
+        eigenvectors: Add so many of `graph.eigenvectors` to the features, but one for every eight
+            nodes at most. The run then serves only this graph, in any order of its ids, or grown.
         walk_steps: Add so many of `graph.return_probabilities`, which serve any graph.
         identities: Add a feature for each node, so that the model learns a row for it. The run is
             then bound to its graph, as with `eigenvectors`.
@@ -259,15 +260,17 @@ def kinds_of(dataset: Dataset) -> list[str]:
     floats = graph.nodes is not None and is_float(graph.nodes)
     width = sum(dataset.types.widths) if dataset.types else floats and graph.nodes.shape[-1]
     featureless = floats and (width == 0 or has_no_features(graph))
+    few = examples < min(_MANY_LABELS, 0.1 * len(dataset.train_mask))
+    one_graph = floats and len(graph.n_node) == 1
     kinds = {
-        "small": examples < 1000,
-        "few-labels": examples < 0.1 * len(dataset.train_mask) and examples < 1000,
-        "few-features": floats and not featureless and width <= 16,
-        "many-features": floats and not featureless and width > 16,
-        "no-features": featureless and len(graph.n_node) == 1,
-        "one-graph": floats and len(graph.n_node) == 1,
-        "typed": dataset.types is not None,
-        "two-sided": floats and are_two(dataset.sides),
+        "few-labels": few,
+        "some-labels": not few and examples < _MANY_LABELS,
+        "many-labels": examples >= _MANY_LABELS,
+        "no-features": featureless and one_graph,
+        "few-features": floats and not featureless and width <= _FEW_FEATURES,
+        "many-features": floats and not featureless and width > _FEW_FEATURES,
+        "many-graphs": floats and not one_graph,
+        "two-sided": one_graph and are_two(dataset.sides),
     }
     return [kind for kind, fits in kinds.items() if fits]
 
@@ -288,7 +291,7 @@ def _apply(
             "find one for this data set with gnnjax tune"
         )
     if "extends" in table:
-        start = _apply(tables, table.pop("extends"), dataset, kinds, start)
+        start = _apply(tables, table.pop("extends"), dataset, [], start)
     for names, changes in table.pop("when", {}).items():
         if {*names.split()} <= {*kinds}:
             table |= changes

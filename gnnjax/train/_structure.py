@@ -23,7 +23,9 @@ _HOPS = 8  # from a known node, that a new one may lie and still be placed
 
 
 def positions_in(recipe: Recipe, graph: jraph.GraphsTuple, ids: tuple | None) -> Positions:
-    count, width = count_nodes(graph), recipe.eigenvectors * recipe.keep_edges
+    # With nearly all the eigenvectors, neighbours would have no more in common than other nodes.
+    count = count_nodes(graph)
+    width = min(recipe.eigenvectors * recipe.keep_edges, max(count // 8, 2))
     if not (width or recipe.identities):
         return {}
     if width and len(graph.n_node) > 1:
