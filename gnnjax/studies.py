@@ -11,6 +11,7 @@ import numpy as np
 
 from gnnjax import acmp, gat, ops
 from gnnjax._arrays import check_choice, check_count
+from gnnjax.data import Dataset
 from gnnjax.graph._build import make_graph
 from gnnjax.graph_bert._equations import RESIDUALS
 from gnnjax.train import Recipe, recipe
@@ -67,12 +68,12 @@ _STUDIES: dict[str, dict[str, _Row]] = {
 NAMES = ("energy", *_STUDIES)
 
 
-def recipes(study: str, dataset: str | None = None) -> dict[str, Recipe]:
+def recipes(study: str, dataset: Dataset | str | None = None) -> dict[str, Recipe]:
     """The recipes that a study compares, under labels that say how they differ.
 
     Args:
         study: One of `NAMES`, other than "energy".
-        dataset: The name of the data set that they are for.
+        dataset: The data set that they are for, or its name.
 
     Examples:
         >>> gnnjax.studies.recipes("beta", "texas")["beta=0.3"].settings["beta"]

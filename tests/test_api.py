@@ -115,9 +115,9 @@ def breaks(promised, found, changelog=""):
     lost = [(path, "is gone") for path in promised if path not in found]
     for path in promised.keys() & found.keys():
         lost += [(path, f"lost {fact}") for fact in promised[path] if fact not in found[path]]
-        if (" " not in path and not path.endswith(("NAMES", "MODELS"))) or path.startswith(
-            "gnnjax "
-        ):
+        if (
+            " " not in path and not path.endswith(("NAMES", "MODELS", "METRICS"))
+        ) or path.startswith("gnnjax "):
             new = set(found[path]) - set(promised[path])
             required = [
                 f for f in new if f.endswith("(required)") or ("=" not in f and " " not in path)

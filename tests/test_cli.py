@@ -14,8 +14,11 @@ from gnnjax.train._planner import Planner
 
 
 def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
+    # A bias before a batch norm has only rounding for a gradient, which Adam magnifies.
+    command = ["train", "gat", "--set", "epochs=30", "--set", "norm=none"]
+
     def run(*flags):
-        assert main(["train", "gat", "--set", "epochs=30", "--json", *flags]) == 0
+        assert main([*command, "--json", *flags]) == 0
         return json.loads(capsys.readouterr().out)
 
     both, second = run("--runs", "2", "--seed", "5"), run("--seed", "6")
@@ -23,7 +26,7 @@ def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
     assert (both["val"][1:], both["test"][1:]) == (second["val"], second["test"])
     assert all(0.8 < score <= 1 for score in both["val"] + both["test"])
 
-    assert main(["train", "gat", "--set", "epochs=30", "--seed", "6"]) == 0
+    assert main([*command, "--seed", "6"]) == 0
     assert f"test accuracy {second['test'][0]:.1%}" in capsys.readouterr().out
 
 

@@ -28,7 +28,7 @@ def joined(graph):
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_held_out_pairs_leave_the_graph_and_non_edges_are_true(name):
-    links = data.split_links(graph := GRAPHS[name], fractions=(0.7, 0.1, 0.2))
+    links = data.split_links(graph := GRAPHS[name], fractions=(0.7, 0.1, 0.2), directed=False)
     gnnjax.graph.check(links.graph)
     pairs, positive, forward = links.pairs, links.labels == 1, joined(graph)
     either, owner = forward | forward.T, np.repeat(range(len(graph.n_node)), graph.n_node)
@@ -78,7 +78,7 @@ def test_very_sparse_and_very_dense_graphs():
     graph = gnnjax.make_graph(np.eye(16), *every[:, 20:], undirected=True)
     links = data.split_links(graph, fractions=(0.8, 0.1, 0.1))
     assert sorted(np.sort(links.pairs[links.labels == 0]).tolist()) == every.T[:20].tolist()
-    with pytest.raises(ValueError, match=r"need 30 non-edges.* only 20"):
+    with pytest.raises(ValueError, match=r"30 non-edges are needed.* only 20"):
         data.split_links(graph, fractions=(0.7, 0.1, 0.2))
 
 

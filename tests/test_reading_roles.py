@@ -69,7 +69,7 @@ def test_a_frames_index_is_the_id_if_the_edges_use_it(index):
     [
         ("target_node,source_node\n2,1\n3,2\n", None),
         ("amount,ToAccount,FromAccount\n9,2,1\n8,3,2\n", None),
-        ("target_item,source_user\n2,1\n3,2\n", None),
+        ("target_user,source_user\n2,1\n3,2\n", None),
         (":START_ID,strength:int,:END_ID\n1,3,2\n2,1,3\n", None),
         (":END_ID(P),:START_ID(P),weight:float\n2,1,0.5\n3,2,4\n", [0.5, 4]),
         ("~id,~from,~to,weight:Double\ne,1,2,0.5\nf,2,3,4\n", [0.5, 4]),

@@ -155,7 +155,8 @@ def test_each_epoch_draws_fresh_pairs_that_are_no_edges():
 
 @pytest.mark.parametrize("kind", ["dot", "cosine", "mlp"])
 def test_the_best_links_are_the_highest_of_all_scored_pairs(monkeypatch, kind):
-    monkeypatch.setattr(train._predict, "_MOST_READ", 3000)
+    monkeypatch.setattr(train._outputs, "_MOST_READ", 3000)
+    monkeypatch.setattr(train._ranking, "_MOST_SCORES", 3000)
     task = tasks.Links(readout=PairReadout(kind, hidden=(4,)))
     result = fit(Smooth(), LINKS, task=task, epochs=3)
     given = (Smooth(), result.variables, LINKS.graph)

@@ -203,7 +203,7 @@ def test_each_type_is_scaled_alone_and_gat_gets_the_edges_types():
 @pytest.mark.parametrize("model", ["gat", "acmp", "graph-bert"])
 def test_a_typed_run_learns_and_predicts_for_the_labelled_type_once_saved(tmp_path, model):
     dataset = market()
-    recipe = train.recipe(model, dataset).replace({"epochs": 60})
+    recipe = train.recipe(model, dataset)
     run = train.run(recipe, dataset, out=tmp_path, progress=False)
     assert run.test > 0.8
     assert run.predictor.recipe.settings.get("use_edges") or model != "gat"

@@ -1,5 +1,6 @@
 """What each command does. Its docstring is its help."""
 
+import dataclasses
 import importlib.util
 import json
 import os
@@ -205,8 +206,8 @@ def study(arguments: Namespace) -> None:
         drawing = partial(plot.energy, results)
     else:
         datasets, name = _labelled(arguments), _sources.name_of(arguments)
-        lines = []
-        for label, recipe in studies.recipes(arguments.study, arguments.dataset).items():
+        lines, first = [], dataclasses.replace(datasets[0], name=name)
+        for label, recipe in studies.recipes(arguments.study, first).items():
             say(label)
             recipe = recipe.replace(dict(map(_settings.setting, arguments.set)))
             runs, error = _repeat(recipe, datasets, arguments, {})

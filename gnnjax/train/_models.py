@@ -15,7 +15,6 @@ from gnnjax.nn import ACMP, GAT, GCN, GIN, GraphBert
 from gnnjax.sample import NeighborSampler
 from gnnjax.train._contract import are_weights
 
-# Numbers in all the messages of a sum. For fewer, tiles save less than they take to compile.
 _STIFFEST_COUPLING = 5  # GCN weights are at most 1, except on a directed graph with large weights
 
 
