@@ -203,3 +203,11 @@ def test_a_split_column_is_kept_and_validation_comes_out_of_training(tmp_path):
         assert as_set(found) == as_set(np.c_[users, 150 + items][5::5])
         assert links.labels[links.val_mask].sum() == 48
     assert data.split_links(whole, fractions=(0.4, 0.1, 0.5)).train_mask.sum() == 480
+
+
+@pytest.mark.parametrize(("power", "decoder"), [(1, "cosine"), (8, "dot")])
+def test_the_default_decoder_can_tell_popularity_where_there_are_hubs(power, decoder):
+    rng = np.random.default_rng(0)
+    ends = (500 * rng.random((2, 1500)) ** power).astype(int)
+    links = data.split_links(gnnjax.make_graph(rng.random((500, 20)), *ends, undirected=True))
+    assert train.recipe("gat", links).decoder == decoder

@@ -262,6 +262,7 @@ def kinds_of(dataset: Dataset) -> list[str]:
     featureless = floats and (width == 0 or has_no_features(graph))
     few = examples < min(_MANY_LABELS, 0.1 * len(dataset.train_mask))
     one_graph = floats and len(graph.n_node) == 1
+    two_sided = one_graph and are_two(dataset.sides)
     kinds = {
         "few-labels": few,
         "some-labels": not few and examples < _MANY_LABELS,
@@ -270,9 +271,17 @@ def kinds_of(dataset: Dataset) -> list[str]:
         "few-features": floats and not featureless and width <= _FEW_FEATURES,
         "many-features": floats and not featureless and width > _FEW_FEATURES,
         "many-graphs": floats and not one_graph,
-        "two-sided": one_graph and are_two(dataset.sides),
+        "two-sided": two_sided,
+        "hubs": dataset.of == "pairs" and not two_sided and _has_hubs(dataset),
     }
     return [kind for kind, fits in kinds.items() if fits]
+
+
+def _has_hubs(dataset: Dataset) -> bool:
+    """Whether a tenth of the nodes have nearly half of the training links' ends."""
+    ends = np.asarray(dataset.pairs)[dataset.train_mask].ravel()
+    degrees = np.sort(np.bincount(ends, minlength=np.sum(dataset.graph.n_node)))[::-1]
+    return bool(degrees[: len(degrees) // 10].sum() > 0.45 * len(ends))
 
 
 def tables_of(model: str) -> dict[str, Any]:
