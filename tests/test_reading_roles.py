@@ -189,7 +189,9 @@ def test_columns_that_only_sound_like_a_split_are_features(read):
 
 
 def test_one_number_spelled_two_ways_is_noted(read):
-    assert "ids '2', '2.0' look alike" in read("1,2.0\n2,3.0\n").notes[0]
+    assert "ids '2', '2.0' look alike" in read("1,2.0\n2,3.1\n").notes[0]
+    with pytest.raises(ValueError, match=r"as floats, such as '2\.0', and another as integers"):
+        read("1,2.0\n2,3.0\n")
     found = read("a,b\n", "id,y\na,0\nb,0.0\nc,1\nd,1.00\n", label="y")
     assert "'0', '0.0', '1', '1.00' look alike" in found.notes[-1]
     assert "'ULM', 'Ulm' look alike" in read("a,b\n", "id,town\na,Ulm\nb,ULM\n").notes[0]

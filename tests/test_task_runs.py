@@ -206,12 +206,19 @@ def test_an_earlier_run_is_saved_again_whole(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "files"), [("links", NODES), ("values", NODES), ("graphs", MOLECULES)]
+    ("name", "files"),
+    [
+        ("format2/links", NODES),
+        ("format2/values", NODES),
+        ("format2/graphs", MOLECULES),
+        ("format3/shop", ["--edges", SAVED / "buys.csv"]),
+        ("format3/mixing", NODES),
+    ],
 )
-def test_a_run_saved_in_format_2_gives_what_it_gave(capsys, tmp_path, name, files):
+def test_a_run_saved_since_format_2_gives_what_it_gave(capsys, tmp_path, name, files):
     """Never make these again: a new format adds a folder beside them."""
-    command(capsys, "predict", SAVED / "format2" / name, *files, "--out", tmp_path / "out.csv")
-    found, expected = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(SAVED / f"format2/{name}.csv")
+    command(capsys, "predict", SAVED / name, *files, "--out", tmp_path / "out.csv")
+    found, expected = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(SAVED / f"{name}.csv")
     pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
 
 

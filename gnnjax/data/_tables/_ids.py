@@ -66,6 +66,12 @@ class Ids:
         numbers = [column.whole for column in columns if column.whole is not None]
         if len(numbers) < len(columns) or not any(map(len, numbers)):
             own = in_threads(lambda column: column.encoded()[0], columns)
+            for each in own if any(map(len, numbers)) else ():
+                if pc.all(pc.match_substring_regex(each, r"^\d+\.0$")).as_py():
+                    raise ValueError(
+                        f"{origin}: one column writes its ids as floats, such as "
+                        f"{each[0].as_py()!r}, and another as integers; write them one way"
+                    )
             distinct, codes = encode(pa.chunked_array(own))
             ids = cls(pa.chunked_array([distinct.filter(pc.not_equal(distinct, ""))]), origin)
             if len(ids) == len(distinct):  # so there is no need to hash them again
