@@ -323,3 +323,11 @@ def test_a_graph_transformer_trains_in_batches_that_do_not_change_it():
     ).predictor
     other = dataclasses.replace(predictor, recipe=predictor.recipe.replace({"batch_size": 1}))
     assert_close(predictor.predict(dataset).values, other.predict(dataset).values)
+
+
+@pytest.mark.parametrize("model", train.MODELS)
+def test_no_default_decays_the_rows_that_it_learns_for_nodes(model):
+    """A row's gradient shrinks as the graph grows, and the decay does not."""
+    recipe = train.recipe(model, data.split_links(market()))
+    assert recipe.identities
+    assert recipe.weight_decay == 0
