@@ -13,7 +13,7 @@ import numpy as np
 import optax
 import pytest
 
-from tests.kernels import HAS_TWO_EMITTERS, KERNELS, switch_to, use_kernel
+from tests.ops.kernels import HAS_TWO_EMITTERS, KERNELS, switch_to, use_kernel
 
 # Tests spend their time compiling, and this halves it.
 jax.config.update("jax_disable_most_optimizations", True)

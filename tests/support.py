@@ -1,12 +1,16 @@
-"""Random graphs and comparisons."""
+"""Paths, random graphs and comparisons."""
 
 import math
 import re
+from pathlib import Path
 
 import jax
 import numpy as np
 
 import gnnjax
+
+ROOT = Path(__file__).parents[1]
+SAVED = ROOT / "tests" / "saved"
 
 
 def random_graph(seed, nodes=9, edges=30, features=5, edge_features=None, dtype=np.float32):

@@ -11,8 +11,8 @@ import pytest
 
 import gnnjax
 from gnnjax import train
+from tests.support import SAVED
 
-SAVED = Path(__file__).parents[1] / "saved"
 RUNS = sorted(path.parent.relative_to(SAVED).as_posix() for path in SAVED.glob("*/*/run.json"))
 
 

@@ -1,0 +1,172 @@
+"""The CPU's own kernel, beside the portable one, with XLA's optimisations on."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import gnnjax
+from gnnjax import ops
+from gnnjax.ops import _kernels
+from gnnjax.ops._kernels import native
+from gnnjax.ops._kernels.native import functions
+from tests.ops.kernels import use_kernel
+from tests.support import assert_close, random_graph
+
+pytestmark = pytest.mark.skipif(not _kernels.has_native(), reason="needs x86-64 with AVX2")
+OPTIMISED = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}
+
+# Each takes a sender's and a receiver's rows [E, H, D], and weights [D, D].
+STEPS = [
+    lambda x, y, w: jnp.tanh(x) * y,
+    lambda x, y, w: jax.nn.sigmoid(x - y) + jax.nn.softplus(y),
+    lambda x, y, w: jax.nn.softmax(x * y) * x.shape[-1],
+    lambda x, y, w: jax.nn.gelu(x @ w),
+    lambda x, y, w: jnp.einsum("ehd,egd,egf->ehf", x, y, jnp.tanh(x)) / y[0].size,
+    lambda x, y, w: (x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(1 + x.var(-1, keepdims=True)),
+    lambda x, y, w: jnp.concatenate([x[..., 1:], y[..., :1]], -1)[:, ::-1],
+    lambda x, y, w: jax.nn.elu(x.mT.reshape(x.shape)) + w[None, None, 0],
+    lambda x, y, w: (
+        jnp.log(1 + x**2) - jnp.sqrt(1 + y * y) + jnp.tanh(y).sum((1, 2), keepdims=True)
+    ),
+]
+
+
+def on_both_kernels(monkeypatch, function, *arguments):
+    """Its results on the native kernel, which must run every pass, and on the portable one."""
+    refusals, run = [], native.run
+    monkeypatch.setattr(native, "run", lambda *x: run(*x) or refusals.append(x))
+    for enabled in "10":
+        use_kernel(monkeypatch, "native" if enabled == "1" else "blocks", block_scale=1000)
+        program = jax.jit(function).lower(*arguments)
+        assert ("gnnjax_" in program.as_text(), refusals) == (enabled == "1", [])
+        yield program.compile(OPTIMISED)(*arguments)
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_drawn_messages_and_their_gradients(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    heads, width, count = rng.integers(1, 5), rng.integers(2, 12), rng.integers(2000, 6000)
+    graph = random_graph(seed, nodes=rng.integers(300, 900), edges=count)
+    graph = graph._replace(receivers=np.sort(graph.receivers)) if seed % 3 == 1 else graph
+    graph = gnnjax.graph.prepare(graph) if seed % 3 == 2 else graph
+    program = [STEPS[seed], STEPS[rng.integers(len(STEPS))]]
+    shapes = [(len(graph.nodes), heads, width), (width, width), (count,)]
+    options = {"reduce": ["sum", "mean", "max"][seed // 3], "edge_mask": rng.random(count) < 0.8}
+
+    def total(x, w, scale, graph):
+        def message(sender, receiver, scale):
+            for step in program:
+                sender = step(sender, receiver, w / 3)
+            return sender * scale[:, None, None]
+
+        out = ops.aggregate(graph, message, sender=x, receiver=x, edge=scale, **options)
+        return jnp.sin(out).sum(), out
+
+    arrays = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+    both = on_both_kernels(monkeypatch, jax.grad(total, (0, 1, 2), has_aux=True), *arrays, graph)
+    for ours, portable in zip(*map(jax.tree.leaves, both), strict=True):
+        assert np.linalg.norm(ours - portable) <= 2e-4 * np.linalg.norm(portable)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_gat_with_dropout_under_vmap(monkeypatch, sparse):
+    graph = random_graph(0, nodes=200, edges=2000, features=21)
+    graph = gnnjax.graph.sparsify(graph._replace(nodes=graph.nodes.clip(0))) if sparse else graph
+    kernels = np.random.default_rng(0).normal(size=(2, 21, 3, 5)).astype(np.float32) / 4
+    rates = {f"{name}_dropout": 0.4 for name in ("input", "attention", "value")}
+
+    def loss(kernel, key):
+        return jnp.sin(gnnjax.gat.layer(graph, kernel, *kernel[:2], key=key, **rates).nodes).sum()
+
+    nested = jax.vmap(jax.vmap(jax.value_and_grad(loss), (None, 0)), (0, None))
+    keys = jax.random.split(jax.random.key(0), 3)
+    assert_close(*on_both_kernels(monkeypatch, nested, kernels, keys), 1e-3)
+
+
+@pytest.mark.parametrize("name", functions.BY_NAME)
+def test_each_function_equals_xlas_in_float64(name):
+    sizes = np.geomspace(1e-30, 1e30, 2001)
+    x = np.float32([*sizes, *-sizes, *np.linspace(-87, 88, 2001), 0, -1, np.inf, -np.inf, np.nan])
+    function, graph = (
+        getattr(jax.lax, name),
+        gnnjax.make_graph(np.zeros((len(x), 1)), *[range(len(x))] * 2),
+    )
+    program = jax.jit(lambda x: ops.aggregate(graph, lambda x, *_: 1.0 * function(x), sender=x))
+    assert "gnnjax_" in program.lower(x).as_text()
+    with jax.enable_x64(True) if hasattr(jax, "enable_x64") else jax.experimental.enable_x64():
+        expected = np.asarray(function(np.float64(x)).astype(np.float32))
+    np.testing.assert_allclose(program(x), expected, rtol=6e-7, atol=2e-38)
+
+
+@pytest.mark.parametrize("part", ["ends", "layout"])
+def test_a_bad_index_stays_inside_the_buffers(part):
+    """An index of ±2³¹ rows would lead far outside the process's memory."""
+    rng, graph = np.random.default_rng(0), random_graph(0, nodes=50, edges=400, features=64)
+
+    def spoiled(x):
+        wild = rng.choice([-(2**31), -1, 50, 401, 2**31 - 1], x.shape).astype(x.dtype)
+        return np.where(rng.random(x.shape) < 0.3, wild, x)
+
+    if part == "ends":
+        graph = graph._replace(senders=spoiled(graph.senders), receivers=spoiled(graph.receivers))
+    else:
+        graph = gnnjax.graph.prepare(graph)
+        runs = {
+            k: jax.tree.map(spoiled, v) for k, v in graph.layout._asdict().items() if "runs" in k
+        }
+        graph.layout = graph.layout._replace(**runs)
+
+    def sums(x, weights, graph):
+        out = ops.propagate(graph, x, weights)
+        return out.sum() + ops.gather(graph, x).sum(), out
+
+    (d_nodes, _), out = jax.jit(jax.grad(sums, (0, 1), has_aux=True))(
+        graph.nodes, np.ones(400), graph
+    )
+    assert np.isfinite(d_nodes).all()
+    if part == "ends":  # as in XLA, a read is clamped and a write is dropped
+        rows = graph.nodes[graph.senders.clip(0, 49)]
+        assert_close(out, jax.ops.segment_sum(rows, graph.receivers, 50))
+
+
+def test_what_it_cannot_compile_and_an_export_are_portable():
+    graph = random_graph(0)
+    waves = jax.jit(lambda x: ops.aggregate(graph, lambda x, *_: jnp.sin(x), sender=x))
+    assert "gnnjax_" not in waves.lower(graph.nodes).as_text()
+    sums = jax.jit(lambda x: ops.propagate(graph, x))
+    assert "gnnjax_" in sums.lower(graph.nodes).as_text()
+    exported = jax.export.export(sums)(graph.nodes)
+    assert "custom_call" not in exported.mlir_module()
+    assert_close(exported.call(graph.nodes), sums(graph.nodes))
+
+
+PROGRAM = """
+import hashlib, os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+import jax, numpy as np, gnnjax
+jax.config.update("jax_compilation_cache_dir", "cache")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+jax.monitoring.register_event_listener(lambda name, **_: "cache_hits" in name and print("hit"))
+rng = np.random.default_rng(0)
+ends = rng.integers(3000, size=(2, 50_000))
+graph = gnnjax.make_graph(rng.normal(size=(3000, 64)).astype("f"), *ends)
+def sums(x, w):
+    return gnnjax.ops.aggregate(graph, lambda x, *_: jax.numpy.tanh(x * w), sender=x)
+found = jax.jit(lambda x, w: jax.vjp(sums, x, w)[1](x))(graph.nodes, graph.nodes[0])
+print(hashlib.sha256(b"".join(np.asarray(x).tobytes() for x in found)).hexdigest())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_a_new_process_with_other_cores_uses_the_cache_and_gives_the_same_bits(tmp_path):
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", PROGRAM, cores], cwd=tmp_path).split()
+        for cores in ("1", "8")
+    )
+    assert second == [b"hit", *first]
