@@ -1,15 +1,18 @@
 import csv
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import chex
 import numpy as np
+import pandas as pd
 import pytest
 
 import gnnjax
+from gnnjax import train
 from gnnjax.cli import main
-from gnnjax.train._planner import Planner
 from tests.support import SAVED
 
 
@@ -32,13 +35,13 @@ def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
 
 def test_run_r_uses_split_r(real_data, monkeypatch):
     real_data("geom-gcn")
-    seen, job = [], Planner.plan
+    seen, run_many = [], gnnjax.train.run_many
 
-    def watch(self, recipe, dataset, *rest):
-        seen.append(dataset.test_mask)
-        return job(self, recipe, dataset, *rest)
+    def watch(recipe, datasets, **options):
+        seen.extend(dataset.test_mask for dataset in datasets)
+        return run_many(recipe, datasets, **options)
 
-    monkeypatch.setattr(Planner, "plan", watch)
+    monkeypatch.setattr(gnnjax.train, "run_many", watch)
     assert main(["train", "gat", "texas", "--runs", "2", "--seed", "7", "--set", "epochs=1"]) == 0
     assert [mask.tolist() for mask in seen] == [
         gnnjax.data.load("texas", split=split).test_mask.tolist() for split in (0, 1)
@@ -208,3 +211,40 @@ heavy = {"matplotlib", "numba", "pandas", "pyarrow", "sklearn", "torch"}
 print(xla_bridge.backends_are_initialized(), heavy & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False set()\n"
+
+
+def test_the_command_shows_the_majority_and_each_class_escaped(capsys, tmp_path):
+    nodes = pd.read_csv(SAVED / "nodes.csv")
+    nodes["label"] = np.where(nodes.label == nodes.label[0], "\x1b[2Jred", "two\nlines")
+    nodes.to_csv(tmp_path / "nodes.csv", index=False)
+    files = [
+        "--edges",
+        str(SAVED / "edges.csv"),
+        "--nodes",
+        str(tmp_path / "nodes.csv"),
+        "--label",
+        "label",
+    ]
+    assert main(["info", *files]) == 0
+    assert (
+        main(["train", "gat", *files, "--set", "epochs=1", "--set", "hidden=[]", "--per-class"])
+        == 0
+    )
+    out, err = capsys.readouterr()
+    assert "majority 50.0%" in out
+    assert out.count(r"\x1b[2Jred") >= 2 <= out.count(r"two\nlines")
+    assert "\x1b" not in out + err
+
+
+def test_no_output_overwrites_a_run_or_poses_as_another_format(capsys, tmp_path):
+    folder = Path(shutil.copytree(SAVED / "format1" / "graph-bert", tmp_path / "run"))
+    files = ["--edges", str(SAVED / "edges.csv"), "--nodes", str(SAVED / "nodes.csv")]
+    for out, message in [
+        *((path, "part of a saved run") for path in folder.iterdir()),
+        (tmp_path / "a.XLS", "end it in"),
+    ]:
+        assert main(["predict", str(folder), *files, "--out", str(out)]) == 1
+        assert message in capsys.readouterr().err
+    assert main(["train", "graph-bert", "--pretrained", str(folder), "--out", str(folder)]) == 1
+    assert "would overwrite the run" in capsys.readouterr().err
+    train.Predictor.load(folder)

@@ -1,17 +1,17 @@
-"""Recipes, saved runs, the search and the command line, on each task and on a user's module."""
+"""The command line on each task, from tables to predictions."""
 
-import dataclasses
+import csv
 import json
 
-import chex
-import flax.linen as nn
 import numpy as np
 import pandas as pd
 import pytest
 
 import gnnjax
-from gnnjax import tasks, train
+from gnnjax import train
 from gnnjax.cli import main
+from tests.cli.commands import NODES, command
+from tests.data.tables import write
 from tests.support import SAVED, assert_close
 
 SMALL = {
@@ -21,13 +21,6 @@ SMALL = {
     "gcn": ["hidden=[8]"],
     "gin": ["hidden=[8]"],
 }
-NODES = ["--edges", SAVED / "edges.csv", "--nodes", SAVED / "nodes.csv"]
-MOLECULES = ["--edges", SAVED / "bonds.csv", "--nodes", SAVED / "atoms.csv"]
-
-
-def command(capsys, *arguments, status=0):
-    assert main(list(map(str, arguments))) == status
-    return capsys.readouterr()
 
 
 def trained(capsys, model, *flags, epochs=25):
@@ -139,94 +132,11 @@ def test_bond_types_change_what_gat_predicts(tables):
     assert np.abs(first - second).max() > 1e-4
 
 
-class Mine(nn.Module):
-    num_classes: int
-    width: int = 4
-    dropout: float = 0.1
-
-    @nn.compact
-    def __call__(self, graph, train):
-        hidden = nn.Dropout(self.dropout, deterministic=not train)(
-            nn.Dense(self.width)(graph.nodes)
-        )
-        return nn.Dense(self.num_classes)(hidden)
-
-
-DATA = gnnjax.data.generate(num_nodes=80, num_features=4)
-NUMBERS = dataclasses.replace(DATA, labels=500 * DATA.graph.nodes[:, 0], regression=True)
-
-
-def test_an_own_module_and_task_are_searched_saved_and_loaded(tmp_path):
-    task = tasks.Values(loss=lambda x, y: abs(x - y))
-    changes = {"model": Mine(1, width=6), "task": task, "epochs": 30, "learning_rate": 1e-4}
-    recipe = train.recipe("gat", NUMBERS).replace(changes)
-    search = train.tune(recipe, [NUMBERS] * 2, trials=7, out=tmp_path / "search", progress=False)
-    complete = [trial.val for trial in search.trials if trial.state == "complete"]
-    assert all(t.scores[0] > min(complete) for t in search.trials if t.state == "pruned")
-    found = train.Recipe.load(tmp_path / "search/recipe.toml", model=Mine, task=task)
-    runs = train.run_many(
-        found, [NUMBERS] * 2, seeds=[1000, 1001], out=tmp_path / "run", progress=False
-    )
-    assert np.mean([run.val for run in runs]) == pytest.approx(min(complete), rel=1e-3)
-    assert min(complete) < complete[0] / 2
-
-    loaded = train.Predictor.load(tmp_path / "run", model=Mine, task=task)
-    kept = min(runs, key=lambda run: run.val).predictor
-    assert_close(loaded.predict(NUMBERS).values, kept.predict(NUMBERS).values, 0)
-    with pytest.raises(ValueError, match="a model of your own, Mine; load it from Python"):
-        train.Predictor.load(tmp_path / "run")
-    with pytest.raises(ValueError, match="made with Mine, and not with Dense"):
-        train.Predictor.load(tmp_path / "run", model=nn.Dense, task=task)
-
-
-def test_an_own_module_gets_features_stored_as_they_were():
-    mostly_zero = DATA.graph._replace(nodes=np.eye(80, dtype=np.float32))
-    recipe = train.recipe("gat").replace({"model": Mine, "epochs": 2})
-    run = train.run(recipe, dataclasses.replace(DATA, graph=mostly_zero), progress=False)
-    assert run.fit.variables["params"]["Dense_0"]["kernel"].shape == (80, 4)
-
-
 def test_a_run_needs_no_validation_set_if_it_keeps_the_last_epoch(capsys):
     flags = [*NODES, "--label", "label", "--fractions", 0.7, 0, 0.3]
     assert "val_mask is empty" in command(capsys, "train", "gat", *flags, status=1).err
     found = trained(capsys, "gat", *flags, "--set", "monitor=last", epochs=3)
     assert (found["val"], found["epochs"]) == ([None], [3])
-
-
-def test_an_earlier_run_is_saved_again_whole(tmp_path):
-    old = train.Predictor.load(SAVED / "format1" / "gat")
-    old.save(tmp_path)
-    again = train.Predictor.load(tmp_path)
-    assert json.loads((tmp_path / "run.json").read_text())["gnnjax_format"] == 3
-    assert (again.recipe, again.schema, again.task) == (old.recipe, old.schema, tasks.Classes())
-    assert again.schema.earlier_rules
-    chex.assert_trees_all_equal(again.variables, old.variables)
-
-
-@pytest.mark.parametrize(
-    ("name", "files"),
-    [
-        ("format2/links", NODES),
-        ("format2/values", NODES),
-        ("format2/graphs", MOLECULES),
-        ("format3/shop", ["--edges", SAVED / "buys.csv"]),
-        ("format3/mixing", NODES),
-    ],
-)
-def test_a_run_saved_since_format_2_gives_what_it_gave(capsys, tmp_path, name, files):
-    """Never make these again: a new format adds a folder beside them."""
-    command(capsys, "predict", SAVED / name, *files, "--out", tmp_path / "out.csv")
-    found, expected = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(SAVED / f"{name}.csv")
-    pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
-
-
-def test_a_search_saved_in_format_1_goes_on(tmp_path):
-    data = gnnjax.data.read(SAVED / "edges.csv", SAVED / "nodes.csv", label="label")
-    (tmp_path / "search.json").write_bytes((SAVED / "format1/search.json").read_bytes())
-    recipe = train.Recipe("gat", epochs=2, settings={"heads": 1})
-    search = train.tune(recipe, [data], trials=2, out=tmp_path, progress=False)
-    saved = json.loads((SAVED / "format1/search.json").read_text())["trials"]
-    assert list(map(vars, search.trials)) == saved
 
 
 @pytest.mark.parametrize(
@@ -246,3 +156,27 @@ def test_an_error_names_the_cause(capsys, arguments, message):
         message
         in command(capsys, *(x.format(saved=SAVED) for x in arguments.split()), status=1).err
     )
+
+
+def test_the_command_line_recommends_items_to_chosen_users(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    bought = {(user, user % 4 + 4 * rng.integers(15)) for user in range(60) for _ in range(10)}
+    rows = "".join(f"{a},{b},{'test' if rng.random() < 0.2 else 'train'}\n" for a, b in bought)
+    edges, pairs = map(str, write(tmp_path, a="user,item,split\n" + rows, b="item,user\n3,1\n"))
+    run, out = str(tmp_path / "run"), tmp_path / "out.csv"
+    flags = ["--types", "user,item", "--task", "links", "--metric", "ndcg@20", "--json"]
+    assert main(["train", "gat", "--edges", edges, *flags, "--set", "epochs=30", "--out", run]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["metric"], result["heuristic"]["name"]) == ("ndcg@20", "a three-step walk")
+    assert result["test_scores"]["recall@10"][0] > 0.8
+
+    predict = ["predict", run, "--edges", edges, "--out", str(out)]
+    assert main([*predict, "--top", "2", "--for", "7", "--for", "2"]) == 0
+    found = list(csv.DictReader(out.read_text().splitlines()))
+    assert [(x["source"], x["target_type"]) for x in found] == [(x, "item") for x in "7722"]
+    new = [(int(x["source"]), int(x["target"])) for x in found]
+    assert all(a % 4 == b % 4 and (a, b) not in bought for a, b in new)
+    assert main([*predict, "--pairs", pairs]) == 0
+    assert out.read_text().splitlines()[1].split(",")[3:] == ["item", "user"]
+    assert main([*predict, "--for", "99"]) == 1
+    assert "no user '99'" in capsys.readouterr().err

@@ -23,3 +23,9 @@ def features_of(found):
 def edges_of(found):
     ends = zip(found.graph.senders, found.graph.receivers, strict=True)
     return [(found.node_ids[a], found.node_ids[b]) for a, b in ends]
+
+
+def write(folder, **tables):
+    for name, text in tables.items():
+        (folder / f"{name}.csv").write_text(text)
+    return [folder / f"{name}.csv" for name in tables]

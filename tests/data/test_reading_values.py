@@ -9,7 +9,9 @@ import chardet
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
+import gnnjax
 from gnnjax import data
 from gnnjax._files import read_text
 from gnnjax.data._schema import Column, schema_from_json
@@ -214,3 +216,15 @@ def test_an_npzs_column_of_labels_and_its_pickles():
         np.savez("g.npz", **arrays)
         with pytest.raises(ValueError, match="is pickled, and pickles are never read"):
             data.read_npz("g.npz")
+
+
+def test_numbers_that_float32_would_merge_stay_apart():
+    times = [1700000001, 1700000050]
+    graph = gnnjax.make_graph(np.c_[times], [0, 1], [1, 0], weights=times)
+    assert graph.edges.tolist() == graph.nodes[:, 0].tolist() == times
+    assert (
+        gnnjax.make_graph(scipy.sparse.coo_array(np.c_[times]), [], []).nodes.values.tolist()
+        == times
+    )
+    assert gnnjax.convert.from_adjacency(np.eye(2), np.diag(times)).edges.tolist() == times
+    assert gnnjax.make_graph([[0.1], [2]], [0], [1], weights=[3]).edges.dtype == np.float32

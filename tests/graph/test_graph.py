@@ -146,3 +146,21 @@ def test_a_scipy_matrix_becomes_sparse_features():
     features = make_graph(matrix, [], []).nodes
     assert features.dtype == np.float32
     assert_close(densify(features), matrix.toarray())
+
+
+def test_a_relation_is_checked_and_its_swapped_ends_are_refused():
+    bought = gnnjax.graph.make_relation([0, 4], [1, 0], num_senders=5, num_receivers=2)
+    gnnjax.graph.check(bought)
+    gnnjax.graph.check(bought, num_senders=5, num_receivers=2)
+
+    def backwards(relation):
+        return gnnjax.ops.aggregate(relation, lambda x, *_: x, sender=np.ones(2), num_receivers=5)
+
+    for wrong in (
+        lambda: gnnjax.graph.check(bought, num_senders=2, num_receivers=5),
+        lambda: gnnjax.graph.make_relation([1, 0], [0, 4], num_senders=5, num_receivers=2),
+        lambda: backwards(bought),
+        lambda: jax.jit(backwards)(gnnjax.graph.prepare(bought, num_senders=5, num_receivers=2)),
+    ):
+        with pytest.raises(ValueError, match="swapped"):
+            wrong()

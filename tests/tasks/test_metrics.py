@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.stats
 import sklearn.metrics as reference
 
@@ -58,3 +59,18 @@ def test_a_missing_value_is_left_out():
     each = np.abs(LOGITS - VALUES).mean(axis=0)
     each[0] = np.abs(LOGITS - VALUES)[MASK, 0].mean()
     assert_close(tasks.mae(LOGITS, gaps), each.mean())
+
+
+@pytest.mark.parametrize("spread", [100, 10**7])
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_errors_of_large_values(dtype, spread):
+    labels = (1.7e9 + spread * np.arange(4)).astype(dtype)
+    assert tasks.rmse(labels + 5.0, labels) == tasks.mae(labels + 5.0, labels) == 5
+    assert tasks.r2(labels + 5.0, labels) == pytest.approx(1 - 25 / labels.var())
+    assert tasks.average_precision(1.7e9 + np.arange(2.0)[:, None], np.arange(2)) == 1
+
+
+@pytest.mark.parametrize("score", [tasks.r2, jax.jit(tasks.r2)])
+def test_a_constant_target_has_no_r2(score):
+    for count in (3, 7, 100):
+        assert np.isnan(score(np.zeros(count), np.full(count, 0.1)))

@@ -1,13 +1,10 @@
 import dataclasses
 
-import numpy as np
-import optax
+import flax.linen as nn
 import pytest
 
 import gnnjax
 from gnnjax import train
-from gnnjax.train import _features
-from gnnjax.train._planner import optimizer_of
 from tests.support import assert_close
 
 
@@ -18,24 +15,24 @@ def test_a_data_set_changes_only_what_it_names():
     assert not train.recipe("gat", "my own graph").normalize_features
 
 
-@pytest.mark.parametrize("width", [3, 100], ids=["dense", "sparse"])
-def test_normalising_keeps_zero_rows(width):
-    features = np.zeros((3, width), np.float32)
-    features[0, :2], features[2, 2] = (1, -3), 5
-    recipe = train.Recipe("gat", normalize_features=True)
-    nodes = _features.preprocess(recipe, gnnjax.make_graph(features, [], []), {}).nodes
-    assert isinstance(nodes, gnnjax.graph.SparseFeatures) == (width == 100)
-    expected = np.array([[0.25, -0.75, 0], [0, 0, 0], [0, 0, 1]])
-    assert_close(gnnjax.ops.project(nodes, np.eye(width, 3)), expected)
+class Idle(nn.Module):
+    """Its one parameter has no gradient, so only the decay moves it."""
+
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, graph):
+        idle = self.param("idle", nn.initializers.constant(2.0), ())
+        return graph.nodes[:, : self.num_classes] + 0 * idle
 
 
 def test_weight_decay_joins_the_gradient_before_adam():
-    optimizer = optimizer_of("adam", 2)
-    params = {"kernel": np.float32(2)}
-    state = optax.tree_utils.tree_set(optimizer.init(params), learning_rate=0.1, weight_decay=5e-4)
-    for expected in (-0.1, -0.05, 0):  # along the cosine; AdamW would start at -1e-4
-        step, state = optimizer.update(dict.fromkeys(params, np.float32(0)), state, params)
-        assert_close(step, {"kernel": expected})
+    recipe = train.Recipe(
+        Idle, learning_rate=0.1, weight_decay=5e-4, schedule="cosine", epochs=2, monitor="last"
+    )
+    run = train.run(recipe, gnnjax.data.generate(num_nodes=60), progress=False)
+    # The steps follow the cosine; AdamW's first would be 1e-4.
+    assert_close(run.fit.variables["params"]["idle"], 2 - 0.1 - 0.05, 1e-4)
 
 
 def test_an_unknown_setting_is_named():

@@ -7,11 +7,14 @@ import json
 import shutil
 from pathlib import Path
 
+import chex
+import pandas as pd
 import pytest
 
 import gnnjax
-from gnnjax import train
-from tests.support import SAVED
+from gnnjax import tasks, train
+from tests.cli.commands import MOLECULES, NODES, command
+from tests.support import SAVED, assert_close
 
 RUNS = sorted(path.parent.relative_to(SAVED).as_posix() for path in SAVED.glob("*/*/run.json"))
 
@@ -57,3 +60,47 @@ def test_a_search_saved_in_format_3_goes_on(tmp_path, name):
     written = json.loads(path.read_text())
     assert written == saved | {"trials": list(map(vars, search.trials))}
     assert len(written["trials"]) == 3
+
+
+@pytest.mark.parametrize("model", ["gat", "graph-bert", "acmp"])
+def test_a_run_saved_in_format_1_gives_what_it_gave(model):
+    predictor = train.Predictor.load(SAVED / "format1" / model)
+    data = gnnjax.data.read(SAVED / "edges.csv", SAVED / "nodes.csv", schema=predictor.schema)
+    found, expected = predictor.predict(data), pd.read_csv(SAVED / "format1" / f"{model}.csv")
+    assert (list(found.node_ids), found.labels) == (list(expected.id), list(expected.label))
+    assert_close(found.probabilities, expected.filter(like="p_").to_numpy(), 1e-4)
+
+
+def test_an_earlier_run_is_saved_again_whole(tmp_path):
+    old = train.Predictor.load(SAVED / "format1" / "gat")
+    old.save(tmp_path)
+    again = train.Predictor.load(tmp_path)
+    assert json.loads((tmp_path / "run.json").read_text())["gnnjax_format"] == 3
+    assert (again.recipe, again.schema, again.task) == (old.recipe, old.schema, tasks.Classes())
+    assert again.schema.earlier_rules
+    chex.assert_trees_all_equal(again.variables, old.variables)
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        ("format2/links", NODES),
+        ("format2/values", NODES),
+        ("format2/graphs", MOLECULES),
+        ("format3/shop", ["--edges", SAVED / "buys.csv"]),
+        ("format3/mixing", NODES),
+    ],
+)
+def test_a_run_saved_since_format_2_gives_what_it_gave(capsys, tmp_path, name, files):
+    command(capsys, "predict", SAVED / name, *files, "--out", tmp_path / "out.csv")
+    found, expected = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(SAVED / f"{name}.csv")
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
+
+
+def test_a_search_saved_in_format_1_goes_on(tmp_path):
+    data = gnnjax.data.read(SAVED / "edges.csv", SAVED / "nodes.csv", label="label")
+    (tmp_path / "search.json").write_bytes((SAVED / "format1/search.json").read_bytes())
+    recipe = train.Recipe("gat", epochs=2, settings={"heads": 1})
+    search = train.tune(recipe, [data], trials=2, out=tmp_path, progress=False)
+    saved = json.loads((SAVED / "format1/search.json").read_text())["trials"]
+    assert list(map(vars, search.trials)) == saved

@@ -1,24 +1,26 @@
-import csv
+"""Saving a run: whole or not at all, and never over other files."""
+
 import dataclasses
-import gzip
+import errno
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import chex
 import jax.numpy as jnp
 import numpy as np
-import optax
-import pandas as pd
 import pytest
 
 import gnnjax
 from gnnjax import train
-from gnnjax.train import Predictor, _checkpoint, _loop
-from tests.support import ROOT, SAVED, assert_close
+from gnnjax.train import Predictor
+from tests.support import ROOT, SAVED
+from tests.train.linear import LINEAR
 
 MODELS = ("gat", "graph-bert", "acmp")
 DATA = gnnjax.data.generate(num_nodes=60, num_features=4)
@@ -27,16 +29,6 @@ DATA = gnnjax.data.generate(num_nodes=60, num_features=4)
 @pytest.fixture
 def folder(tmp_path):
     return Path(shutil.copytree(SAVED / "format1" / "gat", tmp_path / "run"))
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_a_run_saved_in_format_1_gives_what_it_gave(model):
-    """Never make these again: a new format adds a folder beside them."""
-    predictor = Predictor.load(SAVED / "format1" / model)
-    data = gnnjax.data.read(SAVED / "edges.csv", SAVED / "nodes.csv", schema=predictor.schema)
-    found, expected = predictor.predict(data), pd.read_csv(SAVED / "format1" / f"{model}.csv")
-    assert (list(found.node_ids), found.labels) == (list(expected.id), list(expected.label))
-    assert_close(found.probabilities, expected.filter(like="p_").to_numpy(), 1e-4)
 
 
 @pytest.mark.slow
@@ -150,51 +142,32 @@ def test_other_features_are_refused(folder):
         predictor.predict(gnnjax.data.read(SAVED / "edges.csv", SAVED / "nodes.csv"))
 
 
-@pytest.mark.parametrize("batches", [False, True])
-def test_an_interrupted_fit_ends_where_an_uninterrupted_one_does(tmp_path, monkeypatch, batches):
-    model, adam = gnnjax.nn.GAT(4, heads=1, dropout=0.5), optax.adam(0.02)
-    sampler = gnnjax.sample.NeighborSampler(DATA.graph, fanout=(2, 2), batch_size=5)
-    masks = {"train_mask": DATA.train_mask, "val_mask": DATA.val_mask, "progress": False}
-
-    def fit(optimizer=adam, **options):
-        graph = sampler if batches else DATA.graph
-        return train.fit(
-            model, graph, DATA.labels, **masks, optimizer=optimizer, epochs=12, **options
-        )
-
-    def interrupt(self, state, history):
-        ends.append(int(state.epoch))
-        if len(ends) == 5:
-            raise KeyboardInterrupt
-
-    whole, ends, path = fit(), [], tmp_path / "state"
-    monkeypatch.setattr(_loop, "_SECONDS_A_CALL", 0)
-    monkeypatch.setattr(_checkpoint.Checkpoint, "save_if_due", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        fit(checkpoint=path)
-    chex.assert_trees_all_equal(fit(checkpoint=path), whole)
-    assert ends == list(range(1, 13))  # no epoch ran twice
-    for other in ({"seed": 1}, {"optimizer": optax.adam(0.03)}):
-        with pytest.raises(ValueError, match="belongs to a fit with another"):
-            fit(checkpoint=path, **other)
-    path.write_bytes(path.read_bytes()[:-4])
-    with pytest.raises(ValueError, match="state is damaged"):
-        fit(checkpoint=path)
+def test_saves_at_the_same_time_leave_one_whole_run(tmp_path):
+    old = train.Predictor.load(SAVED / "format1" / "gat")
+    versions = [
+        dataclasses.replace(old, num_features=n, history={"n": np.array([n])}) for n in range(4)
+    ]
+    for _ in range(15):
+        threads = [threading.Thread(target=each.save, args=[tmp_path]) for each in versions]
+        for action in ("start", "join"):
+            for thread in threads:
+                getattr(thread, action)()
+        loaded = train.Predictor.load(tmp_path)
+        assert (loaded.history["n"][0], len(list(tmp_path.iterdir()))) == (loaded.num_features, 2)
 
 
-@pytest.mark.parametrize("name", ["out.csv", "out.tsv.gz", "out.parquet"])
-def test_text_stays_text(tmp_path, name):
-    ids = ("=1+1", "'=1+1", "@x", "-5", "-a", " +b", "007", 'a,"b"\n', "x;=1")
-    guarded = ["'=1+1", "''=1+1", "'@x", "-5", "'-a", "' +b", *ids[6:]]
-    probabilities = np.float32([[0.1, 0.9]] * 9)
-    train.Predictions(ids, ("no", "=yes"), probabilities, False).save(
-        tmp_path / name, embeddings=probabilities
-    )
-    if name.endswith("parquet"):
-        table = pd.read_parquet(tmp_path / name)
-        assert (tuple(table.id), set(table.label)) == (ids, {"=yes"})
-        return
-    with (gzip.open if "gz" in name else open)(tmp_path / name, "rt", newline="") as file:
-        header, *rows = csv.reader(file, delimiter="\t" if "tsv" in name else ",")
-    assert header == ["id", "label", "p_no", "p_=yes", "z_0", "z_1"]
-    assert rows == [[text, "'=yes", "0.1", "0.9", "0.1", "0.9"] for text in guarded]
+def test_an_output_that_cannot_be_written_is_found_first_and_named(tmp_path, monkeypatch):
+    def refuse(number):
+        def fail(*_, **__):
+            raise OSError(number, os.strerror(number))
+
+        return fail
+
+    run = train.Predictor.load(SAVED / "format1" / "gat")
+    with monkeypatch.context() as patch:
+        patch.setattr("tempfile.TemporaryFile", refuse(errno.EROFS))  # root may write anywhere else
+        with pytest.raises(OSError, match=r"cannot write .*new.*Read-only"):
+            train.run(LINEAR, DATA, out=tmp_path / "new", callback=pytest.fail)
+    monkeypatch.setattr(os, "fsync", refuse(errno.ENOSPC))
+    with pytest.raises(OSError, match=r"cannot write .*safetensors: No space left"):
+        run.save(tmp_path / "new")
