@@ -1,5 +1,5 @@
 """What the networks share.
 
-A network is its settings, a plan of the weights that they call for, and a function of both. Its
-Linen and NNX modules inherit the settings, make the weights, and hand them over in a `Scope`.
+Each network is written once and serves both Flax Linen and Flax NNX. Start with `scope`, whose
+docstring explains how.
 """

@@ -1,4 +1,4 @@
-"""The Linen shell around a network's plan and function."""
+"""The Linen shell around a network's plan and function. `scope` explains the arrangement."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,87 +13,131 @@ from gnnjax._networks.scope import Output, Parameter, Plan, Scope, Statistic
 
 
 class Shell(nn.Module):
-    """A subclass has the settings as its fields, `param_dtype` among them."""
+    """The shell is the base class of our Linen modules, which makes the weights of a plan.
 
-    def _run(self, network: Callable[..., Output], plan: Plan, train: Any, *rest: Any) -> Output:
-        """Makes the plan's weights, and calls `network(scope, settings, *rest)`."""
+    A subclass has the network's settings as its fields, `param_dtype` among them.
+    """
+
+    def _run(self, network: Callable[..., Output], plan: Plan, train: Any, *inputs: Any) -> Output:
+        """Makes the plan's weights, and calls `network(scope, settings, *inputs)`."""
         settings = self
-        if is_traced(train):  # as under `linen.remat`, so a rate of 0 must turn dropout off
-            settings = self.clone(**{k: v * train for k, v in dropout_rates(self).items() if v})
-        return network(self._scope(plan, train), settings, *rest)
+        if is_traced(train):
+            # Python cannot branch on `train`, as under `linen.remat`. So dropout stays in the
+            # program, and its rates become 0 outside training.
+            rates = {name: rate * train for name, rate in dropout_rates(self).items() if rate}
+            settings = self.clone(**rates)
+        return network(self._scope(plan, train), settings, *inputs)
 
     @nn.compact
-    def _scope(self, plan: Plan, train: Any) -> "_Scope":
-        return _Scope(self, plan, train)
+    def _scope(self, plan: Plan, train: Any) -> "_LinenScope":
+        """Builds this module's scope in a compact method, where Linen lets variables be made."""
+        return _LinenScope(self, plan, train)
 
 
 class Part(Shell):
-    """Holds the weights under one name. Their output passes through it, for Linen to capture."""
+    """A part is the submodule that holds the weights of a nested plan."""
 
     param_dtype: Any
 
     def __call__(self, output: Output) -> Output:
+        """Returns the part's output unchanged, so that `capture_intermediates` sees it."""
         return output
 
 
-class _Scope(Scope):
+class _LinenScope(Scope):
+    """This scope keeps its weights in a Linen module's variables."""
+
     def __init__(self, module: Any, plan: Plan, train: Any) -> None:
-        self.module, self.updates = module, train if is_traced(train) else bool(train)
-        self.drops = module.has_rng("dropout") if is_traced(train) else train
-        self.watched = module.is_mutable_collection("intermediates")
+        """Declares each of the plan's weights in `module`, which makes it or looks it up."""
+        self.module = module
+        if is_traced(train):
+            self.updates_statistics = train
+            self.dropout_on = module.has_rng("dropout")  # `Shell._run` has scaled the rates
+        else:
+            self.updates_statistics = bool(train)
+            self.dropout_on = train
+        self.keeps_intermediates = module.is_mutable_collection("intermediates")
+
         self.weights = {}
-        self.parts: dict[str, _Scope] = {}
+        self.parts: dict[str, _LinenScope] = {}
         for name, entry in plan.items():
             if isinstance(entry, Parameter):
                 self.weights[name] = module.param(name, entry.init, entry.shape, module.param_dtype)
             elif isinstance(entry, Statistic):
-                start = (jnp.asarray, entry.start, jnp.float32)
-                self.weights[name] = module.variable(entry.collection, name, *start).value
+                variable = module.variable(
+                    entry.collection, name, jnp.asarray, entry.start, jnp.float32
+                )
+                self.weights[name] = variable.value
             else:
-                self.parts[name] = Part(module.param_dtype, name=name)._scope(entry, train)
+                part = Part(module.param_dtype, name=name)
+                self.parts[name] = part._scope(entry, train)
                 self.weights[name] = self.parts[name].weights
 
-    def draw(self) -> jax.Array:
+    def draw_key(self) -> jax.Array:
+        """Draws the next key from the "dropout" stream."""
         return self.module.make_rng("dropout")
 
     def within(self, name: str, function: Callable[..., Output], *arguments: Any) -> Output:
+        """Calls `function` with a part's scope, and passes its output through that `Part`."""
         part = self.parts[name]
-        return part.module(function(part, *arguments))
+        output = function(part, *arguments)
+        return part.module(output)
 
-    def update(self, name: str, value: jax.Array) -> None:
-        must = self.updates is True or self.module.is_mutable_collection("batch_stats")
-        if must and not self.module.is_initializing():
+    def update_statistic(self, name: str, value: jax.Array) -> None:
+        """Stores a statistic in "batch_stats", except during `init`."""
+        if self.module.is_initializing():
+            return
+        # In training, Linen is left to raise if the collection is immutable. A traced `train` may
+        # be False, so then it is no error.
+        if self.updates_statistics is True or self.module.is_mutable_collection("batch_stats"):
             self.module.put_variable("batch_stats", name, value)
 
     def sow(self, name: str, value: Any) -> None:
+        """Sows a value to "intermediates"."""
         self.module.sow("intermediates", name, value)
 
-    def call(self, name: str, argument: Any, **masks: Any) -> Any:
-        term = self._term(name)
-        with in_mode(self.drops):
-            return term(argument, **asked(term, **masks))
+    def call_setting(self, name: str, argument: Any, **masks: Any) -> Any:
+        """Calls the user's function or Linen module, in the mode of this call."""
+        setting = self._get_callable(name)
+        with in_mode(self.dropout_on):
+            return setting(argument, **asked(setting, **masks))
 
-    def freeze(self, name: str, argument: Any, **masks: Any) -> Callable:
-        if not isinstance(term := self._term(name), nn.Module):
-            return term
-        self.call(name, argument, **masks)
-        rngs = {"dropout": self.draw()} if self.drops and term.has_rng("dropout") else {}
-        module, variables = term.unbind()
-        variables = {k: v for k, v in variables.items() if k not in ("intermediates", "losses")}
-        fixed = (module, self.drops, variables, rngs, asked(module, **masks))
+    def freeze_setting(self, name: str, argument: Any, **masks: Any) -> Callable:
+        """Returns the user's function as it is, or their module's `apply` with fixed variables."""
+        setting = self._get_callable(name)
+        if not isinstance(setting, nn.Module):
+            return setting
+        self.call_setting(name, argument, **masks)
+
+        rngs = {}
+        if self.dropout_on and setting.has_rng("dropout"):
+            rngs["dropout"] = self.draw_key()
+        module, variables = setting.unbind()
+        variables = {
+            collection: values
+            for collection, values in variables.items()
+            if collection not in ("intermediates", "losses")  # outputs of the call above
+        }
+        fixed = (module, self.dropout_on, variables, rngs, asked(module, **masks))
         try:
             hash(module)
-        except TypeError:  # it holds an array, so each call compiles a solve of its own
-            return lambda x: _apply(*fixed, x)
-        return jax.tree_util.Partial(_apply, *fixed)
+        except TypeError:
+            # It holds an array, so it cannot be a static argument: each call compiles a new solve.
+            return lambda x: _apply_frozen(*fixed, x)
+        return jax.tree_util.Partial(_apply_frozen, *fixed)
 
-    def _term(self, name: str) -> Any:
-        if is_nnx(term := getattr(self.module, name)):
+    def _get_callable(self, name: str) -> Any:
+        """Returns the user's function or module in the setting `name`, and refuses an NNX one."""
+        setting = getattr(self.module, name)
+        if is_nnx(setting):
             raise TypeError(f"{name} is an NNX module; give it to the network in gnnjax.nnx")
-        return term
+        return setting
 
 
-def _apply(module: nn.Module, train: bool, variables: dict, rngs: dict, masks: dict, x: Any) -> Any:
-    """Calls a module inside a solve. What it updates meanwhile is dropped."""
+def _apply_frozen(
+    module: nn.Module, train: bool, variables: dict, rngs: dict, masks: dict, x: Any
+) -> Any:
+    """Applies a module inside an ODE solve, and discards the variables that it updates."""
     with in_mode(train):
-        return module.apply(variables, x, **masks, rngs=rngs, mutable=list(variables))[0]
+        output, _ = module.apply(variables, x, **masks, rngs=rngs, mutable=list(variables))
+    return output

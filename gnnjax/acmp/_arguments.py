@@ -11,7 +11,7 @@ from gnnjax._arrays import check_array, expand_to, is_traced, masked, sum_dtype
 from gnnjax.graph import SparseFeatures, count_edges
 
 
-def state_of(graph: jraph.GraphsTuple) -> jax.Array:
+def read_state(graph: jraph.GraphsTuple) -> jax.Array:
     """`graph.nodes`, in the dtype to compute in."""
     count_edges(graph)  # which checks that it is a graph
     check_dense(graph.nodes)
@@ -24,16 +24,16 @@ def check_dense(state: Any) -> None:
         raise TypeError("graph.nodes is the ODE's state and must be dense; use ops.project first")
 
 
-def without_loops(graph: jraph.GraphsTuple, rows: jax.Array) -> jax.Array:
+def zero_self_loops(graph: jraph.GraphsTuple, rows: jax.Array) -> jax.Array:
     """Zeroes the rows of the loops in the edge list."""
     return rows if graph.senders is None else masked(graph.senders != graph.receivers, rows)
 
 
-def like_nodes(graph: jraph.GraphsTuple, array: jax.Array) -> jax.Array:
+def cast_like_nodes(graph: jraph.GraphsTuple, array: jax.Array) -> jax.Array:
     return array.astype(jax.dtypes.canonicalize_dtype(graph.nodes.dtype))
 
 
-def per_channel(name: str, value: Any, x: jax.Array) -> jax.Array:
+def broadcast_to_channels(name: str, value: Any, x: jax.Array) -> jax.Array:
     """One number, or one a channel; either way as [1, D]."""
     check_numeric(name, value)
     if np.shape(value) not in ((), x.shape[1:]):
@@ -43,7 +43,7 @@ def per_channel(name: str, value: Any, x: jax.Array) -> jax.Array:
     return jnp.broadcast_to(jnp.asarray(value, x.dtype), x.shape[1:])[None]
 
 
-def per_edge(
+def broadcast_to_edges(
     name: str, value: Any, num_edges: int, x: jax.Array, *, or_number: bool = False
 ) -> jax.Array:
     """As [E], or as [E, D] if it differs between the channels."""
@@ -61,11 +61,11 @@ def per_edge(
     )
 
 
-def checked_beta(beta: Any, num_edges: int, x: jax.Array) -> jax.Array:
+def broadcast_beta(beta: Any, num_edges: int, x: jax.Array) -> jax.Array:
     check_numeric("beta", beta)
     if not is_traced(beta) and not np.all(np.asarray(beta) >= 0):
         raise ValueError(f"beta must not be negative or NaN, got {np.min(beta)}")
-    return per_edge("beta", beta, num_edges, x, or_number=True)
+    return broadcast_to_edges("beta", beta, num_edges, x, or_number=True)
 
 
 def add_by_edge(a: jax.Array, b: jax.Array) -> jax.Array:

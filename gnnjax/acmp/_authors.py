@@ -9,11 +9,11 @@ from jaxtyping import Array, Float, Shaped
 from gnnjax import ops
 from gnnjax._arrays import Scalar, Tensor, check_array, gated, masked, sum_dtype
 from gnnjax.acmp._arguments import (
-    checked_beta,
-    like_nodes,
-    per_channel,
-    state_of,
-    without_loops,
+    broadcast_beta,
+    broadcast_to_channels,
+    cast_like_nodes,
+    read_state,
+    zero_self_loops,
 )
 from gnnjax.acmp._equation import Reaction, react
 from gnnjax.graph import count_edges, count_nodes
@@ -52,25 +52,25 @@ def authors_field(
         edge_mask: Multiplies each edge's beta. Give it to `authors_coupling` too.
         fused: False takes all the edges at once, with plain gathers and scatters.
     """
-    x = state_of(graph)
+    x = read_state(graph)
     check_array("loop_weights", loop_weights, "floating-point", N=x.shape[0])
     if callable(beta) or np.ndim(beta) != 0:
         raise ValueError(
             "beta must be one number in the authors' equation, since loops have it too"
         )
     check_array("weights", weights, "floating-point", E=count_edges(graph))
-    beta = checked_beta(beta, 1, x)
+    beta = broadcast_beta(beta, 1, x)
     weights = jnp.asarray(weights, x.dtype) - gated(edge_mask, beta.repeat(count_edges(graph)))
     own = jnp.asarray(loop_weights, x.dtype) - beta - 1
     interaction = (
-        ops.propagate(graph, x, without_loops(graph, weights), fused=fused) + own[:, None] * x
+        ops.propagate(graph, x, zero_self_loops(graph, weights), fused=fused) + own[:, None] * x
     )
-    rate = per_channel("alpha", alpha, x) * interaction
-    rate = rate + per_channel("delta", delta, x) * react(reaction, x)
+    rate = broadcast_to_channels("alpha", alpha, x) * interaction
+    rate = rate + broadcast_to_channels("delta", delta, x) * react(reaction, x)
     if source is not None:
         check_array("source", source, "floating-point", N=x.shape[0], D=x.shape[1])
         rate = rate + jnp.asarray(source, x.dtype)
-    return like_nodes(graph, rate)
+    return cast_like_nodes(graph, rate)
 
 
 def authors_coupling(
@@ -106,7 +106,10 @@ def authors_coupling(
     if shifted:
         highest = _highest_in_each_graph(graph, scores, loops, edge_mask)[:, None]
         scores, loops = scores - ops.gather(graph, highest, at="receivers"), loops - highest
-    scores, loops = gated(edge_mask, without_loops(graph, _squareplus(scores))), _squareplus(loops)
+    scores, loops = (
+        gated(edge_mask, zero_self_loops(graph, _squareplus(scores))),
+        _squareplus(loops),
+    )
     totals = loops + ops.aggregate(graph, lambda _, __, score: score, edge=scores, at="senders")
     return (scores / ops.gather(graph, totals)).mean(axis=1), (loops / totals).mean(axis=1)
 

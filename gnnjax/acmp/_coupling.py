@@ -8,7 +8,7 @@ import jraph
 
 from gnnjax import ops
 from gnnjax._arrays import Tensor, check_array
-from gnnjax.acmp._arguments import state_of
+from gnnjax.acmp._arguments import read_state
 
 
 @jax.tree_util.register_dataclass
@@ -39,7 +39,7 @@ class GATCoupling:
 
     def __call__(self, graph: jraph.GraphsTuple, *, edge_mask: Tensor | None = None) -> jax.Array:
         """The weights. `edge_mask` is as in `ops.attend`."""
-        x = state_of(graph)
+        x = read_state(graph)
         check_array("kernel", self.kernel, "floating-point", D=x.shape[1], H=None, W=None)
         _, heads, width = self.kernel.shape
 

@@ -9,11 +9,11 @@ from gnnjax import ops
 from gnnjax._arrays import Scalar, Tensor, expand_to
 from gnnjax.acmp._arguments import (
     add_by_edge,
-    checked_beta,
-    like_nodes,
-    per_channel,
-    per_edge,
-    state_of,
+    broadcast_beta,
+    broadcast_to_channels,
+    broadcast_to_edges,
+    cast_like_nodes,
+    read_state,
 )
 from gnnjax.graph import count_edges
 
@@ -33,10 +33,10 @@ def dirichlet_energy(
         >>> print(gnnjax.acmp.dirichlet_energy(graph))
         [4.]
     """
-    x, num_edges = state_of(graph), count_edges(graph)
+    x, num_edges = read_state(graph), count_edges(graph)
     weights = jnp.ones(num_edges) if weights is None else weights
-    tension = _tension(graph, x, per_edge("weights", weights, num_edges, x), fused)
-    return like_nodes(graph, ops.pool(graph, tension.sum(axis=1), reduce="mean"))
+    tension = _tension(graph, x, broadcast_to_edges("weights", weights, num_edges, x), fused)
+    return cast_like_nodes(graph, ops.pool(graph, tension.sum(axis=1), reduce="mean"))
 
 
 def free_energy(
@@ -60,11 +60,13 @@ def free_energy(
         beta: Is taken from a: one number, [E], [1, D] or [E, D].
         fused: False takes all the edges at once, with plain gathers and scatters.
     """
-    x, num_edges = state_of(graph), count_edges(graph)
-    net = add_by_edge(per_edge("weights", weights, num_edges, x), -checked_beta(beta, num_edges, x))
-    energy = per_channel("alpha", alpha, x) * _tension(graph, x, net, fused)
-    energy = energy + per_channel("delta", delta, x) * (1 - x * x) ** 2
-    return like_nodes(graph, ops.pool(graph, energy.sum(axis=1), reduce="sum") / 4)
+    x, num_edges = read_state(graph), count_edges(graph)
+    net = add_by_edge(
+        broadcast_to_edges("weights", weights, num_edges, x), -broadcast_beta(beta, num_edges, x)
+    )
+    energy = broadcast_to_channels("alpha", alpha, x) * _tension(graph, x, net, fused)
+    energy = energy + broadcast_to_channels("delta", delta, x) * (1 - x * x) ** 2
+    return cast_like_nodes(graph, ops.pool(graph, energy.sum(axis=1), reduce="sum") / 4)
 
 
 def _tension(graph: jraph.GraphsTuple, x: jax.Array, weights: jax.Array, fused: bool) -> jax.Array:

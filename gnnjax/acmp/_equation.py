@@ -14,12 +14,12 @@ from gnnjax import ops
 from gnnjax._arrays import Scalar, Tensor, check_array, expand_to
 from gnnjax.acmp._arguments import (
     add_by_edge,
-    checked_beta,
-    like_nodes,
-    per_channel,
-    per_edge,
-    state_of,
-    without_loops,
+    broadcast_beta,
+    broadcast_to_channels,
+    broadcast_to_edges,
+    cast_like_nodes,
+    read_state,
+    zero_self_loops,
 )
 from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, integrate
 from gnnjax.acmp._solvers import Split
@@ -66,7 +66,7 @@ def field(
         [  1.5 -12. ]
     """
     rate = make_field(graph, weights, alpha, delta, beta, reaction, trapping, fused)
-    return like_nodes(graph, rate(0, graph))
+    return cast_like_nodes(graph, rate(0, graph))
 
 
 def solve(
@@ -139,11 +139,13 @@ class Field:
     fused: bool = dataclasses.field(metadata={"static": True})
 
     def __call__(self, t: Scalar, graph: jraph.GraphsTuple) -> jax.Array:
-        x = ops.store(state_of(graph))
+        x = ops.store(read_state(graph))
         w, totals = self.forces
         if self.varying:
             for name, function in self.varying.items():
-                term = per_edge(f"{name}(graph)", function(graph._replace(nodes=x)), w.shape[0], x)
+                term = broadcast_to_edges(
+                    f"{name}(graph)", function(graph._replace(nodes=x)), w.shape[0], x
+                )
                 w = add_by_edge(w, -term if name == "beta" else term)
             w, totals = _forces(graph, w)
         # Σ_j w_ij (x_j - x_i), with x_i taken out of the sum
@@ -161,7 +163,7 @@ class Field:
 
 def _forces(graph: jraph.GraphsTuple, w: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The edges' weights, and each node's total. A loop pulls by x_i - x_i, so it is left out."""
-    w = without_loops(graph, w)
+    w = zero_self_loops(graph, w)
     return w, ops.aggregate(graph, lambda _, __, weight: weight, edge=w)
 
 
@@ -175,17 +177,17 @@ def make_field(
     trapping: bool,
     fused: bool,
 ) -> Field:
-    x, num_edges = state_of(graph), count_edges(graph)
-    fixed = -checked_beta(0.0 if callable(beta) else beta, num_edges, x)
+    x, num_edges = read_state(graph), count_edges(graph)
+    fixed = -broadcast_beta(0.0 if callable(beta) else beta, num_edges, x)
     if not callable(weights):
-        fixed = add_by_edge(fixed, per_edge("weights", weights, num_edges, x))
+        fixed = add_by_edge(fixed, broadcast_to_edges("weights", weights, num_edges, x))
     terms = {"weights": weights, "beta": beta}
     return Field(
         varying={name: term for name, term in terms.items() if callable(term)},
         forces=_forces(graph, fixed),
         reaction=reaction,
-        alpha=per_channel("alpha", alpha, x),
-        delta=per_channel("delta", delta, x),
+        alpha=broadcast_to_channels("alpha", alpha, x),
+        delta=broadcast_to_channels("delta", delta, x),
         trapping=bool(trapping),
         fused=fused,
     )
@@ -213,4 +215,4 @@ def split_off_well(
         return solver, delta
     if reaction is not None:
         raise ValueError("solver 'split' solves the double well exactly, so it takes no reaction")
-    return Split(per_channel("delta", delta, state_of(graph))), 0.0
+    return Split(broadcast_to_channels("delta", delta, read_state(graph))), 0.0

@@ -14,19 +14,19 @@ from gnnjax._networks.scope import Parameter, Plan, Weights
 from gnnjax.acmp._equation import Field, Reaction, react
 
 
-def mixing_plan(width: int, edge_features: int | None) -> Plan:
+def plan_mixing(width: int, edge_features: int | None) -> Plan:
     plan: Plan = {
         "hidden": layers.linear_plan(2 * width, 2 * width, initializers.lecun_normal()),
         "output": layers.linear_plan(2 * width, width, initializers.lecun_normal()),
     }
     if edge_features is not None:
         plan["edge_kernel"] = Parameter((edge_features, width), initializers.lecun_normal())
-    return plan | layers.norm_plan("norm", width)
+    return plan | layers.plan_norm("norm", width)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Mixing:
+class MixingField:
     """dx_i/dt = MLP(z_i, interaction_i(z)) + delta * x_i (1 - x_i²), with z = LayerNorm(x).
 
     Attributes:
@@ -57,4 +57,4 @@ class Mixing:
 
     def _linear(self, name: str, rows: jax.Array) -> jax.Array:
         weights = self.weights[name]
-        return layers.with_bias(ops.project(rows, weights["kernel"]), weights["bias"])
+        return layers.add_bias(ops.project(rows, weights["kernel"]), weights["bias"])

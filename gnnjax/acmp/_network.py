@@ -28,21 +28,24 @@ from gnnjax._arrays import (
 from gnnjax._networks import layers
 from gnnjax._networks.linen import Shell
 from gnnjax._networks.scope import Parameter, Plan, Scope, Statistic, Weights
-from gnnjax.acmp._arguments import checked_beta, per_channel, per_edge
+from gnnjax.acmp._arguments import broadcast_beta, broadcast_to_channels, broadcast_to_edges
 from gnnjax.acmp._authors import authors_coupling, authors_field
 from gnnjax.acmp._coupling import GATCoupling
 from gnnjax.acmp._equation import Coupling, Reaction, make_field, split_off_well
 from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, check_number, integrate
-from gnnjax.acmp._mixing import Mixing, mixing_plan
+from gnnjax.acmp._mixing import MixingField, plan_mixing
 from gnnjax.graph import count_edges
 
 _COUPLINGS = ("gcn", "gat", "frozen_gat")
 _COEFFICIENTS = ("alpha", "delta", "beta")
-_AUTHORS_HEADS = (8, 16)  # and their width
+_AUTHORS_HEAD_SHAPE = (8, 16)  # the number of heads in the authors' coupling, and their width
 
 
 class _Range(NamedTuple):
-    """How a coefficient is learned: as `function` of a parameter whose name ends in `suffix`."""
+    """A range keeps a learned coefficient between `low` and `high`.
+
+    The coefficient is `function` of an unconstrained parameter, whose name ends in `suffix`.
+    """
 
     suffix: str
     function: Callable
@@ -63,19 +66,23 @@ _RANGES = {
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class SolveReport:
-    """How a solve went: its diffrax result and its step counts."""
+    """A report tells how a solve went: its diffrax result and its step counts."""
 
     result: Any
     stats: dict[str, Any]
 
 
 class Masks(NamedTuple):
+    """These are the masks of one call, named as a user's module may ask for them."""
+
     node_mask: Tensor | None
     edge_mask: Tensor | None
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class Settings(layers.Precision):
+class ACMPSettings(layers.Precision):
+    """These are the fields of the Linen and the NNX `ACMP`. The former explains them."""
+
     num_classes: int
     width: int = 64
     t1: Scalar = 4.0
@@ -106,7 +113,7 @@ class Settings(layers.Precision):
     use_edges: bool = False
 
 
-class ACMP(Settings, Shell):
+class ACMP(ACMPSettings, Shell):
     """Dropout, a linear map, the ODE on [0, t1], ReLU, dropout, and a linear map to the classes.
 
     It returns the graph with logits [N, num_classes] as its nodes, which are NaN if the solve
@@ -180,11 +187,9 @@ class ACMP(Settings, Shell):
                 named coupling, or else the coupling itself, and its beta.
             node_mask: False for padding, which then does not affect the solver's steps.
         """
-        weights, masks = (
-            plan(self, *layers.widths(graph, self.use_edges)),
-            Masks(node_mask, edge_mask),
-        )
-        return self._run(network, weights, train, graph, masks)
+        plan = _plan_for_graph(self, graph)
+        masks = Masks(node_mask, edge_mask)
+        return self._run(apply_acmp, plan, train, graph, masks)
 
     def trajectory(
         self,
@@ -200,11 +205,9 @@ class ACMP(Settings, Shell):
         They increase from 0 up, and may pass `t1`. The other arguments are those of a call. Reach
         it by `model.apply(variables, graph, ts, method="trajectory")`.
         """
-        weights, masks = (
-            plan(self, *layers.widths(graph, self.use_edges)),
-            Masks(node_mask, edge_mask),
-        )
-        return self._run(trajectory, weights, train, graph, masks, ts)
+        plan = _plan_for_graph(self, graph)
+        masks = Masks(node_mask, edge_mask)
+        return self._run(solve_trajectory, plan, train, graph, masks, ts)
 
     def candidates(
         self,
@@ -214,122 +217,170 @@ class ACMP(Settings, Shell):
         node_mask: Bool[Tensor, " N"] | None = None,
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         """For `train.fit`: logits [K, N, C] at K times, and the "selected" variables of each."""
-        weights, masks = (
-            plan(self, *layers.widths(graph, self.use_edges)),
-            Masks(node_mask, edge_mask),
-        )
-        return self._run(candidates, weights, False, graph, masks)
+        plan = _plan_for_graph(self, graph)
+        masks = Masks(node_mask, edge_mask)
+        return self._run(compute_candidates, plan, False, graph, masks)
 
 
-def plan(settings: Settings, in_features: int, edge_features: int | None = None) -> Plan:
-    _check(settings)
+def _plan_for_graph(settings: ACMPSettings, graph: jraph.GraphsTuple) -> Plan:
+    """Plans ACMP's weights for the widths of this graph's features."""
+    in_features = layers.count_features(graph)
+    edge_features = layers.count_edge_features(graph, settings.use_edges)
+    return plan_acmp(settings, in_features, edge_features)
+
+
+def plan_acmp(settings: ACMPSettings, in_features: int, edge_features: int | None = None) -> Plan:
+    """Checks ACMP's settings, and plans its weights."""
+    _check_settings(settings)
     width = settings.width
     plan: Plan = {
         "encoder": layers.linear_plan(in_features, width),
         "decoder": layers.linear_plan(width, settings.num_classes),
     }
-    plan |= _coefficient_plan(settings, "alpha", (width,))
-    plan |= _coefficient_plan(settings, "delta", (width,))
+    plan |= _plan_coefficient(settings, "alpha", (width,))
+    plan |= _plan_coefficient(settings, "delta", (width,))
     if settings.equation == "authors":
-        plan["query"] = plan["key"] = {
-            "kernel": Parameter((width, *_AUTHORS_HEADS), initializers.constant(1e-5)),
-            "bias": Parameter(_AUTHORS_HEADS, initializers.zeros),
-        }
+        for name in ("query", "key"):
+            plan[name] = {
+                "kernel": Parameter((width, *_AUTHORS_HEAD_SHAPE), initializers.constant(1e-5)),
+                "bias": Parameter(_AUTHORS_HEAD_SHAPE, initializers.zeros),
+            }
         plan["source"] = Parameter((), initializers.zeros)
-    elif isinstance(settings.coupling, str) and settings.coupling != "gcn":
-        head = (settings.heads, max(1, width // settings.heads))
-        plan["kernel"] = Parameter((width, *head), layers.head_kernel_init)
-        plan["a_sender"] = plan["a_receiver"] = Parameter(head, layers.head_vector_init)
-    plan |= _coefficient_plan(settings, "beta", np.shape(settings.initial_beta))
+    elif isinstance(settings.coupling, str) and settings.coupling != "gcn":  # GAT's attention
+        head_shape = (settings.heads, max(1, width // settings.heads))
+        plan["kernel"] = Parameter((width, *head_shape), layers.head_kernel_init)
+        plan["a_sender"] = Parameter(head_shape, layers.head_vector_init)
+        plan["a_receiver"] = Parameter(head_shape, layers.head_vector_init)
+    plan |= _plan_coefficient(settings, "beta", np.shape(settings.initial_beta))
     if settings.equation == "mixing":
-        plan["mixing"] = mixing_plan(width, edge_features)
-    if len(settings.time_factors):
+        plan["mixing"] = plan_mixing(width, edge_features)
+    if len(settings.time_factors) > 0:
         plan["time"] = Statistic(settings.t1, "selected")
     return plan
 
 
-def network(
-    scope: Scope,
-    settings: Settings,
-    graph: jraph.GraphsTuple,
-    masks: Masks,
+def apply_acmp(
+    scope: Scope, settings: ACMPSettings, graph: jraph.GraphsTuple, masks: Masks
 ) -> jraph.GraphsTuple:
-    """The graph with the logits [N, C] at the network's own time as its nodes."""
-    solution = trajectory(scope, settings, graph, masks, None)
-    return graph._replace(nodes=_decode(scope, settings, graph, solution)[-1])
+    """Solves to the network's final time, and returns the graph with logits [N, C] as its nodes."""
+    solution = solve_trajectory(scope, settings, graph, masks, None)
+    logits = _decode(scope, settings, graph, solution)
+    return graph._replace(nodes=logits[-1])
 
 
-def candidates(
-    scope: Scope, settings: Settings, graph: jraph.GraphsTuple, masks: Masks
+def compute_candidates(
+    scope: Scope, settings: ACMPSettings, graph: jraph.GraphsTuple, masks: Masks
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
-    """The logits [times, N, C] at the times that validation chooses from, and those times."""
-    if len(settings.time_factors) == 0:
-        return network(scope, settings, graph, masks).nodes[None], {}
+    """Returns the logits [times, N, C] at the times that validation chooses from, and the times."""
+    if len(settings.time_factors) == 0:  # there is one candidate, and nothing to select
+        return apply_acmp(scope, settings, graph, masks).nodes[None], {}
     times = settings.t1 * np.asarray(settings.time_factors, np.float32)
-    solution = trajectory(scope, settings, graph, masks, times, settings.tried_steps or None)
-    return _decode(scope, settings, graph, solution), {"time": jnp.asarray(solution.ts, "float32")}
+    solution = solve_trajectory(scope, settings, graph, masks, times, settings.tried_steps or None)
+    logits = _decode(scope, settings, graph, solution)
+    return logits, {"time": jnp.asarray(solution.ts, "float32")}
 
 
 def _decode(
-    scope: Scope, settings: Settings, graph: jraph.GraphsTuple, solution: diffrax.Solution
+    scope: Scope, settings: ACMPSettings, graph: jraph.GraphsTuple, solution: diffrax.Solution
 ) -> jax.Array:
-    graph, states = layers.cast(settings, graph), jnp.asarray(solution.ys)
+    """Maps a solution's states [times, N, D] to logits [times, N, C] in the features' dtype."""
+    features = layers.cast_features(settings, graph).nodes
+    states = jnp.asarray(solution.ys)
     scope.sow("embedding", states[-1])
-    times, num_nodes, width = states.shape
-    rows = jax.nn.relu(states).reshape(times * num_nodes, width)
+    num_times, num_nodes, width = states.shape
+    rows = jax.nn.relu(states).reshape(num_times * num_nodes, width)
     logits = scope.within("decoder", layers.linear, rows, settings.output_dropout)
-    dtype = jax.dtypes.canonicalize_dtype(graph.nodes.dtype)
-    return logits.reshape(times, num_nodes, settings.num_classes).astype(dtype)
+    dtype = jax.dtypes.canonicalize_dtype(features.dtype)
+    return logits.reshape(num_times, num_nodes, settings.num_classes).astype(dtype)
 
 
-def trajectory(
+def solve_trajectory(
     scope: Scope,
-    settings: Settings,
+    settings: ACMPSettings,
     graph: jraph.GraphsTuple,
     masks: Masks,
     ts: Any,
     steps: int | None = None,
 ) -> diffrax.Solution:
-    features = layers.cast(settings, graph).nodes
-    layers.check_masks(graph, *masks)
-    x = scope.within("encoder", layers.linear, features, settings.input_dropout)
-    graph = graph._replace(nodes=x.astype(sum_dtype(x)))
+    """Encodes the features as x(0), and solves the network's ODE from there.
+
+    The solution has the states at the times `ts`, or at the network's final time if that is None.
+    With `steps` it has the state after each of that many steps towards the last of `ts`.
+    """
+    features = layers.cast_features(settings, graph).nodes
+    layers.check_masks(graph, masks.node_mask, masks.edge_mask)
+    x0 = scope.within("encoder", layers.linear, features, settings.input_dropout)
+    graph = graph._replace(nodes=x0.astype(sum_dtype(x0)))
 
     if ts is None:
-        t1 = settings.t1
-        if "time" in scope.weights and scope.updates is not True:  # the one that validation chose
-            t1 = jnp.where(scope.updates, t1, scope.weights["time"])
+        t1 = _choose_final_time(scope, settings)
     else:
-        ts = jnp.asarray(ts) if is_traced(ts) else np.asarray(ts)
+        if is_traced(ts):
+            ts = jnp.asarray(ts)
+        else:
+            ts = np.asarray(ts)  # which stays concrete under `jit`, so its values can be checked
         check_array("ts", ts, "real", times=max(ts.size, 1))
-        check_number("the last of ts", t1 := ts[-1], may_be_zero=True)
-    names = ("solver", "step_size", "rtol", "atol", "max_steps", "adjoint")
-    options = {name: getattr(settings, name) for name in names}
-    options |= {"t1": t1, "ts": None if steps else ts, "steps": steps, "node_mask": masks.node_mask}
-    terms = {name: _coefficient(scope, settings, name, graph, masks) for name in _COEFFICIENTS}
+        t1 = ts[-1]
+        check_number("the last of ts", t1, may_be_zero=True)
+    if steps:
+        ts = None  # `integrate` keeps the state at given times or after each step, not both
+
+    terms = {name: _get_coefficient(scope, settings, name, graph, masks) for name in _COEFFICIENTS}
     if settings.reaction is not None:
-        terms["reaction"] = scope.freeze("reaction", graph.nodes, node_mask=masks.node_mask)
-    options["solver"], terms["delta"] = split_off_well(
+        terms["reaction"] = scope.freeze_setting("reaction", graph.nodes, node_mask=masks.node_mask)
+    solver, terms["delta"] = split_off_well(
         graph, settings.solver, terms["delta"], settings.reaction
     )
     if settings.equation == "authors":
-        field = _authors_field(scope.weights, graph, terms, settings.shifted, masks.edge_mask)
+        field = _make_authors_field(scope.weights, graph, terms, settings.shifted, masks.edge_mask)
     else:
-        field = _field(scope, settings, graph, masks, terms)
-    solution = integrate(graph, field, **options)
+        field = _make_paper_or_mixing_field(scope, settings, graph, masks, terms)
+
+    solution = integrate(
+        graph,
+        field,
+        t1=t1,
+        ts=ts,
+        steps=steps,
+        solver=solver,
+        step_size=settings.step_size,
+        rtol=settings.rtol,
+        atol=settings.atol,
+        max_steps=settings.max_steps,
+        node_mask=masks.node_mask,
+        adjoint=settings.adjoint,
+    )
     scope.sow("solve", SolveReport(solution.result, solution.stats))
     return solution
 
 
-def _field(
-    scope: Scope, settings: Settings, graph: jraph.GraphsTuple, masks: Masks, terms: dict[str, Any]
+def _choose_final_time(scope: Scope, settings: ACMPSettings) -> Scalar:
+    """Returns `t1` in training, and otherwise the time that validation selected, if any."""
+    if "time" not in scope.weights or scope.updates_statistics is True:
+        return settings.t1
+    # The mode is False, or traced.
+    return jnp.where(scope.updates_statistics, settings.t1, scope.weights["time"])
+
+
+def _make_paper_or_mixing_field(
+    scope: Scope,
+    settings: ACMPSettings,
+    graph: jraph.GraphsTuple,
+    masks: Masks,
+    terms: dict[str, Any],
 ) -> Callable:
-    """The paper's, or the one that mixes its interaction with the state."""
-    edges = layers.edge_features(graph).astype(graph.nodes.dtype) if settings.use_edges else None
-    graph = graph._replace(edges=None) if settings.use_edges else graph
-    coupling, reaction = _coupling(scope, settings, graph, masks), terms.get("reaction")
-    beta = _on_kept_edges("beta", terms["beta"], masks.edge_mask, graph)
-    paper = functools.partial(
+    """Builds the paper's field, or the one that mixes the paper's interaction with the state.
+
+    `terms` holds "alpha", "delta" and "beta", and "reaction" if the user gave one.
+    """
+    edge_features = None
+    if settings.use_edges:
+        edge_features = layers.edge_features(graph).astype(graph.nodes.dtype)
+        graph = graph._replace(edges=None)  # or the coupling would read them as weights
+    coupling = _make_coupling(scope, settings, graph, masks)
+    beta = _mask_edge_term("beta", terms["beta"], masks.edge_mask, graph)
+    reaction = terms.get("reaction")
+    make_paper_field = functools.partial(
         make_field,
         graph,
         coupling,
@@ -339,96 +390,135 @@ def _field(
         fused=True,
     )
     if settings.equation == "paper":
-        return paper(delta=terms["delta"], reaction=reaction)
-    kept, rate = None, settings.mixing_dropout
-    if (key := scope.key(rate)) is not None:
-        kept = ops.dropout(jnp.tile(jnp.ones_like(graph.nodes), (1, 2)), key=key, rate=rate)
-    weights, delta = scope.weights["mixing"], per_channel("delta", terms["delta"], graph.nodes)
-    interaction = paper(delta=0.0, reaction=None)
-    return Mixing(weights, interaction, delta, reaction, kept, edges, masks.edge_mask)
+        return make_paper_field(delta=terms["delta"], reaction=reaction)
+
+    # One dropout mask serves the whole solve, since a solver needs the same field at every step.
+    dropout_factors = None
+    key = scope.dropout_key(settings.mixing_dropout)
+    if key is not None:
+        ones = jnp.tile(jnp.ones_like(graph.nodes), (1, 2))  # the MLP's hidden layer is [N, 2 D]
+        dropout_factors = ops.dropout(ones, key=key, rate=settings.mixing_dropout)
+    delta = broadcast_to_channels("delta", terms["delta"], graph.nodes)
+    interaction = make_paper_field(delta=0.0, reaction=None)
+    return MixingField(
+        scope.weights["mixing"],
+        interaction,
+        delta,
+        reaction,
+        dropout_factors,
+        edge_features,
+        masks.edge_mask,
+    )
 
 
-def _coefficient_plan(settings: Settings, name: str, shape: tuple[int, ...]) -> Plan:
-    kind, initial = getattr(settings, name), getattr(settings, f"initial_{name}")
-    if not isinstance(kind, str):
+def _plan_coefficient(settings: ACMPSettings, name: str, shape: tuple[int, ...]) -> Plan:
+    """Plans the parameter behind "alpha", "delta" or "beta", if that coefficient is learned."""
+    range_name = getattr(settings, name)
+    if not isinstance(range_name, str):  # it is a fixed value, or a function
         return {}
-    # A beta below 0 would attract.
-    check_choice(name, kind, [k for k, each in _RANGES.items() if name != "beta" or each.low == 0])
-    suffix, _, inverse, low, high = _RANGES[kind]
+    choices = list(_RANGES)
+    if name == "beta":
+        choices.remove("unbounded")  # a beta below 0 would attract
+    check_choice(name, range_name, choices)
+    suffix, _, inverse, low, high = _RANGES[range_name]
+
+    initial = getattr(settings, f"initial_{name}")
     if np.shape(initial) not in ((), shape):
         raise ValueError(f"initial_{name} must be one number or have shape {list(shape)}")
-    initial = initial if is_traced(initial) else np.asarray(initial, np.float64)
-    if not is_traced(initial) and not np.all((low < initial) & (initial < high)):
-        raise ValueError(
-            f"initial_{name} must lie strictly between {low} and {high}, got {initial}; "
-            f"to keep {name} fixed, give it as a number"
-        )
+    if not is_traced(initial):
+        initial = np.asarray(initial, np.float64)
+        if not np.all((low < initial) & (initial < high)):
+            raise ValueError(
+                f"initial_{name} must lie strictly between {low} and {high}, got {initial}; "
+                f"to keep {name} fixed, give it as a number"
+            )
     return {f"{name}_{suffix}": Parameter(shape, initializers.constant(inverse(initial)))}
 
 
-def _coefficient(
-    scope: Scope, settings: Settings, name: str, graph: jraph.GraphsTuple, masks: Masks
+def _get_coefficient(
+    scope: Scope, settings: ACMPSettings, name: str, graph: jraph.GraphsTuple, masks: Masks
 ) -> Any:
+    """Returns "alpha", "delta" or "beta": a learned or fixed value, or a function of the graph."""
     setting = getattr(settings, name)
-    if not isinstance(setting, str):
-        follows_state = name == "beta" and callable(setting)
-        return scope.freeze(name, graph, **masks._asdict()) if follows_state else setting
-    raw = scope.weights[f"{name}_{_RANGES[setting].suffix}"]
-    return _RANGES[setting].function(raw.astype(sum_dtype(raw)))
+    if isinstance(setting, str):
+        value_range = _RANGES[setting]
+        parameter = scope.weights[f"{name}_{value_range.suffix}"]
+        return value_range.function(parameter.astype(sum_dtype(parameter)))
+    if name == "beta" and callable(setting):  # only beta may follow the state
+        return scope.freeze_setting(name, graph, **masks._asdict())
+    return setting
 
 
-def _coupling(scope: Scope, settings: Settings, graph: jraph.GraphsTuple, masks: Masks) -> Any:
-    if not isinstance(coupling := settings.coupling, str):
+def _make_coupling(
+    scope: Scope, settings: ACMPSettings, graph: jraph.GraphsTuple, masks: Masks
+) -> Any:
+    """Returns the masked coupling: an array, or a function of the graph if it follows the state."""
+    coupling = settings.coupling
+    if not isinstance(coupling, str):
         if callable(coupling):
-            coupling = scope.freeze("coupling", graph, **masks._asdict())
-        return _on_kept_edges("weights", coupling, masks.edge_mask, graph)
+            coupling = scope.freeze_setting("coupling", graph, **masks._asdict())
+        return _mask_edge_term("weights", coupling, masks.edge_mask, graph)
     if coupling == "gcn":
         return ops.gcn_weights(graph, edge_mask=masks.edge_mask)
-    weights = GATCoupling(*(scope.weights[k] for k in ("kernel", "a_sender", "a_receiver")))
-    attention = jax.tree_util.Partial(GATCoupling.__call__, weights, edge_mask=masks.edge_mask)
-    return attention if coupling == "gat" else attention(graph)
+
+    weights = scope.weights
+    gat = GATCoupling(weights["kernel"], weights["a_sender"], weights["a_receiver"])
+    # A pytree, unlike a closure, lets the next call use the same compiled solve.
+    attention = jax.tree_util.Partial(GATCoupling.__call__, gat, edge_mask=masks.edge_mask)
+    if coupling == "frozen_gat":
+        return attention(graph)
+    return attention
 
 
-def _on_kept_edges(name: str, term: Any, edge_mask: Tensor | None, graph: jraph.GraphsTuple) -> Any:
-    """A coupling or a beta times the edge mask. A function of the graph stays one."""
+def _mask_edge_term(
+    name: str, term: Any, edge_mask: Tensor | None, graph: jraph.GraphsTuple
+) -> Any:
+    """Multiplies a coupling or a beta by the edge mask. A function of the graph stays one."""
     if edge_mask is None:
         return term
     if callable(term):
-        return jax.tree_util.Partial(_called_on_kept_edges, name, term, edge_mask)
-    check = checked_beta if name == "beta" else functools.partial(per_edge, name)
-    return gated(edge_mask, check(term, count_edges(graph), graph.nodes))
+        return jax.tree_util.Partial(_call_and_mask, name, term, edge_mask)
+    if name == "beta":
+        values = broadcast_beta(term, count_edges(graph), graph.nodes)
+    else:
+        values = broadcast_to_edges(name, term, count_edges(graph), graph.nodes)
+    return gated(edge_mask, values)
 
 
-def _called_on_kept_edges(
+def _call_and_mask(
     name: str, term: Coupling, edge_mask: Tensor, graph: jraph.GraphsTuple
 ) -> jax.Array:
-    return gated(edge_mask, per_edge(f"{name}(graph)", term(graph), len(edge_mask), graph.nodes))
+    """Calls a coupling or a beta on the graph, and multiplies the result by the edge mask."""
+    values = broadcast_to_edges(f"{name}(graph)", term(graph), len(edge_mask), graph.nodes)
+    return gated(edge_mask, values)
 
 
-def _authors_field(
+def _make_authors_field(
     weights: Weights,
     graph: jraph.GraphsTuple,
     terms: dict[str, Any],
     shifted: bool,
     edge_mask: Tensor | None,
 ) -> Callable:
-    x = graph.nodes
-    queries, keys = (
-        layers.with_bias(ops.project(x, weights[name]["kernel"]), weights[name]["bias"])
-        for name in ("query", "key")
-    )
-    source = weights["source"].astype(x.dtype) * jax.lax.stop_gradient(x)
+    """Builds the field of the authors' code, whose coupling and source are taken at x(0)."""
+    x0 = graph.nodes
+    queries = layers.add_bias(ops.project(x0, weights["query"]["kernel"]), weights["query"]["bias"])
+    keys = layers.add_bias(ops.project(x0, weights["key"]["kernel"]), weights["key"]["bias"])
+    source = weights["source"].astype(x0.dtype) * jax.lax.stop_gradient(x0)
     couplings = authors_coupling(graph, queries, keys, shifted=shifted, edge_mask=edge_mask)
-    return jax.tree_util.Partial(
-        _authors_rate, couplings, terms | {"source": source, "edge_mask": edge_mask}
-    )
+    options = terms | {"source": source, "edge_mask": edge_mask}
+    return jax.tree_util.Partial(_evaluate_authors_field, couplings, options)
 
 
-def _authors_rate(couplings: Any, terms: Any, t: jax.Array, graph: jraph.GraphsTuple) -> jax.Array:
-    return authors_field(graph, *couplings, **terms)
+def _evaluate_authors_field(
+    couplings: Any, options: dict[str, Any], t: jax.Array, graph: jraph.GraphsTuple
+) -> jax.Array:
+    """Calls `authors_field` with the `(t, graph)` that `integrate` passes to a field."""
+    return authors_field(graph, *couplings, **options)
 
 
-def _check(settings: Settings) -> None:
+def _check_settings(settings: ACMPSettings) -> None:
+    """Raises if one of ACMP's settings is invalid, or does not apply to the chosen equation."""
     layers.check_precision(settings)
     for name in ("num_classes", "width", "heads"):
         check_count(name, getattr(settings, name))
@@ -438,15 +528,19 @@ def _check(settings: Settings) -> None:
     check_choice("equation", settings.equation, ("paper", "authors", "mixing"))
     if settings.use_edges and settings.equation != "mixing":
         raise ValueError("use_edges applies only when equation is 'mixing'")
-    coupling, factors = settings.coupling, settings.time_factors
-    if named := isinstance(coupling, str):
+
+    coupling = settings.coupling
+    if isinstance(coupling, str):
         check_choice("coupling", coupling, _COUPLINGS)
     elif not (callable(coupling) or isinstance(coupling, Tensor)):
         raise TypeError(f"coupling must be a name, an array or a function, got {coupling!r}")
-    if settings.equation == "authors" and (settings.trapping or not named or coupling != "gcn"):
+    has_default_coupling = isinstance(coupling, str) and coupling == "gcn"
+    if settings.equation == "authors" and (settings.trapping or not has_default_coupling):
         raise ValueError("coupling and trapping do not apply when equation is 'authors'")
     if settings.shifted and settings.equation != "authors":
         raise ValueError("shifted applies only when equation is 'authors'")
+
     check_count("tried_steps", settings.tried_steps, minimum=0)
+    factors = settings.time_factors
     if np.ndim(factors) != 1 or (np.diff(factors, prepend=0) < 0).any():
         raise ValueError(f"time_factors must increase from 0 up, got {factors}")

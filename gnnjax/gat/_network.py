@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +26,8 @@ from gnnjax.graph import count_edges
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class Options(layers.Precision):
-    """The settings that a network hands to each of its layers."""
+class SharedGATSettings(layers.Precision):
+    """These are the settings that a `GAT` hands to each of its layers. `GATLayer` explains them."""
 
     dynamic: bool = False
     use_edges: bool = False
@@ -40,7 +41,9 @@ class Options(layers.Precision):
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class LayerSettings(Options):
+class GATLayerSettings(SharedGATSettings):
+    """These are the fields of the Linen and the NNX `GATLayer`. The former explains them."""
+
     width: int
     heads: int = 1
     concat: bool = True
@@ -48,7 +51,9 @@ class LayerSettings(Options):
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class Settings(Options):
+class GATSettings(SharedGATSettings):
+    """These are the fields of the Linen and the NNX `GAT`. The former explains them."""
+
     num_classes: int
     hidden: Sequence[int] = (8,)
     heads: int | Sequence[int] = 8
@@ -61,7 +66,7 @@ class Settings(Options):
     linear_output: bool = False
 
 
-class GATLayer(LayerSettings, Shell):
+class GATLayer(GATLayerSettings, Shell):
     """`gat.layer` or `gat.dynamic_layer` with its parameters, a bias and a residual.
 
     Nodes go from [N, F], dense or sparse, to [N, heads * width], or [N, width] if not `concat`.
@@ -108,11 +113,13 @@ class GATLayer(LayerSettings, Shell):
             train: Turns dropout on, which needs a "dropout" key.
             edge_mask: False for the edges to leave out, or a weight for each as in `gat.layer`.
         """
-        weights = layer_plan(self, *layers.widths(graph, self.use_edges))
-        return self._run(attention_layer, weights, train, graph, edge_mask)
+        in_features = layers.count_features(graph)
+        edge_features = layers.count_edge_features(graph, self.use_edges)
+        plan = plan_gat_layer(self, in_features, edge_features)
+        return self._run(apply_gat_layer, plan, train, graph, edge_mask)
 
 
-class GAT(Settings, Shell):
+class GAT(GATSettings, Shell):
     """The graph attention network: hidden layers that concatenate, and a last one that averages.
 
     It returns the graph with logits [N, num_classes] as its nodes. Take their softmax for one label
@@ -160,130 +167,187 @@ class GAT(Settings, Shell):
             node_mask: False for padding, which a batch norm then leaves out.
             layer: Apply only this one, counted from 0, to the output of the one before.
         """
-        weights = plan(self, *layers.widths(graph, self.use_edges), layer)
-        return self._run(network, weights, train, graph, edge_mask, node_mask, layer)
+        in_features = layers.count_features(graph)
+        edge_features = layers.count_edge_features(graph, self.use_edges)
+        plan = plan_gat(self, in_features, edge_features, layer)
+        return self._run(apply_gat, plan, train, graph, edge_mask, node_mask, layer)
 
 
-def layer_plan(settings: LayerSettings, in_features: int, edge_features: int | None) -> Plan:
+def plan_gat_layer(settings: GATLayerSettings, in_features: int, edge_features: int | None) -> Plan:
+    """Checks one attention layer's settings, and plans its weights.
+
+    Apart from "bias" and "residual", they are named as the arguments of `gat.layer` or
+    `gat.dynamic_layer` that they become.
+    """
     layers.check_precision(settings)
     check_count("width", settings.width)
     check_count("heads", settings.heads)
     for name in ("input_dropout", "attention_dropout", "value_dropout"):
         check_rate(name, getattr(settings, name))
-    heads, width = head = (settings.heads, settings.width)
-    kernel = Parameter((in_features, *head), layers.head_kernel_init)
-    vector, bias = Parameter(head, layers.head_vector_init), Parameter(head, initializers.zeros)
+
+    heads = settings.heads
+    width = settings.width
+    kernel = Parameter((in_features, heads, width), layers.head_kernel_init)
+    vector = Parameter((heads, width), layers.head_vector_init)
+    bias = Parameter((heads, width), initializers.zeros)
     plan: Plan
     if settings.dynamic:
         plan = {"kernel": kernel, "receiver_kernel": kernel, "a": vector}
         if settings.use_bias:
-            plan |= {"sender_bias": bias, "receiver_bias": bias}
+            plan["sender_bias"] = bias
+            plan["receiver_bias"] = bias
+        if edge_features is not None:
+            plan["edge_kernel"] = Parameter((edge_features, heads, width), layers.head_kernel_init)
     else:
         plan = {"kernel": kernel, "a_sender": vector, "a_receiver": vector}
         if settings.use_bias:
             plan["score_bias"] = Parameter((heads,), initializers.zeros)
-    if edge_features is not None:
-        plan["edge_kernel"] = (
-            Parameter((edge_features, *head), layers.head_kernel_init)
-            if settings.dynamic
-            else Parameter((edge_features, heads), initializers.glorot_uniform())
-        )
+        if edge_features is not None:
+            plan["edge_kernel"] = Parameter((edge_features, heads), initializers.glorot_uniform())
+
     if settings.use_bias:
         plan["bias"] = bias
     if settings.residual:
-        shape = (in_features, heads * width if settings.concat else width)
-        plan["residual"] = Parameter(shape, initializers.glorot_uniform())
+        if settings.concat:
+            out_features = heads * width
+        else:
+            out_features = width
+        plan["residual"] = Parameter((in_features, out_features), initializers.glorot_uniform())
     return plan
 
 
-def attention_layer(
-    scope: Scope, settings: LayerSettings, graph: jraph.GraphsTuple, edge_mask: Tensor | None
+def apply_gat_layer(
+    scope: Scope, settings: GATLayerSettings, graph: jraph.GraphsTuple, edge_mask: Tensor | None
 ) -> jraph.GraphsTuple:
-    graph, weights = layers.cast(settings, graph), dict(scope.weights)
+    """Applies one attention layer, then adds the bias, joins the heads and adds the residual."""
+    graph = layers.cast_features(settings, graph)
+    weights = dict(scope.weights)
     layers.check_features(graph.nodes, weights["kernel"])
-    bias, residual = weights.pop("bias", None), weights.pop("residual", None)
-    arguments = weights | {
+    bias = weights.pop("bias", None)
+    residual = weights.pop("residual", None)
+
+    compute_attention: Callable
+    attend: Callable
+    if settings.dynamic:
+        compute_attention = dynamic_attention
+        attend = dynamic_layer
+    else:
+        compute_attention = attention
+        attend = layer
+
+    # Both get the same key, so the attention that is sown is the one that the layer used.
+    key = scope.dropout_key(
+        settings.input_dropout, settings.attention_dropout, settings.value_dropout
+    )
+    arguments: dict[str, Any] = weights | {
         "self_loops": settings.self_loops,
         "negative_slope": settings.negative_slope,
         "edge_mask": edge_mask,
-        "key": scope.key(
-            settings.input_dropout, settings.attention_dropout, settings.value_dropout
-        ),
+        "key": key,
         "input_dropout": settings.input_dropout,
         "attention_dropout": settings.attention_dropout,
     }
-    if scope.watched:
-        weigh: Callable = dynamic_attention if settings.dynamic else attention
-        scope.sow("attention", weigh(graph, **arguments))
-    attend: Callable = dynamic_layer if settings.dynamic else layer
-    arguments |= {"value_dropout": settings.value_dropout, "fused": settings.fused}
-    nodes = attend(graph, **arguments).nodes
+    if scope.keeps_intermediates:  # the layer does not return its attention, so this costs a pass
+        scope.sow("attention", compute_attention(graph, **arguments))
+    output = attend(graph, **arguments, value_dropout=settings.value_dropout, fused=settings.fused)
 
+    nodes = output.nodes
     if bias is not None:
-        nodes = layers.with_bias(nodes, bias)
-    num_nodes, heads, width = nodes.shape
-    nodes = nodes.reshape(num_nodes, heads * width) if settings.concat else nodes.mean(axis=1)
+        nodes = layers.add_bias(nodes, bias)
+    if settings.concat:
+        num_nodes, heads, width = nodes.shape
+        nodes = nodes.reshape(num_nodes, heads * width)
+    else:
+        nodes = nodes.mean(axis=1)
     if residual is not None:
         nodes += ops.project(graph.nodes, residual, fused=settings.fused)
     return graph._replace(nodes=nodes)
 
 
-def plan(
-    settings: Settings, in_features: int, edge_features: int | None, only: int | None = None
+def plan_gat(
+    settings: GATSettings,
+    in_features: int,
+    edge_features: int | None,
+    only_layer: int | None = None,
 ) -> Plan:
-    """The weights of all the layers, or of `only` that one, which then reads `in_features`."""
+    """Checks a GAT's settings, and plans the weights of its layers and norms.
+
+    With `only_layer` it plans that layer alone, and `in_features` is the width of its input.
+    """
     layers.check_stack(settings)
     check_count("output_heads", settings.output_heads)
     check_rate("edge_dropout", settings.edge_dropout)
     plan: Plan = {}
-    for index, each in _layers(settings, only).items():
-        last = index == len(settings.hidden)
-        plan[f"layer{index}"] = (
-            layers.linear_plan(in_features, each.width)
-            if last and settings.linear_output
-            else layer_plan(each, in_features, edge_features)
-        )
-        in_features = each.heads * each.width
-        if not last and settings.norm != "none":
-            plan |= layers.norm_plan(f"norm{index}", in_features, batch=settings.norm == "batch")
+    for index, layer_settings in _make_layer_settings(settings, only_layer).items():
+        is_last = index == len(settings.hidden)
+        if is_last and settings.linear_output:
+            plan[f"layer{index}"] = layers.linear_plan(in_features, layer_settings.width)
+        else:
+            plan[f"layer{index}"] = plan_gat_layer(layer_settings, in_features, edge_features)
+        in_features = layer_settings.heads * layer_settings.width  # of the next layer
+        if not is_last and settings.norm != "none":
+            plan |= layers.plan_norm(f"norm{index}", in_features, batch=settings.norm == "batch")
     return plan
 
 
-def network(
+def apply_gat(
     scope: Scope,
-    settings: Settings,
+    settings: GATSettings,
     graph: jraph.GraphsTuple,
     edge_mask: Tensor | None,
     node_mask: Tensor | None,
-    only: int | None,
+    only_layer: int | None,
 ) -> jraph.GraphsTuple:
+    """Applies all of a GAT's layers in turn, or just `only_layer`."""
     layers.check_masks(graph, node_mask, edge_mask)
-    if (key := scope.key(settings.edge_dropout)) is not None:
-        ones = jnp.ones(count_edges(graph), jnp.float32)
-        kept = ops.dropout(ones, key=key, rate=settings.edge_dropout) > 0
-        edge_mask = kept if edge_mask is None else masked(kept, jnp.asarray(edge_mask))
-    for index, each in _layers(settings, only).items():
-        name, last = f"layer{index}", index == len(settings.hidden)
-        if last:
+    edge_mask = _drop_edges(scope, graph, edge_mask, settings.edge_dropout)
+    for index, layer_settings in _make_layer_settings(settings, only_layer).items():
+        name = f"layer{index}"
+        is_last = index == len(settings.hidden)
+        if is_last:
             scope.sow("embedding", graph.nodes)
-        if last and settings.linear_output:
-            rows = layers.cast(settings, graph).nodes
-            return graph._replace(nodes=scope.within(name, layers.linear, rows, 0, settings.fused))
-        graph = scope.within(name, attention_layer, each, graph, edge_mask)
-        if not last:
-            graph = layers.between(scope, settings, f"norm{index}", graph, node_mask)
+        if is_last and settings.linear_output:
+            rows = layers.cast_features(settings, graph).nodes
+            no_dropout = 0
+            logits = scope.within(name, layers.linear, rows, no_dropout, settings.fused)
+            return graph._replace(nodes=logits)
+        graph = scope.within(name, apply_gat_layer, layer_settings, graph, edge_mask)
+        if not is_last:
+            graph = layers.finish_hidden_layer(scope, settings, f"norm{index}", graph, node_mask)
     return graph
 
 
-def _layers(settings: Settings, only: int | None) -> dict[int, LayerSettings]:
-    hidden, heads = settings.hidden, settings.heads
-    heads = heads if isinstance(heads, Sequence) else [heads] * len(hidden)
+def _drop_edges(
+    scope: Scope, graph: jraph.GraphsTuple, edge_mask: Tensor | None, rate: Scalar
+) -> Tensor | None:
+    """Returns the edge mask with a random fraction `rate` of the edges off, if dropout is on."""
+    key = scope.dropout_key(rate)
+    if key is None:
+        return edge_mask
+    ones = jnp.ones(count_edges(graph), jnp.float32)
+    kept = ops.dropout(ones, key=key, rate=rate) > 0
+    if edge_mask is None:
+        return kept
+    return masked(kept, jnp.asarray(edge_mask))
+
+
+def _make_layer_settings(
+    settings: GATSettings, only_layer: int | None
+) -> dict[int, GATLayerSettings]:
+    """Derives the settings of each layer, or just of `only_layer`, by the layer's index."""
+    hidden = settings.hidden
+    heads = settings.heads
+    if not isinstance(heads, Sequence):
+        heads = [heads] * len(hidden)
     if len(heads) != len(hidden):
         raise ValueError(f"heads has {len(heads)} entries for {len(hidden)} hidden layers")
-    options = {field.name: getattr(settings, field.name) for field in dataclasses.fields(Options)}
-    every = [
-        LayerSettings(width, count, residual=settings.residual, **options)
-        for width, count in zip(hidden, heads, strict=True)
+
+    fields = dataclasses.fields(SharedGATSettings)
+    shared = {field.name: getattr(settings, field.name) for field in fields}
+    stack = [
+        GATLayerSettings(width, num_heads, residual=settings.residual, **shared)
+        for width, num_heads in zip(hidden, heads, strict=True)
     ]
-    every += [LayerSettings(settings.num_classes, settings.output_heads, concat=False, **options)]
-    return {index: every[index] for index in layers.chosen_layers(settings, only)}
+    output = GATLayerSettings(settings.num_classes, settings.output_heads, concat=False, **shared)
+    stack.append(output)
+    return {index: stack[index] for index in layers.select_layers(settings, only_layer)}

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import flax.core
 import jax
@@ -34,12 +33,16 @@ from gnnjax.graph_bert._equations import (
     self_attention,
 )
 
-_EMBEDDINGS = ("features", "role", "slot", "hop")
-_TABLE_ROWS = 100
-_SPREAD = 0.02
-_EPSILON = 1e-12
-_MOST_UNROLLED = 2
-weight_init = initializers.normal(_SPREAD)
+_POSITION_EMBEDDINGS = ("role", "slot", "hop")
+_EMBEDDINGS = ("features", *_POSITION_EMBEDDINGS)
+_TABLE_ROWS = 100  # the positions that have a learned embedding
+_INIT_STDDEV = 0.02
+_NORM_EPSILON = 1e-12
+_MAX_UNROLLED_DEPTH = 2  # a deeper encoder is a scan over its layers
+weight_init = initializers.normal(_INIT_STDDEV)
+
+# From a dropout rate to a new key, or to None if there is nothing to drop.
+KeySource = Callable[[Scalar], jax.Array | None]
 
 
 @jax.tree_util.register_dataclass
@@ -60,7 +63,7 @@ class Encoding:
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class EncoderSettings(layers.Precision):
-    """The settings of the part that transfers: it depends on neither features nor classes."""
+    """These settings shape the encoder, which transfers: it knows neither features nor classes."""
 
     width: int = 32
     depth: int = 2
@@ -74,7 +77,9 @@ class EncoderSettings(layers.Precision):
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class Settings(EncoderSettings):
+class GraphBertSettings(EncoderSettings):
+    """These are the fields of the Linen and the NNX `GraphBert`. The former explains them."""
+
     num_classes: int | None = None
     residual: str = "graph_raw"
     logit_residual: bool = True
@@ -82,7 +87,7 @@ class Settings(EncoderSettings):
     input_dropout: Scalar = 0.0
 
 
-class GraphBert(Settings, Shell):
+class GraphBert(GraphBertSettings, Shell):
     """Embeds each target's context, applies self-attention, and averages the tokens.
 
     Call it as `model(graph, context)`; it returns an `Encoding`. The defaults are the authors'
@@ -137,17 +142,20 @@ class GraphBert(Settings, Shell):
                 `sample.ContextSampler` passes it.
             node_mask: False for padding. It is for an `embedder` that names it.
         """
-        # An embedder alone may read any nodes, such as integer types.
-        maps_features = self.residual != "none" or (
-            self.embedder is None and "features" in self.embeddings
-        )
-        weights = plan(self, layers.count_features(graph) if maps_features else 0)
-        return self._run(network, weights, train, graph, context, smoothed, node_mask)
+        embeds_linearly = self.embedder is None and "features" in self.embeddings
+        if embeds_linearly or self.residual != "none":
+            in_features = layers.count_features(graph)
+        else:
+            # No kernel reads the nodes. An embedder alone may read any, such as integer types.
+            in_features = 0
+        plan = plan_graph_bert(self, in_features)
+        return self._run(apply_graph_bert, plan, train, graph, context, smoothed, node_mask)
 
 
-def plan(settings: Settings, in_features: int) -> Plan:
-    _check(settings)
-    plan: Plan = {"encoder": _encoder_plan(settings)}
+def plan_graph_bert(settings: GraphBertSettings, in_features: int) -> Plan:
+    """Checks Graph-Bert's settings, and plans its weights."""
+    _check_settings(settings)
+    plan: Plan = {"encoder": _plan_encoder(settings)}
     if "features" in settings.embeddings and settings.embedder is None:
         plan["features"] = layers.linear_plan(in_features, settings.width, weight_init)
     if settings.residual != "none":
@@ -159,80 +167,104 @@ def plan(settings: Settings, in_features: int) -> Plan:
     return plan
 
 
-def network(
+def apply_graph_bert(
     scope: Scope,
-    settings: Settings,
+    settings: GraphBertSettings,
     graph: jraph.GraphsTuple,
     context: Context,
     smoothed: Tensor | None,
     node_mask: Tensor | None,
 ) -> Encoding:
-    graph, width = layers.cast(settings, graph), settings.width
+    """Embeds each target's context as tokens, encodes them, and classifies their mean."""
+    graph = layers.cast_features(settings, graph)
     check_context(graph, context)
-    ids = jnp.asarray(context.node_ids)
+    width = settings.width
+    node_ids = jnp.asarray(context.node_ids)
     if "features" in settings.embeddings:
-        tokens = masked(context.mask, _embed_features(scope, settings, graph, node_mask)[ids])
+        embedded = _embed_features(scope, settings, graph, node_mask)
+        tokens = masked(context.mask, embedded[node_ids])
     else:
-        tokens = jnp.zeros((*ids.shape, width), graph.nodes.dtype)
-    residuals = _residuals(scope.weights, settings, graph, ids[:, 0], smoothed).astype(tokens.dtype)
+        tokens = jnp.zeros((*node_ids.shape, width), graph.nodes.dtype)
+
+    targets = node_ids[:, 0]
+    residuals = _compute_residuals(scope.weights, settings, graph, targets, smoothed)
+    residuals = residuals.astype(tokens.dtype)
     tokens = scope.within("encoder", _encode, settings, tokens, context, residuals[:, :width])
     z = fuse(tokens, context.mask)
     scope.sow("embedding", z)
     if settings.num_classes is None:
         return Encoding(z, tokens, None)
+
     logits = scope.within("classifier", layers.linear, z)
-    if residuals.shape[1] > width:
+    if residuals.shape[1] > width:  # the further columns are the logits' residual
         logits += residuals[:, width:]
     return Encoding(z, tokens, logits)
 
 
 def _embed_features(
-    scope: Scope, settings: Settings, graph: jraph.GraphsTuple, node_mask: Tensor | None
+    scope: Scope, settings: GraphBertSettings, graph: jraph.GraphsTuple, node_mask: Tensor | None
 ) -> jax.Array:
+    """Maps the nodes' features to [N, width], linearly or by the user's embedder."""
     if settings.embedder is None:
         return scope.within("features", layers.linear, graph.nodes, settings.input_dropout)
-    embedded = scope.call("embedder", graph.nodes, node_mask=node_mask)
+    embedded = scope.call_setting("embedder", graph.nodes, node_mask=node_mask)
     shape = {"N": count_nodes(graph), "width": settings.width}
     check_array("the embedder's output", embedded, "floating-point", **shape)
     return embedded
 
 
-def _residuals(
+def _compute_residuals(
     weights: Weights,
-    settings: Settings,
+    settings: GraphBertSettings,
     graph: jraph.GraphsTuple,
     targets: jax.Array,
     smoothed: Tensor | None,
 ) -> jax.Array:
-    """The residuals of the tokens and of the logits, side by side, so that they take one pass."""
+    """Computes each target's token residual and, if it is planned, its logit residual.
+
+    They come side by side, as [B, width + num_classes], so that they take one pass over the graph.
+    """
     if settings.residual == "none":
         return jnp.zeros((len(targets), settings.width))
-    kernel = jnp.hstack([weights[k] for k in ("token_residual", "logit_residual") if k in weights])
+    kernels = [weights[name] for name in ("token_residual", "logit_residual") if name in weights]
+    kernel = jnp.hstack(kernels)
     layers.check_features(graph.nodes, kernel)
     if smoothed is None or settings.residual == "raw":
         return residual(graph, kernel, kind=settings.residual)[targets]
+    # The caller has multiplied the features by Â already, so the edges are not needed.
     check_array("smoothed", smoothed, "floating-point", B=len(targets), F=len(kernel))
     return ops.project(smoothed, kernel)
 
 
-def _encoder_plan(settings: EncoderSettings) -> Plan:
-    width, hidden, bert = settings.width, settings.feed_forward, settings.layer == "bert"
+def _plan_encoder(settings: EncoderSettings) -> Plan:
+    """Plans the position embeddings and the layers, whose weights are "layer{index}_{name}"."""
     plan: Plan = {}
-    for name in _EMBEDDINGS[1:]:
+    for name in _POSITION_EMBEDDINGS:
         if name in settings.embeddings and settings.positions == "learned":
-            plan[f"{name}_table"] = Parameter((_TABLE_ROWS, width), weight_init)
-            plan[f"{name}_gain"] = Parameter((), initializers.constant(_SPREAD))
-    shape = (3, settings.heads, width // settings.heads)
-    layer: Plan = {"kernel": Parameter((width, *shape), weight_init)}
-    if bert:
-        plan |= layers.norm_plan("input_norm", width)
-        layer["bias"] = Parameter(shape, initializers.zeros)
-        layer["output"] = layers.linear_plan(width, width, weight_init)
-        layer |= layers.norm_plan("attention_norm", width)
-        layer["up"] = layers.linear_plan(width, hidden, weight_init)
-        layer["down"] = layers.linear_plan(hidden, width, weight_init)
-        layer |= layers.norm_plan("output_norm", width)
-    return plan | {f"layer{i}_{name}": layer[name] for i in range(settings.depth) for name in layer}
+            plan[f"{name}_table"] = Parameter((_TABLE_ROWS, settings.width), weight_init)
+            plan[f"{name}_gain"] = Parameter((), initializers.constant(_INIT_STDDEV))
+    if settings.layer == "bert":
+        plan |= layers.plan_norm("input_norm", settings.width)
+    layer_plan = _plan_encoder_layer(settings)
+    for index in range(settings.depth):
+        for name, entry in layer_plan.items():
+            plan[f"layer{index}_{name}"] = entry
+    return plan
+
+
+def _plan_encoder_layer(settings: EncoderSettings) -> Plan:
+    """Plans one layer's self-attention and, for a "bert" layer, its linear maps and norms."""
+    width = settings.width
+    shape = (3, settings.heads, width // settings.heads)  # queries, keys and values
+    plan: Plan = {"kernel": Parameter((width, *shape), weight_init)}
+    if settings.layer == "bert":
+        plan["bias"] = Parameter(shape, initializers.zeros)
+        plan["output"] = layers.linear_plan(width, width, weight_init)
+        plan |= layers.plan_norm("attention_norm", width)
+        plan["up"] = layers.linear_plan(width, settings.feed_forward, weight_init)
+        plan["down"] = layers.linear_plan(settings.feed_forward, width, weight_init)
+        plan |= layers.plan_norm("output_norm", width)
+    return plan
 
 
 def _encode(
@@ -242,74 +274,124 @@ def _encode(
     context: Context,
     residuals: jax.Array,
 ) -> jax.Array:
-    weights, mask, slots = scope.weights, context.mask, jnp.arange(tokens.shape[1])[None]
+    """Adds the position embeddings to the tokens [B, K + 1, D], and applies the layers.
+
+    After each layer, a target's row of `residuals` [B, D] is added to all its tokens.
+    """
+    weights = scope.weights
+    mask = context.mask
+    slots = jnp.arange(tokens.shape[1])[None]
     for name, positions in (("role", context.roles), ("slot", slots), ("hop", context.hops)):
         if name in settings.embeddings:
-            tokens += _embed(weights, settings, name, jnp.asarray(positions)).astype(tokens.dtype)
+            embedded = _embed_positions(weights, settings, name, jnp.asarray(positions))
+            tokens += embedded.astype(tokens.dtype)
     if settings.layer == "bert":
-        tokens = layers.layer_norm(weights, "input_norm", tokens, _EPSILON)
-    tokens = ops.dropout(tokens, key=scope.key(settings.dropout), rate=settings.dropout)
+        tokens = layers.layer_norm(weights, "input_norm", tokens, _NORM_EPSILON)
+    tokens = ops.dropout(tokens, key=scope.dropout_key(settings.dropout), rate=settings.dropout)
 
-    parts = [name.removeprefix("layer0_") for name in weights if name.startswith("layer0_")]
-    stack = [{part: weights[f"layer{i}_{part}"] for part in parts} for i in range(settings.depth)]
-    if settings.depth <= _MOST_UNROLLED:
-        for each in stack:
-            tokens = _layer(each, settings, tokens, mask, scope.key) + residuals[:, None]
+    stack = [_select_layer_weights(weights, index) for index in range(settings.depth)]
+    if settings.depth <= _MAX_UNROLLED_DEPTH:
+        for layer_weights in stack:
+            tokens = _apply_encoder_layer(layer_weights, settings, tokens, mask, scope.dropout_key)
+            tokens += residuals[:, None]
         return masked(mask, tokens)
 
-    # The same as a scan, since fifty layers written out take many minutes to compile.
-    def step(tokens: jax.Array, layer: tuple) -> tuple[jax.Array, None]:
-        return _layer(layer[0], settings, tokens, mask, _keys(layer[1])) + residuals[:, None], None
+    # The same loop as a scan, since fifty layers written out take many minutes to compile.
+    def apply_next_layer(tokens: jax.Array, layer: tuple) -> tuple[jax.Array, None]:
+        """Applies the layer with these weights and this dropout key."""
+        layer_weights, layer_key = layer
+        dropout_key = _make_key_source(layer_key)
+        tokens = _apply_encoder_layer(layer_weights, settings, tokens, mask, dropout_key)
+        return tokens + residuals[:, None], None
 
-    key = scope.key(settings.dropout, settings.attention_dropout)
-    keys = None if key is None else jax.random.split(key, settings.depth)
-    stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *stack)
-    return masked(mask, jax.lax.scan(step, tokens, (stacked, keys))[0])
+    key = scope.dropout_key(settings.dropout, settings.attention_dropout)
+    layer_keys = None
+    if key is not None:
+        layer_keys = jax.random.split(key, settings.depth)
+    stacked_weights = jax.tree.map(lambda *arrays: jnp.stack(arrays), *stack)
+    tokens, _ = jax.lax.scan(apply_next_layer, tokens, (stacked_weights, layer_keys))
+    return masked(mask, tokens)
 
 
-def _keys(key: jax.Array | None) -> Callable[[Scalar], jax.Array | None]:
-    """Like `Scope.key`, from one key, and numbered as Linen numbers them."""
+def _select_layer_weights(weights: Weights, index: int) -> Weights:
+    """Returns one encoder layer's weights, without the "layer{index}_" before their names."""
+    prefix = f"layer{index}_"
+    return {
+        name.removeprefix(prefix): weight
+        for name, weight in weights.items()
+        if name.startswith(prefix)
+    }
+
+
+def _make_key_source(key: jax.Array | None) -> KeySource:
+    """Makes a stand-in for `Scope.dropout_key` inside a scan, where the scope cannot draw keys.
+
+    Its keys are derived from `key`, and numbered as Linen numbers them.
+    """
     if key is None:
-        return lambda _: None
+        return lambda rate: None
     stream = flax.core.bind({}, {"dropout": key})
-    return lambda rate: stream.make_rng("dropout") if is_nonzero(rate) else None
+
+    def dropout_key(rate: Scalar) -> jax.Array | None:
+        """Returns a new key, or None if the rate is known to be 0."""
+        if is_nonzero(rate):
+            return stream.make_rng("dropout")
+        return None
+
+    return dropout_key
 
 
-def _embed(
+def _embed_positions(
     weights: Weights, settings: EncoderSettings, name: str, positions: jax.Array
 ) -> jax.Array:
+    """Embeds integer roles, slots or hops, as `name` says, by sinusoids or by a learned table."""
     sinusoid = position_embedding(positions, settings.width)
     if settings.positions == "sinusoid":
         return sinusoid
     table = jnp.asarray(weights[f"{name}_table"])
-    listed = table[jnp.minimum(positions, _TABLE_ROWS - 1)]
-    beyond = weights[f"{name}_gain"] * sinusoid.astype(table.dtype)
-    return jnp.where(positions[..., None] < _TABLE_ROWS, listed, beyond)
+    from_table = table[jnp.minimum(positions, _TABLE_ROWS - 1)]
+    beyond_table = weights[f"{name}_gain"] * sinusoid.astype(table.dtype)
+    return jnp.where(positions[..., None] < _TABLE_ROWS, from_table, beyond_table)
 
 
-def _layer(
-    weights: Weights, settings: EncoderSettings, tokens: jax.Array, mask: Tensor, key: Any
+def _apply_encoder_layer(
+    weights: Weights,
+    settings: EncoderSettings,
+    tokens: jax.Array,
+    mask: Tensor,
+    dropout_key: KeySource,
 ) -> jax.Array:
-    def dense(name: str, tokens: jax.Array) -> jax.Array:
+    """Applies self-attention, and for a "bert" layer the rest of a post-norm block."""
+
+    def project(name: str, tokens: jax.Array) -> jax.Array:
+        """Applies the linear map `name` to each token."""
         rows = ops.project(tokens.reshape(-1, tokens.shape[-1]), weights[name]["kernel"])
-        return layers.with_bias(rows, weights[name]["bias"]).reshape(*mask.shape, rows.shape[1])
+        rows = layers.add_bias(rows, weights[name]["bias"])
+        return rows.reshape(*mask.shape, rows.shape[1])
 
-    def add(norm: str, tokens: jax.Array, change: jax.Array) -> jax.Array:
-        change = ops.dropout(change, key=key(settings.dropout), rate=settings.dropout)
-        return layers.layer_norm(weights, norm, tokens + change, _EPSILON)
+    def add_and_normalise(norm_name: str, tokens: jax.Array, change: jax.Array) -> jax.Array:
+        """Adds a sublayer's output to its input, after dropout, and normalises the sum."""
+        change = ops.dropout(change, key=dropout_key(settings.dropout), rate=settings.dropout)
+        return layers.layer_norm(weights, norm_name, tokens + change, _NORM_EPSILON)
 
-    rate = settings.attention_dropout
     attended = self_attention(
-        tokens, mask, weights["kernel"], bias=weights.get("bias"), key=key(rate), dropout=rate
-    ).reshape(tokens.shape)
+        tokens,
+        mask,
+        weights["kernel"],
+        bias=weights.get("bias"),
+        key=dropout_key(settings.attention_dropout),
+        dropout=settings.attention_dropout,
+    )
+    attended = attended.reshape(tokens.shape)  # which concatenates the heads
     if settings.layer == "paper":
         return attended
-    tokens = add("attention_norm", tokens, dense("output", attended))
-    hidden = jax.nn.gelu(dense("up", tokens), approximate=False)
-    return add("output_norm", tokens, dense("down", hidden))
+    tokens = add_and_normalise("attention_norm", tokens, project("output", attended))
+    hidden = jax.nn.gelu(project("up", tokens), approximate=False)
+    return add_and_normalise("output_norm", tokens, project("down", hidden))
 
 
-def _check(settings: Settings) -> None:
+def _check_settings(settings: GraphBertSettings) -> None:
+    """Raises if one of Graph-Bert's settings is invalid."""
     layers.check_precision(settings)
     for name in ("width", "depth", "heads", "feed_forward"):
         check_count(name, getattr(settings, name))

@@ -19,7 +19,9 @@ _glorot = jax.nn.initializers.glorot_uniform()
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class Settings(layers.Precision):
+class BaselineSettings(layers.Precision):
+    """These are the fields of the Linen and the NNX `GCN` and `GIN`. `GCN` explains them."""
+
     num_classes: int
     hidden: Sequence[int] = (16,)
     activation: str | Callable[[jax.Array], jax.Array] = "relu"
@@ -28,7 +30,7 @@ class Settings(layers.Precision):
     dropout: Scalar = 0.0
 
 
-class GCN(Settings, Shell):
+class GCN(BaselineSettings, Shell):
     """Kipf and Welling's graph convolutional network (ICLR 2017). Each layer is Â X W + b.
 
     It returns the graph with logits [N, num_classes] as its nodes. Â is that of `ops.gcn_weights`
@@ -62,12 +64,12 @@ class GCN(Settings, Shell):
         layer: int | None = None,
     ) -> jraph.GraphsTuple:
         """`edge_mask` and `weighted_degrees` are as in `ops.gcn_weights`, the rest as in `GAT`."""
-        weights = gcn_plan(self, layers.count_features(graph), layer)
-        convolve = partial(gcn_layer, edge_mask=edge_mask, weighted_degrees=weighted_degrees)
-        return self._run(network, weights, train, convolve, graph, node_mask, layer)
+        plan = plan_gcn(self, layers.count_features(graph), layer)
+        convolve = partial(apply_gcn_layer, edge_mask=edge_mask, weighted_degrees=weighted_degrees)
+        return self._run(apply_baseline, plan, train, convolve, graph, node_mask, layer)
 
 
-class GIN(Settings, Shell):
+class GIN(BaselineSettings, Shell):
     """Xu et al.'s graph isomorphism network (ICLR 2019), with the settings of `GCN`.
 
     Each layer is MLP((1 + ε) x_i + Σ_j w_ij x_j), with a learned ε and one hidden layer in the MLP.
@@ -83,99 +85,142 @@ class GIN(Settings, Shell):
         node_mask: Bool[Tensor, " N"] | None = None,
     ) -> jraph.GraphsTuple:
         """`edge_mask` is as in `ops.aggregate`, and the rest as in `GAT`."""
-        weights = gin_plan(self, layers.count_features(graph))
-        convolve = partial(gin_layer, edge_mask=edge_mask)
-        return self._run(network, weights, train, convolve, graph, node_mask, None)
+        plan = plan_gin(self, layers.count_features(graph))
+        convolve = partial(apply_gin_layer, edge_mask=edge_mask)
+        return self._run(apply_baseline, plan, train, convolve, graph, node_mask, None)
 
 
-def gcn_layer(
-    scope: Scope, graph: jraph.GraphsTuple, dropout: Scalar, **given: Tensor | None
+def apply_gcn_layer(
+    scope: Scope,
+    graph: jraph.GraphsTuple,
+    dropout: Scalar,
+    edge_mask: Tensor | None,
+    weighted_degrees: Tensor | None,
 ) -> jax.Array:
-    """Σ_j x_j W / √(d_i d_j) + b, over the senders j and i itself."""
-    z = ops.project(graph.nodes, scope.weights["kernel"], key=scope.key(dropout), dropout=dropout)
-    weights, own = ops.gcn_weights(graph, **given), ops.gcn_loop_weights(graph, **given)
-    mask = given["edge_mask"]  # its numbers are in the weights already
-    mask = None if mask is None or is_float(mask) else mask
-    total = _weighted_sum(graph, z, weights, own[:, None], mask)
-    return layers.with_bias(total, scope.weights["bias"])
+    """Computes Σ_j x_j W / √(d_i d_j) + b, over the senders j and i itself."""
+    key = scope.dropout_key(dropout)
+    projected = ops.project(graph.nodes, scope.weights["kernel"], key=key, dropout=dropout)
+    edge_weights = ops.gcn_weights(graph, edge_mask=edge_mask, weighted_degrees=weighted_degrees)
+    loop_weights = ops.gcn_loop_weights(
+        graph, edge_mask=edge_mask, weighted_degrees=weighted_degrees
+    )
+    if edge_mask is not None and is_float(edge_mask):
+        edge_mask = None  # its numbers are in the weights already
+    total = _sum_neighbourhood(graph, projected, edge_weights, loop_weights[:, None], edge_mask)
+    return layers.add_bias(total, scope.weights["bias"])
 
 
-def gin_layer(
+def apply_gin_layer(
     scope: Scope, graph: jraph.GraphsTuple, dropout: Scalar, edge_mask: Tensor | None
 ) -> jax.Array:
-    """MLP((1 + ε) x_i + Σ_j x_j), with the MLP's first map taken before the sum."""
-    z = ops.project(graph.nodes, scope.weights["kernel"], key=scope.key(dropout), dropout=dropout)
-    total = _weighted_sum(graph, z, _edge_weights(graph), 1 + scope.weights["epsilon"], edge_mask)
-    hidden = jax.nn.relu(layers.with_bias(total, scope.weights["bias"]))
+    """Computes MLP((1 + ε) x_i + Σ_j x_j), with the MLP's first map taken before the sum."""
+    key = scope.dropout_key(dropout)
+    projected = ops.project(graph.nodes, scope.weights["kernel"], key=key, dropout=dropout)
+    edge_weights = _read_edge_weights(graph)
+    loop_weight = 1 + scope.weights["epsilon"]
+    total = _sum_neighbourhood(graph, projected, edge_weights, loop_weight, edge_mask)
+    hidden = jax.nn.relu(layers.add_bias(total, scope.weights["bias"]))
     return scope.within("output", layers.linear, hidden)
 
 
-def gcn_plan(settings: Settings, in_features: int, only: int | None = None) -> Plan:
-    return _plan(settings, in_features, partial(layers.linear_plan, init=_glorot), only)
+def plan_gcn(settings: BaselineSettings, in_features: int, only_layer: int | None = None) -> Plan:
+    """Plans a GCN's weights, or those of `only_layer`, whose input is then `in_features` wide."""
+    plan_layer = partial(layers.linear_plan, init=_glorot)
+    return _plan_baseline(settings, in_features, plan_layer, only_layer)
 
 
-def gin_plan(settings: Settings, in_features: int) -> Plan:
-    def layer_plan(size: int, width: int) -> Plan:
-        inner = max((width, *settings.hidden[-1:]))  # as few as the classes would be a bottleneck
-        return layers.linear_plan(size, inner) | {
-            "epsilon": Parameter((), jax.nn.initializers.zeros),
-            "output": layers.linear_plan(inner, width),
-        }
+def plan_gin(settings: BaselineSettings, in_features: int) -> Plan:
+    """Plans a GIN's weights."""
 
-    return _plan(settings, in_features, layer_plan, None)
+    def plan_layer(in_width: int, out_width: int) -> Plan:
+        """Plans one layer's ε and the two linear maps of its MLP."""
+        mlp_width = out_width
+        if settings.hidden:
+            # In the last layer, as few units as there are classes would be a bottleneck.
+            mlp_width = max(out_width, settings.hidden[-1])
+        plan = layers.linear_plan(in_width, mlp_width)
+        plan["epsilon"] = Parameter((), jax.nn.initializers.zeros)
+        plan["output"] = layers.linear_plan(mlp_width, out_width)
+        return plan
+
+    return _plan_baseline(settings, in_features, plan_layer, None)
 
 
-def network(
+def apply_baseline(
     scope: Scope,
-    settings: Settings,
-    layer: Callable,
+    settings: BaselineSettings,
+    convolve: Callable,
     graph: jraph.GraphsTuple,
     node_mask: Tensor | None,
-    only: int | None,
+    only_layer: int | None,
 ) -> jraph.GraphsTuple:
-    graph, depth = layers.cast(settings, graph), len(settings.hidden)
-    layers.check_features(graph.nodes, scope.weights[f"layer{only or 0}"]["kernel"])
+    """Applies all of a GCN's or GIN's layers in turn, or just `only_layer`.
+
+    `convolve(scope, graph, dropout)` is one layer, and returns the new node features.
+    """
+    graph = layers.cast_features(settings, graph)
+    first = only_layer or 0
+    last = len(settings.hidden)
+    layers.check_features(graph.nodes, scope.weights[f"layer{first}"]["kernel"])
     layers.check_masks(graph, node_mask, None)
-    for index in layers.chosen_layers(settings, only):
-        if index == depth:
+    for index in layers.select_layers(settings, only_layer):
+        if index == last:
             scope.sow("embedding", graph.nodes)
-        dropout = 0.0 if index else settings.input_dropout
-        graph = graph._replace(nodes=scope.within(f"layer{index}", layer, graph, dropout))
-        if index < depth:
-            graph = layers.between(scope, settings, f"norm{index}", graph, node_mask)
+        if index == 0:
+            dropout = settings.input_dropout
+        else:
+            dropout = 0.0  # `finish_hidden_layer` has dropped entries of this layer's input
+        graph = graph._replace(nodes=scope.within(f"layer{index}", convolve, graph, dropout))
+        if index < last:
+            graph = layers.finish_hidden_layer(scope, settings, f"norm{index}", graph, node_mask)
     return graph
 
 
-def _weighted_sum(
-    graph: jraph.GraphsTuple, z: jax.Array, weights: Tensor | None, own: Tensor, mask: Tensor | None
+def _sum_neighbourhood(
+    graph: jraph.GraphsTuple,
+    rows: jax.Array,
+    edge_weights: Tensor | None,
+    loop_weights: Tensor,
+    edge_mask: Tensor | None,
 ) -> jax.Array:
-    """The weighted sum of each node's senders and itself, added in float32 at least."""
-    wide = z.astype(sum_dtype(z))
+    """Adds up each node's own row and its senders' with their weights, in float32 or wider."""
+    wide = rows.astype(sum_dtype(rows))
 
-    def message(sender: jax.Array, _: None, weight: jax.Array | None) -> jax.Array:
-        return sender if weight is None else weight[:, None].astype(wide.dtype) * sender
+    def weigh_sender(sender: jax.Array, _: None, weight: jax.Array | None) -> jax.Array:
+        """Returns each edge's message: its sender's row, times its weight if it has one."""
+        if weight is None:
+            return sender
+        return weight[:, None].astype(wide.dtype) * sender
 
-    others = ops.aggregate(graph, message, sender=wide, edge=weights, edge_mask=mask)
-    return (others + own.astype(wide.dtype) * wide).astype(z.dtype)
+    others = ops.aggregate(graph, weigh_sender, sender=wide, edge=edge_weights, edge_mask=edge_mask)
+    return (others + loop_weights.astype(wide.dtype) * wide).astype(rows.dtype)
 
 
-def _edge_weights(graph: jraph.GraphsTuple) -> Tensor | None:
+def _read_edge_weights(graph: jraph.GraphsTuple) -> Tensor | None:
+    """Returns `graph.edges` as weights [E], or None if the graph has none."""
     if graph.edges is None:
         return None
-    if getattr(graph.edges, "shape", None) not in ((count := count_edges(graph),), (count, 1)):
+    count = count_edges(graph)
+    if getattr(graph.edges, "shape", None) not in ((count,), (count, 1)):
         raise ValueError(f"graph.edges must be None, or weights of shape [E={count}] or [E, 1]")
     return graph.edges.reshape(count)
 
 
-def _plan(
-    settings: Settings, in_features: int, layer_plan: Callable[[int, int], Plan], only: int | None
+def _plan_baseline(
+    settings: BaselineSettings,
+    in_features: int,
+    plan_layer: Callable[[int, int], Plan],
+    only_layer: int | None,
 ) -> Plan:
+    """Checks the settings, and plans the norms and each `plan_layer(in_width, out_width)`."""
     layers.check_stack(settings)
     check_rate("input_dropout", settings.input_dropout)
+    widths = (*settings.hidden, settings.num_classes)
     plan: Plan = {}
-    for index in layers.chosen_layers(settings, only):
-        width = (*settings.hidden, settings.num_classes)[index]
-        plan[f"layer{index}"], in_features = layer_plan(in_features, width), width
+    for index in layers.select_layers(settings, only_layer):
+        width = widths[index]
+        plan[f"layer{index}"] = plan_layer(in_features, width)
         if index < len(settings.hidden) and settings.norm != "none":
-            plan |= layers.norm_plan(f"norm{index}", width, batch=settings.norm == "batch")
+            plan |= layers.plan_norm(f"norm{index}", width, batch=settings.norm == "batch")
+        in_features = width
     return plan

@@ -1,4 +1,9 @@
-"""Any NNX module as a Linen module that holds no weights, so that it can be a static argument."""
+"""Any NNX module as a Linen module that holds no weights, so that it can be a static argument.
+
+Training knows only Linen's `init` and `apply`. An `Adapter` gives it those: in each call it builds
+the NNX module from a `Definition` and Linen's variables, calls it, and hands what changed back to
+Linen. To draw new weights it needs a `Constructor`, which knows the module's class and arguments.
+"""
 
 import dataclasses
 import inspect
@@ -17,21 +22,31 @@ from jax.interpreters import mlir
 
 from gnnjax._arrays import Tensor, is_nonzero
 from gnnjax._networks.calling import asked, mode_arguments
-from gnnjax.nnx._base import _Shell
+from gnnjax.nnx._base import _Shell, set_mode
 from gnnjax.nnx._state import (
     TRANSIENT,
     Slot,
-    as_variables,
-    fitted,
+    fill_slots,
+    flatten_to_slots,
     is_loss,
-    slots_of,
-    variables_of,
+    list_variables,
+    nest_weights,
 )
 
 
 @dataclasses.dataclass(frozen=True)
 class Definition:
-    """All of a module but its arrays. Its `repr`, by which a checkpoint knows it, is stable."""
+    """A definition is all of an NNX module but its arrays.
+
+    Its `repr`, by which a checkpoint knows the module, is the same in every process.
+
+    Attributes:
+        settings: A text of each submodule's class and plain attributes.
+        slots: One for each array of the module's state, in the order of the state's leaves.
+        has_dropout: Whether any submodule drops entries in training.
+        graphdef: From `nnx.split`.
+        structure: The pytree structure of the state.
+    """
 
     settings: str
     slots: tuple[Slot, ...]
@@ -41,31 +56,31 @@ class Definition:
 
     @classmethod
     def of(cls, module: nnx.Module) -> "Definition":
+        """Takes the definition of a module, whatever its mode and whatever it has sown."""
         module = nnx.clone(module)
         module.eval()
         nnx.pop(module, nnx.Intermediate)
         graphdef, state = nnx.split(module)
-        slots, nodes = tuple(slots_of(state)), [node for _, node in nnx.iter_graph(module)]
-        drops = any(
-            is_nonzero(node.rate)
-            if isinstance(node, nnx.Dropout)
-            else vars(node)["rngs"] is not None
-            for node in nodes
-            if isinstance(node, nnx.Dropout | _Shell)
-        )
-        return cls(_describe(nodes), slots, drops, graphdef, jax.tree.structure(state))
+        slots = tuple(flatten_to_slots(state))
+        nodes = [node for _, node in nnx.iter_graph(module)]
+        has_dropout = any(_has_dropout(node) for node in nodes)
+        settings = _describe_settings(nodes)
+        return cls(settings, slots, has_dropout, graphdef, jax.tree.structure(state))
 
     @property
-    def weights(self) -> list[Slot]:
-        return [slot for slot in self.slots if slot.path[0] not in TRANSIENT]
+    def weight_slots(self) -> list[Slot]:
+        """Lists the slots whose arrays Linen's variables must supply."""
+        return [slot for slot in self.slots if slot.collection not in TRANSIENT]
 
     def build(self, variables: Mapping[str, Any], key: jax.Array) -> nnx.Module:
-        """A new module with these variables. Its streams of keys start from `key`."""
-        arrays = fitted(self.weights, flatten_dict(dict(variables)))
+        """Builds a new module with these Linen variables. Its random streams start from `key`."""
+        arrays = fill_slots(self.weight_slots, flatten_dict(dict(variables)))
         for index, slot in enumerate(self.slots):
-            if slot not in arrays and jnp.issubdtype(slot.dtype, jax.dtypes.prng_key):
+            if slot in arrays:
+                continue
+            if jnp.issubdtype(slot.dtype, jax.dtypes.prng_key):
                 arrays[slot] = jax.random.split(jax.random.fold_in(key, index), slot.shape)
-            elif slot not in arrays:  # a stream's count, or a loss
+            else:  # a stream's count, or a loss
                 arrays[slot] = jnp.zeros(slot.shape, slot.dtype)
         state = jax.tree.unflatten(self.structure, [arrays[slot] for slot in self.slots])
         return nnx.merge(self.graphdef, state)
@@ -73,15 +88,16 @@ class Definition:
 
 @dataclasses.dataclass(frozen=True)
 class Constructor:
-    """An NNX class with its arguments, less `rngs` and the widths that a graph tells."""
+    """A constructor is an NNX class with its arguments, less `rngs` and a graph's input widths."""
 
     kind: type
     arguments: tuple[tuple[str, Any], ...]
     _definitions: dict = dataclasses.field(default_factory=dict, repr=False, compare=False)
 
     def __call__(self, key: jax.Array, graph: Any = None) -> nnx.Module:
-        """A new module, with weights drawn from `key`."""
-        arguments = dict(self._widths(graph)) | dict(self.arguments) | {"rngs": nnx.Rngs(key)}
+        """Builds a new module for the graph's widths, with weights drawn from `key`."""
+        widths = dict(self._read_widths(graph))
+        arguments = widths | dict(self.arguments) | {"rngs": nnx.Rngs(key)}
         try:
             inspect.signature(self.kind.__init__).bind(None, **arguments)  # type: ignore[misc]
         except TypeError as error:
@@ -93,88 +109,126 @@ class Constructor:
         return self.kind(**arguments)
 
     def definition(self, graph: Any = None) -> Definition:
-        if (widths := self._widths(graph)) not in self._definitions:
-            jax.eval_shape(  # so that no weights are drawn
-                lambda key: self._definitions.update({widths: Definition.of(self(key, graph))}),
-                jax.random.key(0),
-            )
+        """Returns the definition of the module for the graph's widths, and caches it."""
+        widths = self._read_widths(graph)
+
+        def record_definition(key: jax.Array) -> None:
+            """Builds the module, and keeps its definition, which `eval_shape` cannot return."""
+            self._definitions[widths] = Definition.of(self(key, graph))
+
+        if widths not in self._definitions:
+            jax.eval_shape(record_definition, jax.random.key(0))  # so that no weights are drawn
         return self._definitions[widths]
 
-    def _widths(self, graph: Any) -> tuple[tuple[str, int], ...]:
+    def _read_widths(self, graph: Any) -> tuple[tuple[str, int], ...]:
+        """Reads `in_features` and `edge_features` off the graph, each if the class takes it."""
         if not isinstance(graph, jraph.GraphsTuple):
             return ()
-        named = inspect.signature(self.kind.__init__).parameters  # type: ignore[misc]
-        return tuple(
-            (name, table.shape[1] if len(table.shape) > 1 else 1)
-            for name, table in (("in_features", graph.nodes), ("edge_features", graph.edges))
-            if name in named and hasattr(table, "shape")
-        )
+        parameters = inspect.signature(self.kind.__init__).parameters  # type: ignore[misc]
+        widths = []
+        for name, features in (("in_features", graph.nodes), ("edge_features", graph.edges)):
+            if name not in parameters or not hasattr(features, "shape"):
+                continue
+            if len(features.shape) > 1:
+                widths.append((name, features.shape[1]))
+            else:  # such as edge weights [E]
+                widths.append((name, 1))
+        return tuple(widths)
 
 
 class Adapter(nn.Module):
-    """Builds the NNX module anew from its variables in each call.
+    """An adapter is a Linen module that builds an NNX module from its variables in each call.
 
-    With a constructor as its source, `init` draws new weights. With a definition it cannot run.
+    With a constructor as its source, `init` draws new weights. With a definition, `init` can be
+    traced for its shapes but not run.
     """
 
     nnx_class: type
     source: Definition | Constructor
 
     def definition(self, graph: Any = None) -> Definition:
-        source = self.source
-        return source if isinstance(source, Definition) else source.definition(graph)
+        """Returns the NNX module's definition, which a constructor makes for this graph."""
+        if isinstance(self.source, Definition):
+            return self.source
+        return self.source.definition(graph)
 
     def __call__(self, *arguments: Any, train: bool = False, **options: Any) -> Any:
-        definition = self.definition(*arguments[:1])
+        """Builds the NNX module, calls it, and stores what it updated or sowed."""
+        graph = arguments[0] if arguments else None
+        definition = self.definition(graph)
         if self.is_initializing() and not self.variables:
             if isinstance(self.source, Constructor):
-                first = slots_of(nnx.state(self.source(self.make_rng("params"), *arguments[:1])))
+                new_module = self.source(self.make_rng("params"), graph)
+                initial = flatten_to_slots(nnx.state(new_module))
             else:
-                first = {slot: _absent_p.bind(slot=slot) for slot in definition.weights}
-            self._put(as_variables(first))
-        draws = asked(self, rngs=None) or any(slot.path[0] == "rngs" for slot in definition.slots)
-        key = self.make_rng("dropout") if train and draws else jax.random.key(0)
-        key, other = jax.random.split(key)
-        module: Any = definition.build(self.variables, key)
-        (module.train if train else module.eval)()
-        options = mode_arguments(module, train) | asked(module, rngs=nnx.Rngs(other)) | options
+                initial = {slot: _absent_p.bind(slot=slot) for slot in definition.weight_slots}
+            self._put_variables(nest_weights(initial))
+
+        takes_rngs = bool(asked(self, rngs=None))
+        holds_rngs = any(slot.collection == "rngs" for slot in definition.slots)
+        if train and (takes_rngs or holds_rngs):
+            key = self.make_rng("dropout")
+        else:
+            key = jax.random.key(0)  # so that the caller need not give one
+        state_key, call_key = jax.random.split(key)
+
+        module: Any = definition.build(self.variables, state_key)
+        set_mode(module, train)
+        options = mode_arguments(module, train) | asked(module, rngs=nnx.Rngs(call_key)) | options
         output = module(*arguments, **options)
 
-        sown = variables_of(nnx.pop(module, nnx.Any(nnx.Intermediate, is_loss)))
-        sown = unflatten_dict({path: _value(variable) for path, variable in sown})
-        updated = as_variables(slots_of(nnx.state(module, nnx.Not(nnx.Param))))
-        if not self.is_initializing():
-            self._put(updated | sown)
+        popped = list_variables(nnx.pop(module, nnx.Any(nnx.Intermediate, is_loss)))
+        sown = unflatten_dict({path: _read_value(variable) for path, variable in popped})
+        updated = nest_weights(flatten_to_slots(nnx.state(module, nnx.Not(nnx.Param))))
+        if not self.is_initializing():  # `init` returns the variables as they were before any call
+            self._put_variables(updated | sown)
         return output
 
-    def _put(self, variables: Mapping[str, Any]) -> None:
+    def _put_variables(self, variables: Mapping[str, Any]) -> None:
+        """Stores those of the variables whose collections are mutable in this call."""
         for collection, parts in variables.items():
-            for name, value in parts.items() if self.is_mutable_collection(collection) else ():
-                self.put_variable(collection, name, value)
+            if self.is_mutable_collection(collection):
+                for name, value in parts.items():
+                    self.put_variable(collection, name, value)
 
 
-def _value(variable: nnx.Variable) -> Any:
-    """Reads the value as the variable's one child, since Flax's versions differ in the accessor."""
+def _has_dropout(node: Any) -> bool:
+    """Tells whether a node of a module's graph itself drops entries in training."""
+    if isinstance(node, nnx.Dropout):
+        return is_nonzero(node.rate)
+    if isinstance(node, _Shell):  # one of ours keeps a stream only if it has a rate above 0
+        return vars(node)["rngs"] is not None
+    return False
+
+
+def _read_value(variable: nnx.Variable) -> Any:
+    """Reads a variable's value as its one child, since Flax's versions differ in the accessor."""
     return jax.tree.leaves(variable, is_leaf=lambda x: x is not variable)[0]
 
 
-def _describe(nodes: list[Any]) -> str:
-    """A text of each submodule's class and plain settings."""
+def _describe_settings(nodes: list[Any]) -> str:
+    """Writes the class and the plain public attributes of each module among `nodes` as one text."""
+    descriptions = []
+    for node in nodes:
+        if isinstance(node, nnx.Module):
+            settings = {
+                name: value
+                for name, value in sorted(vars(node).items())
+                if not name.startswith("_") and _is_plain(value)
+            }
+            descriptions.append(f"{type(node).__name__}{settings}")
+    # A function's `repr` has its address, which differs between processes.
+    return re.sub(r" at 0x\w+", "", "; ".join(descriptions))
 
-    def plain(value: Any) -> bool:
-        leaves = jax.tree.leaves(value, is_leaf=lambda x: isinstance(x, nnx.Module))
-        return not any(isinstance(leaf, Tensor | nnx.Module) for leaf in leaves)
 
-    described = "; ".join(
-        f"{type(node).__name__}"
-        + str({k: v for k, v in sorted(vars(node).items()) if k[0] != "_" and plain(v)})
-        for node in nodes
-        if isinstance(node, nnx.Module)
-    )
-    return re.sub(r" at 0x\w+", "", described)
+def _is_plain(value: Any) -> bool:
+    """Tells whether a value holds neither arrays nor modules."""
+    leaves = jax.tree.leaves(value, is_leaf=lambda x: isinstance(x, nnx.Module))
+    return not any(isinstance(leaf, Tensor | nnx.Module) for leaf in leaves)
 
 
-def _refuse(*_: Any, **__: Any) -> NoReturn:
+def _refuse_init(*_: Any, **__: Any) -> NoReturn:
+    """Raises when the `init` of an adapter that has only a definition is run or compiled."""
     raise ValueError(
         "an NNX module makes its own weights, so its Linen adapter cannot; "
         "pass the variables that gnnjax.nnx.to_linen returned with it"
@@ -185,5 +239,5 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
 # in the adapter would be compiled into a program that all equal adapters share.
 _absent_p = Primitive("gnnjax_absent")
 _absent_p.def_abstract_eval(lambda slot: jax.core.ShapedArray(slot.shape, slot.dtype))
-_absent_p.def_impl(_refuse)
-mlir.register_lowering(_absent_p, _refuse)
+_absent_p.def_impl(_refuse_init)
+mlir.register_lowering(_absent_p, _refuse_init)

@@ -17,11 +17,12 @@ from gnnjax.nnx._state import (
     TRANSIENT,
     Slot,
     Variables,
-    as_variables,
-    fitted,
-    slots_of,
+    fill_slots,
+    flatten_to_slots,
+    nest_weights,
 )
 
+# Each of our NNX classes has a twin: the Linen class with the same settings and weights.
 TWINS: Mapping[type, Any] = {
     GATLayer: nn.GATLayer,
     GAT: nn.GAT,
@@ -31,7 +32,7 @@ TWINS: Mapping[type, Any] = {
     GIN: nn.GIN,
 }
 # For each size that NNX must be told, the parameters that may have it as their first axis.
-_SIZES = {
+_PARAMETERS_BY_SIZE = {
     "in_features": (
         "layer0/kernel",
         "encoder/kernel",
@@ -64,10 +65,11 @@ def to_linen(module: nnx.Module) -> tuple[flax.linen.Module, Variables]:
         >>> linen == gnnjax.nn.GATLayer(4), variables["params"]["kernel"].shape
         (True, (5, 1, 4))
     """
-    variables = as_variables(_weights(module))
-    if (twin := TWINS.get(type(module))) is None:
-        return _adapter(module), variables
-    return twin(**twins_settings(module, _adapter)), variables
+    variables = nest_weights(_collect_weights(module))
+    twin = TWINS.get(type(module))
+    if twin is None:
+        return _make_adapter(module), variables
+    return twin(**convert_settings(module, _make_adapter)), variables
 
 
 def load(module: nnx.Module, variables: Mapping[str, Any]) -> None:
@@ -88,18 +90,24 @@ def load(module: nnx.Module, variables: Mapping[str, Any]) -> None:
         >>> print((first.kernel[...] == second.kernel[...]).all())
         True
     """
-    slots = _weights(module)
-    readouts = ("task_readout", "decoder") if isinstance(module, GraphBert) else ("task_readout",)
+    slots = _collect_weights(module)
+    ignored_collections = (*TRANSIENT, "task_units")
+    ignored_parts = ["task_readout"]
+    if isinstance(module, GraphBert):
+        ignored_parts.append("decoder")  # of a pre-training task, whereas ACMP's is its own
     given = {
         path: array
-        for path, array in _flat(variables).items()
-        if path[0] not in (*TRANSIENT, "task_units") and path[1] not in readouts
+        for path, array in _flatten_variables(variables).items()
+        if path[0] not in ignored_collections and path[1] not in ignored_parts
     }
-    arrays = fitted(slots, given)
-    if extra := given.keys() - {slot.path for slot in slots}:
-        raise ValueError(f"variables has {'/'.join(min(extra))}, which the module lacks")
+    arrays = fill_slots(slots, given)
+    left_over = given.keys() - {slot.path for slot in slots}
+    if left_over:
+        raise ValueError(f"variables has {'/'.join(min(left_over))}, which the module lacks")
+
     state = nnx.state(module, nnx.Not(nnx.Any(nnx.RngState, nnx.Intermediate)))
-    leaves = [arrays.get(slot, leaf) for slot, leaf in slots_of(state).items()]
+    # What is not a weight, such as an array among the settings, keeps its value.
+    leaves = [arrays.get(slot, leaf) for slot, leaf in flatten_to_slots(state).items()]
     nnx.update(module, jax.tree.unflatten(jax.tree.structure(state), leaves))
 
 
@@ -121,61 +129,88 @@ def from_linen(
         >>> gnnjax.nnx.from_linen(linen, linen.init(jax.random.key(0), graph)).in_features
         5
     """
-    twin = next((ours for ours, linen in TWINS.items() if type(module) is linen), None)
+    nnx_classes = {linen_class: nnx_class for nnx_class, linen_class in TWINS.items()}
+    twin = nnx_classes.get(type(module))
     if twin is None:
         raise TypeError(
             f"module must be gnnjax.nn's GAT, GATLayer, GraphBert, ACMP, GCN or GIN, got "
             f"{type(module).__name__}; for any other, build the NNX module and use gnnjax.nnx.load"
         )
-    rngs, settings = nnx.Rngs(0) if rngs is None else rngs, _settings(type(module), module)
-    params = {"/".join(path[1:]): x for path, x in _flat(variables).items() if path[0] == "params"}
-    sizes = {"in_features": 1}  # if no parameter has that size, any will do
-    for size, names in _SIZES.items():
-        if name := next((name for name in names if name in params), None):
-            sizes[size] = len(params[name])
+    if rngs is None:
+        rngs = nnx.Rngs(0)
+    settings = _read_settings(type(module), module)
+    sizes = _infer_input_sizes(variables)
     for name, value in settings.items():
-        if isinstance(value, Adapter):
-            own = {kind: parts[name] for kind, parts in variables.items() if name in parts}
-            settings[name] = value.definition().build(own, rngs.dropout())
-    load(built := twin(**sizes, **settings, rngs=rngs), variables)
+        if isinstance(value, Adapter):  # a user's NNX module, such as an embedder, is unwrapped
+            own_variables = {
+                collection: parts[name] for collection, parts in variables.items() if name in parts
+            }
+            settings[name] = value.definition().build(own_variables, rngs.dropout())
+    built = twin(**sizes, **settings, rngs=rngs)
+    load(built, variables)
     built.eval()
     return built
 
 
-def twins_settings(module: nnx.Module, adapt: Callable[[nnx.Module], Any]) -> dict[str, Any]:
-    """The settings of the Linen twin of one of ours. `adapt` converts the modules among them."""
-    settings = _settings(TWINS[type(module)], module)
+def _infer_input_sizes(variables: Mapping[str, Any]) -> dict[str, int]:
+    """Reads `in_features`, and `edge_features` if there are any, off the parameters' shapes."""
+    params = {
+        "/".join(path[1:]): array
+        for path, array in _flatten_variables(variables).items()
+        if path[0] == "params"
+    }
+    sizes = {"in_features": 1}  # if no parameter has that size, any will do
+    for size, names in _PARAMETERS_BY_SIZE.items():
+        for name in names:
+            if name in params:
+                sizes[size] = len(params[name])
+                break
+    return sizes
+
+
+def convert_settings(module: nnx.Module, as_linen: Callable[[nnx.Module], Any]) -> dict[str, Any]:
+    """Returns the settings for the Linen twin of one of our NNX modules.
+
+    `as_linen` converts each setting that is itself a module.
+    """
+    settings = _read_settings(TWINS[type(module)], module)
     for name, value in settings.items():
         if isinstance(value, nnx.Module):
-            settings[name] = adapt(value)
-        elif isinstance(value, nnx.Param):  # in the place of the flag that asked for it
+            settings[name] = as_linen(value)
+        elif isinstance(value, nnx.Param):  # it took the place of the flag that asked for it
             settings[name] = True
     return settings
 
 
-def _adapter(module: nnx.Module) -> Adapter:
+def _make_adapter(module: nnx.Module) -> Adapter:
+    """Wraps an NNX module's definition, without its weights, as a Linen module."""
     return Adapter(type(module), Definition.of(module), parent=None)
 
 
-def _settings(linen_class: Any, module: Any) -> dict[str, Any]:
+def _read_settings(linen_class: Any, module: Any) -> dict[str, Any]:
+    """Reads the settings that `linen_class` takes from a module of that class, or from its twin."""
     names = [field.name for field in dataclasses.fields(linen_class)]
     return {name: getattr(module, name) for name in names if name not in ("parent", "name")}
 
 
-def _weights(module: nnx.Module) -> dict[Slot, Any]:
-    """The module's weights. An array that one of ours has as a setting is none."""
+def _collect_weights(module: nnx.Module) -> dict[Slot, Any]:
+    """Returns the module's weights, by slot."""
     if not isinstance(module, nnx.Module):
         raise TypeError(f"module must be an instance of nnx.Module, got {type(module).__name__}")
 
-    def is_weight(path: tuple[str, ...]) -> bool:
-        if path[0] == CONSTANTS and type(module) in TWINS:
-            return isinstance(getattr(module, path[1]), nnx.Module)
-        return path[0] not in TRANSIENT
+    def is_weight(slot: Slot) -> bool:
+        """Tells whether the slot's array belongs in Linen's variables."""
+        if slot.collection == CONSTANTS and type(module) in TWINS:
+            # In one of ours a bare array is a setting, unless it is inside a user's module.
+            return isinstance(getattr(module, slot.path[1]), nnx.Module)
+        return slot.collection not in TRANSIENT
 
-    return {slot: x for slot, x in slots_of(nnx.state(module)).items() if is_weight(slot.path)}
+    arrays = flatten_to_slots(nnx.state(module))
+    return {slot: array for slot, array in arrays.items() if is_weight(slot)}
 
 
-def _flat(variables: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
+def _flatten_variables(variables: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
+    """Returns Linen variables by path, after checking that they are a dict of collections."""
     if not isinstance(variables, Mapping) or not all(
         isinstance(parts, Mapping) for parts in variables.values()
     ):

@@ -19,7 +19,7 @@ from gnnjax.nnx._base import _Shell
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class GATLayer(gat.LayerSettings, _Shell):
+class GATLayer(gat.GATLayerSettings, _Shell):
     """`nn.GATLayer` as an NNX module, with the same settings and the same paths to its weights.
 
     Attributes:
@@ -53,14 +53,15 @@ class GATLayer(gat.LayerSettings, _Shell):
             edge_mask: False for the edges to leave out, or a weight for each as in `gat.layer`.
             sow: Keep what the Linen module sows in `nnx.Intermediate`s, for `nnx.pop` to take.
         """
-        return gat.attention_layer(self._scope(train, sow), self, graph, edge_mask)
+        return gat.apply_gat_layer(self._scope(train, sow), self, graph, edge_mask)
 
     def _plan(self) -> Plan:
-        return gat.layer_plan(self, self.in_features, _edge_features(self))
+        """Plans the weights that the shell makes when this module is built."""
+        return gat.plan_gat_layer(self, self.in_features, _get_edge_features(self))
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class GAT(gat.Settings, _Shell):
+class GAT(gat.GATSettings, _Shell):
     """`nn.GAT` as an NNX module, with the same settings and the same paths to its weights.
 
     Attributes:
@@ -88,14 +89,15 @@ class GAT(gat.Settings, _Shell):
         sow: bool = False,
     ) -> jraph.GraphsTuple:
         """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GAT`."""
-        return gat.network(self._scope(train, sow), self, graph, edge_mask, node_mask, layer)
+        return gat.apply_gat(self._scope(train, sow), self, graph, edge_mask, node_mask, layer)
 
     def _plan(self) -> Plan:
-        return gat.plan(self, self.in_features, _edge_features(self))
+        """Plans the weights that the shell makes when this module is built."""
+        return gat.plan_gat(self, self.in_features, _get_edge_features(self))
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class GraphBert(graph_bert.Settings, _Shell):
+class GraphBert(graph_bert.GraphBertSettings, _Shell):
     """`nn.GraphBert` as an NNX module, with the same settings and the same paths to its weights.
 
     Attributes:
@@ -123,14 +125,15 @@ class GraphBert(graph_bert.Settings, _Shell):
     ) -> graph_bert.Encoding:
         """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GraphBert`."""
         scope = self._scope(train, sow)
-        return graph_bert.network(scope, self, graph, context, smoothed, node_mask)
+        return graph_bert.apply_graph_bert(scope, self, graph, context, smoothed, node_mask)
 
     def _plan(self) -> Plan:
-        return graph_bert.plan(self, self.in_features)
+        """Plans the weights that the shell makes when this module is built."""
+        return graph_bert.plan_graph_bert(self, self.in_features)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class ACMP(acmp.Settings, _Shell):
+class ACMP(acmp.ACMPSettings, _Shell):
     """`nn.ACMP` as an NNX module, with the same settings and the same paths to its weights.
 
     `coupling`, `beta` and `reaction` may be NNX modules.
@@ -160,7 +163,8 @@ class ACMP(acmp.Settings, _Shell):
         sow: bool = False,
     ) -> jraph.GraphsTuple:
         """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.ACMP`."""
-        return acmp.network(self._scope(train, sow), self, graph, acmp.Masks(node_mask, edge_mask))
+        masks = acmp.Masks(node_mask, edge_mask)
+        return acmp.apply_acmp(self._scope(train, sow), self, graph, masks)
 
     def trajectory(
         self,
@@ -176,14 +180,15 @@ class ACMP(acmp.Settings, _Shell):
         They increase from 0 up, and may pass `t1`. The other arguments are those of a call.
         """
         masks = acmp.Masks(node_mask, edge_mask)
-        return acmp.trajectory(self._scope(train, False), self, graph, masks, ts)
+        return acmp.solve_trajectory(self._scope(train, sow=False), self, graph, masks, ts)
 
     def _plan(self) -> Plan:
-        return acmp.plan(self, self.in_features, _edge_features(self))
+        """Plans the weights that the shell makes when this module is built."""
+        return acmp.plan_acmp(self, self.in_features, _get_edge_features(self))
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class GCN(baselines.Settings, _Shell):
+class GCN(baselines.BaselineSettings, _Shell):
     """`nn.GCN` as an NNX module. `in_features` and `rngs` are as in `nnx.GAT`."""
 
     def __call__(
@@ -199,16 +204,18 @@ class GCN(baselines.Settings, _Shell):
     ) -> jraph.GraphsTuple:
         """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GCN`."""
         convolve = partial(
-            baselines.gcn_layer, edge_mask=edge_mask, weighted_degrees=weighted_degrees
+            baselines.apply_gcn_layer, edge_mask=edge_mask, weighted_degrees=weighted_degrees
         )
-        return baselines.network(self._scope(train, sow), self, convolve, graph, node_mask, layer)
+        scope = self._scope(train, sow)
+        return baselines.apply_baseline(scope, self, convolve, graph, node_mask, layer)
 
     def _plan(self) -> Plan:
-        return baselines.gcn_plan(self, self.in_features)
+        """Plans the weights that the shell makes when this module is built."""
+        return baselines.plan_gcn(self, self.in_features)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class GIN(baselines.Settings, _Shell):
+class GIN(baselines.BaselineSettings, _Shell):
     """`nn.GIN` as an NNX module. `in_features` and `rngs` are as in `nnx.GAT`."""
 
     def __call__(
@@ -221,14 +228,17 @@ class GIN(baselines.Settings, _Shell):
         sow: bool = False,
     ) -> jraph.GraphsTuple:
         """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GIN`."""
-        convolve = partial(baselines.gin_layer, edge_mask=edge_mask)
-        return baselines.network(self._scope(train, sow), self, convolve, graph, node_mask, None)
+        convolve = partial(baselines.apply_gin_layer, edge_mask=edge_mask)
+        scope = self._scope(train, sow)
+        return baselines.apply_baseline(scope, self, convolve, graph, node_mask, None)
 
     def _plan(self) -> Plan:
-        return baselines.gin_plan(self, self.in_features)
+        """Plans the weights that the shell makes when this module is built."""
+        return baselines.plan_gin(self, self.in_features)
 
 
-def _edge_features(module: GAT | GATLayer | ACMP) -> int | None:
+def _get_edge_features(module: GAT | GATLayer | ACMP) -> int | None:
+    """Returns `module.edge_features`, after checking that it is given just when `use_edges` is."""
     if module.use_edges:
         check_count("with use_edges, edge_features", module.edge_features)
     elif module.edge_features is not None:

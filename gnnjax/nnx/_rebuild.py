@@ -10,22 +10,32 @@ from flax import nnx
 
 from gnnjax._networks.calling import settings_in
 from gnnjax.nnx._adapter import Constructor, Definition
-from gnnjax.nnx._convert import TWINS, twins_settings
-from gnnjax.nnx._state import slots_of
+from gnnjax.nnx._convert import TWINS, convert_settings
+from gnnjax.nnx._state import flatten_to_slots
 
 
 def settings_of(module: nnx.Module, as_linen: Callable) -> dict[str, Any]:
-    """Those of our module's twin; or another's attributes, if they build its like again."""
-    if type(module) in TWINS:
-        return twins_settings(module, as_linen)
-    kind, attributes = type(module), vars(module)
-    found = {
+    """Recovers the settings from which a module like this one can be built again.
+
+    For one of ours these are its Linen twin's, in which `as_linen` converts any module. For a
+    user's module they are its attributes that are named as its constructor's arguments.
+
+    Raises:
+        TypeError: Those attributes do not build a module like this one.
+    """
+    kind = type(module)
+    if kind in TWINS:
+        return convert_settings(module, as_linen)
+    attributes = vars(module)
+    settings = {
         name: attributes[name]
         for name in settings_in(kind)
         if name in attributes and not isinstance(attributes[name], nnx.Module | nnx.Variable)
     }
+    # The attributes are only a guess at the arguments, so try them.
     try:
-        alike = _are_alike(module, Constructor(kind, tuple(found.items()))(jax.random.key(0)))
+        constructor = Constructor(kind, tuple(settings.items()))
+        alike = _are_alike(module, constructor(jax.random.key(0)))
     except TypeError:
         alike = False
     if not alike:
@@ -33,18 +43,27 @@ def settings_of(module: nnx.Module, as_linen: Callable) -> dict[str, Any]:
             f"each seed needs new weights, and this {kind.__name__} hides how it was built; "
             f"give its class, or functools.partial({kind.__name__}, ...) with all but its rngs"
         )
-    return found
+    return settings
 
 
 def _are_alike(first: nnx.Module, second: nnx.Module) -> bool:
-    """Whether they have one definition, and weights of about one size, as one initializer gives."""
-    definitions = Definition.of(first), Definition.of(second)
-    if len({(each.settings, tuple(each.weights)) for each in definitions}) > 1:
+    """Tells whether two modules differ only as two draws from the same initializers would."""
+    first_definition = Definition.of(first)
+    second_definition = Definition.of(second)
+    if first_definition.settings != second_definition.settings:
         return False
-    arrays = [slots_of(nnx.state(module)) for module in (first, second)]
-    for slot in definitions[0].weights:
-        sizes = sorted(np.linalg.norm(np.asarray(each[slot], np.float64)) for each in arrays)
-        by_chance = 1.1 + 1000 / max(math.prod(slot.shape), 1) ** 1.5
-        if sizes[1] > by_chance * sizes[0]:
+    if first_definition.weight_slots != second_definition.weight_slots:
+        return False
+
+    # An initializer that the module did not keep shows only in the size of what it drew.
+    first_arrays = flatten_to_slots(nnx.state(first))
+    second_arrays = flatten_to_slots(nnx.state(second))
+    for slot in first_definition.weight_slots:
+        first_norm = np.linalg.norm(np.asarray(first_arrays[slot], np.float64))
+        second_norm = np.linalg.norm(np.asarray(second_arrays[slot], np.float64))
+        smaller, larger = sorted([first_norm, second_norm])
+        # The fewer its entries, the more an array's norm varies by chance.
+        allowed_ratio = 1.1 + 1000 / max(math.prod(slot.shape), 1) ** 1.5
+        if larger > allowed_ratio * smaller:
             return False
     return True

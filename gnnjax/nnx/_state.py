@@ -1,4 +1,8 @@
-"""Any NNX module's state as Linen's collections."""
+"""Any NNX module's state as Linen's collections.
+
+NNX tells variables apart by their class, and Linen by the collection at the start of their path.
+A `Slot` gives one array of an NNX state its Linen path, and arrays move between the two by slot.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -12,7 +16,7 @@ Variables = dict[str, Any]
 
 
 class Selected(nnx.Variable):
-    """What validation chose, such as ACMP's time."""
+    """This variable holds a value that validation selected, such as ACMP's time."""
 
 
 class Loss(nnx.Variable):
@@ -29,64 +33,83 @@ COLLECTIONS: Mapping[str, type[nnx.Variable]] = {
 }
 CONSTANTS = "constants"  # arrays that are in no variable
 TRANSIENT = ("rngs", "intermediates", "losses")  # the collections that are not weights
+# An NNX filter for what a call may change for good, such as statistics and random streams.
 UPDATED = nnx.All(nnx.Variable, nnx.Not(nnx.Param), nnx.Not(nnx.Intermediate))
 
 
 class Slot(NamedTuple):
-    """Where Linen keeps one array of an NNX state. The path starts with the collection."""
+    """A slot is where Linen keeps one array of an NNX state."""
 
-    path: tuple[str, ...]
+    path: tuple[str, ...]  # it starts with the collection
     shape: tuple[int, ...]
     dtype: Any
 
-
-def slots_of(state: Any) -> dict[Slot, Any]:
-    """Each array of the state under its slot, in the order of the state's leaves."""
-    found = {}
-    for path, variable in variables_of(state):
-        for inner, leaf in jax.tree.flatten_with_path(variable)[0]:
-            whole = (*path, *_names(inner[1:]))  # the first is the variable's own "value"
-            found[Slot(whole, np.shape(leaf), jax.typeof(leaf).dtype)] = leaf
-    return found
+    @property
+    def collection(self) -> str:
+        """Returns the name of the slot's Linen collection."""
+        return self.path[0]
 
 
-def variables_of(state: Any) -> list[tuple[tuple[str, ...], Any]]:
-    """Pairs of a Linen path and the variable, or the bare array, that belongs there."""
-    pairs = jax.tree.flatten_with_path(state, is_leaf=lambda x: isinstance(x, nnx.Variable))[0]
-    return [((_collection(variable), *_names(path)), variable) for path, variable in pairs]
+def flatten_to_slots(state: Any) -> dict[Slot, Any]:
+    """Returns each array of an NNX state under its slot, in the order of the state's leaves."""
+    arrays = {}
+    for variable_path, variable in list_variables(state):
+        # A variable's value may be a pytree of several arrays.
+        leaves, _ = jax.tree.flatten_with_path(variable)
+        for keys, leaf in leaves:
+            path = (*variable_path, *_name_keys(keys[1:]))  # key 0 is the variable's own "value"
+            arrays[Slot(path, np.shape(leaf), jax.typeof(leaf).dtype)] = leaf
+    return arrays
 
 
-def as_variables(slots: Mapping[Slot, Any]) -> Variables:
-    return unflatten_dict({s.path: x for s, x in slots.items() if s.path[0] not in TRANSIENT})
+def list_variables(state: Any) -> list[tuple[tuple[str, ...], Any]]:
+    """Lists each variable or bare array of an NNX state, as a pair of its Linen path and itself."""
+    pairs, _ = jax.tree.flatten_with_path(state, is_leaf=lambda x: isinstance(x, nnx.Variable))
+    return [((_find_collection(variable), *_name_keys(keys)), variable) for keys, variable in pairs]
 
 
-def fitted(slots: Iterable[Slot], given: Mapping[tuple[str, ...], Any]) -> dict[Slot, Any]:
-    """For each slot, the given array at its path, checked and in the slot's dtype."""
-    found = {}
+def nest_weights(arrays: Mapping[Slot, Any]) -> Variables:
+    """Nests arrays by their slots' paths as Linen variables, without the transient collections."""
+    weights = {
+        slot.path: array for slot, array in arrays.items() if slot.collection not in TRANSIENT
+    }
+    return unflatten_dict(weights)
+
+
+def fill_slots(slots: Iterable[Slot], given: Mapping[tuple[str, ...], Any]) -> dict[Slot, Any]:
+    """Finds each slot's array in flattened Linen variables, checks its shape, and casts it."""
+    arrays = {}
     for slot in slots:
         name = "/".join(slot.path)
         if slot.path not in given:
             raise ValueError(f"variables lacks {name}, of shape {list(slot.shape)}")
-        if (shape := np.shape(given[slot.path])) != slot.shape:
+        shape = np.shape(given[slot.path])
+        if shape != slot.shape:
             raise ValueError(
                 f"{name} has shape {list(shape)} in variables, but {list(slot.shape)} in the module"
             )
-        found[slot] = jax.numpy.asarray(given[slot.path], slot.dtype)
-    return found
+        arrays[slot] = jax.numpy.asarray(given[slot.path], slot.dtype)
+    return arrays
 
 
 def is_loss(_path: Any, variable: Any) -> bool:
-    """An NNX filter."""
-    return _collection(variable) == "losses"
+    """Tells whether a variable holds an auxiliary loss. It has the signature of an NNX filter."""
+    return _find_collection(variable) == "losses"
 
 
-def _collection(variable: Any) -> str:
+def _find_collection(variable: Any) -> str:
+    """Returns the name of the Linen collection in which a variable or a bare array belongs."""
     if not isinstance(variable, nnx.Variable):
         return CONSTANTS
-    known = (name for name, kind in COLLECTIONS.items() if isinstance(variable, kind))
-    name = next(known, type(variable).__name__)
-    return "losses" if name == "Loss" else name  # Flax's guides have users define such a class
+    for name, kind in COLLECTIONS.items():
+        if isinstance(variable, kind):
+            return name
+    class_name = type(variable).__name__
+    if class_name == "Loss":  # Flax's guides have users define such a class
+        return "losses"
+    return class_name
 
 
-def _names(path: tuple) -> list[str]:
-    return [jax.tree_util.keystr((key,), simple=True) for key in path]
+def _name_keys(keys: tuple) -> list[str]:
+    """Turns the keys of a pytree path into plain strings."""
+    return [jax.tree_util.keystr((key,), simple=True) for key in keys]
