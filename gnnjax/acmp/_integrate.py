@@ -1,4 +1,8 @@
-"""Solving any ODE on a graph's nodes."""
+"""Solving any ODE on a graph's nodes.
+
+`integrate` checks its arguments, packs the state into one array (`_packing`), and solves one piece
+(`_piece`) from each kept time to the next. A failure on the device comes back as NaN and a result.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -24,11 +28,13 @@ from gnnjax._arrays import (
     steering,
 )
 from gnnjax.acmp._arguments import check_numeric
-from gnnjax.acmp._packing import Packing, State, packed_rate
-from gnnjax.acmp._piece import Piece, Settings, each_step, solve_piece
+from gnnjax.acmp._packing import Packing, State, compute_packed_rate
+from gnnjax.acmp._piece import Piece, SolverSettings, solve_keeping_each_step, solve_piece
 from gnnjax.acmp._solvers import SOLVERS, Dopri5, estimates_error
 
-RTOL, ATOL, MAX_STEPS = 1e-3, 1e-5, 4096
+RTOL = 1e-3
+ATOL = 1e-5
+MAX_STEPS = 4096
 
 _RESULTS = diffrax.RESULTS
 
@@ -87,24 +93,11 @@ def integrate(
         0.368
     """
     packing = Packing.of(graph)
-    x = packing.pack("graph.nodes", graph.nodes)
+    x0 = packing.pack("graph.nodes", graph.nodes)
     if not callable(field):
         raise TypeError(f"field must be a function of (t, graph), got {type(field).__name__}")
-    for name, value, kind, allowed in (
-        ("solver", solver, diffrax.AbstractSolver, str),
-        ("controller", controller, diffrax.AbstractStepSizeController, type(None)),
-        ("adjoint", adjoint, diffrax.AbstractAdjoint, type(None)),
-    ):
-        if not isinstance(value, (kind, allowed)):
-            raise TypeError(f"{name} must be an instance of diffrax.{kind.__name__}, got {value!r}")
-    if isinstance(solver, str):
-        check_choice("solver", solver, SOLVERS)
-        guarded = solver == "dopri5" and step_size is None and controller is None
-        solver = Dopri5(adaptive=True) if guarded else SOLVERS[solver]()
-    if step_size is None and controller is None and not estimates_error(solver):
-        raise ValueError(
-            f"step_size is needed, since {type(solver).__name__} cannot adapt its steps"
-        )
+    _check_diffrax_types(solver, controller, adjoint)
+    solver = _choose_solver(solver, uses_tolerances=step_size is None and controller is None)
     if step_size is not None:
         check_number("step_size", step_size, may_be_zero=False)
     check_number("atol", atol, may_be_zero=False)
@@ -115,22 +108,35 @@ def integrate(
         if ts is not None:
             raise ValueError("give either ts or steps, not both")
     if node_mask is not None:
-        check_array("node_mask", node_mask, "boolean", N=x.shape[0])
+        check_array("node_mask", node_mask, "boolean", N=x0.shape[0])
     if isinstance(controller, diffrax.ConstantStepSize) and step_size is not None:
-        controller = None
+        controller = None  # `FixedSteps` takes the same steps, with no host callback
     if controller is not None and ops.sum_over_devices(graph, 1) > 1:
         raise ValueError("a controller would step differently on each device; use rtol and atol")
-    step_size = None if step_size is None else jnp.asarray(step_size, x.dtype)
-    rtol, atol = jnp.asarray(rtol, x.dtype), jnp.asarray(atol, x.dtype)
-    settings = Settings(solver, controller, adjoint, step_size, rtol, atol, steps or max_steps)
-    times, valid = _kept_times(t1, ts, x.dtype)
-    rate = jax.tree_util.Partial(packed_rate, field, packing)
-    if any(map(callable, jax.tree.leaves(field))):
-        # First in the caller's own trace, where a Linen layer can make its parameters.
-        rate(jnp.zeros((), x.dtype), graph._replace(nodes=x))
-    solve = _solve if steps is None else _solve_by_steps
-    solution = solve(rate, graph._replace(nodes=None), x, node_mask, times, valid, settings)
-    _explain_failure(solution.result, field, x)
+
+    # As arrays, these can change without a new compilation.
+    if step_size is not None:
+        step_size = jnp.asarray(step_size, x0.dtype)
+    rtol = jnp.asarray(rtol, x0.dtype)
+    atol = jnp.asarray(atol, x0.dtype)
+    if steps is not None:
+        max_steps = steps
+    settings = SolverSettings(solver, controller, adjoint, step_size, rtol, atol, max_steps)
+    times, times_are_valid = _make_kept_times(t1, ts, x0.dtype)
+
+    packed_field = jax.tree_util.Partial(compute_packed_rate, field, packing)
+    if any(callable(leaf) for leaf in jax.tree.leaves(field)):
+        # It may run a user's code. Call it first in the caller's own trace, where a Linen layer
+        # can make its parameters.
+        packed_field(jnp.zeros((), x0.dtype), graph._replace(nodes=x0))
+    structure = graph._replace(nodes=None)
+    if steps is None:
+        solve = _solve_to_times
+    else:
+        solve = _solve_by_steps
+    solution = solve(packed_field, structure, x0, node_mask, times, times_are_valid, settings)
+    _explain_failure(solution.result, field, x0)
+
     ys = jax.tree.map(
         lambda states, start: states.astype(jax.dtypes.canonicalize_dtype(start.dtype)),
         packing.unpack(jnp.asarray(solution.ys)),
@@ -139,34 +145,78 @@ def integrate(
     return dataclasses.replace(solution, ys=ys)
 
 
-def _explain_failure(result: Any, field: Callable, x: jax.Array) -> None:
-    """A start that is already NaN is no fault of the solve's."""
-    causes, sound = getattr(field, "causes", "lower t1, or damp the field"), jnp.isfinite(x).all()
+def _check_diffrax_types(solver: Any, controller: Any, adjoint: Any) -> None:
+    """Raises unless each argument is diffrax's kind of object, a solver's name, or left out."""
+    for name, value, diffrax_type, other_type in (
+        ("solver", solver, diffrax.AbstractSolver, str),
+        ("controller", controller, diffrax.AbstractStepSizeController, type(None)),
+        ("adjoint", adjoint, diffrax.AbstractAdjoint, type(None)),
+    ):
+        if not isinstance(value, (diffrax_type, other_type)):
+            raise TypeError(
+                f"{name} must be an instance of diffrax.{diffrax_type.__name__}, got {value!r}"
+            )
+
+
+def _choose_solver(
+    solver: str | diffrax.AbstractSolver, *, uses_tolerances: bool
+) -> diffrax.AbstractSolver:
+    """Looks a solver up by name, and checks that it can adapt if the tolerances set the steps."""
+    if isinstance(solver, str):
+        check_choice("solver", solver, SOLVERS)
+        if solver == "dopri5" and uses_tolerances:
+            solver = Dopri5(adaptive=True)
+        else:
+            solver = SOLVERS[solver]()
+    if uses_tolerances and not estimates_error(solver):
+        raise ValueError(
+            f"step_size is needed, since {type(solver).__name__} cannot adapt its steps"
+        )
+    return solver
+
+
+def _explain_failure(result: Any, field: Callable, x0: jax.Array) -> None:
+    """Tells `ops.explain` why the solve failed, if it did, and what the user can change."""
+    advice = getattr(field, "causes", "lower t1, or damp the field")
+    started_finite = jnp.isfinite(x0).all()  # a start that is already NaN is not the solve's fault
     out_of_steps = result == _RESULTS.max_steps_reached
     ops.explain(
-        sound & out_of_steps,
-        f"the ODE solve ran out of steps; {causes}; or raise max_steps, rtol or atol",
+        started_finite & out_of_steps,
+        f"the ODE solve ran out of steps; {advice}; or raise max_steps, rtol or atol",
     )
     ops.explain(
-        sound & ~out_of_steps & (result != _RESULTS.successful),
-        f"the ODE's state blew up; {causes}; or lower step_size or the learning rate",
+        started_finite & ~out_of_steps & (result != _RESULTS.successful),
+        f"the ODE's state blew up; {advice}; or lower step_size or the learning rate",
     )
 
 
 def check_number(name: str, value: Any, *, may_be_zero: bool) -> None:
+    """Raises unless the value is one finite number above 0, or with `may_be_zero` at least 0."""
     check_numeric(name, value)
     if np.ndim(value) != 0:
         raise ValueError(f"{name} must be one number, got shape {list(np.shape(value))}")
-    if not is_traced(value) and not (0 < float(value) < np.inf or (may_be_zero and value == 0)):
-        bound = "at least" if may_be_zero else "above"
-        raise ValueError(f"{name} must be finite and {bound} 0, got {value}")
+    if is_traced(value) or 0 < float(value) < np.inf:
+        return
+    if not may_be_zero:
+        raise ValueError(f"{name} must be finite and above 0, got {value}")
+    if value != 0:
+        raise ValueError(f"{name} must be finite and at least 0, got {value}")
 
 
-def _kept_times(t1: Any, ts: Any, dtype: np.dtype) -> tuple[jax.Array, jax.Array]:
-    """The times, which end at `t1`, and whether traced ones are in order."""
+def _make_kept_times(t1: Any, ts: Any, dtype: np.dtype) -> tuple[jax.Array, jax.Array]:
+    """Returns the times at which to keep the state, which end at `t1`, and whether they are valid.
+
+    Concrete times that are invalid raise. Traced ones can only be checked on the device, which is
+    what the second array is for.
+    """
     check_number("t1", t1, may_be_zero=True)
-    check_numeric("ts", ts := [t1] if ts is None else ts)
-    ts = jnp.asarray(ts, dtype) if is_traced(ts) else np.asarray(ts, np.float64)
+    if ts is None:
+        ts = [t1]
+    check_numeric("ts", ts)
+    if is_traced(ts):
+        ts = jnp.asarray(ts, dtype)
+    else:
+        ts = np.asarray(ts, np.float64)
     check_array("ts", ts, "floating-point", times=None)
     if len(ts) == 0 or not (is_traced(ts) or (np.diff(ts, prepend=0) >= 0).all()):
         raise ValueError(f"ts must hold increasing times from 0 up, got {ts}")
@@ -174,85 +224,106 @@ def _kept_times(t1: Any, ts: Any, dtype: np.dtype) -> tuple[jax.Array, jax.Array
         if ts[-1] > float(t1):
             raise ValueError(f"ts must not pass t1={t1}, but ends at {ts[-1]}")
         ts = np.append(ts, float(t1))
+
     given = jnp.asarray(ts, dtype)
-    times = given.at[-1].set(jnp.asarray(t1, dtype))
-    increasing = (jnp.diff(given, prepend=0.0) >= 0).all() & jnp.isfinite(times[-1])
-    return times, increasing & jnp.isclose(given[-1], times[-1], rtol=1e-5, atol=0)
+    times = given.at[-1].set(jnp.asarray(t1, dtype))  # so that a gradient reaches `t1`
+    are_increasing = (jnp.diff(given, prepend=0.0) >= 0).all() & jnp.isfinite(times[-1])
+    end_at_t1 = jnp.isclose(given[-1], times[-1], rtol=1e-5, atol=0)
+    return times, are_increasing & end_at_t1
 
 
 @eqx.filter_jit
-def _solve(
+def _solve_to_times(
     field: Callable,
     structure: jraph.GraphsTuple,
-    x: jax.Array,
+    x0: jax.Array,
     node_mask: Any,
     times: jax.Array,
-    valid: jax.Array,
-    settings: Settings,
+    times_are_valid: jax.Array,
+    settings: SolverSettings,
 ) -> diffrax.Solution:
-    """One diffrax solve for each kept time, since `SaveAt(ts=...)` needs a host callback."""
+    """Solves from `x0`, and keeps the state at each of the times.
+
+    Each time gets a diffrax solve of its own, since `SaveAt(ts=...)` needs a host callback.
+    """
 
     def advance(carry: tuple, t1: jax.Array) -> tuple[tuple, tuple]:
-        t0, x0, earlier = carry
-        t1 = jnp.where(earlier == _RESULTS.successful, jnp.maximum(t0, t1), t0)
-        x1, (outcome, counts) = solve_piece(
-            Piece(field, structure, node_mask, x0, t0, t1, settings)
-        )
-        result = _RESULTS.where(
-            earlier == _RESULTS.successful, _judged(structure, x1, outcome), earlier
-        )
-        return (t1, x1, result), (_kept(x1, x, node_mask, result), counts)
+        """Solves on to the next kept time, and passes on the first failure so far."""
+        t0, x, earlier_result = carry
+        # After a failure the remaining pieces have length 0, so they take no steps.
+        t1 = jnp.where(earlier_result == _RESULTS.successful, jnp.maximum(t0, t1), t0)
+        piece = Piece(field, structure, node_mask, x, t0, t1, settings)
+        x, (piece_result, counts) = solve_piece(piece)
+        succeeded_so_far = earlier_result == _RESULTS.successful
+        piece_result = _detect_overflow(structure, x, piece_result)
+        result = _RESULTS.where(succeeded_so_far, piece_result, earlier_result)
+        return (t1, x, result), (_finish_state(x, x0, node_mask, result), counts)
 
-    result = _RESULTS.where(valid, _RESULTS.successful, _RESULTS.nonfinite_input)
-    start = (jnp.zeros((), x.dtype), masked(node_mask, x), result)
-    if len(times) == 1:
+    result = _RESULTS.where(times_are_valid, _RESULTS.successful, _RESULTS.nonfinite_input)
+    start = (jnp.zeros((), x0.dtype), masked(node_mask, x0), result)
+    if len(times) == 1:  # the usual case, which is spared the checkpoint's second forward solve
         (_, _, result), (ys, counts) = advance(start, times[0])
         ys = ys[None]
     else:
         (_, _, result), (ys, counts) = jax.lax.scan(jax.checkpoint(advance), start, times)
-    return _solution(times, ys, result, counts, settings)
+    return _make_solution(times, ys, result, counts, settings)
 
 
 @eqx.filter_jit
 def _solve_by_steps(
     field: Callable,
     structure: jraph.GraphsTuple,
-    x: jax.Array,
+    x0: jax.Array,
     node_mask: Any,
     times: jax.Array,
-    valid: jax.Array,
-    settings: Settings,
+    times_are_valid: jax.Array,
+    settings: SolverSettings,
 ) -> diffrax.Solution:
-    start = (masked(node_mask, x), jnp.zeros((), x.dtype))
-    ts, (ys, (outcome, counts)) = each_step(
-        Piece(field, structure, node_mask, *start, times[0], settings)
-    )
-    result = _RESULTS.where(valid, _judged(structure, ys[-1], outcome), _RESULTS.nonfinite_input)
-    ys = jax.vmap(lambda y: _kept(y, x, node_mask, result))(ys)
-    return _solution(ts, ys, result, counts, settings)
+    """Solves from `x0` towards the one time in `times`, and keeps the state after each step."""
+    x = masked(node_mask, x0)
+    t0 = jnp.zeros((), x0.dtype)
+    piece = Piece(field, structure, node_mask, x, t0, times[0], settings)
+    ts, (ys, (result, counts)) = solve_keeping_each_step(piece)
+    result = _detect_overflow(structure, ys[-1], result)
+    result = _RESULTS.where(times_are_valid, result, _RESULTS.nonfinite_input)
+    ys = jax.vmap(lambda y: _finish_state(y, x0, node_mask, result))(ys)
+    return _make_solution(ts, ys, result, counts, settings)
 
 
-def _judged(structure: jraph.GraphsTuple, x: jax.Array, outcome: Any) -> Any:
-    """diffrax calls a solve successful even if its state has overflowed."""
-    faults = steering(jnp.sum(~jnp.isfinite(x).all(), dtype=jnp.int32))
-    faults = ops.sum_over_devices(structure, faults)
-    blew_up = (outcome == _RESULTS.successful) & (faults > 0)
-    return _RESULTS.where(blew_up, _RESULTS.nonfinite, outcome)
+def _detect_overflow(structure: jraph.GraphsTuple, x: jax.Array, result: Any) -> Any:
+    """Turns a successful result into `nonfinite` if the state `x` is not finite on every device.
+
+    diffrax calls a solve successful even if its state has overflowed.
+    """
+    overflowed_here = steering(jnp.sum(~jnp.isfinite(x).all(), dtype=jnp.int32))
+    num_overflowed = ops.sum_over_devices(structure, overflowed_here)
+    blew_up = (result == _RESULTS.successful) & (num_overflowed > 0)
+    return _RESULTS.where(blew_up, _RESULTS.nonfinite, result)
 
 
-def _kept(x: jax.Array, start: jax.Array, node_mask: Any, result: Any) -> jax.Array:
-    x = x if node_mask is None else jnp.where(node_mask[:, None], x, start)
+def _finish_state(x: jax.Array, x0: jax.Array, node_mask: Any, result: Any) -> jax.Array:
+    """Gives padding, which was solved as zeros, its rows of `x0` back; a failure makes all NaN."""
+    if node_mask is not None:
+        x = jnp.where(node_mask[:, None], x, x0)
     # A product, so that the gradient of a failed solve is NaN as well.
     return x * jnp.where(result == _RESULTS.successful, 1, jnp.nan)
 
 
-def _solution(
-    ts: jax.Array, ys: jax.Array, result: Any, counts: dict, settings: Settings
+def _make_solution(
+    ts: jax.Array, ys: jax.Array, result: Any, counts: dict, settings: SolverSettings
 ) -> diffrax.Solution:
+    """Builds one diffrax solution for all the pieces, with their step counts added up."""
     stats = jax.tree.map(jnp.sum, counts) | {"max_steps": settings.max_steps}
-    unsaved = dict.fromkeys(
-        ("interpolation", "solver_state", "controller_state", "made_jump", "event_mask")
-    )
     return diffrax.Solution(
-        t0=jnp.zeros_like(ts[0]), t1=ts[-1], ts=ts, ys=ys, stats=stats, result=result, **unsaved
+        t0=jnp.zeros_like(ts[0]),
+        t1=ts[-1],
+        ts=ts,
+        ys=ys,
+        stats=stats,
+        result=result,
+        interpolation=None,
+        solver_state=None,
+        controller_state=None,
+        made_jump=None,
+        event_mask=None,
     )

@@ -1,8 +1,19 @@
-"""One function from two: a fast one that has only gradients, and one that has every derivative.
+"""A function with every derivative, made from a fast one that has only gradients.
 
-diffrax makes a solve choose between them. JAX finds a gradient by transposing the forward-mode
-rule, so here that rule is a primitive: run, it is the general function's derivative, and
-transposed, the fast one's gradient. Nothing of the general one is traced until it is needed.
+diffrax makes a solve choose its adjoint beforehand. The *fast* ones support only reverse mode, and
+only once. The *general* one also supports forward mode and higher derivatives, but is slower. We
+want a plain `jax.grad` to get the first, and anything else the second, without being told.
+
+`jax.custom_vjp` would forbid forward mode, so this uses `jax.custom_jvp`. JAX finds a gradient by
+transposing the linear map from tangents to tangents that such a rule computes. Here that map is a
+primitive of our own, `_linear_p`, with two implementations:
+
+- if it is run, as in forward mode, it is the general function's Jacobian-vector product;
+- if it is transposed, as for a gradient, it is the fast function's vector-Jacobian product.
+
+A higher derivative must differentiate the fast function's value and gradient in turn. It cannot,
+so their inputs pass through `stop_gradient`, and `_differentiate_as` gives them the derivatives of
+their general equals. Nothing of the general function is traced until it is needed.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,128 +34,205 @@ from gnnjax.acmp._equinox import ignoring_manual_meshes
 Function = Callable[[Any], tuple[jax.Array, Any]]
 
 
-def in_every_mode(fast: Function, general: Function, arguments: Any) -> tuple[jax.Array, Any]:
-    """Neither function may close over a traced value."""
+def call_in_every_mode(fast: Function, general: Function, arguments: Any) -> tuple[jax.Array, Any]:
+    """Returns `fast(arguments)`, with `general` standing in for all derivatives but the gradient.
+
+    The two must compute the same, and neither may close over a traced value.
+    """
     arrays, static = eqx.partition(arguments, eqx.is_array)
     leaves, structure = jax.tree.flatten(arrays)
 
-    def on_leaves(function: Function) -> Callable:
-        return lambda leaves: function(eqx.combine(jax.tree.unflatten(structure, leaves), static))
+    def call_on_leaves(function: Function, leaves: list) -> tuple[jax.Array, Any]:
+        """Calls the function on the arguments, with these leaves as their arrays."""
+        return function(eqx.combine(jax.tree.unflatten(structure, leaves), static))
 
-    return _call(on_leaves(fast), on_leaves(general), leaves)
+    return _call(partial(call_on_leaves, fast), partial(call_on_leaves, general), leaves)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _call(fast: Callable, general: Callable, leaves: list) -> tuple[jax.Array, Any]:
+    """Calls the fast function on a list of arrays. Only the derivative rule uses `general`."""
     with ignoring_manual_meshes():
         return fast(leaves)
 
 
 @partial(_call.defjvp, symbolic_zeros=True)
 def _call_jvp(fast: Callable, general: Callable, primals: tuple, tangents: tuple) -> tuple:
-    (leaves,), (tangents,) = primals, tangents
-    moved = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+    """Computes `_call`'s output by the fast function, and leaves its tangent to `_linear_p`."""
+    (leaves,) = primals
+    (leaf_tangents,) = tangents
+    # Only the leaves that have a tangent are differentiated. The others may be integers.
+    perturbed = [
+        index
+        for index, tangent in enumerate(leaf_tangents)
+        if not isinstance(tangent, SymbolicZero)
+    ]
 
-    def of_moved(function: Callable, leaves: list) -> Callable:
-        def with_new(*new: jax.Array) -> Any:
-            changed = dict(zip(moved, new, strict=True))
-            return function([changed.get(index, leaf) for index, leaf in enumerate(leaves)])
+    def select_perturbed(values: Sequence) -> list:
+        """Selects, from one value for each leaf, those of the perturbed leaves."""
+        return [values[index] for index in perturbed]
 
-        return with_new
+    def fix_unperturbed(function: Callable, leaves: list) -> Callable:
+        """Turns a function of all the leaves into one of the perturbed leaves alone."""
 
-    def forward(known: tuple, changes: Sequence[jax.Array]) -> jax.Array:
-        at = [known[0][i] for i in moved]
-        return jax.jvp(of_moved(lambda x: general(x)[0], known[0]), at, list(changes))[1]
+        def call_with(*perturbed_leaves: jax.Array) -> Any:
+            """Calls the function with these in the places of the perturbed leaves."""
+            all_leaves = list(leaves)
+            for index, leaf in zip(perturbed, perturbed_leaves, strict=True):
+                all_leaves[index] = leaf
+            return function(all_leaves)
 
-    def general_backward(leaves: list, cotangent: jax.Array) -> tuple:
-        function = of_moved(lambda x: general(x)[0], leaves)
-        return jax.vjp(function, *(leaves[i] for i in moved))[1](cotangent)
+        return call_with
 
-    def backward(known: tuple, cotangent: jax.Array) -> tuple:
-        leaves, pull = known
+    def compute_general_output(leaves: list) -> jax.Array:
+        """Computes the general function's array, without its auxiliary output."""
+        output, _ = general(leaves)
+        return output
+
+    def compute_general_gradients(leaves: list, cotangent: jax.Array) -> tuple:
+        """Computes the general function's vector-Jacobian product."""
+        function = fix_unperturbed(compute_general_output, leaves)
+        _, general_vjp = jax.vjp(function, *select_perturbed(leaves))
+        return general_vjp(cotangent)
+
+    def push_forward(residuals: tuple, tangents: Sequence[jax.Array]) -> jax.Array:
+        """Maps the perturbed leaves' tangents to the output's, by the general function."""
+        leaves, _ = residuals
+        function = fix_unperturbed(compute_general_output, leaves)
+        _, output_tangent = jax.jvp(function, select_perturbed(leaves), list(tangents))
+        return output_tangent
+
+    def pull_back(residuals: tuple, cotangent: jax.Array) -> tuple:
+        """Maps the output's cotangent to the perturbed leaves', by the fast function."""
+        leaves, fast_vjp = residuals
         with ignoring_manual_meshes():
-            gradients = pull(lax.stop_gradient(cotangent))
-        return _as_if(general_backward, gradients, (leaves, cotangent))
+            gradients = fast_vjp(lax.stop_gradient(cotangent))
+        return _differentiate_as(compute_general_gradients, gradients, (leaves, cotangent))
 
-    fixed = lax.stop_gradient(leaves)
+    stopped = lax.stop_gradient(leaves)
     with ignoring_manual_meshes():
-        result, pull, rest = jax.vjp(
-            of_moved(fast, fixed), *(fixed[i] for i in moved), has_aux=True
+        output, fast_vjp, auxiliary = jax.vjp(
+            fix_unperturbed(fast, stopped), *select_perturbed(stopped), has_aux=True
         )
-    result = _as_if(lambda leaves: general(leaves)[0], result, (leaves,))
-    change = _linear(
-        forward, backward, (leaves, pull), [tangents[i] for i in moved], jax.typeof(result)
+    output = _differentiate_as(compute_general_output, output, (leaves,))
+    output_tangent = _apply_linear_map(
+        push_forward,
+        pull_back,
+        residuals=(leaves, fast_vjp),
+        tangents=select_perturbed(leaf_tangents),
+        output_type=jax.typeof(output),
     )
-    return (result, rest), (change, jax.tree.map(_no_change, rest))
+    return (output, auxiliary), (output_tangent, jax.tree.map(_make_zero_tangent, auxiliary))
 
 
-def _no_change(x: Any) -> SymbolicZero:
+def _make_zero_tangent(x: Any) -> SymbolicZero:
+    """Makes the tangent of an output that has no derivative."""
     return SymbolicZero(jax.typeof(x).to_tangent_aval())
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _as_if(function: Callable, value: Any, arguments: tuple) -> Any:
-    """`value`, which equals `function(*arguments)` and is differentiated as that."""
+def _differentiate_as(function: Callable, value: Any, arguments: tuple) -> Any:
+    """Returns `value`, which must equal `function(*arguments)`, with that call's derivatives."""
     return value
 
 
-@_as_if.defjvp
-def _as_if_jvp(function: Callable, primals: tuple, tangents: tuple) -> tuple:
-    return _as_if(function, *primals), jax.jvp(function, primals[1], tangents[1])[1]
+@_differentiate_as.defjvp
+def _differentiate_as_jvp(function: Callable, primals: tuple, tangents: tuple) -> tuple:
+    """Takes the tangent from `function`, and ignores the one that `value` came with."""
+    value, arguments = primals
+    _, argument_tangents = tangents
+    value = _differentiate_as(function, value, arguments)  # again, for the next derivative
+    _, tangent = jax.jvp(function, arguments, argument_tangents)
+    return value, tangent
 
 
-def _linear(
-    forward: Callable, backward: Callable, known: Any, changes: list, like: Any
+def _apply_linear_map(
+    forward: Callable, backward: Callable, residuals: Any, tangents: list, output_type: Any
 ) -> jax.Array:
-    """`forward(known, changes)`, whose transpose is `backward(known, cotangent)`."""
-    leaves, structure = jax.tree.flatten(known)
+    """Returns `forward(residuals, tangents)`, whose transpose is `backward(residuals, cotangent)`.
+
+    The map is linear in `tangents`, and `residuals` is a pytree of whatever else it needs. The
+    primitive's operands are the leaves of `residuals`, followed by the tangents.
+    """
+    leaves, structure = jax.tree.flatten(residuals)
+
+    def forward_from_leaves(leaves: Sequence, tangents: Sequence) -> jax.Array:
+        """Calls `forward` with the residuals rebuilt from their leaves."""
+        return forward(jax.tree.unflatten(structure, leaves), tangents)
+
+    def backward_from_leaves(leaves: Sequence, cotangent: jax.Array) -> tuple:
+        """Calls `backward` with the residuals rebuilt from their leaves."""
+        return backward(jax.tree.unflatten(structure, leaves), cotangent)
+
     return _linear_p.bind(
         *leaves,
-        *changes,
-        forward=lambda leaves, changes: forward(jax.tree.unflatten(structure, leaves), changes),
-        backward=lambda leaves, cotangent: backward(
-            jax.tree.unflatten(structure, leaves), cotangent
-        ),
-        count=len(leaves),
-        like=like,
+        *tangents,
+        forward=forward_from_leaves,
+        backward=backward_from_leaves,
+        num_residuals=len(leaves),
+        output_type=output_type,
     )
 
 
-def _run(*operands: jax.Array, forward: Callable, count: int, **_: Any) -> jax.Array:
-    return forward(operands[:count], operands[count:])
+def _evaluate_linear(
+    *operands: jax.Array, forward: Callable, num_residuals: int, **_: Any
+) -> jax.Array:
+    """Runs the linear map forward."""
+    return forward(operands[:num_residuals], operands[num_residuals:])
 
 
-def _jvp(operands: Sequence, tangents: Sequence, **params: Any) -> tuple:
-    return jax.jvp(partial(_run, **params), list(operands), [*map(ad.instantiate_zeros, tangents)])
+def _differentiate_linear(operands: Sequence, tangents: Sequence, **params: Any) -> tuple:
+    """Differentiates the linear map as its forward implementation, for a higher derivative."""
+    tangents = [ad.instantiate_zeros(tangent) for tangent in tangents]
+    return jax.jvp(partial(_evaluate_linear, **params), list(operands), tangents)
 
 
-def _transpose(cotangent: Any, *operands: Any, backward: Callable, count: int, **_: Any) -> list:
-    results = backward(operands[:count], ad.instantiate_zeros(cotangent))
-    pairs = zip(operands[count:], results, strict=True)
-    return [None] * count + [x if ad.is_undefined_primal(operand) else None for operand, x in pairs]
+def _transpose_linear(
+    cotangent: Any, *operands: Any, backward: Callable, num_residuals: int, **_: Any
+) -> list:
+    """Runs the linear map backward, and returns a cotangent or None for each operand."""
+    gradients = backward(operands[:num_residuals], ad.instantiate_zeros(cotangent))
+    cotangents = [None] * num_residuals
+    for operand, gradient in zip(operands[num_residuals:], gradients, strict=True):
+        if ad.is_undefined_primal(operand):
+            cotangents.append(gradient)
+        else:  # JAX knows this tangent's value, so it wants no cotangent for it
+            cotangents.append(None)
+    return cotangents
 
 
-def _batch(
+def _batch_linear(
     operands: Sequence,
     axes: Sequence,
     *,
     forward: Callable,
     backward: Callable,
-    count: int,
-    like: Any,
+    num_residuals: int,
+    output_type: Any,
 ) -> tuple:
-    pairs = list(zip(operands, axes, strict=True))
-    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
-    changes = [batching.bdim_at_front(x, axis, size) for x, axis in pairs[count:]]
-    forward, backward = (jax.vmap(f, (tuple(axes[:count]), 0)) for f in (forward, backward))
-    like = jax.typeof(jnp.zeros((size, *like.shape), like.dtype))
-    return _linear(forward, backward, tuple(operands[:count]), changes, like), 0
+    """Batches the linear map as another of its kind, so that it still has both implementations."""
+    operands_and_axes = list(zip(operands, axes, strict=True))
+    size = next(x.shape[axis] for x, axis in operands_and_axes if axis is not None)
+    # `backward` gives every cotangent a leading batch axis, so every tangent must have one too.
+    tangents = [
+        batching.bdim_at_front(tangent, axis, size)
+        for tangent, axis in operands_and_axes[num_residuals:]
+    ]
+    in_axes = (tuple(axes[:num_residuals]), 0)
+    output = _apply_linear_map(
+        jax.vmap(forward, in_axes),
+        jax.vmap(backward, in_axes),
+        residuals=tuple(operands[:num_residuals]),
+        tangents=tangents,
+        output_type=jax.typeof(jnp.zeros((size, *output_type.shape), output_type.dtype)),
+    )
+    return output, 0
 
 
 _linear_p = Primitive("gnnjax_linear")
-_linear_p.def_impl(_run)
-_linear_p.def_abstract_eval(lambda *_, like, **__: like)
-ad.primitive_jvps[_linear_p] = _jvp
-ad.primitive_transposes[_linear_p] = _transpose
-batching.primitive_batchers[_linear_p] = _batch
-mlir.register_lowering(_linear_p, mlir.lower_fun(_run, multiple_results=False))
+_linear_p.def_impl(_evaluate_linear)
+_linear_p.def_abstract_eval(lambda *_, output_type, **__: output_type)
+ad.primitive_jvps[_linear_p] = _differentiate_linear
+ad.primitive_transposes[_linear_p] = _transpose_linear
+batching.primitive_batchers[_linear_p] = _batch_linear
+mlir.register_lowering(_linear_p, mlir.lower_fun(_evaluate_linear, multiple_results=False))

@@ -1,4 +1,13 @@
-"""One diffrax solve, from one kept time to the next, and its derivatives."""
+"""One piece of a solve: a call of diffrax from one kept time to the next, and its derivatives.
+
+`solve_piece` chooses how the piece is differentiated:
+
+    the user's adjoint, if it has forward mode    that adjoint, for every derivative
+    no adjoint, and our adaptive Dopri5           the gradient replays a tape: see `_replay`
+    otherwise                                     the user's adjoint, or diffrax's checkpointing
+
+The last two give only gradients, so `_modes` takes other derivatives from `diffrax.DirectAdjoint`.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -12,18 +21,22 @@ import jraph
 import numpy as np
 
 from gnnjax._arrays import masked, steering
-from gnnjax.acmp._modes import in_every_mode
+from gnnjax.acmp._modes import call_in_every_mode
 from gnnjax.acmp._replay import Recorder, Tape, pull_back
 from gnnjax.acmp._solvers import Dopri5, FixedSteps, RootMeanSquare
 
 _REVERSE_ONLY = diffrax.RecursiveCheckpointAdjoint | diffrax.BacksolveAdjoint
 _AT_THE_END = diffrax.SaveAt(t1=True)
 _STEP_COUNTS = ("num_steps", "num_accepted_steps", "num_rejected_steps")
+_CACHE_BYTES = 2**23
 
-Outcome = tuple[jax.Array, tuple[Any, dict[str, Any]]]  # x(t1); the result, and the step counts
+# x(t1), and then what has no derivative: diffrax's result and the step counts.
+Outcome = tuple[jax.Array, tuple[Any, dict[str, Any]]]
 
 
-class Settings(eqx.Module):
+class SolverSettings(eqx.Module):
+    """These are the checked arguments of `integrate` that say how to step."""
+
     solver: diffrax.AbstractSolver
     controller: diffrax.AbstractStepSizeController | None
     adjoint: diffrax.AbstractAdjoint | None
@@ -34,136 +47,188 @@ class Settings(eqx.Module):
 
 
 class Piece(eqx.Module):
+    """A piece is the problem of solving from the state `x0` at the time `t0` to the time `t1`.
+
+    Attributes:
+        field: From `(t, graph)` to dx/dt, with the state and the rate packed as [N, D].
+        structure: The graph without its nodes.
+        node_mask: False for padding, which stands still; or None.
+    """
+
     field: Callable
     structure: jraph.GraphsTuple
     node_mask: Any
     x0: jax.Array
     t0: jax.Array
     t1: jax.Array
-    settings: Settings
+    settings: SolverSettings
 
     @property
     def args(self) -> tuple:
+        """Returns the `args` that diffrax passes on to `_compute_rate`."""
         return self.field, self.structure, self.node_mask
 
 
 def solve_piece(piece: Piece) -> Outcome:
-    settings, solver = piece.settings, piece.settings.solver
-    if not isinstance(settings.adjoint, _REVERSE_ONLY | None):
-        return _outcome(_solve(piece, settings.adjoint))
-    # What the field closes over must be an argument too.
-    traced = jax.make_jaxpr(lambda t, x: _rate(t, x, piece.args))(piece.t0, piece.x0)
-    piece = dataclasses.replace(
-        piece, field=jax.tree_util.Partial(_Traced(traced.jaxpr), traced.consts)
-    )
-    replays = settings.adjoint is None and isinstance(solver, Dopri5) and solver.adaptive
-    return in_every_mode(_replayed if replays else _reverse, _direct, piece)
+    """Solves a piece so that gradients are fast, and other derivatives work too."""
+    adjoint = piece.settings.adjoint
+    solver = piece.settings.solver
+    if adjoint is not None and not isinstance(adjoint, _REVERSE_ONLY):
+        return _read_outcome(_run_diffrax(piece, adjoint))
+    piece = _hoist_closure(piece)
+    if adjoint is None and isinstance(solver, Dopri5) and solver.adaptive:
+        return call_in_every_mode(_solve_with_replay, _solve_with_direct_adjoint, piece)
+    return call_in_every_mode(_solve_with_reverse_adjoint, _solve_with_direct_adjoint, piece)
 
 
-def each_step(piece: Piece) -> tuple[jax.Array, Outcome]:
-    """The time and the state after each of `max_steps` steps. Running out of them is no failure."""
-    adjoint = piece.settings.adjoint or diffrax.RecursiveCheckpointAdjoint(_checkpoints(piece))
-    solution = _solve(piece, adjoint, diffrax.SaveAt(t0=True, steps=True))
-    _, (result, counts) = _outcome(solution)
-    results = diffrax.RESULTS
-    result = results.where(result == results.max_steps_reached, results.successful, result)
+def solve_keeping_each_step(piece: Piece) -> tuple[jax.Array, Outcome]:
+    """Tries up to `max_steps` steps, and returns the time and the state after each accepted one.
+
+    Running out of steps is no failure. The rows that are left over repeat the last one.
+    """
+    saveat = diffrax.SaveAt(t0=True, steps=True)
+    solution = _run_diffrax(piece, _choose_reverse_adjoint(piece), saveat)
+    _, (result, counts) = _read_outcome(solution)
+    out_of_steps = result == diffrax.RESULTS.max_steps_reached
+    result = diffrax.RESULTS.where(out_of_steps, diffrax.RESULTS.successful, result)
+    # Row 0 is the start, which is used only if no step was accepted.
     rows = jnp.minimum(jnp.arange(piece.settings.max_steps) + 1, counts["num_accepted_steps"])
-    return jnp.asarray(solution.ts)[rows], (jnp.asarray(solution.ys)[rows], (result, counts))
+    ts = jnp.asarray(solution.ts)[rows]
+    ys = jnp.asarray(solution.ys)[rows]
+    return ts, (ys, (result, counts))
+
+
+def _hoist_closure(piece: Piece) -> Piece:
+    """Traces the piece's field, so that the arrays it closes over become leaves of the piece.
+
+    A custom derivative rule reaches only its arguments, and a field may close over weights.
+    """
+    traced = jax.make_jaxpr(lambda t, x: _compute_rate(t, x, piece.args))(piece.t0, piece.x0)
+    field = jax.tree_util.Partial(_TracedField(traced.jaxpr), traced.consts)
+    return dataclasses.replace(piece, field=field)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Traced:
+class _TracedField:
+    """A traced field is a field's jaxpr, which takes what the field closed over as an argument."""
+
     jaxpr: Any
 
     def __call__(self, constants: list, t: Any, graph: jraph.GraphsTuple) -> jax.Array:
+        """Evaluates dx/dt at the time `t` and the state `graph.nodes`."""
         t = jnp.asarray(t, graph.nodes.dtype)
-        return jax.core.eval_jaxpr(self.jaxpr, constants, t, graph.nodes)[0]
+        (rate,) = jax.core.eval_jaxpr(self.jaxpr, constants, t, graph.nodes)
+        return rate
 
 
-def _direct(piece: Piece) -> Outcome:
-    return _outcome(_solve(piece, diffrax.DirectAdjoint()))
+def _solve_with_direct_adjoint(piece: Piece) -> Outcome:
+    """Solves a piece with the slow adjoint that has every derivative."""
+    return _read_outcome(_run_diffrax(piece, diffrax.DirectAdjoint()))
 
 
-def _reverse(piece: Piece) -> Outcome:
-    adjoint = piece.settings.adjoint or diffrax.RecursiveCheckpointAdjoint(_checkpoints(piece))
-    return _outcome(_solve(piece, adjoint))
+def _solve_with_reverse_adjoint(piece: Piece) -> Outcome:
+    """Solves a piece with one of diffrax's adjoints that have only gradients."""
+    return _read_outcome(_run_diffrax(piece, _choose_reverse_adjoint(piece)))
+
+
+def _choose_reverse_adjoint(piece: Piece) -> diffrax.AbstractAdjoint:
+    """Returns the user's adjoint, or else diffrax's checkpointing one."""
+    if piece.settings.adjoint is not None:
+        return piece.settings.adjoint
+    return diffrax.RecursiveCheckpointAdjoint(_checkpoints(piece))
 
 
 @eqx.filter_custom_vjp
-def _replayed(piece: Piece) -> Outcome:
-    return _outcome(_solve(_uncapped(piece), diffrax.ForwardMode()))
+def _solve_with_replay(piece: Piece) -> Outcome:
+    """Solves a piece by adaptive Dopri5, with a gradient that replays the accepted steps."""
+    # Nothing differentiates this loop, and `ForwardMode` makes it a plain `while_loop`.
+    return _read_outcome(_run_diffrax(_remove_overflow_guard(piece), diffrax.ForwardMode()))
 
 
-@_replayed.def_fwd
-def _record(_: Any, piece: Piece) -> tuple[Outcome, Tape]:
-    solution = _solve(
-        _uncapped(piece), diffrax.ForwardMode(), diffrax.SaveAt(t1=True, controller_state=True)
-    )
-    state: Any = solution.controller_state
-    return _outcome(solution), state[1]
+@_solve_with_replay.def_fwd
+def _record_tape(_: Any, piece: Piece) -> tuple[Outcome, Tape]:
+    """Solves a piece as `_solve_with_replay` does, and also returns the tape of its steps."""
+    saveat = diffrax.SaveAt(t1=True, controller_state=True)
+    solution: Any = _run_diffrax(_remove_overflow_guard(piece), diffrax.ForwardMode(), saveat)
+    _, tape = solution.controller_state
+    return _read_outcome(solution), tape
 
 
-@_replayed.def_bwd
-def _replay(tape: Tape, cotangents: Outcome, perturbed: Any, piece: Piece) -> Piece:
-    wanted = dataclasses.replace(perturbed, x0=False)
-    moved, fixed = eqx.partition(piece, wanted)
+@_solve_with_replay.def_bwd
+def _replay_tape(tape: Tape, cotangents: Outcome, perturbed: Any, piece: Piece) -> Piece:
+    """Computes the gradient with respect to the piece's leaves for which `perturbed` is True."""
+    # x0 is no parameter of a step: its gradient is the cotangent that comes out of the first.
+    is_parameter = dataclasses.replace(perturbed, x0=False)
+    parameters, constants = eqx.partition(piece, is_parameter)
 
-    def step(index: jax.Array, x: jax.Array, moved: Piece) -> jax.Array:
-        piece = eqx.combine(moved, fixed)
-        # The steps move with t0, and the last one ends at t1.
-        t0, t1 = (tape.times[i] + (piece.t0 - tape.times[0]) for i in (index, index + 1))
-        t1 = jnp.where(index == tape.length - 1, piece.t1, t1)
-        solver, term = Dopri5(), diffrax.ODETerm(_rate)
-        first = solver.init(term, t0, t1, x, piece.args)
-        return solver.step(term, t0, t1, x, piece.args, first, False)[0]
+    def take_step(index: jax.Array, x: jax.Array, parameters: Piece) -> jax.Array:
+        """Takes the accepted step of this index again, from the state `x`."""
+        piece = eqx.combine(parameters, constants)
 
-    cotangent = jnp.zeros_like(piece.x0) if cotangents[0] is None else cotangents[0]
-    d_x0, gradient = pull_back(step, tape, moved, cotangent)
-    return dataclasses.replace(gradient, x0=d_x0)
+        def read_time(index: jax.Array) -> jax.Array:
+            """Reads a time off the tape. The shift is 0, but gives `piece.t0` its gradient."""
+            return tape.times[index] + (piece.t0 - tape.times[0])
+
+        next_index = index + 1
+        t0 = read_time(index)
+        t1 = read_time(next_index)
+        # The last step ends at `piece.t1`, which thereby gets its gradient.
+        t1 = jnp.where(index == tape.num_steps - 1, piece.t1, t1)
+        solver = Dopri5()
+        term = diffrax.ODETerm(_compute_rate)
+        solver_state = solver.init(term, t0, t1, x, piece.args)
+        next_x, *_ = solver.step(term, t0, t1, x, piece.args, solver_state, made_jump=False)
+        return next_x
+
+    cotangent, _ = cotangents
+    if cotangent is None:  # which is how Equinox passes a zero
+        cotangent = jnp.zeros_like(piece.x0)
+    x0_gradient, gradients = pull_back(take_step, tape, parameters, cotangent)
+    return dataclasses.replace(gradients, x0=x0_gradient)
 
 
-def _uncapped(piece: Piece) -> Piece:
-    """A rejected step may overflow, since no gradient goes through it."""
+def _remove_overflow_guard(piece: Piece) -> Piece:
+    """Gives the piece a plain Dopri5, since a replay never differentiates a rejected step."""
     return eqx.tree_at(lambda piece: piece.settings.solver, piece, Dopri5())
 
 
 def _checkpoints(piece: Piece) -> int:
-    """Sixteen, or more while they fit in a cache. Further steps are computed again."""
-    size = piece.x0.size * piece.x0.dtype.itemsize
-    fitting = 2**23 // max(size, 1) if isinstance(size, int) else 0
-    return min(int(np.clip(fitting, 16, 128)), piece.settings.max_steps)
+    """Returns how many states a gradient may keep. It computes the others again.
+
+    That is 16, or up to 128 while they fit in a processor's cache, and at most `max_steps`.
+    """
+    state_bytes = piece.x0.size * piece.x0.dtype.itemsize
+    if isinstance(state_bytes, int):
+        num_fitting = _CACHE_BYTES // max(state_bytes, 1)
+    else:  # a symbolic size, as under `jax.export`
+        num_fitting = 0
+    return min(int(np.clip(num_fitting, 16, 128)), piece.settings.max_steps)
 
 
-def _outcome(solution: diffrax.Solution) -> Outcome:
+def _read_outcome(solution: diffrax.Solution) -> Outcome:
+    """Takes the first saved state, the result and the step counts from a diffrax solution."""
     counts = {name: solution.stats[name] for name in _STEP_COUNTS}
     return jnp.asarray(solution.ys)[0], (solution.result, counts)
 
 
-def _solve(
+def _run_diffrax(
     piece: Piece, adjoint: diffrax.AbstractAdjoint, saveat: diffrax.SaveAt = _AT_THE_END
 ) -> diffrax.Solution:
-    settings, dtype = piece.settings, piece.x0.dtype
-    controller, first_step = settings.controller, None
-    if controller is not None:
+    """Calls `diffeqsolve` on a piece. If `saveat` keeps the controller's state, it has a tape."""
+    settings = piece.settings
+    first_step = None
+    if settings.controller is not None:
+        controller = settings.controller
         first_step = settings.step_size
     elif settings.step_size is not None:
         controller = FixedSteps(settings.step_size)
     else:
-        mask = piece.node_mask
-        real_share = None if mask is None else steering(mask.astype(dtype).mean())
-        # A state that overflows shrinks the step without end; this stops it long before max_steps.
-        span = jax.lax.stop_gradient(piece.t1 - piece.t0)
-        controller = diffrax.PIDController(
-            settings.rtol,
-            settings.atol,
-            dtmin=span * min(1e-12, float(jnp.finfo(dtype).eps)),
-            force_dtmin=False,
-            norm=RootMeanSquare(real_share, piece.structure),
-        )
+        controller = _make_adaptive_controller(piece)
         if saveat.controller_state:
-            controller = Recorder(controller, max(2, _checkpoints(piece)), settings.max_steps)
+            num_slots = max(2, _checkpoints(piece))  # the first state's, and one to work in
+            controller = Recorder(controller, num_slots, settings.max_steps)
     return diffrax.diffeqsolve(
-        diffrax.ODETerm(_rate),
+        diffrax.ODETerm(_compute_rate),
         settings.solver,
         piece.t0,
         piece.t1,
@@ -178,7 +243,26 @@ def _solve(
     )
 
 
-def _rate(t: Any, x: Any, args: tuple) -> jax.Array:
+def _make_adaptive_controller(piece: Piece) -> diffrax.AbstractStepSizeController:
+    """Makes the controller that holds the error of the real nodes within `rtol` and `atol`."""
+    dtype = piece.x0.dtype
+    real_fraction = None
+    if piece.node_mask is not None:
+        real_fraction = steering(piece.node_mask.astype(dtype).mean())
+    # A state that overflows shrinks the step without end; this stops it long before max_steps.
+    duration = jax.lax.stop_gradient(piece.t1 - piece.t0)
+    smallest_step = duration * min(1e-12, float(jnp.finfo(dtype).eps))
+    return diffrax.PIDController(
+        piece.settings.rtol,
+        piece.settings.atol,
+        dtmin=smallest_step,
+        force_dtmin=False,
+        norm=RootMeanSquare(real_fraction, piece.structure),
+    )
+
+
+def _compute_rate(t: Any, x: Any, args: tuple) -> jax.Array:
+    """Computes dx/dt as diffrax asks for it, with zeros for padding. `args` is `Piece.args`."""
     field, structure, node_mask = args
     with jax.default_matmul_precision("highest"):  # or the step control would chase the rounding
         rate = field(t, structure._replace(nodes=x))

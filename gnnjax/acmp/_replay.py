@@ -1,7 +1,18 @@
-"""The gradient of an adaptive Dopri5 solve, from a tape of the steps that it kept.
+"""The gradient of an adaptive Dopri5 solve, by replaying the steps that it accepted.
 
-diffrax's own adjoint goes back through rejected steps too, and through each step's error estimate
-and control, none of which has a gradient.
+An adaptive solver tries a step, estimates its error, accepts or rejects it, and picks the next
+step's size. diffrax's own adjoint goes back through all of that, though only the accepted steps
+have a gradient. Once their times are known, the solve is just a chain of fixed steps,
+
+    y[i + 1] = step(i, y[i], parameters),
+
+and its gradient is the chain of their vector-Jacobian products, from the last step to the first.
+So on the way forward a `Recorder` notes those times on a `Tape`, and on the way back `pull_back`
+differentiates one step at a time.
+
+Going back through step i needs y[i], and keeping every state would take too much memory. The tape
+has a fixed number of slots for checkpoints, which it keeps spread over the solve. A state that is
+in no slot is computed again from the nearest checkpoint before it.
 """
 
 from collections.abc import Callable
@@ -13,84 +24,155 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+_EMPTY = -1  # the step of a slot that holds no state
 
-class Tape(NamedTuple):
-    """When each kept step began, and the states at which some of them did.
+
+class Checkpoints(NamedTuple):
+    """Checkpoints are the states at the start of some accepted steps, in slots of no set order.
 
     Attributes:
-        length: The number of kept steps.
-        times: [max_steps + 1].
         states: [slots, N, D].
-        steps: [slots], the step that each state belongs to, or -1.
+        steps: [slots], the index of the step that starts from each state, or `_EMPTY`.
     """
 
-    length: jax.Array
-    times: jax.Array
     states: jax.Array
     steps: jax.Array
 
+    def put(self, slot: jax.Array, state: jax.Array, step: jax.Array) -> "Checkpoints":
+        """Returns these checkpoints with the state at the start of `step` written into `slot`."""
+        states = lax.dynamic_update_index_in_dim(self.states, state, slot, 0)
+        return Checkpoints(states, self.steps.at[slot].set(step))
+
+
+class Tape(NamedTuple):
+    """A tape is what the forward solve records for the gradient.
+
+    Attributes:
+        num_steps: The number of accepted steps.
+        times: [max_steps + 1]. Accepted step i goes from `times[i]` to `times[i + 1]`.
+        checkpoints: The states at which some of those steps began.
+    """
+
+    num_steps: jax.Array
+    times: jax.Array
+    checkpoints: Checkpoints
+
 
 class Recorder(diffrax.AbstractStepSizeController):
-    """A controller that keeps a tape beside the state of another."""
+    """A recorder is a step size controller that leaves all decisions to `inner`, and tapes them.
+
+    A controller sees each step that is tried, so it can record without a change to diffrax's loop.
+    Its state is the pair of `inner`'s state and the `Tape`.
+    """
 
     inner: Any
-    slots: int = eqx.field(static=True)
+    num_slots: int = eqx.field(static=True)
     max_steps: int = eqx.field(static=True)
 
     def wrap(self, direction: Any) -> "Recorder":
+        """Returns the recorder unchanged, since its solves run forward in time."""
         return self
 
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, *rest: Any) -> Any:
-        first_end, state = self.inner.init(terms, t0, t1, y0, *rest)
-        times, states = (
-            jnp.full(self.max_steps + 1, t0),
-            jnp.zeros((self.slots, *y0.shape), y0.dtype),
+        """Returns the end of the first step to try, and a state with an empty tape."""
+        first_end, inner_state = self.inner.init(terms, t0, t1, y0, *rest)
+        times = jnp.full(self.max_steps + 1, t0)
+        checkpoints = Checkpoints(
+            states=jnp.zeros((self.num_slots, *y0.shape), y0.dtype),
+            steps=jnp.full(self.num_slots, _EMPTY, jnp.int32),
         )
-        steps = jnp.full(self.slots, -1, jnp.int32)
-        return first_end, (state, Tape(jnp.int32(0), times, states, steps))
+        return first_end, (inner_state, Tape(jnp.int32(0), times, checkpoints))
 
     def adapt_step_size(self, t0: Any, t1: Any, y0: Any, *rest: Any) -> Any:
-        *others, (state, tape) = rest
-        keep, *control, state, result = self.inner.adapt_step_size(t0, t1, y0, *others, state)
-        slot = _slot_for(tape.length, tape.steps)  # a rejected step's start is the next one's too
-        tape = Tape(
-            tape.length + keep,
-            tape.times.at[tape.length + 1].set(t1),
-            lax.dynamic_update_index_in_dim(tape.states, y0, slot, 0),
-            tape.steps.at[slot].set(tape.length),
+        """Lets `inner` judge the step from `t0` to `t1`, and records it."""
+        *step_details, (inner_state, tape) = rest
+        accepted, next_t0, next_t1, made_jump, inner_state, result = self.inner.adapt_step_size(
+            t0, t1, y0, *step_details, inner_state
         )
-        return keep, *control, (state, tape), result
+        # A rejected step is written too, but not counted. The next try starts from the same state,
+        # and overwrites the time.
+        step = tape.num_steps
+        slot = _choose_slot(step, tape.checkpoints.steps)
+        tape = Tape(
+            num_steps=step + accepted,
+            times=tape.times.at[step + 1].set(t1),
+            checkpoints=tape.checkpoints.put(slot, y0, step),
+        )
+        return accepted, next_t0, next_t1, made_jump, (inner_state, tape), result
 
 
-def _slot_for(step: jax.Array, steps: jax.Array) -> jax.Array:
-    """Its own, a free one, or else the one whose loss leaves the shortest gap. Step 0 stays."""
-    others, own = steps[None], steps[:, None]
-    before = jnp.where(others < own, others, 0).max(axis=1)
-    after = jnp.where(others > own, others, step).min(axis=1)
-    conditions = [steps == step, steps < 0, steps == 0]
-    return jnp.argmin(jnp.select(conditions, [-2, -1, jnp.iinfo(jnp.int32).max], after - before))
+def _choose_slot(step: jax.Array, stored_steps: jax.Array) -> jax.Array:
+    """Chooses the slot for the checkpoint of `step`, given the step that each slot holds now.
+
+    The first choice is the slot that holds `step` already, after a rejected try. The second is an
+    empty slot. Otherwise it evicts the checkpoint whose neighbours are closest together, which
+    keeps the rest evenly spread. Step 0 is never evicted, since it cannot be computed again.
+    """
+    others = stored_steps[None]
+    own = stored_steps[:, None]
+    previous_step = jnp.where(others < own, others, 0).max(axis=1)
+    next_step = jnp.where(others > own, others, step).min(axis=1)
+
+    holds_this_step = stored_steps == step
+    is_empty = stored_steps < 0
+    holds_first_step = stored_steps == 0
+    gap_if_evicted = next_step - previous_step
+    cost = jnp.select(
+        [holds_this_step, is_empty, holds_first_step],
+        [-2, -1, jnp.iinfo(jnp.int32).max],
+        default=gap_if_evicted,
+    )
+    return jnp.argmin(cost)
 
 
-def pull_back(step: Callable, tape: Tape, parameters: Any, cotangent: jax.Array) -> tuple:
-    """The gradients of the first state and of the parameters of `step(index, y, parameters)`."""
+def pull_back(
+    step: Callable, tape: Tape, parameters: Any, cotangent: jax.Array
+) -> tuple[jax.Array, Any]:
+    """Takes the final state's cotangent back through the taped steps, from the last to the first.
 
-    def advance(carry: tuple) -> tuple:
-        """Halves the way from the latest state to the step that is wanted, and notes the state."""
-        wanted, states, steps = carry
-        latest = jnp.argmax(jnp.where(steps <= wanted, steps, -1))
-        free = (steps < 0) | (steps > wanted)
-        stop = jnp.where(free.sum() > 1, (steps[latest] + wanted + 1) // 2, wanted)
-        y = lax.fori_loop(steps[latest], stop, lambda i, y: step(i, y, parameters), states[latest])
-        slot = jnp.argmax(free)
-        return wanted, lax.dynamic_update_index_in_dim(states, y, slot, 0), steps.at[slot].set(stop)
+    Args:
+        step: `step(index, y, parameters)` takes the accepted step of that index from the state y.
+        tape: What the forward solve recorded.
+        parameters: A pytree of the other arrays that need a gradient.
+        cotangent: The gradient with respect to the final state.
 
-    def go_back(turn: jax.Array, carry: tuple) -> tuple:
-        cotangent, totals, *kept = carry
-        index = jnp.maximum(tape.length - 1 - turn, 0)  # under vmap, a shorter solve idles at 0
-        _, states, steps = lax.while_loop(lambda c: (c[2] != c[0]).all(), advance, (index, *kept))
-        y = states[jnp.argmax(steps == index)]
-        cotangent, more = jax.vjp(lambda *x: step(index, *x), y, parameters)[1](cotangent)
-        return cotangent, jax.tree.map(jnp.add, totals, more), states, steps
+    Returns:
+        The gradients with respect to the first state and to the parameters.
+    """
 
-    start = (cotangent, jax.tree.map(jnp.zeros_like, parameters), tape.states, tape.steps)
-    return lax.fori_loop(jnp.int32(0), tape.length, go_back, start)[:2]
+    def is_missing(search: tuple[jax.Array, Checkpoints]) -> jax.Array:
+        """Tells whether the wanted step has no checkpoint yet."""
+        wanted, checkpoints = search
+        return (checkpoints.steps != wanted).all()
+
+    def add_checkpoint(search: tuple[jax.Array, Checkpoints]) -> tuple[jax.Array, Checkpoints]:
+        """Steps from the nearest earlier checkpoint towards the wanted step, and adds one there."""
+        wanted, checkpoints = search
+        states, steps = checkpoints
+        nearest = jnp.argmax(jnp.where(steps <= wanted, steps, _EMPTY))
+        is_free = (steps < 0) | (steps > wanted)  # the later steps are done with
+        # A checkpoint halfway shortens the way to the steps that are wanted next. The last free
+        # slot must go to the wanted step itself.
+        has_spare_slot = is_free.sum() > 1
+        halfway = (steps[nearest] + wanted + 1) // 2
+        stop = jnp.where(has_spare_slot, halfway, wanted)
+        y = lax.fori_loop(
+            steps[nearest], stop, lambda index, y: step(index, y, parameters), states[nearest]
+        )
+        return wanted, checkpoints.put(jnp.argmax(is_free), y, stop)
+
+    def reverse_one_step(num_done: jax.Array, carry: tuple) -> tuple:
+        """Takes the cotangent back through one step, and adds to the parameters' gradients."""
+        cotangent, gradients, checkpoints = carry
+        # Under `vmap` a shorter solve idles at step 0 until the longest is done.
+        index = jnp.maximum(tape.num_steps - 1 - num_done, 0)
+        _, checkpoints = lax.while_loop(is_missing, add_checkpoint, (index, checkpoints))
+        y = checkpoints.states[jnp.argmax(checkpoints.steps == index)]
+        _, step_vjp = jax.vjp(lambda y, parameters: step(index, y, parameters), y, parameters)
+        cotangent, step_gradients = step_vjp(cotangent)
+        gradients = jax.tree.map(jnp.add, gradients, step_gradients)
+        return cotangent, gradients, checkpoints
+
+    start = (cotangent, jax.tree.map(jnp.zeros_like, parameters), tape.checkpoints)
+    cotangent, gradients, _ = lax.fori_loop(jnp.int32(0), tape.num_steps, reverse_one_step, start)
+    return cotangent, gradients
