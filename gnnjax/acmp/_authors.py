@@ -60,11 +60,10 @@ def authors_field(
         )
     check_array("weights", weights, "floating-point", E=count_edges(graph))
     beta = broadcast_beta(beta, 1, x)
-    weights = jnp.asarray(weights, x.dtype) - gated(edge_mask, beta.repeat(count_edges(graph)))
-    own = jnp.asarray(loop_weights, x.dtype) - beta - 1
-    interaction = (
-        ops.propagate(graph, x, zero_self_loops(graph, weights), fused=fused) + own[:, None] * x
-    )
+    net_weights = jnp.asarray(weights, x.dtype) - gated(edge_mask, beta.repeat(count_edges(graph)))
+    own_weights = jnp.asarray(loop_weights, x.dtype) - beta - 1  # the 1 is the equation's - x_i
+    from_senders = ops.propagate(graph, x, zero_self_loops(graph, net_weights), fused=fused)
+    interaction = from_senders + own_weights[:, None] * x
     rate = broadcast_to_channels("alpha", alpha, x) * interaction
     rate = rate + broadcast_to_channels("delta", delta, x) * react(reaction, x)
     if source is not None:
@@ -97,37 +96,54 @@ def authors_coupling(
     check_array("queries", queries, "floating-point", N=count_nodes(graph), H=None, W=None)
     num_nodes, heads, width = queries.shape
     check_array("keys", keys, "floating-point", N=num_nodes, H=heads, W=width)
-    q, k = (jnp.asarray(array, sum_dtype(queries, keys)) for array in (queries, keys))
+    dtype = sum_dtype(queries, keys)
+    queries = jnp.asarray(queries, dtype)
+    keys = jnp.asarray(keys, dtype)
 
-    def score(q: jax.Array, k: jax.Array) -> jax.Array:
-        return (q * k).sum(axis=-1) / width**0.5
+    def score(query: Tensor, key: Tensor) -> jax.Array:
+        """Returns the scaled dot product of each row and head."""
+        return (query * key).sum(axis=-1) / width**0.5
 
-    scores, loops = score(ops.gather(graph, q, at="receivers"), ops.gather(graph, k)), score(q, k)
+    edge_scores = score(ops.gather(graph, queries, at="receivers"), ops.gather(graph, keys))
+    loop_scores = score(queries, keys)
     if shifted:
-        highest = _highest_in_each_graph(graph, scores, loops, edge_mask)[:, None]
-        scores, loops = scores - ops.gather(graph, highest, at="receivers"), loops - highest
-    scores, loops = (
-        gated(edge_mask, zero_self_loops(graph, _squareplus(scores))),
-        _squareplus(loops),
-    )
-    totals = loops + ops.aggregate(graph, lambda _, __, score: score, edge=scores, at="senders")
-    return (scores / ops.gather(graph, totals)).mean(axis=1), (loops / totals).mean(axis=1)
+        highest = _find_highest_score(graph, edge_scores, loop_scores, edge_mask)[:, None]
+        edge_scores = edge_scores - ops.gather(graph, highest, at="receivers")
+        loop_scores = loop_scores - highest
+    # Each node has one self-loop, in `loop_scores`, so any in the edge list is left out.
+    edge_scores = gated(edge_mask, zero_self_loops(graph, _squareplus(edge_scores)))
+    loop_scores = _squareplus(loop_scores)
+
+    outgoing = ops.aggregate(graph, lambda _, __, score: score, edge=edge_scores, at="senders")
+    totals = loop_scores + outgoing
+    weights = (edge_scores / ops.gather(graph, totals)).mean(axis=1)
+    loop_weights = (loop_scores / totals).mean(axis=1)
+    return weights, loop_weights
 
 
 def _squareplus(z: jax.Array) -> jax.Array:
-    """(z + √(z² + 4)) / 2, in a form that does not cancel to 0 for negative z."""
+    """Computes (z + √(z² + 4)) / 2, in a form that does not cancel to 0 for negative z."""
     return jnp.exp(jnp.arcsinh(z / 2))
 
 
-def _highest_in_each_graph(
-    graph: jraph.GraphsTuple, scores: jax.Array, loops: jax.Array, edge_mask: Tensor | None
+def _find_highest_score(
+    graph: jraph.GraphsTuple,
+    edge_scores: jax.Array,
+    loop_scores: jax.Array,
+    edge_mask: Tensor | None,
 ) -> jax.Array:
-    """For each node, the largest score of any edge, loop and head in its graph."""
-    own = loops.max(axis=1)
-    excess = scores.max(axis=1) - ops.gather(graph, own, at="receivers")
-    # As an excess, since a node with no edge gets 0.
-    excess = excess if edge_mask is None else masked(edge_mask.astype(bool), excess)
-    own += jnp.maximum(ops.aggregate(graph, lambda _, __, x: x, edge=excess, reduce="max"), 0)
-    ends = jnp.cumsum(graph.n_node)
-    owners = jnp.searchsorted(ends, jnp.arange(len(own), dtype=ends.dtype), side="right")
-    return ops.pool(graph, own, reduce="max")[jnp.minimum(owners, len(graph.n_node) - 1)]
+    """Returns for each node the largest score of any edge, self-loop and head in its graph."""
+    loop_highest = loop_scores.max(axis=1)
+    # A maximum over no edges is 0, which could pass for a score. As an excess over the receiver's
+    # self-loop, 0 changes nothing.
+    excess = edge_scores.max(axis=1) - ops.gather(graph, loop_highest, at="receivers")
+    if edge_mask is not None:
+        excess = masked(edge_mask.astype(bool), excess)
+    node_excess = ops.aggregate(graph, lambda _, __, excess: excess, edge=excess, reduce="max")
+    node_highest = loop_highest + jnp.maximum(node_excess, 0)
+
+    graph_ends = jnp.cumsum(graph.n_node)
+    node_ids = jnp.arange(len(node_highest), dtype=graph_ends.dtype)
+    graph_ids = jnp.searchsorted(graph_ends, node_ids, side="right")
+    graph_highest = ops.pool(graph, node_highest, reduce="max")
+    return graph_highest[jnp.minimum(graph_ids, len(graph.n_node) - 1)]

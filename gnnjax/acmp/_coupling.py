@@ -38,23 +38,30 @@ class GATCoupling:
     negative_slope: float = dataclasses.field(default=0.2, metadata={"static": True})
 
     def __call__(self, graph: jraph.GraphsTuple, *, edge_mask: Tensor | None = None) -> jax.Array:
-        """The weights. `edge_mask` is as in `ops.attend`."""
+        """Computes the weights at the state `graph.nodes`. `edge_mask` is as in `ops.attend`."""
         x = read_state(graph)
         check_array("kernel", self.kernel, "floating-point", D=x.shape[1], H=None, W=None)
         _, heads, width = self.kernel.shape
 
-        def term(name: str) -> jax.Array:
-            check_array(name, a := getattr(self, name), "floating-point", H=heads, W=width)
+        def score_nodes(name: str) -> jax.Array:
+            """Computes each node's term of the score [N, H], by "a_sender" or "a_receiver"."""
+            vector = getattr(self, name)
+            check_array(name, vector, "floating-point", H=heads, W=width)
             # Only the scores need the projection, so it folds into the vectors.
-            kernel = (jnp.asarray(self.kernel, x.dtype) * a.astype(x.dtype)[None]).sum(-1)
+            kernel = (jnp.asarray(self.kernel, x.dtype) * vector.astype(x.dtype)[None]).sum(-1)
             return ops.project(x, kernel)
 
-        def score(sender: jax.Array, receiver: jax.Array, _: None) -> jax.Array:
+        def score_edges(sender: jax.Array, receiver: jax.Array, _: None) -> jax.Array:
+            """Applies the LeakyReLU to the sum of the two endpoints' terms."""
             total = sender + receiver
             return jnp.where(total > 0, total, self.negative_slope * total)
 
-        ends: dict = {"sender": term("a_sender"), "receiver": term("a_receiver")}
         weights, _ = ops.attention_weights(
-            graph, score, **ends, edge_mask=edge_mask, self_loops=True
+            graph,
+            score_edges,
+            sender=score_nodes("a_sender"),
+            receiver=score_nodes("a_receiver"),
+            edge_mask=edge_mask,
+            self_loops=True,
         )
         return weights.mean(axis=1)

@@ -33,10 +33,13 @@ def dirichlet_energy(
         >>> print(gnnjax.acmp.dirichlet_energy(graph))
         [4.]
     """
-    x, num_edges = read_state(graph), count_edges(graph)
-    weights = jnp.ones(num_edges) if weights is None else weights
-    tension = _tension(graph, x, broadcast_to_edges("weights", weights, num_edges, x), fused)
-    return cast_like_nodes(graph, ops.pool(graph, tension.sum(axis=1), reduce="mean"))
+    x = read_state(graph)
+    num_edges = count_edges(graph)
+    if weights is None:
+        weights = jnp.ones(num_edges)
+    weights = broadcast_to_edges("weights", weights, num_edges, x)
+    energy = _sum_squared_differences(graph, x, weights, fused)
+    return cast_like_nodes(graph, ops.pool(graph, energy.sum(axis=1), reduce="mean"))
 
 
 def free_energy(
@@ -60,17 +63,24 @@ def free_energy(
         beta: Is taken from a: one number, [E], [1, D] or [E, D].
         fused: False takes all the edges at once, with plain gathers and scatters.
     """
-    x, num_edges = read_state(graph), count_edges(graph)
-    net = add_by_edge(
-        broadcast_to_edges("weights", weights, num_edges, x), -broadcast_beta(beta, num_edges, x)
-    )
-    energy = broadcast_to_channels("alpha", alpha, x) * _tension(graph, x, net, fused)
-    energy = energy + broadcast_to_channels("delta", delta, x) * (1 - x * x) ** 2
+    x = read_state(graph)
+    num_edges = count_edges(graph)
+    weights = broadcast_to_edges("weights", weights, num_edges, x)
+    net_weights = add_by_edge(weights, -broadcast_beta(beta, num_edges, x))
+    alpha = broadcast_to_channels("alpha", alpha, x)
+    edge_energy = alpha * _sum_squared_differences(graph, x, net_weights, fused)
+    well_energy = broadcast_to_channels("delta", delta, x) * (1 - x * x) ** 2
+    energy = edge_energy + well_energy
     return cast_like_nodes(graph, ops.pool(graph, energy.sum(axis=1), reduce="sum") / 4)
 
 
-def _tension(graph: jraph.GraphsTuple, x: jax.Array, weights: jax.Array, fused: bool) -> jax.Array:
-    def squared_gap(sender: jax.Array, receiver: jax.Array, weight: jax.Array) -> jax.Array:
+def _sum_squared_differences(
+    graph: jraph.GraphsTuple, x: jax.Array, weights: jax.Array, fused: bool
+) -> jax.Array:
+    """Computes Σ_j w_ij (x_j - x_i)² over each node's incoming edges, for each channel."""
+
+    def square_difference(sender: jax.Array, receiver: jax.Array, weight: jax.Array) -> jax.Array:
+        """Returns each edge's weight times the squared difference of its endpoints."""
         return expand_to(weight, 2) * (sender - receiver) ** 2
 
-    return ops.aggregate(graph, squared_gap, sender=x, receiver=x, edge=weights, fused=fused)
+    return ops.aggregate(graph, square_difference, sender=x, receiver=x, edge=weights, fused=fused)

@@ -128,10 +128,17 @@ def solve(
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """The equation with its checked coefficients. As a pytree it keeps a solve compiled."""
+    """A field is the paper's equation with its checked coefficients, as a function of (t, graph).
 
-    varying: dict[str, Coupling]  # those of a and beta that follow the state
-    forces: tuple[jax.Array, jax.Array]  # of the rest of a - beta
+    It is a pytree, so that a solve with new coefficients needs no new compilation.
+
+    Attributes:
+        varying: Those of "weights" (a) and "beta" that are functions of the state, by name.
+        fixed: The rest of a - beta for each edge, and its sum over each node's incoming edges.
+    """
+
+    varying: dict[str, Coupling]
+    fixed: tuple[jax.Array, jax.Array]
     reaction: Reaction | None
     alpha: jax.Array
     delta: jax.Array
@@ -139,32 +146,45 @@ class Field:
     fused: bool = dataclasses.field(metadata={"static": True})
 
     def __call__(self, t: Scalar, graph: jraph.GraphsTuple) -> jax.Array:
+        """Computes dx/dt at the state `graph.nodes`."""
         x = ops.store(read_state(graph))
-        w, totals = self.forces
+        net_weights, totals = self.fixed  # w = a - beta
         if self.varying:
+            num_edges = net_weights.shape[0]
             for name, function in self.varying.items():
-                term = broadcast_to_edges(
-                    f"{name}(graph)", function(graph._replace(nodes=x)), w.shape[0], x
-                )
-                w = add_by_edge(w, -term if name == "beta" else term)
-            w, totals = _forces(graph, w)
+                term = function(graph._replace(nodes=x))
+                term = broadcast_to_edges(f"{name}(graph)", term, num_edges, x)
+                if name == "beta":
+                    term = -term
+                net_weights = add_by_edge(net_weights, term)
+            net_weights, totals = _sum_incoming_weights(graph, net_weights)
+
         # Σ_j w_ij (x_j - x_i), with x_i taken out of the sum
-        interaction = ops.propagate(graph, x, w, fused=self.fused) - expand_to(totals, 2) * x
+        from_senders = ops.propagate(graph, x, net_weights, fused=self.fused)
+        interaction = from_senders - expand_to(totals, 2) * x
         if self.trapping:
             interaction *= (1 - x * x) ** 2
         return ops.store(self.alpha * interaction + self.delta * react(self.reaction, x))
 
     @property
     def causes(self) -> str:
-        """The terms that can make a solve stiff or blow it up, for `integrate` to name."""
-        trapping = "turn trapping off, which beyond ±1 is stiff and lets repulsion blow up; or "
-        return trapping * self.trapping + "lower beta or t1"
+        """Names the terms that can make a solve stiff or blow it up, for `integrate` to report."""
+        advice = "lower beta or t1"
+        if self.trapping:
+            return (
+                "turn trapping off, which beyond ±1 is stiff and lets repulsion blow up; "
+                f"or {advice}"
+            )
+        return advice
 
 
-def _forces(graph: jraph.GraphsTuple, w: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The edges' weights, and each node's total. A loop pulls by x_i - x_i, so it is left out."""
-    w = zero_self_loops(graph, w)
-    return w, ops.aggregate(graph, lambda _, __, weight: weight, edge=w)
+def _sum_incoming_weights(
+    graph: jraph.GraphsTuple, weights: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Returns the edges' weights with 0 for self-loops, and their sum at each receiver."""
+    weights = zero_self_loops(graph, weights)  # a self-loop pulls by x_i - x_i, which is nothing
+    totals = ops.aggregate(graph, lambda _, __, weight: weight, edge=weights)
+    return weights, totals
 
 
 def make_field(
@@ -177,14 +197,19 @@ def make_field(
     trapping: bool,
     fused: bool,
 ) -> Field:
-    x, num_edges = read_state(graph), count_edges(graph)
-    fixed = -broadcast_beta(0.0 if callable(beta) else beta, num_edges, x)
+    """Checks the arguments of `field`, and computes once what does not depend on the state."""
+    x = read_state(graph)
+    num_edges = count_edges(graph)
+    if callable(beta):
+        fixed = -broadcast_beta(0.0, num_edges, x)
+    else:
+        fixed = -broadcast_beta(beta, num_edges, x)
     if not callable(weights):
         fixed = add_by_edge(fixed, broadcast_to_edges("weights", weights, num_edges, x))
     terms = {"weights": weights, "beta": beta}
     return Field(
         varying={name: term for name, term in terms.items() if callable(term)},
-        forces=_forces(graph, fixed),
+        fixed=_sum_incoming_weights(graph, fixed),
         reaction=reaction,
         alpha=broadcast_to_channels("alpha", alpha, x),
         delta=broadcast_to_channels("delta", delta, x),
@@ -194,7 +219,7 @@ def make_field(
 
 
 def react(reaction: Reaction | None, x: jax.Array) -> jax.Array:
-    """The reaction term at x, which is by default the double well."""
+    """Computes the reaction term at x, which is by default the double well."""
     if reaction is None:
         return x * (1 - x * x)
     if not callable(reaction):
@@ -210,7 +235,11 @@ def split_off_well(
     delta: Scalar,
     reaction: Reaction | None,
 ) -> tuple[str | diffrax.AbstractSolver, Scalar]:
-    """The solver, and the delta that is left to the field."""
+    """Moves the double well from the field into the solver, if that is "split".
+
+    Returns:
+        The solver, and the delta that is left to the field.
+    """
     if solver != "split":
         return solver, delta
     if reaction is not None:

@@ -17,20 +17,27 @@ _PATCHING = threading.RLock()
 
 @contextlib.contextmanager
 def ignoring_manual_meshes() -> Iterator[None]:
-    """Changes one comparison meanwhile; and nothing outside a `shard_map`, or if it is gone."""
+    """Patches Equinox, while the context lasts, to compare types without their manual meshes.
+
+    It does nothing outside a `shard_map`, or if Equinox no longer has the private function.
+    """
     module: Any = getattr(equinox, "_ad", None)
-    if not (jax.sharding.get_abstract_mesh().manual_axes and hasattr(module, "_strip_weak_dtype")):
+    in_shard_map = bool(jax.sharding.get_abstract_mesh().manual_axes)
+    if not in_shard_map or not hasattr(module, "_strip_weak_dtype"):
         yield
         return
     with _PATCHING:
         original = module._strip_weak_dtype
-        module._strip_weak_dtype = lambda tree: jax.tree.map(_without_mesh, original(tree))
+        module._strip_weak_dtype = lambda tree: jax.tree.map(_strip_manual_mesh, original(tree))
         try:
             yield
         finally:
             module._strip_weak_dtype = original
 
 
-def _without_mesh(struct: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
-    manual = getattr(getattr(struct.sharding, "mesh", None), "are_all_axes_manual", False)
-    return jax.ShapeDtypeStruct(struct.shape, struct.dtype) if manual else struct
+def _strip_manual_mesh(struct: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+    """Drops the sharding from an array's type if all the axes of its mesh are manual."""
+    mesh = getattr(struct.sharding, "mesh", None)
+    if getattr(mesh, "are_all_axes_manual", False):
+        return jax.ShapeDtypeStruct(struct.shape, struct.dtype)
+    return struct

@@ -15,6 +15,7 @@ from gnnjax.acmp._equation import Field, Reaction, react
 
 
 def plan_mixing(width: int, edge_features: int | None) -> Plan:
+    """Plans the weights of a `MixingField`: its MLP, its kernel for edge features and its norm."""
     plan: Plan = {
         "hidden": layers.linear_plan(2 * width, 2 * width, initializers.lecun_normal()),
         "output": layers.linear_plan(2 * width, width, initializers.lecun_normal()),
@@ -27,11 +28,15 @@ def plan_mixing(width: int, edge_features: int | None) -> Plan:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class MixingField:
-    """dx_i/dt = MLP(z_i, interaction_i(z)) + delta * x_i (1 - x_i²), with z = LayerNorm(x).
+    """This field passes the normalised state and the paper's interaction through an MLP.
+
+    With z = LayerNorm(x)::
+
+        dx_i/dt = MLP(z_i, interaction_i(z)) + delta * x_i (1 - x_i²)
 
     Attributes:
         interaction: The paper's field with no double well.
-        kept: The factors of dropout on the MLP's hidden layer, for the whole solve; or None.
+        dropout_factors: They multiply the MLP's hidden layer, for the whole solve; or None.
         edges: Edge features e, or None. They add the mean of (e_ij @ edge_kernel) * z_j.
     """
 
@@ -39,22 +44,31 @@ class MixingField:
     interaction: Field
     delta: Scalar
     reaction: Reaction | None
-    kept: jax.Array | None
+    dropout_factors: jax.Array | None
     edges: Tensor | None
     edge_mask: Tensor | None
 
     def __call__(self, t: Scalar, graph: jraph.GraphsTuple) -> jax.Array:
+        """Computes dx/dt at the state `graph.nodes`."""
         x = graph.nodes
         z = ops.store(layers.layer_norm(self.weights, "norm", x))
-        pull = self.interaction(t, graph._replace(nodes=z))
+        interaction = self.interaction(t, graph._replace(nodes=z))
         if self.edges is not None:
             kernel = self.weights["edge_kernel"].astype(x.dtype)
-            tables: dict = {"sender": z, "edge": self.edges, "edge_mask": self.edge_mask}
-            pull += ops.aggregate(graph, lambda z, _, e: (e @ kernel) * z, **tables, reduce="mean")
-        hidden = jax.nn.gelu(self._linear("hidden", jnp.concatenate([z, pull], axis=1)))
-        hidden = hidden if self.kept is None else hidden * self.kept
-        return self._linear("output", hidden) + self.delta * react(self.reaction, x)
+            interaction += ops.aggregate(
+                graph,
+                lambda sender, _, edge: (edge @ kernel) * sender,
+                sender=z,
+                edge=self.edges,
+                edge_mask=self.edge_mask,
+                reduce="mean",
+            )
+        hidden = jax.nn.gelu(self._project("hidden", jnp.concatenate([z, interaction], axis=1)))
+        if self.dropout_factors is not None:
+            hidden = hidden * self.dropout_factors
+        return self._project("output", hidden) + self.delta * react(self.reaction, x)
 
-    def _linear(self, name: str, rows: jax.Array) -> jax.Array:
+    def _project(self, name: str, rows: jax.Array) -> jax.Array:
+        """Applies the MLP's linear map "hidden" or "output"."""
         weights = self.weights[name]
         return layers.add_bias(ops.project(rows, weights["kernel"]), weights["bias"])
