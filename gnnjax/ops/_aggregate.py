@@ -7,14 +7,18 @@ import jax.numpy as jnp
 import jraph
 from jaxtyping import Shaped
 
-from gnnjax._arrays import Tensor, check_choice, check_rows, expand_to, is_float, masked, sum_dtype
-from gnnjax.ops._edges import ENDS, masked_edges
-from gnnjax.ops._extremes import extremes
-from gnnjax.ops._fold import NO_INPUTS, Inputs, Message, fold, one_row
-from gnnjax.ops._function import RowFunction, check_tables, sizes, trace
+from gnnjax._arrays import Tensor, check_choice, check_rows, expand_to, is_float, sum_dtype
+from gnnjax.ops._derivatives import divide
+from gnnjax.ops._edges import PLACE_OF_END, masked_edges
+from gnnjax.ops._extremes import reduce_to_extremes
+from gnnjax.ops._fold import fold
+from gnnjax.ops._function import RowFunction, trace_row_function
+from gnnjax.ops._inputs import NO_INPUTS, Inputs, Message, gathered_shapes
 from gnnjax.ops._kernels.plan import MAX, MIN, Edges, Place
+from gnnjax.ops._tables import check_tables, count_endpoints
 
 REDUCTIONS = ("sum", "mean", "max", "min")
+EXTREMES = {"max": MAX, "min": MIN}
 
 
 def aggregate(
@@ -64,22 +68,24 @@ def aggregate(
     """
     edges, gates = masked_edges(graph, edge_mask)
     check_choice("reduce", reduce, REDUCTIONS)
-    check_choice("at", at, ENDS)
-    num_senders, num_receivers = sizes(graph, sender, receiver, num_receivers)
+    check_choice("at", at, PLACE_OF_END)
+    num_senders, num_receivers = count_endpoints(graph, sender, receiver, num_receivers)
     check_tables("sender", sender, "N", num_senders)
     check_tables("receiver", receiver, "N", num_receivers)
     check_tables("edge", edge, "E", edges.count)
     count = num_receivers if at == "receivers" else num_senders
     if count is None:
         raise ValueError('with num_receivers, at="senders" needs a sender table to count them by')
-    function = trace("message", message, sender, receiver, edge)
+    function = trace_row_function("message", message, sender, receiver, edge)
     for rows in jax.tree.leaves(function.result):
         check_rows("what message returns", rows, "real", rows=None)
-    options: dict[str, Any] = {"gates": gates, "fused": fused}
-    return reduced(edges, function.message, function.inputs, ENDS[at], count, reduce, **options)
+    into = PLACE_OF_END[at]
+    return reduce_messages(
+        edges, function.message, function.inputs, into, count, reduce, gates=gates, fused=fused
+    )
 
 
-def reduced(
+def reduce_messages(
     edges: Edges,
     message: Message,
     inputs: Inputs,
@@ -90,51 +96,55 @@ def reduced(
     gates: jax.Array | None = None,
     fused: bool = True,
 ) -> Any:
-    """`aggregate`, with its arguments checked."""
+    """Reduces the messages at each of `count` nodes, as `aggregate` does after its checks.
+
+    `gates` are the numbers of a floating-point edge mask, which multiply the messages.
+    """
     inputs = inputs.plus(edge={"gate": gates})
-    if gates is not None and reduce in ("max", "min"):
-        edges = edges.where(gates != 0)
 
-    def over_edges(message: Message, inputs: Inputs) -> Any:
-        return fold(edges, message, inputs, into, count, fused=fused)
+    def gated_message(rows: Inputs) -> Any:
+        """Makes the messages, ready to be reduced."""
+        return jax.tree.map(lambda x: _widen_and_gate(x, rows.edge["gate"], reduce), message(rows))
 
-    def gated(rows: Inputs) -> Any:
-        def widen(x: jax.Array) -> jax.Array:
-            if gates is None and reduce != "mean" and not is_float(x):
-                return x.astype(jax.eval_shape(jnp.sum, x).dtype) if reduce == "sum" else x
-            x = x.astype(sum_dtype(x, gates))
-            return x if gates is None else expand_to(rows.edge["gate"], x.ndim).astype(x.dtype) * x
-
-        return jax.tree.map(widen, message(rows))
-
-    if reduce in ("max", "min"):
-        reduction = MAX if reduce == "max" else MIN
-        results = extremes(edges, gated, inputs, into, count, reduction, fused)
+    if reduce in EXTREMES:
+        if gates is not None:
+            # An edge that is turned off must not compete with a message of 0.
+            edges = edges.keep_where(gates != 0)
+        reduction = EXTREMES[reduce]
+        results = reduce_to_extremes(edges, gated_message, inputs, into, count, reduction, fused)
     else:
-        results = over_edges(gated, inputs)
+        results = fold(edges, gated_message, inputs, into, count, fused=fused)
     if reduce == "mean":
-        weights = jnp.ones(edges.count, jnp.float32) if gates is None else gates
-        each = NO_INPUTS.plus(edge={"weight": weights.astype(sum_dtype(weights))})
-        totals = over_edges(lambda rows: rows.edge["weight"], each)
-        results = jax.tree.map(lambda x: divide(x, totals.astype(x.dtype)), results)
-    given = jax.eval_shape(message, one_row(inputs))
+        degrees = _weighted_degrees(edges, gates, into, count, fused)
+        results = jax.tree.map(lambda sums: divide(sums, degrees.astype(sums.dtype)), results)
+
+    # Floats go back to the message's dtype. Integers stay wide, or as the floats of their mean.
+    originals = jax.eval_shape(message, gathered_shapes(inputs))
     return jax.tree.map(
-        lambda x, like: x.astype(like.dtype) if is_float(like) else x, results, given
+        lambda x, original: x.astype(original.dtype) if is_float(original) else x,
+        results,
+        originals,
     )
 
 
-@jax.custom_jvp
-def divide(sums: jax.Array, totals: jax.Array) -> jax.Array:
-    """0 where the total is. It is differentiated through its result, so `sums` is not kept."""
-    return sums * expand_to(inverse(totals), sums.ndim)
+def _widen_and_gate(messages: jax.Array, gates: jax.Array | None, reduce: str) -> jax.Array:
+    """Casts messages to the dtype that they are reduced in, and multiplies them by their gates."""
+    if gates is None and not is_float(messages):
+        if reduce == "sum":
+            # Narrow integers would overflow, so they are widened as `jnp.sum` widens them.
+            return messages.astype(jax.eval_shape(jnp.sum, messages).dtype)
+        if reduce in EXTREMES:
+            return messages
+    messages = messages.astype(sum_dtype(messages, gates))
+    if gates is None:
+        return messages
+    return expand_to(gates, messages.ndim).astype(messages.dtype) * messages
 
 
-@divide.defjvp
-def _divide_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    result, (d_sums, d_totals) = divide(*primals), tangents
-    d_totals, factor = (expand_to(x, result.ndim) for x in (d_totals, inverse(primals[1])))
-    return result, (d_sums - d_totals * result) * factor
-
-
-def inverse(totals: jax.Array) -> jax.Array:
-    return masked(totals != 0, 1 / masked(totals != 0, totals, 1))
+def _weighted_degrees(
+    edges: Edges, gates: jax.Array | None, into: Place, count: int, fused: bool
+) -> jax.Array:
+    """Sums the gates of each node's edges, or without gates counts those edges."""
+    weights = jnp.ones(edges.count, jnp.float32) if gates is None else gates
+    inputs = NO_INPUTS.plus(edge={"weight": weights.astype(sum_dtype(weights))})
+    return fold(edges, lambda rows: rows.edge["weight"], inputs, into, count, fused=fused)

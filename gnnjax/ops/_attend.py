@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +19,17 @@ from gnnjax._arrays import (
     is_nonzero,
     sum_dtype,
 )
-from gnnjax.ops._aggregate import divide, inverse, reduced
+from gnnjax.ops._aggregate import reduce_messages
+from gnnjax.ops._derivatives import divide, invert_or_zero
 from gnnjax.ops._dropout import Draws, factors
 from gnnjax.ops._edges import masked_edges
-from gnnjax.ops._fold import NO_INPUTS, Inputs, by_row, fold
-from gnnjax.ops._function import Function, RowFunction, check_tables, sizes, trace
+from gnnjax.ops._fold import fold, map_rows
+from gnnjax.ops._function import RowFunction, TracedFunction, trace_row_function
+from gnnjax.ops._inputs import NO_INPUTS, Inputs
 from gnnjax.ops._kernels.plan import Edges, Place
-from gnnjax.ops._softmax import Softmax, weights_of
-from gnnjax.ops._softmax_sums import kept, softmax_sums
+from gnnjax.ops._softmax import Softmax, softmax_weights
+from gnnjax.ops._softmax_sums import apply_dropout, softmax_sums
+from gnnjax.ops._tables import check_tables, count_endpoints
 
 
 def attend(
@@ -74,26 +77,29 @@ def attend(
         [4.5 0.  0. ]
     """
     check_array("values", values, "floating-point", N=None, H=None, D=None)
-    tables = {"sender": sender, "receiver": receiver, "edge": edge, "values": values}
-    edges, gates, function, loops = _pose(
-        graph, score, tables, edge_mask, num_receivers, self_loops
+    edges, gates, traced_score, self_logits = _prepare_scores(
+        graph, score, sender, receiver, edge, values, edge_mask, num_receivers, self_loops
     )
-    on_edges, on_loops = _dropouts(key, dropout, edges, loops)
-    inputs = function.inputs.plus(
-        sender={"values": jnp.asarray(values, loops.dtype)}, edge={"gate": gates}
-    ).plus(**on_edges)
+    dropout_inputs, self_factors = _draw_dropout(key, dropout, edges, self_logits)
+    dtype = self_logits.dtype
+    wide_values = jnp.asarray(values, dtype)
+    inputs = traced_score.inputs.plus(sender={"values": wide_values}, edge={"gate": gates})
+    inputs = inputs.plus(**dropout_inputs)
 
     def logits(rows: Inputs) -> jax.Array:
-        return function.message(rows).astype(dtype)
+        """Scores some edges, in the dtype of the sums."""
+        return traced_score.message(rows).astype(dtype)
 
-    dtype = loops.dtype
-    softmax = Softmax(logits, edges, inputs, loops, fused)
-    (sums, totals), shift = softmax_sums(softmax, function.elementwise)
-    loop = None
+    softmax = Softmax(logits, edges, inputs, self_logits, fused)
+    (sums, totals), shift = softmax_sums(softmax, traced_score.is_elementwise)
+    self_loop = None
     if self_loops:
-        own = jnp.exp(loops - shift)
-        loop, totals = (own * on_loops, inputs.sender["values"]), totals + own
-    return _quotient(fused, sums, totals, loop).astype(jax.dtypes.canonicalize_dtype(values.dtype))
+        # The self-loop is not in the edge list, so its term is added at the node.
+        self_terms = jnp.exp(self_logits - shift)
+        self_loop = (self_terms * self_factors, wide_values)
+        totals = totals + self_terms
+    result = _quotient(fused, sums, totals, self_loop)
+    return result.astype(jax.dtypes.canonicalize_dtype(values.dtype))
 
 
 def attention_weights(
@@ -122,87 +128,70 @@ def attention_weights(
         >>> print(edges[:, 0], loops[:, 0])
         [0.5] [0.5 1. ]
     """
-    tables = {"sender": sender, "receiver": receiver, "edge": edge, "values": None}
-    edges, gates, function, loops = _pose(
-        graph, score, tables, edge_mask, num_receivers, self_loops
+    edges, gates, traced_score, self_logits = _prepare_scores(
+        graph, score, sender, receiver, edge, None, edge_mask, num_receivers, self_loops
     )
-    on_edges, on_loops = _dropouts(key, dropout, edges, loops)
-    logits = fold(edges, function.message, function.inputs, Place.EDGE, edges.count)
-    weights, own = weights_of(edges, logits.astype(loops.dtype), loops, gates)
-    weights = kept(NO_INPUTS.plus(**on_edges), weights)
-    return weights.astype(logits.dtype), (own * on_loops).astype(logits.dtype)
+    dropout_inputs, self_factors = _draw_dropout(key, dropout, edges, self_logits)
+    logits = fold(edges, traced_score.message, traced_score.inputs, Place.EDGE, edges.count)
+    wide_logits = logits.astype(self_logits.dtype)
+    weights, self_weights = softmax_weights(edges, wide_logits, self_logits, gates)
+    weights = apply_dropout(NO_INPUTS.plus(**dropout_inputs), weights)
+    return weights.astype(logits.dtype), (self_weights * self_factors).astype(logits.dtype)
 
 
-def _pose(
+class _Scores(NamedTuple):
+    """What `attend` and `attention_weights` both start from.
+
+    Attributes:
+        edges: The edges that take part.
+        gates: The numbers of a floating-point edge mask, or None.
+        function: The user's score, traced.
+        self_logits: [N, H], each node's logit for itself, or -inf, in the dtype of the sums.
+    """
+
+    edges: Edges
+    gates: jax.Array | None
+    function: TracedFunction
+    self_logits: jax.Array
+
+
+def _prepare_scores(
     graph: jraph.GraphsTuple,
     score: RowFunction,
-    tables: dict[str, Any],
+    sender: Any,
+    receiver: Any,
+    edge: Any,
+    values: Any,
     edge_mask: Any,
     num_receivers: int | None,
     self_loops: bool,
-) -> tuple[Edges, jax.Array | None, Function, jax.Array]:
-    """The edges that take part, the mask's numbers, the score, and the logits of the loops."""
+) -> _Scores:
+    """Checks the arguments of attention, traces its score, and scores the self-loops."""
     edges, gates = masked_edges(graph, edge_mask)
     check_not_negative("edge_mask", edge_mask)
     if self_loops and num_receivers is not None:
         raise ValueError("self_loops does not apply with num_receivers: no sender is a receiver")
-    sender, receiver, edge, values = tables.values()
-    num_senders, count = sizes(graph, (values, sender), receiver, num_receivers)
+    num_senders, num_receivers = count_endpoints(graph, (values, sender), receiver, num_receivers)
     check_tables("values", values, "N", num_senders)
     check_tables("sender", sender, "N", num_senders)
-    check_tables("receiver", receiver, "N", count)
+    check_tables("receiver", receiver, "N", num_receivers)
     check_tables("edge", edge, "E", edges.count)
-    function = trace("score", score, sender, receiver, edge)
-    heads = _heads(function.result, values)
+    function = trace_row_function("score", score, sender, receiver, edge)
+    _check_logits(function.result, values)
     dtype = sum_dtype(function.result, None if values is None else jnp.asarray(values))
-    if not self_loops:
-        return edges, gates, function, jnp.full((count, heads), -jnp.inf, dtype)
-    edges = dataclasses.replace(edges, loops=False)
-    if not all(map(is_float, jax.tree.leaves(edge))):
-        raise TypeError("with self_loops, edge must be floating-point, since a loop gets its mean")
-    inputs = function.inputs
-    if jax.tree.leaves(edge):
-        incoming = NO_INPUTS.plus(edge=inputs.edge)
-        options = (Place.RECEIVER, count, "mean")
-        mean = reduced(edges, lambda rows: rows.edge["given"], incoming, *options, gates=gates)
-        inputs = inputs.plus(edge={"given": mean})
-    logits = by_row(
-        lambda rows, shared: function.message(Inputs._make((*rows, shared))),
-        inputs[:3],
-        inputs.shared,
-    )
-    return edges, gates, function, logits.astype(dtype)
+
+    if self_loops:
+        # Each node attends to itself once, so any self-loops in the edge list are left out.
+        edges = dataclasses.replace(edges, self_loops=False)
+        self_logits = _score_self_loops(function, edges, gates, num_receivers).astype(dtype)
+    else:
+        num_heads = function.result.shape[1]
+        self_logits = jnp.full((num_receivers, num_heads), -jnp.inf, dtype)
+    return _Scores(edges, gates, function, self_logits)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _quotient(fused: bool, sums: jax.Array, totals: jax.Array, loop: Any) -> jax.Array:
-    """(sums + weight * values) / totals, where `loop` is the weight and the values, or None."""
-
-    def of_rows(rows: tuple, _: None) -> jax.Array:
-        sums, totals, loop = rows
-        return divide(sums if loop is None else sums + loop[0][..., None] * loop[1], totals)
-
-    return by_row(of_rows, (sums, totals, loop), fused=fused)
-
-
-@_quotient.defjvp
-def _quotient_jvp(fused: bool, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    """Through the result, so that the sums are not kept."""
-    (_, totals, loop), (d_sums, d_totals, d_loop) = primals, tangents
-    result, moved = _quotient(fused, *primals), None
-    if loop is not None:
-        d_sums, moved = d_sums + loop[0][..., None] * d_loop[1], (d_loop[0], loop[1])
-
-    def of_rows(rows: tuple, _: None) -> jax.Array:
-        result, totals, d_sums, d_totals, moved = rows
-        change = d_sums - d_totals[..., None] * result
-        change = change if moved is None else change + moved[0][..., None] * moved[1]
-        return change * inverse(totals)[..., None]
-
-    return result, by_row(of_rows, (result, totals, d_sums, d_totals, moved), fused=fused)
-
-
-def _heads(logits: Any, values: Any) -> int:
+def _check_logits(logits: Any, values: Any) -> None:
+    """Requires that a score give floats [rows, H], with as many heads as `values` if given."""
     if not (hasattr(logits, "dtype") and is_float(logits)):
         found = getattr(logits, "dtype", type(logits).__name__)
         raise TypeError(f"score must return one array of floating-point logits, got {found}")
@@ -210,17 +199,87 @@ def _heads(logits: Any, values: Any) -> int:
         wanted = "H" if values is None else f"H={values.shape[1]}"
         found = ", ".join(["rows", *map(str, logits.shape[1:])])
         raise ValueError(f"score must return logits of shape [rows, {wanted}], got [{found}]")
-    return logits.shape[1]
 
 
-def _dropouts(
-    key: jax.Array | None, rate: Scalar, edges: Edges, loops: jax.Array
+def _score_self_loops(
+    score: TracedFunction, edges: Edges, gates: jax.Array | None, num_nodes: int
+) -> jax.Array:
+    """Returns each node's logits for itself, with the mean of its incoming edges as the edge."""
+    inputs = score.inputs
+    edge_tables = jax.tree.leaves(inputs.edge)
+    if not all(is_float(table) for table in edge_tables):
+        raise TypeError("with self_loops, edge must be floating-point, since a loop gets its mean")
+    if edge_tables:
+        means = reduce_messages(
+            edges,
+            lambda rows: rows.edge["given"],
+            NO_INPUTS.plus(edge=inputs.edge),
+            Place.RECEIVER,
+            num_nodes,
+            "mean",
+            gates=gates,
+        )
+        inputs = inputs.plus(edge={"given": means})
+
+    def score_rows(rows: tuple, shared: dict[str, Any]) -> jax.Array:
+        """Scores some self-loops. Row i of each table belongs to node i's, so none is gathered."""
+        sender, receiver, edge = rows
+        return score.message(Inputs(sender, receiver, edge, shared))
+
+    return map_rows(score_rows, (inputs.sender, inputs.receiver, inputs.edge), inputs.shared)
+
+
+def _draw_dropout(
+    key: jax.Array | None, rate: Scalar, edges: Edges, self_logits: jax.Array
 ) -> tuple[dict[str, Any], Any]:
-    """The inputs that `kept` reads for the edges, and the factors of the loops."""
+    """Returns the inputs that `apply_dropout` reads for the edges, and the self-loops' factors."""
     check_rate("dropout", rate)
     if key is None or not is_nonzero(rate):
         return {}, 1
-    edge_key, loop_key = jax.random.split(key)
-    ids, draws = jnp.arange(edges.count, dtype=jnp.int32), Draws.of(edge_key, rate, loops.dtype)
-    inputs = {"edge": {"id": ids}, "shared": {"draws": draws}}
-    return inputs, factors(loop_key, rate, loops.shape, loops.dtype)
+    edge_key, self_key = jax.random.split(key)
+    edge_ids = jnp.arange(edges.count, dtype=jnp.int32)
+    draws = Draws.from_key(edge_key, rate, self_logits.dtype)
+    inputs = {"edge": {"id": edge_ids}, "shared": {"draws": draws}}
+    return inputs, factors(self_key, rate, self_logits.shape, self_logits.dtype)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _quotient(fused: bool, sums: jax.Array, totals: jax.Array, self_loop: Any) -> jax.Array:
+    """Computes (sums + term * values) / totals, where `self_loop` is (term, values) or None."""
+
+    def divide_rows(rows: tuple, _: None) -> jax.Array:
+        """Computes the quotient for some nodes."""
+        sums, totals, self_loop = rows
+        if self_loop is not None:
+            terms, values = self_loop
+            sums = sums + terms[..., None] * values
+        return divide(sums, totals)
+
+    return map_rows(divide_rows, (sums, totals, self_loop), fused=fused)
+
+
+@_quotient.defjvp
+def _quotient_jvp(fused: bool, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    """Differentiates `_quotient` through its result, so that a backward pass keeps no sums."""
+    _, totals, self_loop = primals
+    d_sums, d_totals, d_self_loop = tangents
+    result = _quotient(fused, *primals)
+    self_change = None
+    if self_loop is not None:
+        terms, values = self_loop
+        d_terms, d_values = d_self_loop
+        d_sums = d_sums + terms[..., None] * d_values
+        # The transpose of d_terms * values sums over a head's width, which `map_rows` does faster.
+        self_change = (d_terms, values)
+
+    def tangent_rows(rows: tuple, _: None) -> jax.Array:
+        """Computes the quotient's tangent for some nodes."""
+        result, totals, d_sums, d_totals, self_change = rows
+        change = d_sums - d_totals[..., None] * result
+        if self_change is not None:
+            d_terms, values = self_change
+            change = change + d_terms[..., None] * values
+        return change * invert_or_zero(totals)[..., None]
+
+    tables = (result, totals, d_sums, d_totals, self_change)
+    return result, map_rows(tangent_rows, tables, fused=fused)

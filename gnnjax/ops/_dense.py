@@ -46,35 +46,49 @@ def to_dense(
         >>> print(dense.tolist(), mask.tolist(), gnnjax.ops.from_dense(graphs, dense))
         [[1.0, 2.0], [3.0, 0.0]] [[True, True], [True, False]] [1. 2. 3.]
     """
-    owners, slots = _places(graph)
+    owners, slots = _locate_nodes(graph)
     check_rows("values", values, "any", N=len(owners))
     real = np.ones(len(owners), bool) if node_mask is None else node_mask
     check_array("node_mask", real, "boolean", N=len(owners))
     if not is_traced((graph.n_node, real)):
-        n_node = np.asarray(graph.n_node)
-        counted = np.arange(len(real)) - np.repeat(np.cumsum(n_node) - n_node, n_node) + 1
-        most = int(counted[np.asarray(real)].max(initial=1))
-        if (size := most if size is None else size) < most:
-            raise ValueError(f"size is {size}, and a graph has {most} nodes")
-    check_count("size", size := len(owners) if size is None else size)
-    shape, values = (len(graph.n_node), size), masked(real, jnp.asarray(values))
-    dense = jnp.zeros((*shape, *values.shape[1:]), values.dtype)
+        needed = _count_slots_needed(np.asarray(graph.n_node), np.asarray(real))
+        if size is None:
+            size = needed
+        if size < needed:
+            raise ValueError(f"size is {size}, and a graph has {needed} nodes")
+    elif size is None:
+        size = len(owners)
+    check_count("size", size)
+
+    num_graphs = len(graph.n_node)
+    values = masked(real, jnp.asarray(values))
+    dense = jnp.zeros((num_graphs, size, *values.shape[1:]), values.dtype)
     dense = dense.at[owners, slots].set(values, mode="drop")
-    mask = jnp.zeros(shape, bool).at[owners, slots].set(real, mode="drop")
-    lost = jnp.zeros(shape[0], bool).at[owners].max(real & (slots >= size))
+    mask = jnp.zeros((num_graphs, size), bool).at[owners, slots].set(real, mode="drop")
+
+    # Under jit a graph that does not fit cannot raise an error, so it is blanked out.
+    lost = jnp.zeros(num_graphs, bool).at[owners].max(real & (slots >= size))
     explain(lost, f"a graph has over {size} nodes; give to_dense a larger size, or the node_mask")
-    return masked(~lost, dense, jnp.nan if is_float(dense) else 0), masked(~lost, mask, False)
+    fill = jnp.nan if is_float(dense) else 0
+    return masked(~lost, dense, fill), masked(~lost, mask, False)
 
 
 def from_dense(graph: jraph.GraphsTuple, dense: Tensor) -> jax.Array:
     """The inverse of `to_dense`: from [G, size, ...] to [N, ...], with zeros beyond `size`."""
-    owners, slots = _places(graph)
+    owners, slots = _locate_nodes(graph)
     check_rows("dense", dense, "any", G=len(graph.n_node))
     return jnp.asarray(dense).at[owners, slots].get(mode="fill", fill_value=0)
 
 
-def _places(graph: jraph.GraphsTuple) -> tuple[jax.Array, jax.Array]:
-    """Each node's graph, and its place there."""
+def _count_slots_needed(n_node: np.ndarray, real: np.ndarray) -> int:
+    """Returns the smallest `size` for `to_dense` that holds every real node, and at least 1."""
+    starts = np.cumsum(n_node) - n_node
+    slots = np.arange(len(real)) - np.repeat(starts, n_node)
+    return int(slots[real].max(initial=0)) + 1
+
+
+def _locate_nodes(graph: jraph.GraphsTuple) -> tuple[jax.Array, jax.Array]:
+    """Returns the index of each node's graph, and the node's index within that graph."""
     if share_of(graph) is not None:
         raise ValueError("a dense batch needs whole graphs, and a mesh has spread this one")
     owners = spread(graph, jnp.arange(len(graph.n_node), dtype=jnp.int32))

@@ -40,38 +40,52 @@ def dropout(
 
 
 class Draws(NamedTuple):
-    """The mask of every row and column, in a form that can go to a message function."""
+    """A dropout mask for every row and column, in a form that can go to a message function.
+
+    Attributes:
+        seeds: [2], the seeds of the rows' hashes and of the columns'.
+        rate: The probability that an entry is dropped.
+    """
 
     seeds: jax.Array
     rate: jax.Array
 
     @classmethod
-    def of(cls, key: jax.Array, rate: Scalar, dtype: np.dtype) -> "Draws":
+    def from_key(cls, key: jax.Array, rate: Scalar, dtype: np.dtype) -> "Draws":
+        """Makes the mask that a key decides, whose factors have `dtype`."""
         if not isinstance(key, Tensor):
             raise TypeError(f"key must be a JAX key, such as jax.random.key(0); got {key!r}")
         return cls(jax.random.bits(key, (2,), jnp.uint32), jnp.asarray(rate, dtype))
 
     def factors(self, rows: jax.Array, columns: jax.Array) -> jax.Array:
-        """0 with probability `rate`, else 1 / (1 - rate), for `rows` broadcast with `columns`."""
-        return self.where_they_meet(self.bits(rows, 0), self.bits(columns, 1))
+        """Returns the factors of the entries at `rows` and `columns`, which are broadcast."""
+        return self.factors_from_hashes(self.hash_rows(rows), self.hash_columns(columns))
 
-    def bits(self, places: jax.Array, axis: int) -> jax.Array:
-        """The part of the draws that depends on the row alone, or with `axis` 1 on the column."""
-        return _mix(places.astype(jnp.uint32) + self.seeds[axis])
+    def hash_rows(self, rows: jax.Array) -> jax.Array:
+        """Returns the part of the draws that depends on the row alone."""
+        return _mix(rows.astype(jnp.uint32) + self.seeds[0])
 
-    def where_they_meet(self, row_bits: jax.Array, column_bits: jax.Array) -> jax.Array:
-        kept = _mix(row_bits ^ column_bits) >> 8 >= (self.rate * 2**24).astype(jnp.uint32)
-        return jnp.where(kept, 1 / (1 - self.rate), 0)
+    def hash_columns(self, columns: jax.Array) -> jax.Array:
+        """Returns the part of the draws that depends on the column alone."""
+        return _mix(columns.astype(jnp.uint32) + self.seeds[1])
+
+    def factors_from_hashes(self, row_hashes: jax.Array, column_hashes: jax.Array) -> jax.Array:
+        """Returns for each entry 0 with probability `rate`, and otherwise 1 / (1 - rate)."""
+        uniform = _mix(row_hashes ^ column_hashes) >> 8  # 24 bits, as many as a float32 rate has
+        is_kept = uniform >= (self.rate * 2**24).astype(jnp.uint32)
+        return jnp.where(is_kept, 1 / (1 - self.rate), 0)
 
 
 def factors(key: jax.Array, rate: Scalar, shape: tuple[int, ...], dtype: np.dtype) -> jax.Array:
-    """The factors of a whole array."""
-    rows, columns = jnp.arange(shape[0]), jnp.arange(math.prod(shape[1:]))
-    return Draws.of(key, rate, dtype).factors(rows[:, None], columns[None, :]).reshape(shape)
+    """Returns what dropout multiplies each entry by, for a whole array of this shape."""
+    rows = jnp.arange(shape[0])
+    columns = jnp.arange(math.prod(shape[1:]))
+    draws = Draws.from_key(key, rate, dtype)
+    return draws.factors(rows[:, None], columns[None, :]).reshape(shape)
 
 
 def _mix(bits: jax.Array) -> jax.Array:
-    """MurmurHash3's finaliser: a bijection in which each input bit affects each output bit."""
+    """Applies MurmurHash3's finaliser, a bijection in which each bit affects every other."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
     return bits ^ (bits >> 16)

@@ -12,28 +12,38 @@ from gnnjax.graph._check import check_structure
 from gnnjax.graph._share import RemoteSenders
 from gnnjax.ops._kernels.plan import Edges, Place
 
-ENDS = {"senders": Place.SENDER, "receivers": Place.RECEIVER}
+PLACE_OF_END = {"senders": Place.SENDER, "receivers": Place.RECEIVER}
 
 
 def edges_of(graph: jraph.GraphsTuple) -> Edges:
+    """Checks a graph's structure, and returns its edge list with its layout or its shard."""
     check_structure(graph)
-    senders, receivers, offers, share = graph.senders, graph.receivers, None, None
-    if senders is None:
+    senders = graph.senders
+    receivers = graph.receivers
+    offers = None
+    share = None
+    if senders is None:  # jraph's way to say that there are no edges
         senders = receivers = np.zeros(0, np.int32)
     elif isinstance(senders, RemoteSenders):
-        senders, offers, share = senders._indices, senders._offers, senders.share
-    senders, receivers = (jnp.asarray(ends, jnp.int32) for ends in (senders, receivers))
-    return Edges(senders, receivers, offers=offers, share=share).with_layout(
-        getattr(graph, "layout", None)
-    )
+        offers = senders._offers
+        share = senders.share
+        senders = senders._indices
+    senders = jnp.asarray(senders, jnp.int32)
+    receivers = jnp.asarray(receivers, jnp.int32)
+    edges = Edges(senders, receivers, offers=offers, share=share)
+    return edges.with_layout(getattr(graph, "layout", None))
 
 
 def masked_edges(graph: jraph.GraphsTuple, edge_mask: Any) -> tuple[Edges, jax.Array | None]:
-    """The edges less those that are False in the mask; and its numbers, if it has those."""
+    """Returns a graph's edges and their gates, given a user's edge mask.
+
+    A boolean mask leaves edges out, and gives no gates. A floating-point mask keeps every edge, and
+    its numbers are the gates, which multiply the edges' messages.
+    """
     edges = edges_of(graph)
     if edge_mask is None:
         return edges, None
     check_array("edge_mask", edge_mask, "boolean or floating-point", E=edges.count)
     if is_float(edge_mask):
         return edges, jnp.asarray(edge_mask)
-    return edges.where(jnp.asarray(edge_mask)), None
+    return edges.keep_where(jnp.asarray(edge_mask)), None

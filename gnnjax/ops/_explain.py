@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+# The list that `listening` is filling, or None when nothing listens.
 _heard: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("heard", default=None)
 
 
@@ -21,8 +22,16 @@ def explain(failed: Any, cause: str) -> None:
         >>> variances = jax.numpy.array([1.0, 0.0])
         >>> gnnjax.ops.explain(variances == 0, "a variance is 0; raise epsilon")
     """
-    if (heard := _heard.get()) is not None:
-        jax.debug.callback(lambda yes: heard.append(cause) if yes else None, jnp.any(failed))
+    heard = _heard.get()
+    if heard is None:
+        return
+
+    def record(has_failed: Any) -> None:
+        """Notes the cause on the host, if the failure has happened."""
+        if has_failed:
+            heard.append(cause)
+
+    jax.debug.callback(record, jnp.any(failed))
 
 
 @contextlib.contextmanager

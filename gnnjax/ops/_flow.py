@@ -1,12 +1,22 @@
-"""Reading from a traced function how its rows reach one another.
+"""The flow analysis: reading from a traced model how its rows reach one another.
 
-The function is traced with prime numbers of nodes, edges and graphs, so an axis shows by its size
-what it has a row for. Only steps that are known to keep rows apart, or to move them along the
-edges, pass without remark. No value is looked at, so what happens to few rows is found too.
+Padding, sampling and sharding are right only for a model whose rows meet along the edges. To find
+out, the model is traced with prime numbers of nodes, edges and graphs (`ROWS`), so that an axis
+shows by its size what it has a row for. `follow` then interprets the jaxpr with a `Flow` in place
+of each array, which says what the array was made from, how many hops it has seen, and where rows
+were mixed in some other way. For node features x:
+
+    h = tanh(x @ w)             sources {"features"}, 0 hops
+    h = propagate(graph, h)     1 hop
+    m = h.mean(axis=0)          a Mixing of kind "all" in `totals`, since padding is in the mean too
+    h - m                       the total is back in the rows, so the Mixing moves to `mixings`
+
+Only equations that are known to keep rows apart, or to move them along the edges, pass without
+remark. Any other is an "unknown" mixing, which the caller can settle by a trial on real numbers.
+No array's value is looked at, so what happens to only a few rows is found too.
 """
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -16,17 +26,24 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from gnnjax._arrays import STEERING
+from gnnjax.ops._jaxprs import called_jaxpr, count_scan_operands, without_consts
 from gnnjax.ops._kernels.plan import Place
-from gnnjax.ops._rows import CALLS, keeps_rows_apart, parts_of_scan
+from gnnjax.ops._rows import CALLS, keeps_rows_apart
 
+# The number of rows of each kind to trace with. Each is a prime.
 ROWS = {"nodes": 10_007, "edges": 10_009, "graphs": 10_037, "examples": 10_039}
-_MOST_TURNS = 64  # of a loop that are followed one by one
 
-_REDUCING = ("reduce_", "arg", "dot_general", "scatter")
+_MAX_ITERATIONS = 64  # of a loop that are followed one by one
+_ITERATIONS_TO_SETTLE = 3  # in a longer loop, hops that still grow after these have no limit
+
+_REDUCING_PREFIXES = ("reduce_", "arg", "dot_general", "scatter")
+# Primitives that give 0 where all their operands are 0.
 _KEEPING_ZEROS = """abs add broadcast_in_dim convert_element_type integer_pow neg reshape slice sqrt
     square squeeze stop_gradient sub tanh transpose""".split()  # noqa: SIM905
-_ENDS = frozenset({"senders", "receivers", "members"})
-_LAYOUT = _ENDS | {"counts", "position", "unknown"}
+# Sources that are indices of rows.
+_INDEX_SOURCES = frozenset({"senders", "receivers", "members"})
+# Sources that may tell where in the batch a row lies.
+_LAYOUT_SOURCES = _INDEX_SOURCES | {"counts", "position", "unknown"}
 
 
 class Mixing(NamedTuple):
@@ -48,7 +65,7 @@ class Mixing(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Flow:
-    """What is known of one array.
+    """What the analysis knows of one array.
 
     Attributes:
         sources: What it was made from: "features", a "mask", "senders", "receivers", "members"
@@ -66,249 +83,425 @@ class Flow:
     totals: frozenset[Mixing] = frozenset()
     mixings: frozenset[Mixing] = frozenset()
 
-    def having(self, *sources: str) -> bool:
+    def comes_from(self, *sources: str) -> bool:
+        """Tells whether the array was made from any of these sources."""
         return not self.sources.isdisjoint(sources)
 
-    def but(self, **changes: Any) -> "Flow":
+    def replace(self, **changes: Any) -> "Flow":
+        """Returns this flow with some fields changed."""
         return dataclasses.replace(self, **changes)
 
+    def without(self, *sources: str) -> "Flow":
+        """Returns this flow with these sources forgotten."""
+        return self.replace(sources=self.sources.difference(sources))
 
-_OWNERS = Flow(frozenset({"counts"}))  # each row's graph
+
+# The flow of an array that holds the index of each row's graph.
+_GRAPH_IDS = Flow(frozenset({"counts"}))
 
 
 def join(flows: Iterable[Flow]) -> Flow:
+    """Returns the flow of an array that is made from arrays with all of these flows."""
     flows = list(flows)
-    sources, totals, mixings = (
-        frozenset().union(*(getattr(flow, name) for flow in flows))
-        for name in ("sources", "totals", "mixings")
+    if not flows:
+        return Flow()
+    return Flow(
+        sources=frozenset().union(*(flow.sources for flow in flows)),
+        hops=max(flow.hops for flow in flows),
+        blank=all(flow.blank for flow in flows),
+        totals=frozenset().union(*(flow.totals for flow in flows)),
+        mixings=frozenset().union(*(flow.mixings for flow in flows)),
     )
-    hops = max((flow.hops for flow in flows), default=0)
-    return Flow(sources, hops, bool(flows) and all(f.blank for f in flows), totals, mixings)
 
 
 def follow(jaxpr: Any, given: Sequence[Flow], caller: Any = None) -> list[Flow]:
-    """The flows of a jaxpr's outputs, from those of its inputs."""
-    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    """Returns the flows of a jaxpr's outputs, from the `given` flows of its inputs.
+
+    `caller` is the place in the code to blame for any mixing, or None for each equation's own.
+    """
+    jaxpr = without_consts(jaxpr)
     known = dict(zip(jaxpr.invars, given, strict=True))
-    exponents = {id(step.invars[0]) for step in jaxpr.eqns if step.primitive.name == "exp"}
+    exponent_ids = {id(eqn.invars[0]) for eqn in jaxpr.eqns if eqn.primitive.name == "exp"}
 
     def flow_of(atom: Any) -> Flow:
+        """Returns the flow of a variable or a literal."""
         if isinstance(atom, Literal):
-            return _of_literal(atom.val)
-        return known.get(atom) or Flow(frozenset(["position"] if _rows(atom) else []))
+            return _flow_of_literal(atom.val)
+        if atom in known:
+            return known[atom]
+        # What is left is a constant. If it has rows, its values are tied to their positions.
+        if _row_kinds(atom):
+            return Flow(frozenset({"position"}))
+        return Flow()
 
-    for step in jaxpr.eqns:
-        flows = list(map(flow_of, step.invars))
-        if step.primitive.name == "sub" and id(step.outvars[0]) in exponents:
-            # A softmax may subtract any number first, so only a trial can tell.
-            flows[1] = flows[1].but(totals=frozenset(map(_if_a_shift, flows[1].totals)))
-        results = _through_calls(step, flows, caller) or [
-            _Step(step, caller or step.source_info).result(flows, each) for each in step.outvars
-        ]
-        known.update(zip(step.outvars, results, strict=True))
-    return list(map(flow_of, jaxpr.outvars))
+    for eqn in jaxpr.eqns:
+        flows = [flow_of(atom) for atom in eqn.invars]
+        if eqn.primitive.name == "sub" and id(eqn.outvars[0]) in exponent_ids:
+            flows[1] = _as_softmax_shift(flows[1])
+        results = _follow_inner_jaxprs(eqn, flows, caller)
+        if not results:
+            rules = _EquationRules(eqn, caller or eqn.source_info)
+            results = [rules.follow_to(out, flows) for out in eqn.outvars]
+        known.update(zip(eqn.outvars, results, strict=True))
+    return [flow_of(atom) for atom in jaxpr.outvars]
 
 
-def _through_calls(step: JaxprEqn, flows: list[Flow], caller: Any) -> list[Flow] | None:
-    """The results of a step that holds jaxprs: a call, a branch or a loop. For others, None."""
-    name, params = step.primitive.name, step.params
-    if params.get("name") in ("_project_sparse", "_project_by_head"):  # their edges are entries
-        return [Flow(frozenset({"features"}), mixings=join(flows).mixings | join(flows).totals)]
-    if "searchsorted" in params.get("name", "") and _is_owner(join(flows)):
-        return [_OWNERS]
+def _as_softmax_shift(shift: Flow) -> Flow:
+    """Marks as unknown each maximum over rows in the `shift` of exp(x - shift).
+
+    A softmax may subtract any number first, so only a trial can tell whether that does harm.
+    """
+    totals = set()
+    for mixing in shift.totals:
+        if mixing.step == "reduce_max":
+            mixing = mixing._replace(kind="unknown")
+        totals.add(mixing)
+    return shift.replace(totals=frozenset(totals))
+
+
+def _follow_inner_jaxprs(eqn: JaxprEqn, flows: list[Flow], caller: Any) -> list[Flow] | None:
+    """Returns the result flows of a call, a branch or a loop, and None for other equations."""
+    name = eqn.primitive.name
+    params = eqn.params
+    function_name = params.get("name", "")
+    if function_name in ("_project_sparse", "_project_by_head"):
+        # These fold over a matrix's entries, not the graph's edges, and keep the nodes apart.
+        operands = join(flows)
+        return [Flow(frozenset({"features"}), mixings=operands.mixings | operands.totals)]
+    if "searchsorted" in function_name and _is_graph_ids(join(flows)):
+        return [_GRAPH_IDS]  # as `ops.pool` finds them
     if name == "cond":
-        results = (follow(branch, flows[1:], caller) for branch in params["branches"])
-        return [join([flows[0], *each]) for each in zip(*results, strict=True)]
+        return _follow_cond(params, flows, caller)
     if name == "while":
-        first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-        carry = _loop(params["body_jaxpr"], flows[first:second], flows[second:], [], None, caller)
-        (going,) = follow(params["cond_jaxpr"], flows[:first] + carry, caller)
-        return [join([each, going]) for each in carry]
-    if name == "scan" and not _kinds_of_rows([params["length"]]):
-        first, second = itertools.accumulate(parts_of_scan(params))
-        parts = flows[:first], flows[first:second], flows[second:]
-        return _loop(params["jaxpr"], *parts, params["length"], caller)
+        return _follow_while(params, flows, caller)
+    if name == "scan" and not _row_kinds_of_sizes([params["length"]]):
+        # A scan along the rows is left to `_EquationRules`, which calls it unknown.
+        return _follow_scan(params, flows, caller)
     if name in CALLS:
-        # JAX reuses the trace of a function such as `mean`, with the place of its first call.
-        caller = caller or (step.source_info if name == "jit" else None)
-        return follow(params.get("jaxpr") or params["call_jaxpr"], flows, caller)
+        if name == "jit" and not caller:
+            # JAX reuses the trace of a function such as `mean`, with the place of its first call.
+            caller = eqn.source_info
+        return follow(called_jaxpr(eqn), flows, caller)
     return None
 
 
-def _loop(
-    body: Any, fixed: list, carry: list, scanned: list, length: int | None, caller: Any
+def _follow_cond(params: dict, flows: list[Flow], caller: Any) -> list[Flow]:
+    """Returns the result flows of a `cond`, which depend on its predicate and on every branch."""
+    predicate, *operands = flows
+    by_branch = [follow(branch, operands, caller) for branch in params["branches"]]
+    return [join([predicate, *options]) for options in zip(*by_branch, strict=True)]
+
+
+def _follow_while(params: dict, flows: list[Flow], caller: Any) -> list[Flow]:
+    """Returns the result flows of a `while`, which depend on its body and on when it stops."""
+    body_start = params["cond_nconsts"]
+    carry_start = body_start + params["body_nconsts"]
+    cond_consts = flows[:body_start]
+    body_consts = flows[body_start:carry_start]
+    carry = _follow_loop(params["body_jaxpr"], body_consts, flows[carry_start:], [], None, caller)
+    (predicate,) = follow(params["cond_jaxpr"], cond_consts + carry, caller)
+    return [join([flow, predicate]) for flow in carry]
+
+
+def _follow_scan(params: dict, flows: list[Flow], caller: Any) -> list[Flow]:
+    """Returns the result flows of a `scan` along an axis that does not hold rows."""
+    num_consts, num_carried = count_scan_operands(params)
+    consts = flows[:num_consts]
+    carry = flows[num_consts : num_consts + num_carried]
+    scanned = flows[num_consts + num_carried :]
+    return _follow_loop(params["jaxpr"], consts, carry, scanned, params["length"], caller)
+
+
+def _follow_loop(
+    body: Any,
+    consts: list[Flow],
+    carry: list[Flow],
+    scanned: list[Flow],
+    length: int | None,
+    caller: Any,
 ) -> list[Flow]:
-    """Repeats the body until nothing changes. Hops that keep growing have no limit."""
-    counted = length is not None and length <= _MOST_TURNS
-    for turn in range(max(length or 0, 1) if counted else _MOST_TURNS):
-        results = follow(body, fixed + carry + scanned, caller)
-        after = [join(pair) for pair in zip(carry, results, strict=False)]
-        if after == carry:
+    """Follows a loop's body until the carry stops changing, or for its `length` if that is known.
+
+    Returns:
+        The flows of the final carry, and then those of the body's other outputs.
+    """
+    if length is not None and length <= _MAX_ITERATIONS:
+        is_followed_in_full = True
+        num_iterations = max(length, 1)
+    else:
+        is_followed_in_full = False
+        num_iterations = _MAX_ITERATIONS
+
+    for iteration in range(num_iterations):
+        results = follow(body, consts + carry + scanned, caller)
+        next_carry = [join(pair) for pair in zip(carry, results, strict=False)]
+        if next_carry == carry:
             break
-        if not counted and turn >= 3:
-            grown = (new.hops > old.hops for new, old in zip(after, carry, strict=True))
-            after = [x.but(hops=math.inf) if g else x for x, g in zip(after, grown, strict=True)]
-        carry = after
+        if not is_followed_in_full and iteration >= _ITERATIONS_TO_SETTLE:
+            for index, before in enumerate(carry):
+                if next_carry[index].hops > before.hops:
+                    next_carry[index] = next_carry[index].replace(hops=math.inf)
+        carry = next_carry
     return carry + results[len(carry) :]
 
 
-class _Step:
-    """The rules for one primitive."""
+class _EquationRules:
+    """The rules that give the flow of one equation's result from the flows of its operands."""
 
-    def __init__(self, step: Any, source: Any) -> None:
-        self.name, self.params, self.atoms = step.primitive.name, step.params, step.invars
-        self.step, self.source = step, source
+    def __init__(self, eqn: JaxprEqn, source: Any) -> None:
+        """Takes the equation, and the place in the code to blame for any mixing in it."""
+        self.eqn = eqn
+        self.name = eqn.primitive.name
+        self.source = source
 
-    def result(self, flows: list[Flow], out: Any) -> Flow:
-        flow = self.moved(flows, out)
-        if flow.having("random"):  # where a row lies may decide its draw
-            flow = flow.but(sources=flow.sources - {"position", "size"})
-        if flow.having("features"):
-            flow = flow.but(sources=flow.sources - {"random"})
-        if flow.having("position", "size") and jnp.issubdtype(out.aval.dtype, jnp.floating):
-            kind = "unknown" if flow.having("position", "counts") else "all"
+    def follow_to(self, out: Any, flows: list[Flow]) -> Flow:
+        """Returns the flow of the result `out`, by the primitive's rule and then common ones."""
+        flow = self._apply_primitive_rule(out, flows)
+        if flow.comes_from("random"):
+            # Where a row lies may decide its draw, which does no harm.
+            flow = flow.without("position", "size")
+        if flow.comes_from("features"):
+            # That excuse ends once the draws are applied to features.
+            flow = flow.without("random")
+        if flow.comes_from("position", "size") and _has_dtype(out, jnp.floating):
+            # As integers these may only index. As floats they enter the model's arithmetic.
+            kind = "unknown" if flow.comes_from("position", "counts") else "all"
             use = Mixing(kind, "nodes", "use of the rows' number or order", self.source)
-            flow = flow.but(
-                sources=flow.sources - {"position", "size"}, mixings=flow.mixings | {use}
-            )
-        if {"nodes", "edges"} & {*_rows(out)}:
-            flow = flow.but(totals=frozenset(), mixings=flow.mixings | flow.totals)
+            flow = flow.without("position", "size").replace(mixings=flow.mixings | {use})
+        if "nodes" in _row_kinds(out) or "edges" in _row_kinds(out):
+            # Once a total is back in the rows, no sum over the devices can complete it.
+            flow = flow.replace(totals=frozenset(), mixings=flow.mixings | flow.totals)
         return flow
 
-    def moved(self, flows: list[Flow], out: Any) -> Flow:
-        name, params, every = self.name, self.params, join(flows)
+    def _apply_primitive_rule(self, out: Any, flows: list[Flow]) -> Flow:
+        """Returns the flow of the result `out`, by the rule for this equation's primitive."""
+        name = self.name
+        params = self.eqn.params
+        joined = join(flows)
+
+        # Equations whose results owe nothing to the rows' values.
         if name == "name" and params["name"] == STEERING:
-            return Flow()
-        if name == "select_n" and jnp.issubdtype(out.aval.dtype, jnp.integer):
-            every = every.but(sources=every.sources - {"size"})  # JAX wraps negative indices so
+            return Flow()  # it only chooses between ways to the same result
         if name.startswith("random_"):
             return Flow(frozenset({"random"}))
         if name == "iota":
-            along = _kinds_of_rows([params["shape"][params["dimension"]]])
-            return Flow(frozenset(["position"] if along else []))
+            if _row_kinds_of_sizes([params["shape"][params["dimension"]]]):
+                return Flow(frozenset({"position"}))
+            return Flow()
+
         if name in ("psum", "pmax", "pmin", "all_gather"):
-            return every.but(
-                totals=frozenset(m for m in every.totals if m.kind in ("all", "unknown"))
-            )
-        if name in ("scatter-add", "cumsum") and _is_owner(every) and _rows(out) == ["nodes"]:
-            return _OWNERS  # as `jnp.repeat` finds them
+            # This completes a total over real rows or over a graph, but not one that has padding.
+            still_wrong = [mixing for mixing in joined.totals if mixing.kind in ("all", "unknown")]
+            return joined.replace(totals=frozenset(still_wrong))
+
+        # Equations that move rows by an index.
+        has_node_rows = _row_kinds(out) == ["nodes"]
+        if name in ("scatter-add", "cumsum") and _is_graph_ids(joined) and has_node_rows:
+            return _GRAPH_IDS  # as `jnp.repeat` finds them
         if name == "gnnjax_fold":
-            return self.over_edges(flows, out)
+            return self._follow_fold(out, flows)
         if name == "gather":
-            indexed = self.rows_at(params["dimension_numbers"].start_index_map)
-            return self.read(flows[0], flows[1], indexed)
+            indexed = self._row_kinds_at(params["dimension_numbers"].start_index_map)
+            return self._follow_gather(flows[0], flows[1], indexed)
         if name.startswith("scatter"):
-            indexed = self.rows_at(params["dimension_numbers"].scatter_dims_to_operand_dims)
-            if indexed or _is_owner(flows[1]):
-                return join([flows[0], self.written(flows[2], flows[1], indexed)])
-        lost = [kind for atom in self.atoms for kind in _lost(_rows(atom), _rows(out))]
-        if name.startswith(_REDUCING) and lost:
-            return self.total(every.but(blank=_is_blank(name, flows)), lost[0])
+            table, index, updates = flows
+            indexed = self._row_kinds_at(params["dimension_numbers"].scatter_dims_to_operand_dims)
+            if indexed or _is_graph_ids(index):
+                return join([table, self._follow_scatter(updates, index, indexed)])
+
+        # Equations that combine rows in other ways.
+        blank = _stays_blank(name, flows)
+        lost_rows = self._row_kinds_lost_in(out)
+        if name.startswith(_REDUCING_PREFIXES) and lost_rows:
+            return self._follow_reduction(joined.replace(blank=blank), lost_rows[0])
         if name in ("while", "scan", "custom_linear_solve"):  # one that was not followed inside
-            return self.unknown(every)
-        if name == "dot_general" and every.having("features") and len(_rows(out)) < 2:
-            return every.but(sources=every.sources - {"mask"}, blank=_is_blank(name, flows))
-        if any(map(_rows, self.atoms)) and not keeps_rows_apart(self.step, ROWS.values()):
-            return self.unknown(every)
-        return every.but(blank=_is_blank(name, flows))
+            return self._mark_unknown(joined)
+        if name == "dot_general" and joined.comes_from("features") and len(_row_kinds(out)) < 2:
+            # No rows were summed over or paired, so this is a linear map of each row.
+            return joined.without("mask").replace(blank=blank)
+        reads_rows = any(_row_kinds(atom) for atom in self.eqn.invars)
+        if name == "select_n" and _has_dtype(out, jnp.integer):
+            joined = joined.without("size")  # JAX wraps a negative index by adding the size
+        if reads_rows and not keeps_rows_apart(self.eqn, ROWS.values()):
+            return self._mark_unknown(joined)
+        return joined.replace(blank=blank)
 
-    def total(self, flow: Flow, rows: str) -> Flow:
-        """A reduction over rows. What the layout of the graph selects may be each graph's own."""
-        if flow.having(*_LAYOUT) or not (flow.blank or flow.having("features")):
-            return self.unknown(flow)
-        if not flow.blank and flow.having("mask"):
-            return self.unknown(flow)
-        mixing = Mixing("real" if flow.blank else "all", rows, self.name, self.source)
-        return Flow(flow.sources - {"mask"}, 0, False, flow.totals | {mixing}, flow.mixings)
+    def _follow_reduction(self, flow: Flow, row_kind: str) -> Flow:
+        """Returns the flow of a total over the rows of an array that has this `flow`."""
+        if flow.comes_from(*_LAYOUT_SOURCES):
+            # The layout may have selected rows, so that the total is each graph's own.
+            return self._mark_unknown(flow)
+        if flow.blank:
+            kind = "real"
+        elif flow.comes_from("features") and not flow.comes_from("mask"):
+            kind = "all"
+        else:
+            # The padding may have been left out in a way that is not recognised.
+            return self._mark_unknown(flow)
+        total = Mixing(kind, row_kind, self.name, self.source)
+        return flow.without("mask").replace(hops=0, blank=False, totals=flow.totals | {total})
 
-    def read(self, table: Flow, index: Flow, indexed: Sequence[str]) -> Flow:
-        """A table's rows at an index. `indexed` says what the table has rows for."""
-        own = table.but(sources=table.sources - _LAYOUT - {"mask"}, blank=False)
-        own = own.but(sources=own.sources | table.sources & {"position"})
-        if _is_owner(index) and indexed in ([], ["graphs"]):
-            return own if table.having("features") else join([own, _OWNERS])
-        if not indexed:  # a lookup, as of an embedding
-            return join([own, index]).but(blank=False)
-        if (end := _end_of(index)) == "members" or (end and indexed == ["nodes"]):
-            return own.but(hops=own.hops + (end == "senders"))
-        return self.unknown(join([table, index]))
+    def _follow_gather(self, table: Flow, index: Flow, indexed: Sequence[str]) -> Flow:
+        """Returns the flow of `table[index]`. `indexed` names the kinds of rows that it indexes."""
+        rows = _after_moving_rows(table)
+        if table.comes_from("position"):
+            # A position that has been moved still depends on the order of the rows.
+            rows = rows.replace(sources=rows.sources | {"position"})
 
-    def written(self, rows: Flow, index: Flow, indexed: Sequence[str]) -> Flow:
-        """Rows added up at an index, in a table with rows for what `indexed` says."""
-        own = rows.but(sources=rows.sources - _LAYOUT - {"mask"}, blank=False)
-        if _is_owner(index) and indexed in ([], ["graphs"]):
-            return own.but(totals=own.totals | {Mixing("graph", "nodes", "pooling", self.source)})
-        if (end := _end_of(index)) in ("senders", "receivers") and indexed == ["nodes"]:
-            return own.but(hops=max(own.hops, 1) if end == "receivers" else math.inf)
-        return self.unknown(join([rows, index]))
+        if _is_graph_ids(index) and indexed in ([], ["graphs"]):
+            # Each row reads its own graph's row.
+            if table.comes_from("features"):
+                return rows
+            return join([rows, _GRAPH_IDS])
+        if not indexed:
+            # A lookup in a table without rows, as of an embedding.
+            return join([rows, index]).replace(blank=False)
 
-    def over_edges(self, flows: list[Flow], out: Any) -> Flow:
-        """`fold`. Its message is checked when it is traced, so only its tables are followed."""
-        call, ends = self.params["call"], {Place.SENDER: flows[0], Place.RECEIVER: flows[1]}
-        places = [Place.EDGE] * call.edges.num_leaves + [*call.plan.reads]
-        read = []
-        for place, flow, atom in zip(places, flows, self.atoms, strict=True):
-            if place in ends:
-                read.append(self.read(flow, ends[place], _rows(atom)))
-            elif place is Place.SHARED and _rows(atom):
-                read.append(self.unknown(flow))
-            elif flow.having("features") or jnp.issubdtype(atom.aval.dtype, jnp.floating):
-                read.append(flow)  # the others are the edges' ends, masks and numbers
-        messages, place = join(read).but(blank=False), call.plan.writes[0].place
-        return self.written(messages, ends[place], _rows(out)) if place in ends else messages
+        index_source = _sole_index_source(index)
+        if index_source == "members":
+            return rows
+        if index_source == "receivers" and indexed == ["nodes"]:
+            return rows
+        if index_source == "senders" and indexed == ["nodes"]:
+            return rows.replace(hops=rows.hops + 1)
+        return self._mark_unknown(join([table, index]))
 
-    def unknown(self, flow: Flow) -> Flow:
+    def _follow_scatter(self, updates: Flow, index: Flow, indexed: Sequence[str]) -> Flow:
+        """Returns the flow of `updates` summed at `index`, into rows of the `indexed` kinds."""
+        sums = _after_moving_rows(updates)
+        if _is_graph_ids(index) and indexed in ([], ["graphs"]):
+            pooling = Mixing("graph", "nodes", "pooling", self.source)
+            return sums.replace(totals=sums.totals | {pooling})
+
+        index_source = _sole_index_source(index)
+        if index_source == "receivers" and indexed == ["nodes"]:
+            # Even a sum of the edges' own features needs all the incoming edges.
+            return sums.replace(hops=max(sums.hops, 1))
+        if index_source == "senders" and indexed == ["nodes"]:
+            # No number of hops along incoming edges makes the outgoing ones complete.
+            return sums.replace(hops=math.inf)
+        return self._mark_unknown(join([updates, index]))
+
+    def _follow_fold(self, out: Any, flows: list[Flow]) -> Flow:
+        """Returns the flow of a fold's result, as that of gathers and then a scatter.
+
+        A fold's message is checked when it is traced, so only its tables are followed.
+        """
+        call = self.eqn.params["call"]
+        endpoints = {Place.SENDER: flows[0], Place.RECEIVER: flows[1]}
+        places = [Place.EDGE] * call.num_edge_arrays + list(call.edge_pass.reads)
+        gathered = []
+        for place, flow, atom in zip(places, flows, self.eqn.invars, strict=True):
+            if place in endpoints:
+                gathered.append(self._follow_gather(flow, endpoints[place], _row_kinds(atom)))
+            elif place is Place.SHARED and _row_kinds(atom):
+                # Every edge sees all of this table's rows.
+                gathered.append(self._mark_unknown(flow))
+            elif flow.comes_from("features") or _has_dtype(atom, jnp.floating):
+                # The other operands are the edges' endpoints, masks and ids.
+                gathered.append(flow)
+
+        messages = join(gathered).replace(blank=False)
+        into = call.edge_pass.writes[0].place
+        if into in endpoints:
+            return self._follow_scatter(messages, endpoints[into], _row_kinds(out))
+        return messages
+
+    def _mark_unknown(self, flow: Flow) -> Flow:
+        """Records in a flow that this equation may have mixed its rows in any way."""
         mixings = flow.mixings | {Mixing("unknown", "nodes", self.name, self.source)}
-        return flow.but(sources=flow.sources | {"unknown"}, blank=False, mixings=mixings)
+        return flow.replace(sources=flow.sources | {"unknown"}, blank=False, mixings=mixings)
 
-    def rows_at(self, axes: Iterable[int]) -> list[str]:
-        """What those axes of the first operand have rows for."""
-        return _kinds_of_rows([self.atoms[0].aval.shape[axis] for axis in axes])
+    def _row_kinds_at(self, axes: Iterable[int]) -> list[str]:
+        """Returns the kinds of rows that these axes of the first operand hold."""
+        shape = _shape(self.eqn.invars[0])
+        return _row_kinds_of_sizes([shape[axis] for axis in axes])
+
+    def _row_kinds_lost_in(self, out: Any) -> list[str]:
+        """Returns the kinds of rows of which an operand has more axes than the result `out`."""
+        after = _row_kinds(out)
+        lost = []
+        for atom in self.eqn.invars:
+            before = _row_kinds(atom)
+            lost += [kind for kind in before if before.count(kind) > after.count(kind)]
+        return lost
 
 
-def _is_blank(name: str, flows: list[Flow]) -> bool:
-    if name in ("mul", "and", "dot_general"):
+def _after_moving_rows(flow: Flow) -> Flow:
+    """Drops from a flow what held only for the rows' old places: their layout and their mask."""
+    return flow.without(*_LAYOUT_SOURCES, "mask").replace(blank=False)
+
+
+def _stays_blank(primitive: str, flows: list[Flow]) -> bool:
+    """Tells whether the padding rows of a primitive's result are blank, given its operands."""
+    if primitive in ("mul", "and", "dot_general"):
         return any(flow.blank for flow in flows)
-    if name == "select_n":  # where the mask is false, it takes the first case
+    if primitive == "select_n":
+        # Where the mask is false, it takes the first case.
         return flows[0].blank and flows[1].blank
-    if name == "div":
+    if primitive == "div":
         return flows[0].blank
-    return (name in _KEEPING_ZEROS or name.startswith("reduce_")) and join(flows).blank
+    if primitive in _KEEPING_ZEROS or primitive.startswith("reduce_"):
+        return join(flows).blank
+    return False
 
 
-def _of_literal(value: Any) -> Flow:
+def _flow_of_literal(value: Any) -> Flow:
+    """Returns the flow of a literal, which may be a number of rows or a filler for padding."""
     if np.ndim(value) or not jnp.issubdtype(np.asarray(value).dtype, jnp.number):
         return Flow(blank=not np.any(value))
-    number = abs(np.asarray(value).item())
-    # N, 1 / N and their roots, as the caller may have worked them out in Python.
-    powers = (number**power for power in (1, -1, 2, -2)) if 1e-9 < number < 1e9 else ()
-    counts = [round(x) for x in powers if 1 < x < 2e7 and abs(x - round(x)) < 3e-7 * x]
-    if _kinds_of_rows(counts):
+    magnitude = abs(np.asarray(value).item())
+    if _is_made_from_row_count(magnitude):
         return Flow(frozenset({"size"}))
-    return Flow(blank=number == 0 or number >= 1e4)
+    # A huge number, such as -1e9, is what masks a row out of a maximum or a softmax.
+    return Flow(blank=magnitude == 0 or magnitude >= 1e4)
 
 
-def _if_a_shift(mixing: Mixing) -> Mixing:
-    return mixing._replace(kind="unknown") if mixing.step == "reduce_max" else mixing
+def _is_made_from_row_count(number: float) -> bool:
+    """Tells whether a number is N, 1 / N or the root of either, for a multiple N of a row count.
+
+    A model may have worked those out in Python, so that they reach the jaxpr as literals.
+    """
+    if not 1e-9 < number < 1e9:
+        return False
+    for power in (1, -1, 2, -2):
+        count = number**power
+        # The tolerance allows for a literal that was rounded to float32.
+        is_whole = 1 < count < 2e7 and abs(count - round(count)) < 3e-7 * count
+        if is_whole and _row_kinds_of_sizes([round(count)]):
+            return True
+    return False
 
 
-def _is_owner(index: Flow) -> bool:
-    """Whether it tells each row's graph."""
-    return index.having("counts") and not index.having("features")
+def _is_graph_ids(index: Flow) -> bool:
+    """Tells whether an index was made from `n_node`, and so is taken to give each row's graph."""
+    return index.comes_from("counts") and not index.comes_from("features")
 
 
-def _end_of(index: Flow) -> str | None:
-    ends = index.sources & _ENDS
-    return next(iter(ends)) if len(ends) == 1 and not index.having("features", "position") else None
+def _sole_index_source(index: Flow) -> str | None:
+    """Returns "senders", "receivers" or "members" if an index is just that, and otherwise None."""
+    sources = index.sources & _INDEX_SOURCES
+    if len(sources) != 1 or index.comes_from("features", "position"):
+        return None
+    (source,) = sources
+    return source
 
 
-def _rows(atom: Any) -> list[str]:
-    return _kinds_of_rows(getattr(atom.aval, "shape", ()))
+def _has_dtype(atom: Any, category: Any) -> bool:
+    """Tells whether a jaxpr variable's dtype is in a category such as `jnp.floating`."""
+    return jnp.issubdtype(atom.aval.dtype, category)
 
 
-def _kinds_of_rows(sizes: Iterable[int]) -> list[str]:
+def _shape(atom: Any) -> tuple[int, ...]:
+    """Returns a jaxpr variable's shape, or () if it is not an array."""
+    return getattr(atom.aval, "shape", ())
+
+
+def _row_kinds(atom: Any) -> list[str]:
+    """Returns the kinds of rows, as keys of `ROWS`, that a jaxpr variable's axes hold."""
+    return _row_kinds_of_sizes(_shape(atom))
+
+
+def _row_kinds_of_sizes(sizes: Iterable[int]) -> list[str]:
+    """Returns the kinds of rows that axes of these sizes hold, even if merged with other axes."""
     return [kind for size in sizes for kind, prime in ROWS.items() if size and size % prime == 0]
-
-
-def _lost(before: list[str], after: list[str]) -> list[str]:
-    return [kind for kind in before if before.count(kind) > after.count(kind)]

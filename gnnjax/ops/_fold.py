@@ -1,8 +1,22 @@
-"""A pass over the edges as a JAX primitive, on which every public one stands.
+"""The fold: a pass over the edges as a JAX primitive, on which every public primitive stands.
 
-Its derivative is another such pass, and so is that one's transpose: what was read at the senders
-is then summed at the senders, and so on. So it has derivatives of any order in both modes, and
-they keep only the tables that it read. The kernel is chosen last, when the platform is known.
+A pass gathers rows of some tables for each edge, makes a message of them, and sums the messages.
+If JAX differentiated those steps itself, it would keep a row for each edge for the backward pass.
+As a primitive, the pass has rules of its own, and each rule gives another pass. For example:
+
+    pass        y[receiver] += w[edge] * x[sender]
+    jvp        dy[receiver] += w[edge] * dx[sender] + dw[edge] * x[sender]
+    transpose  ct_x[sender] += w[edge] * ct_y[receiver]
+                 ct_w[edge]  = x[sender] · ct_y[receiver]
+
+The jvp reads each tangent where its table is read, and its message is `jax.jvp` of the message.
+The transpose swaps reading and writing: it reads each cotangent where its output was written, and
+sums at the place where each tangent was read. Its message is `jax.linear_transpose` of the message.
+Since the rules give passes, there are derivatives of any order in both modes, and they keep only
+the tables that were read.
+
+The batching rule only records which operands are batched. The kernel is chosen last, at lowering,
+when the platform is known, and `jax.vmap` is applied to that kernel.
 """
 
 import dataclasses
@@ -21,27 +35,8 @@ from jax.interpreters import ad, batching, mlir
 from gnnjax._arrays import is_float, masked
 from gnnjax.graph import register_for_export
 from gnnjax.ops import _kernels
-from gnnjax.ops._kernels.plan import SUM, Edges, Output, Place, Plan, Reduction
-
-
-class Inputs(NamedTuple):
-    """What messages are made from: for each `Place`, pytrees of arrays by name.
-
-    A message function gets `shared` whole, and of the others one row for each edge.
-    """
-
-    sender: dict[str, Any]
-    receiver: dict[str, Any]
-    edge: dict[str, Any]
-    shared: dict[str, Any]
-
-    def plus(self, **more: dict[str, Any]) -> "Inputs":
-        return Inputs(*(part | more.get(name, {}) for name, part in self._asdict().items()))
-
-
-NO_INPUTS = Inputs({}, {}, {}, {})
-# Takes every traced value from its argument and none from its closure.
-Message = Callable[[Inputs], Any]
+from gnnjax.ops._inputs import NO_INPUTS, Inputs, Message, gathered_shapes
+from gnnjax.ops._kernels.plan import SUM, EdgePass, Edges, Output, Place, Reduction
 
 
 def fold(
@@ -54,236 +49,369 @@ def fold(
     reduction: Reduction = SUM,
     fused: bool = True,
 ) -> Any:
-    """Reduces the messages to `count` rows, one for each sender, receiver or edge.
+    """Makes a message on each edge, and reduces the messages to `count` rows.
 
-    Only a sum has a derivative. Without `fused` it is plain gathers and scatters of all the edges.
+    Args:
+        edges: The edges that take part.
+        message: Maps rows of `inputs` to a pytree with a row for each edge.
+        inputs: The tables that the message reads.
+        into: Whether the result has a row for each sender, receiver or edge.
+        count: The number of those rows.
+        reduction: How the messages at one node are combined. Only a sum has a derivative.
+        fused: False bypasses the primitive, for plain gathers and scatters of all the edges.
     """
-    inputs = jax.tree.map(jnp.asarray, inputs if reduction is SUM else lax.stop_gradient(inputs))
-    tables, structure = jax.tree.flatten(inputs)
-    reads = [
-        place for place, part in zip(Place, inputs, strict=True) for _ in jax.tree.leaves(part)
-    ]
-    shapes, results = jax.tree.flatten(jax.eval_shape(message, one_row(inputs)))
-    writes = tuple(Output(into, (count, *row.shape[1:]), row.dtype) for row in shapes)
+    if reduction is not SUM:
+        inputs = lax.stop_gradient(inputs)
+    inputs = jax.tree.map(jnp.asarray, inputs)
 
-    def flat(rows: Sequence[Any], counted: jax.Array | None) -> list[jax.Array]:
-        return [
-            masked(counted, x)
-            for x in jax.tree.leaves(message(jax.tree.unflatten(structure, rows)))
-        ]
+    # The primitive and the kernels take flat lists of arrays.
+    tables, inputs_tree = jax.tree.flatten(inputs)
+    reads: list[Place] = []
+    for place, part in zip(Place, inputs, strict=True):
+        reads += [place for _ in jax.tree.leaves(part)]
+    result_rows, results_tree = jax.tree.flatten(jax.eval_shape(message, gathered_shapes(inputs)))
+    writes = tuple(Output(into, (count, *row.shape[1:]), row.dtype) for row in result_rows)
 
-    plan = Plan(flat, tuple(reads), writes, reduction, traced=not fused)
-    if not fused:
-        found = _kernels.in_order(plan, edges.with_plain_mask(), tables)
-        return jax.tree.unflatten(
-            results, [x.astype(w.dtype) for x, w in zip(found, writes, strict=True)]
-        )
-    ends, edges_structure = jax.tree.flatten(edges)
-    operands = _varying_alike([*ends, *tables])
-    return jax.tree.unflatten(results, _fold_p.bind(*operands, call=_Call(plan, edges_structure)))
+    def flat_message(rows: Sequence[Any], counted: jax.Array | None) -> list[jax.Array]:
+        """Calls `message` on a flat list of rows, and zeroes the messages that do not count."""
+        messages = message(jax.tree.unflatten(inputs_tree, rows))
+        return [masked(counted, x) for x in jax.tree.leaves(messages)]
+
+    edge_pass = EdgePass(flat_message, tuple(reads), writes, reduction, uses_autodiff=not fused)
+    if fused:
+        edge_arrays, edges_tree = jax.tree.flatten(edges)
+        operands = _vary_along_same_axes([*edge_arrays, *tables])
+        results = _fold_p.bind(*operands, call=FoldCall(edge_pass, edges_tree))
+    else:
+        totals = _kernels.run_in_edge_order(edge_pass, edges.with_plain_mask(), tables)
+        results = edge_pass.cast_totals(totals)
+    return jax.tree.unflatten(results_tree, results)
 
 
-def by_row(function: Callable, tables: Any, shared: Any = None, *, fused: bool = True) -> Any:
-    """`function(tables, shared)`, for a function that keeps the tables' rows apart.
+def map_rows(function: Callable, tables: Any, shared: Any = None, *, fused: bool = True) -> Any:
+    """Computes `function(tables, shared)`, for a function that treats the rows independently.
 
-    It is a pass in which each row is an edge, so on a CPU it is one loop, and so is its gradient.
-    XLA is slow there to sum a short axis, and stores what it sums.
+    It runs as a pass in which each row is an edge, so on a CPU it is one loop, and so is its
+    gradient. XLA is slow there to sum a short axis, and stores what it sums.
     """
     if not fused:
         return function(tables, shared)
-    none = jnp.zeros(jax.tree.leaves(tables)[0].shape[0], jnp.int32)
+    num_rows = jax.tree.leaves(tables)[0].shape[0]
+    unused_endpoints = jnp.zeros(num_rows, jnp.int32)
+    edges = Edges(unused_endpoints, unused_endpoints)
     inputs = NO_INPUTS.plus(edge={"rows": tables}, shared={"all": shared})
 
     def message(rows: Inputs) -> Any:
+        """Applies `function` to a block of rows."""
         return function(rows.edge["rows"], rows.shared["all"])
 
-    return fold(Edges(none, none), message, inputs, Place.EDGE, none.shape[0])
+    return fold(edges, message, inputs, Place.EDGE, num_rows)
 
 
-@jax.custom_jvp
-def with_derivative_of(value: Any, equal: Any) -> Any:
-    """`value`, differentiated as `equal` is. Under `jit`, `equal` itself is never computed."""
-    return value
+class VmapLevel(NamedTuple):
+    """One `vmap` around a fold.
 
+    Attributes:
+        size: The length of the mapped axis. Every output has that axis.
+        is_mapped: For each operand, whether it has that axis.
+    """
 
-with_derivative_of.defjvp(lambda primals, tangents: (with_derivative_of(*primals), tangents[1]))
-
-
-def one_row(inputs: Inputs, rows: int = 1) -> Inputs:
-    """The shapes of what a message gets for one edge, or for so many `rows`."""
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), inputs)
-    whole = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs.shared)
-    return shapes._replace(shared=whole)
+    size: int
+    is_mapped: tuple[bool, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Call:
-    """The operands are the leaves of `Edges` and then the plan's tables.
+class FoldCall:
+    """The static parameter of the primitive, which says what its operands mean.
 
-    `batches` has an entry for each `vmap`, outermost first: its size, and which operands have it
-    as a leading axis. Every output has them all.
+    The operands are the arrays of an `Edges`, and then the tables that the pass reads.
+
+    Attributes:
+        edge_pass: What is computed, for operands without their mapped axes.
+        edges_tree: The pytree structure of the `Edges`.
+        vmaps: The enclosing `vmap`s, outermost first. Their axes lead each array, in that order.
     """
 
-    plan: Plan
-    edges: Any
-    batches: tuple[tuple[int, tuple[bool, ...]], ...] = ()
+    edge_pass: EdgePass
+    edges_tree: Any
+    vmaps: tuple[VmapLevel, ...] = ()
 
     def __repr__(self) -> str:
-        return repr(self.plan)
+        """Shows the pass alone, as it should appear in a printed jaxpr."""
+        return repr(self.edge_pass)
+
+    @property
+    def num_edge_arrays(self) -> int:
+        """The number of operands that come before the tables."""
+        return self.edges_tree.num_leaves
 
     def split(self, operands: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        return list(operands[: self.edges.num_leaves]), list(operands[self.edges.num_leaves :])
+        """Splits a list with an item for each operand into the edges' part and the tables' part."""
+        return list(operands[: self.num_edge_arrays]), list(operands[self.num_edge_arrays :])
+
+    def mapped_levels(self, table: int) -> list[bool]:
+        """Tells, for each `vmap`, whether it maps the table that has this index."""
+        return [level.is_mapped[self.num_edge_arrays + table] for level in self.vmaps]
+
+    def unbatched_shape(self, table: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Removes the mapped axes from the shape of the table that has this index."""
+        return shape[sum(self.mapped_levels(table)) :]
 
     def message_jaxpr(self, operands: Sequence[Any]) -> Any:
+        """Traces the message for one edge, given the shapes and dtypes of all the operands."""
+        _, tables = self.split(operands)
         unbatched = [
-            jax.ShapeDtypeStruct(x.shape[sum(has[i] for _, has in self.batches) :], x.dtype)
-            for i, x in enumerate(operands)
+            jax.ShapeDtypeStruct(self.unbatched_shape(index, table.shape), table.dtype)
+            for index, table in enumerate(tables)
         ]
-        return self.plan.message_of_one(self.split(unbatched)[1])
+        return self.edge_pass.trace_one_edge(unbatched)
 
-    def derived(self, plan: Plan, like: Sequence[int | None]) -> "_Call":
-        """For a plan whose tables are batched as these are, or as the outputs where None."""
-        first = self.edges.num_leaves
-        batches = tuple(
-            (size, (*has[:first], *(index is None or has[first + index] for index in like)))
-            for size, has in self.batches
-        )
-        return _Call(plan, self.edges, batches)
+    def derive(
+        self, edge_pass: EdgePass, like_tables: Sequence[int], num_like_outputs: int = 0
+    ) -> "FoldCall":
+        """Makes the call of a derivative's pass, over the same edges and under the same `vmap`s.
 
-
-def _run(
-    *operands: jax.Array, call: _Call, platform: str, portable: bool = False
-) -> list[jax.Array]:
-    copies = math.prod(size for size, _ in call.batches if isinstance(size, int))
-
-    def once(*operands: jax.Array) -> list[jax.Array]:
-        ends, tables = call.split(operands)
-        edges = call.edges.unflatten(ends)
-        options: dict[str, Any] = {"platform": platform, "portable": portable}
-        return _kernels.run(call.plan, edges, tables, **options, copies=max(copies, 1))
-
-    function: Callable = once
-    for _, has in reversed(call.batches):
-        function = jax.vmap(function, in_axes=tuple(0 if each else None for each in has))
-    return function(*operands)
+        Args:
+            edge_pass: The derivative's pass.
+            like_tables: For each of its first tables, which of this call's it is batched like.
+            num_like_outputs: How many tables follow those, batched like outputs: at every level.
+        """
+        vmaps = []
+        for level in self.vmaps:
+            is_mapped, is_table_mapped = self.split(level.is_mapped)
+            is_mapped += [is_table_mapped[index] for index in like_tables]
+            is_mapped += [True] * num_like_outputs
+            vmaps.append(VmapLevel(level.size, tuple(is_mapped)))
+        return FoldCall(edge_pass, self.edges_tree, tuple(vmaps))
 
 
-def _shapes(*operands: ShapedArray, call: _Call) -> list[ShapedArray]:
-    batch = tuple(size for size, _ in call.batches)
-    return [_like(operands[0], batch + output.shape, output.dtype) for output in call.plan.writes]
+def _fold_jvp(operands: Sequence, tangents: Sequence, *, call: FoldCall) -> tuple[list, list]:
+    """Differentiates a fold forwards, by a second fold that reads the tables and their tangents."""
+    _, table_tangents = call.split(tangents)
+    perturbed = _nonzero_indices(table_tangents)
+    # An integer or boolean output has no tangent.
+    float_outputs = [i for i, output in enumerate(call.edge_pass.writes) if is_float(output)]
+
+    results = _fold_p.bind(*operands, call=call)
+    result_tangents = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
+    if not perturbed or not float_outputs:
+        return results, result_tangents
+
+    tangent_pass = _linearize_pass(call.edge_pass.select_outputs(float_outputs), perturbed)
+    tangent_call = call.derive(tangent_pass, like_tables=[*range(len(table_tangents)), *perturbed])
+    nonzero_tangents = [table_tangents[i] for i in perturbed]
+    float_tangents = _fold_p.bind(*operands, *nonzero_tangents, call=tangent_call)
+    return results, _replace_at(result_tangents, float_outputs, float_tangents)
 
 
-def _batch(operands: Sequence, axes: Sequence[int | None], *, call: _Call) -> tuple[list, list]:
-    pairs = list(zip(operands, axes, strict=True))
-    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
-    level = (size, tuple(axis is not None for axis in axes))
-    operands = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
-    results = _fold_p.bind(
-        *operands, call=dataclasses.replace(call, batches=(level, *call.batches))
-    )
+def _linearize_pass(primal: EdgePass, perturbed: Sequence[int]) -> EdgePass:
+    """Builds the pass that gives the tangents of `primal`'s outputs.
+
+    It reads all of `primal`'s tables, and then a tangent for each table that is `perturbed`.
+    """
+    num_tables = len(primal.reads)
+
+    def tangent_message(rows: Sequence[Any], counted: jax.Array | None) -> Any:
+        """Pushes the tangents' rows through the primal message."""
+        primal_rows = rows[:num_tables]
+        tangent_rows = list(rows[num_tables:])
+        perturbed_rows = [primal_rows[i] for i in perturbed]
+        message = _as_function_of(primal, perturbed, primal_rows, counted)
+        _, message_tangents = jax.jvp(message, (perturbed_rows,), (tangent_rows,))
+        return message_tangents
+
+    reads = primal.reads + tuple(primal.reads[i] for i in perturbed)
+    return EdgePass(tangent_message, reads, primal.writes)
+
+
+def _fold_transpose(cotangents: Sequence, *operands: Any, call: FoldCall) -> list[Any]:
+    """Transposes a fold that is linear in some tables, by a fold that sums their cotangents."""
+    edge_arrays, tables = call.split(operands)
+    # JAX marks the operands whose cotangents it wants as undefined.
+    linear = [i for i, table in enumerate(tables) if ad.is_undefined_primal(table)]
+    fixed = [i for i in range(len(tables)) if i not in linear]
+    used_outputs = _nonzero_indices(cotangents)
+    if not used_outputs:
+        return [None] * len(operands)
+
+    # Each linear table's cotangent is summed at the place where the table was read.
+    writes = []
+    for i in linear:
+        shape = call.unbatched_shape(i, tables[i].aval.shape)
+        writes.append(Output(call.edge_pass.reads[i], shape, tables[i].aval.dtype))
+    forward = call.edge_pass.select_outputs(used_outputs)
+    backward = _transpose_pass(forward, linear, fixed, tuple(writes))
+    backward_call = call.derive(backward, like_tables=fixed, num_like_outputs=len(used_outputs))
+    backward_tables = [tables[i] for i in fixed] + [cotangents[i] for i in used_outputs]
+    results = _fold_p.bind(*edge_arrays, *backward_tables, call=backward_call)
+
+    table_cotangents: list[Any] = [None] * len(tables)
+    for i, result in zip(linear, results, strict=True):
+        # A result has every vmap's axis. A table that was broadcast along one gets the sum over it.
+        broadcast_axes = [axis for axis, mapped in enumerate(call.mapped_levels(i)) if not mapped]
+        table_cotangents[i] = result.sum(broadcast_axes)
+    return [None] * len(edge_arrays) + table_cotangents
+
+
+def _transpose_pass(
+    forward: EdgePass, linear: Sequence[int], fixed: Sequence[int], writes: tuple[Output, ...]
+) -> EdgePass:
+    """Builds the pass that gives the cotangents of `forward`'s `linear` tables, as `writes`.
+
+    It reads the `fixed` tables, and then a cotangent for each of `forward`'s outputs.
+    """
+    fixed_places = [forward.reads[i] for i in fixed]
+    cotangent_places = [output.place for output in forward.writes]
+    reads = (*fixed_places, *cotangent_places)
+
+    def cotangent_message(rows: Sequence[Any], counted: jax.Array | None) -> Any:
+        """Pulls the cotangents' rows back through the forward message."""
+        gathered = [x for x, place in zip(rows, reads, strict=True) if place is not Place.SHARED]
+        num_edges = gathered[0].shape[0]
+        linear_shapes = [
+            jax.ShapeDtypeStruct(output.with_rows(num_edges).shape, output.dtype)
+            for output in writes
+        ]
+        forward_rows = _replace_at([None] * len(forward.reads), fixed, rows[: len(fixed)])
+        cotangent_rows = list(rows[len(fixed) :])
+        message = _as_function_of(forward, linear, forward_rows, counted)
+        (linear_cotangents,) = jax.linear_transpose(message, linear_shapes)(cotangent_rows)
+        return linear_cotangents
+
+    return EdgePass(cotangent_message, reads, writes)
+
+
+def _fold_batch(
+    operands: Sequence, axes: Sequence[int | None], *, call: FoldCall
+) -> tuple[list, list]:
+    """Batches a fold, by moving the mapped axes to the front and recording one more `vmap`."""
+    sizes = []
+    moved = []
+    for operand, axis in zip(operands, axes, strict=True):
+        if axis is None:
+            moved.append(operand)
+        else:
+            sizes.append(operand.shape[axis])
+            moved.append(jnp.moveaxis(operand, axis, 0))
+    level = VmapLevel(sizes[0], tuple(axis is not None for axis in axes))
+    results = _fold_p.bind(*moved, call=dataclasses.replace(call, vmaps=(level, *call.vmaps)))
     return results, [0] * len(results)
 
 
-def _jvp(operands: Sequence, tangents: Sequence, *, call: _Call) -> tuple[list, list]:
-    plan, (_, tangents) = call.plan, call.split(tangents)
-    count = len(plan.reads)
-    moved = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
-    floats = [i for i, output in enumerate(plan.writes) if is_float(output)]
-    smooth = plan.only(floats)
-
-    def message(rows: Sequence[Any], counted: jax.Array | None) -> Any:
-        function = partial(_message_of, smooth, rows[:count], moved, counted)
-        return jax.jvp(function, ([rows[i] for i in moved],), (list(rows[count:]),))[1]
-
-    results = _fold_p.bind(*operands, call=call)
-    changes = [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results]
-    if moved and floats:
-        linear = Plan(message, plan.reads + tuple(plan.reads[i] for i in moved), smooth.writes)
-        derived = call.derived(linear, [*range(count), *moved])
-        found = _fold_p.bind(*operands, *(tangents[i] for i in moved), call=derived)
-        changes = _replaced(changes, floats, found)
-    return results, changes
+def _fold_abstract_eval(*operands: ShapedArray, call: FoldCall) -> list[ShapedArray]:
+    """Gives the types of a fold's outputs, which lie unsharded on the mesh of its operands."""
+    batch_shape = tuple(level.size for level in call.vmaps)
+    senders = operands[0]
+    outputs = []
+    for output in call.edge_pass.writes:
+        shape = batch_shape + output.shape
+        sharding = senders.sharding.update(spec=jax.sharding.PartitionSpec(*[None] * len(shape)))
+        outputs.append(
+            senders.update(shape=shape, dtype=output.dtype, weak_type=False, sharding=sharding)
+        )
+    return outputs
 
 
-def _transpose(cotangents: Sequence, *operands: Any, call: _Call) -> list[Any]:
-    plan, (ends, tables) = call.plan, call.split(operands)
-    linear = [i for i, table in enumerate(tables) if ad.is_undefined_primal(table)]
-    fixed = [i for i in range(len(tables)) if i not in linear]
-    used = [i for i, cotangent in enumerate(cotangents) if not isinstance(cotangent, ad.Zero)]
-    if not used:
-        return [None] * len(operands)
-    part = plan.only(used)
-    batched = {i: [has[len(ends) + i] for _, has in call.batches] for i in linear}
-    writes = tuple(
-        Output(plan.reads[i], tables[i].aval.shape[sum(batched[i]) :], tables[i].aval.dtype)
-        for i in linear
-    )
-    reads = (*(plan.reads[i] for i in fixed), *(output.place for output in part.writes))
-
-    def message(rows: Sequence[Any], counted: jax.Array | None) -> Any:
-        size = next(x.shape[0] for x, p in zip(rows, reads, strict=True) if p is not Place.SHARED)
-        shapes = [
-            jax.ShapeDtypeStruct(
-                w.shape if w.place is Place.SHARED else (size, *w.shape[1:]), w.dtype
-            )
-            for w in writes
-        ]
-        known = _replaced([None] * len(tables), fixed, rows[: len(fixed)])
-        function = partial(_message_of, part, known, linear, counted)
-        return jax.linear_transpose(function, shapes)(list(rows[len(fixed) :]))[0]
-
-    derived = call.derived(Plan(message, reads, writes), [*fixed, *[None] * len(used)])
-    arrays = [*(tables[i] for i in fixed), *(cotangents[i] for i in used)]
-    results = [
-        result.sum([level for level, has in enumerate(batched[i]) if not has])
-        for i, result in zip(linear, _fold_p.bind(*ends, *arrays, call=derived), strict=True)
-    ]
-    return [None] * len(ends) + _replaced([None] * len(tables), linear, results)
+def _fold_impl(*operands: jax.Array, call: FoldCall) -> list[jax.Array]:
+    """Runs a fold eagerly, outside `jit`."""
+    return _run_kernel(*operands, call=call, platform=jax.default_backend())
 
 
-def _message_of(plan: Plan, rows: Sequence, where: Sequence[int], counted: Any, new: list) -> list:
-    return list(plan.message(_replaced(rows, where, new), counted))
+def _fold_lowering(context: Any, *operands: Any, call: FoldCall, platform: str) -> Any:
+    """Lowers a fold, by tracing the kernel that suits the platform."""
+    # An exported program runs in other processes, which lack this one's native kernels.
+    for_export = context.module_context.lowering_parameters.for_export
+    if for_export:
+        register_for_export()
+    # The kernel is traced on plain arrays, without the types that a mesh gave the operands.
+    plain_avals = [ShapedArray(x.shape, x.dtype, x.weak_type) for x in context.avals_in]
+    run = partial(_run_kernel, call=call, platform=platform, portable=for_export)
+    lower = mlir.lower_fun(run, multiple_results=True)
+    return lower(context.replace(avals_in=plain_avals), *operands)
 
 
-def _replaced(items: Sequence[Any], where: Sequence[int], new: Sequence[Any]) -> list[Any]:
-    changes = dict(zip(where, new, strict=True))
-    return [changes.get(index, item) for index, item in enumerate(items)]
+def _run_kernel(
+    *operands: jax.Array, call: FoldCall, platform: str, portable: bool = False
+) -> list[jax.Array]:
+    """Runs the platform's kernel on a fold's operands, under the `vmap`s that were recorded."""
+    # A size that is symbolic, as under jax.export, counts as 1.
+    copies = math.prod(level.size for level in call.vmaps if isinstance(level.size, int))
+    copies = max(copies, 1)
+
+    def run_unbatched(*operands: jax.Array) -> list[jax.Array]:
+        """Runs the kernel on operands that have no mapped axes."""
+        edge_arrays, tables = call.split(operands)
+        edges = call.edges_tree.unflatten(edge_arrays)
+        return _kernels.run(
+            call.edge_pass, edges, tables, platform=platform, portable=portable, copies=copies
+        )
+
+    run: Callable = run_unbatched
+    for level in reversed(call.vmaps):
+        in_axes = tuple(0 if is_mapped else None for is_mapped in level.is_mapped)
+        run = jax.vmap(run, in_axes=in_axes)
+    return run(*operands)
+
+
+def _as_function_of(
+    edge_pass: EdgePass, indices: Sequence[int], rows: Sequence[Any], counted: jax.Array | None
+) -> Callable[[list], list]:
+    """Returns a pass's message as a function of the tables at `indices`, with other rows fixed."""
+
+    def message(chosen_rows: list) -> list:
+        """Calls the pass's message with `chosen_rows` in their places among `rows`."""
+        return list(edge_pass.message(_replace_at(rows, indices, chosen_rows), counted))
+
+    return message
+
+
+def _nonzero_indices(tangents: Sequence[Any]) -> list[int]:
+    """Returns the indices of the tangents, or cotangents, that are not symbolic zeros."""
+    return [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+
+def _replace_at(items: Sequence[Any], indices: Sequence[int], new: Sequence[Any]) -> list[Any]:
+    """Returns a copy of `items` that has the `new` items at `indices`."""
+    replaced = list(items)
+    for index, item in zip(indices, new, strict=True):
+        replaced[index] = item
+    return replaced
+
+
+def _vary_along_same_axes(operands: list[jax.Array]) -> list[jax.Array]:
+    """Marks each operand as varying along every `shard_map` axis along which any of them varies.
+
+    Inside a user's own `shard_map`, JAX asks that of a primitive's operands.
+    """
+    own_axes = [_varying_axes(jax.typeof(operand)) for operand in operands]
+    all_axes = frozenset().union(*own_axes)
+    if hasattr(lax, "pcast"):
+        mark_varying = partial(lax.pcast, to="varying")
+    else:  # older JAX
+        mark_varying = vars(lax)["pvary"]
+    marked = []
+    for operand, axes in zip(operands, own_axes, strict=True):
+        missing = tuple(all_axes - axes)
+        if missing:
+            operand = mark_varying(operand, missing)
+        marked.append(operand)
+    return marked
 
 
 def _varying_axes(aval: Any) -> frozenset:
-    """The axes of a user's own `shard_map` along which a value differs."""
-    return aval.mat.varying if hasattr(aval, "mat") else aval.vma
-
-
-def _varying_alike(operands: list[jax.Array]) -> list[jax.Array]:
-    axes = [_varying_axes(jax.typeof(x)) for x in operands]
-    vary = partial(lax.pcast, to="varying") if hasattr(lax, "pcast") else vars(lax)["pvary"]
-    missing = [tuple(frozenset().union(*axes) - own) for own in axes]
-    return [vary(x, more) if more else x for x, more in zip(operands, missing, strict=True)]
-
-
-def _like(aval: ShapedArray, shape: tuple[int, ...], dtype: Any) -> ShapedArray:
-    """An array on the same mesh as `aval`."""
-    sharding = aval.sharding.update(spec=jax.sharding.PartitionSpec(*[None] * len(shape)))
-    return aval.update(shape=shape, dtype=dtype, weak_type=False, sharding=sharding)
-
-
-def _lower(context: Any, *operands: Any, call: _Call, platform: str) -> Any:
-    if exported := context.module_context.lowering_parameters.for_export:
-        register_for_export()
-    plain = [ShapedArray(x.shape, x.dtype, x.weak_type) for x in context.avals_in]
-    run = partial(_run, call=call, platform=platform, portable=exported)
-    lower = mlir.lower_fun(run, multiple_results=True)
-    return lower(context.replace(avals_in=plain), *operands)
+    """Returns the axes of a `shard_map` along which a value differs from device to device."""
+    if hasattr(aval, "mat"):
+        return aval.mat.varying
+    return aval.vma  # older JAX
 
 
 _fold_p = Primitive("gnnjax_fold")
 _fold_p.multiple_results = True
-_fold_p.def_impl(lambda *x, call: _run(*x, call=call, platform=jax.default_backend()))
-_fold_p.def_abstract_eval(_shapes)
-ad.primitive_jvps[_fold_p] = _jvp
-ad.primitive_transposes[_fold_p] = _transpose
-batching.primitive_batchers[_fold_p] = _batch
-mlir.register_lowering(_fold_p, partial(_lower, platform="gpu"))
-for _name in ("cpu", "tpu"):
-    mlir.register_lowering(_fold_p, partial(_lower, platform=_name), platform=_name)
+_fold_p.def_impl(_fold_impl)
+_fold_p.def_abstract_eval(_fold_abstract_eval)
+ad.primitive_jvps[_fold_p] = _fold_jvp
+ad.primitive_transposes[_fold_p] = _fold_transpose
+batching.primitive_batchers[_fold_p] = _fold_batch
+mlir.register_lowering(_fold_p, partial(_fold_lowering, platform="cpu"), platform="cpu")
+mlir.register_lowering(_fold_p, partial(_fold_lowering, platform="tpu"), platform="tpu")
+mlir.register_lowering(_fold_p, partial(_fold_lowering, platform="gpu"))  # every other platform

@@ -1,4 +1,9 @@
-"""From a user's function of rows, and its tables, to a message and its inputs."""
+"""Turning a user's function of rows, and its tables, into a message for `fold` and its inputs.
+
+A kernel calls a message on blocks of any size, and after the caller's trace has ended. So the
+function is checked to treat its rows independently, and is traced once for a single edge. What it
+closed over, such as weights, becomes shared inputs, which gives those their gradients.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,123 +11,90 @@ from typing import Any, NamedTuple
 import flax.errors
 import jax
 import jax.numpy as jnp
-import jraph
 import numpy as np
 from jax.extend.core import Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from gnnjax._arrays import check_count, is_traced
-from gnnjax.graph._check import check_range, count_nodes, ends_of
-from gnnjax.graph._share import share_of
-from gnnjax.graph._sparse import is_sparse
-from gnnjax.ops._fold import NO_INPUTS, Inputs, one_row
+from gnnjax.ops._inputs import NO_INPUTS, Inputs, Message, gathered_shapes
 from gnnjax.ops._jaxprs import steps
 from gnnjax.ops._rows import CALLS, ELEMENTWISE, keeps_rows_apart
 
 # From the rows of the senders', the receivers' and the edges' tables, to a row for each edge.
 RowFunction = Callable[[Any, Any, Any], Any]
 
-_ROWS = (10_007, 10_009)  # primes, which no other axis is likely to have both of
-_WAY_OUT = "for that, take the edges' rows by ops.gather, and pass the result as edge="
+# The numbers of rows to trace with. They are primes, and no other axis is likely to match both.
+_PRIMES = (10_007, 10_009)
+_ADVICE = "for that, take the edges' rows by ops.gather, and pass the result as edge="
 
 
-class Function(NamedTuple):
-    """A user's function, with what it closed over among its inputs.
+class TracedFunction(NamedTuple):
+    """A user's function of rows, in the form that `fold` takes.
 
     Attributes:
         message: Takes any number of rows of `inputs`.
-        inputs: The tables, under the name "given".
-        result: The shapes and dtypes of its result, for a few rows.
-        elementwise: Each entry of its result depends on the same entry of its arguments alone.
+        inputs: The user's tables, and as shared what it closed over, all under the name "given".
+        result: The shapes and dtypes of its result, for some number of rows.
+        is_elementwise: Each entry of its result depends on the same entry of its arguments alone.
     """
 
-    message: Callable[[Inputs], Any]
+    message: Message
     inputs: Inputs
     result: Any
-    elementwise: bool
+    is_elementwise: bool
 
 
-def sizes(
-    graph: jraph.GraphsTuple, senders: Any, receivers: Any, num_receivers: int | None
-) -> tuple[int | None, int]:
-    """The numbers of senders and receivers. Their tables stand in where the graph cannot tell."""
-    if num_receivers is not None:
-        if not jax.export.is_symbolic_dim(num_receivers):
-            check_count("num_receivers", num_receivers, minimum=0)
-        if share_of(graph) is not None:
-            raise ValueError(
-                "num_receivers does not work on a mesh, which spreads one set of nodes"
-            )
-        _check_relation(graph, num_senders := _first_count(senders), num_receivers)
-        return num_senders, num_receivers
-    unknown = graph.nodes is None and is_traced(graph.n_node) and share_of(graph) is None
-    count = _first_count((senders, receivers)) if unknown else None
-    count = count_nodes(graph) if count is None else count
-    return count, count
+def trace_row_function(
+    name: str, function: RowFunction, sender: Any, receiver: Any, edge: Any
+) -> TracedFunction:
+    """Checks a user's function and traces it, so that a kernel can apply it to any block of edges.
 
-
-def _check_relation(graph: jraph.GraphsTuple, num_senders: int | None, num_receivers: int) -> None:
-    """Swapped ends would give finite numbers. The indices show it, or under `jit` a layout."""
-    if not all(
-        isinstance(count, int | np.integer | None) for count in (num_senders, num_receivers)
-    ):
-        return
-    if not is_traced((graph.senders, graph.receivers)):
-        check_range(*ends_of(graph), 2**31 if num_senders is None else num_senders, num_receivers)
-    elif (layout := getattr(graph, "layout", None)) is not None:
-        made_for = tuple(
-            len(x.starts) - 1 for x in (layout.runs_by_sender, layout.runs_by_receiver)
-        )
-        if made_for[0] != made_for[1] and made_for == (num_receivers, num_senders):
-            raise ValueError(
-                f"the graph was prepared for {made_for[0]} senders and {made_for[1]} receivers, "
-                "so its ends seem to be swapped"
-            )
-
-
-def check_tables(name: str, tables: Any, axis: str, count: int | None) -> None:
-    for path, table in jax.tree.leaves_with_path(tables, is_leaf=is_sparse):
-        label = name + jax.tree_util.keystr(path)
-        if is_sparse(table):
-            raise TypeError(f"{label} is sparse, and must be dense; use ops.project first")
-        if not (hasattr(table, "shape") and hasattr(table, "dtype")):
-            raise TypeError(f"{label} must be a NumPy or JAX array, got {type(table).__name__}")
-        if table.shape[:1] != (count,):
-            raise ValueError(
-                f"{label} must have shape [{axis}={count}, ...], got {list(table.shape)}"
-            )
-
-
-def trace(name: str, function: RowFunction, sender: Any, receiver: Any, edge: Any) -> Function:
-    """Traces it for one edge, so that a kernel can apply it to a block of any size."""
+    `name` is the argument that it was passed as, for errors.
+    """
     if not callable(function):
         raise TypeError(
             f"{name} must be a function of (sender, receiver, edge), got {type(function).__name__}"
         )
     if not jax.tree.leaves((sender, receiver, edge)):
         raise ValueError(f"{name} has no rows to read; pass sender=, receiver= or edge=")
-    tables = {"sender": sender, "receiver": receiver, "edge": edge}
     inputs = NO_INPUTS.plus(
-        **{k: {"given": jax.tree.map(jnp.asarray, v)} for k, v in tables.items()}
+        sender={"given": jax.tree.map(jnp.asarray, sender)},
+        receiver={"given": jax.tree.map(jnp.asarray, receiver)},
+        edge={"given": jax.tree.map(jnp.asarray, edge)},
     )
 
     def call(rows: Inputs) -> Any:
+        """Calls the user's function, with matrix products in full precision on every device."""
         with jax.default_matmul_precision("highest"):
-            return function(*(part["given"] for part in rows[:3]))
+            return function(*_user_tables(rows))
 
-    def padded(rows: Inputs) -> Any:
-        doubled = jax.tree.map(lambda x: jnp.concatenate([x, x]), rows)
-        return jax.tree.map(lambda x: x[:1], call(doubled))
+    traces, result = _trace_with_prime_rows(name, call, inputs)
+    _check_result_has_rows(name, result)
+    _check_rows_stay_apart(name, traces)
 
+    one_edge = _trace_one_edge(call, inputs, result)
+    message = _vectorize(one_edge.jaxpr, jax.tree.structure(result))
+    inputs = inputs.plus(shared={"given": [jnp.asarray(const) for const in one_edge.consts]})
+    is_elementwise = all(_is_elementwise(eqn) for eqn in steps(traces[0].jaxpr))
+    return TracedFunction(message, inputs, result, is_elementwise)
+
+
+def _user_tables(rows: Inputs) -> tuple[Any, Any, Any]:
+    """Returns the three arguments of a user's function, out of all that a message gets."""
+    return rows.sender["given"], rows.receiver["given"], rows.edge["given"]
+
+
+def _trace_with_prime_rows(name: str, call: Message, inputs: Inputs) -> tuple[tuple, Any]:
+    """Returns a function's jaxpr for each of `_PRIMES` rows, and the first one's result shapes."""
     try:
-        # First in the caller's own trace, where a Flax module can make its parameters.
+        # It first runs in the caller's own trace, where a Flax module can make its parameters.
+        # Its zeros may well give a NaN, which is not an error.
         with jax.debug_nans(False), jax.debug_infs(False):
-            call(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), one_row(inputs, 2)))
-        many, result = jax.make_jaxpr(call, return_shape=True)(one_row(inputs, _ROWS[0]))
-        other = jax.make_jaxpr(call)(one_row(inputs, _ROWS[1]))
+            call(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), gathered_shapes(inputs, 2)))
+        first, result = jax.make_jaxpr(call, return_shape=True)(gathered_shapes(inputs, _PRIMES[0]))
+        second = jax.make_jaxpr(call)(gathered_shapes(inputs, _PRIMES[1]))
     except flax.errors.TraceContextError as error:
         raise ValueError(
-            f"{name} changes a module's state, as dropout and batch norms do; {_WAY_OUT}"
+            f"{name} changes a module's state, as dropout and batch norms do; {_ADVICE}"
         ) from error
     except (TypeError, ValueError) as error:
         error.add_note(
@@ -130,67 +102,90 @@ def trace(name: str, function: RowFunction, sender: Any, receiver: Any, edge: An
             "Pass an array with a row for each node or edge as sender=, receiver= or edge=."
         )
         raise
-    _check_rows_stay_apart(name, (many, other), result)
-    wanted = jax.tree.map(lambda x: (1, *x.shape[1:]), result)
-    traced, shapes = jax.make_jaxpr(call, return_shape=True)(one_row(inputs))
-    if jax.tree.map(jnp.shape, shapes) != wanted:  # it squeezes
-        traced = jax.make_jaxpr(padded)(one_row(inputs))
-    jaxpr, structure = traced.jaxpr, jax.tree.structure(result)
+    return (first, second), result
+
+
+def _trace_one_edge(call: Message, inputs: Inputs, result: Any) -> Any:
+    """Returns a function's closed jaxpr for one edge, whose results are one row of `result`."""
+    expected_shapes = jax.tree.map(lambda x: (1, *x.shape[1:]), result)
+    traced, one_result = jax.make_jaxpr(call, return_shape=True)(gathered_shapes(inputs))
+    if jax.tree.map(jnp.shape, one_result) == expected_shapes:
+        return traced
+
+    # The function squeezes, which removes an axis of one row too.
+    def call_on_two_copies(rows: Inputs) -> Any:
+        """Calls the function on the row twice over, and keeps the first result."""
+        doubled = jax.tree.map(lambda x: jnp.concatenate([x, x]), rows)
+        return jax.tree.map(lambda x: x[:1], call(doubled))
+
+    return jax.make_jaxpr(call_on_two_copies)(gathered_shapes(inputs))
+
+
+def _vectorize(jaxpr: Any, result_tree: Any) -> Message:
+    """Makes a message for any number of edges from a jaxpr for one edge."""
 
     def message(rows: Inputs) -> Any:
-        def of_one(*row: jax.Array) -> list[jax.Array]:
+        """Maps the jaxpr over the rows, with its constants taken from the shared inputs."""
+
+        def evaluate_one_edge(*row: jax.Array) -> list[jax.Array]:
+            """Evaluates the jaxpr, which expects and gives a leading axis of one row."""
             results = jax.core.eval_jaxpr(jaxpr, rows.shared["given"], *(x[None] for x in row))
             return [jnp.squeeze(x, 0) for x in results]
 
-        leaves = jax.tree.leaves([part["given"] for part in rows[:3]])
-        return jax.tree.unflatten(structure, jax.vmap(of_one)(*leaves))
+        results = jax.vmap(evaluate_one_edge)(*jax.tree.leaves(_user_tables(rows)))
+        return jax.tree.unflatten(result_tree, results)
 
-    inputs = inputs.plus(shared={"given": [*map(jnp.asarray, traced.consts)]})
-    return Function(message, inputs, result, all(map(_is_elementwise, steps(many.jaxpr))))
-
-
-def _first_count(tables: Any) -> int | None:
-    shapes = (getattr(table, "shape", ()) for table in jax.tree.leaves(tables, is_leaf=is_sparse))
-    return next((shape[0] for shape in shapes if shape), None)
+    return message
 
 
-def _check_rows_stay_apart(name: str, traces: tuple, result: Any) -> None:
-    """From its jaxprs for each of `_ROWS`, and its result for the first."""
+def _check_result_has_rows(name: str, result: Any) -> None:
+    """Requires a row for each edge in each array of a result that was traced with `_PRIMES[0]`."""
     for path, rows in jax.tree.leaves_with_path(result):
-        if rows.shape[:1] != _ROWS[:1]:
-            shape = ["rows" if size == _ROWS[0] else str(size) for size in rows.shape]
+        if rows.shape[:1] != (_PRIMES[0],):
+            shape = ["rows" if size == _PRIMES[0] else str(size) for size in rows.shape]
             raise ValueError(
                 f"{name}(...){jax.tree_util.keystr(path)} must have a row for each edge that it is "
                 f"given, got shape [{', '.join(shape)}]"
             )
-    used = [dce_jaxpr(trace.jaxpr, [True] * len(trace.out_avals))[0] for trace in traces]
-    doubts = [
-        [step.primitive.name for step in steps(jaxpr) if not keeps_rows_apart(step, [prime])]
-        for jaxpr, prime in zip(used, _ROWS, strict=True)
-    ]
-    if all(doubts) and any(kind.startswith("random_") for kind in doubts[0]):
+
+
+def _check_rows_stay_apart(name: str, traces: tuple) -> None:
+    """Requires that a function treat its rows independently, given its jaxprs for `_PRIMES`."""
+    first, second = traces
+    suspects = _find_mixing_primitives(first, _PRIMES[0])
+    # With one prime alone, the cause may be another axis that happens to have that size.
+    if suspects and _find_mixing_primitives(second, _PRIMES[1]):
+        if any(primitive.startswith("random_") for primitive in suspects):
+            raise ValueError(
+                f"{name} draws random numbers, which every edge would share; "
+                "draw them outside, and pass them or a key for each edge as edge="
+            )
+        cause = "reads their places" if suspects[0] == "iota" else "may combine or move them"
         raise ValueError(
-            f"{name} draws random numbers, which every edge would share; "
-            "draw them outside, and pass them or a key for each edge as edge="
+            f"{name} must treat its rows independently, but its {suspects[0]} {cause}; {_ADVICE}"
         )
-    if all(doubts):
-        cause = "reads their places" if doubts[0][0] == "iota" else "may combine or move them"
+    if _describe_constants(first) != _describe_constants(second):
         raise ValueError(
-            f"{name} must treat its rows independently, but its {doubts[0][0]} {cause}; {_WAY_OUT}"
-        )
-    if _constants(traces[0]) != _constants(traces[1]):
-        raise ValueError(
-            f"{name} must treat its rows independently, but it reads their number; {_WAY_OUT}"
+            f"{name} must treat its rows independently, but it reads their number; {_ADVICE}"
         )
 
 
-def _constants(trace: Any) -> list[object]:
-    """Its literals, and the shapes of what it closes over."""
-    atoms = [*(x for step in steps(trace) for x in step.invars), *trace.jaxpr.outvars]
-    literals = [np.asarray(x.val).tobytes() for x in atoms if isinstance(x, Literal)]
-    return [*literals, *map(np.shape, trace.consts)]
+def _find_mixing_primitives(trace: Any, prime: int) -> list[str]:
+    """Names the primitives that may mix the `prime` rows of a jaxpr, and that its results need."""
+    needed, _ = dce_jaxpr(trace.jaxpr, [True] * len(trace.out_avals))
+    return [eqn.primitive.name for eqn in steps(needed) if not keeps_rows_apart(eqn, [prime])]
 
 
-def _is_elementwise(step: Any) -> bool:
-    name = step.primitive.name
-    return name in ELEMENTWISE or name in CALLS or not any(x.aval.shape for x in step.invars)
+def _describe_constants(trace: Any) -> list[object]:
+    """Lists the bytes of a closed jaxpr's literals, and the shapes of what it closes over."""
+    atoms = [atom for eqn in steps(trace) for atom in eqn.invars]
+    atoms += trace.jaxpr.outvars
+    literals = [np.asarray(atom.val).tobytes() for atom in atoms if isinstance(atom, Literal)]
+    shapes = [np.shape(const) for const in trace.consts]
+    return [*literals, *shapes]
+
+
+def _is_elementwise(eqn: Any) -> bool:
+    """Tells whether an equation works entry by entry, only calls others, or takes only scalars."""
+    name = eqn.primitive.name
+    return name in ELEMENTWISE or name in CALLS or not any(atom.aval.shape for atom in eqn.invars)

@@ -5,10 +5,11 @@ from typing import Any
 import jraph
 
 from gnnjax._arrays import check_choice
-from gnnjax.ops._edges import ENDS, edges_of
-from gnnjax.ops._fold import NO_INPUTS, fold
-from gnnjax.ops._function import check_tables, sizes
+from gnnjax.ops._edges import PLACE_OF_END, edges_of
+from gnnjax.ops._fold import fold
+from gnnjax.ops._inputs import NO_INPUTS
 from gnnjax.ops._kernels.plan import Place
+from gnnjax.ops._tables import check_tables, count_endpoints
 
 
 def gather(
@@ -28,10 +29,13 @@ def gather(
         [6. 3.]
     """
     edges = edges_of(graph)
-    check_choice("at", at, ENDS)
-    of_senders = table if at == "senders" else None
-    counts = dict(zip(ENDS, sizes(graph, of_senders, table, num_receivers), strict=True))
-    check_tables("table", table, "N", counts[at])
-    end = at.removesuffix("s")
+    check_choice("at", at, PLACE_OF_END)
+    if at == "senders":
+        num_rows, _ = count_endpoints(graph, table, table, num_receivers)
+        end = "sender"
+    else:
+        _, num_rows = count_endpoints(graph, None, table, num_receivers)
+        end = "receiver"
+    check_tables("table", table, "N", num_rows)
     inputs = NO_INPUTS.plus(**{end: {"table": table}})
     return fold(edges, lambda rows: getattr(rows, end)["table"], inputs, Place.EDGE, edges.count)

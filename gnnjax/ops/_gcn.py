@@ -7,7 +7,8 @@ from jaxtyping import Array, Float, Shaped
 
 from gnnjax._arrays import Tensor, check_array, gated, masked, sum_dtype
 from gnnjax.graph._check import count_edges, count_nodes
-from gnnjax.ops._aggregate import aggregate, divide
+from gnnjax.ops._aggregate import aggregate
+from gnnjax.ops._derivatives import divide
 from gnnjax.ops._edges import masked_edges
 from gnnjax.ops._gather import gather
 
@@ -34,10 +35,12 @@ def gcn_weights(
         >>> print(gnnjax.ops.gcn_weights(graph))
         [0.75 0.75]
     """
-    weights, present, whole = _weights_and_degrees(graph, edge_mask, weighted_degrees)
+    weights, sampled_degrees, degrees = _weigh_edges(graph, edge_mask, weighted_degrees)
     if weighted_degrees is not None:
-        weights *= gather(graph, divide(whole, present), at="receivers")
-    return weights / jnp.sqrt(gather(graph, 1 + whole) * gather(graph, 1 + whole, at="receivers"))
+        weights *= gather(graph, divide(degrees, sampled_degrees), at="receivers")
+    at_senders = gather(graph, 1 + degrees)
+    at_receivers = gather(graph, 1 + degrees, at="receivers")
+    return weights / jnp.sqrt(at_senders * at_receivers)
 
 
 def gcn_loop_weights(
@@ -53,13 +56,14 @@ def gcn_loop_weights(
         >>> print(gnnjax.ops.gcn_loop_weights(graph))
         [0.25 0.25]
     """
-    return 1 / (1 + _weights_and_degrees(graph, edge_mask, weighted_degrees)[2])
+    _, _, degrees = _weigh_edges(graph, edge_mask, weighted_degrees)
+    return 1 / (1 + degrees)
 
 
-def _weights_and_degrees(
-    graph: jraph.GraphsTuple, edge_mask: Tensor | None, whole: Tensor | None
+def _weigh_edges(
+    graph: jraph.GraphsTuple, edge_mask: Tensor | None, weighted_degrees: Tensor | None
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Each edge's weight, and each node's incoming weight in this graph and in the whole one."""
+    """Returns the edges' weights, and the nodes' incoming weights here and in the whole graph."""
     weights = jnp.ones(count_edges(graph)) if graph.edges is None else graph.edges
     if getattr(weights, "shape", ())[1:] == (1,):
         weights = weights[:, 0]
@@ -67,7 +71,8 @@ def _weights_and_degrees(
     edges, _ = masked_edges(graph, edge_mask)
     weights = masked(edges.senders != edges.receivers, jnp.asarray(weights, sum_dtype(weights)))
     weights = gated(edge_mask, weights)
-    present = aggregate(graph, lambda _, __, weight: weight, edge=weights)
-    if whole is not None:
-        check_array("weighted_degrees", whole, "floating-point", N=count_nodes(graph))
-    return weights, present, present if whole is None else jnp.asarray(whole, present.dtype)
+    degrees = aggregate(graph, lambda _, __, weight: weight, edge=weights)
+    if weighted_degrees is None:  # this is the whole graph
+        return weights, degrees, degrees
+    check_array("weighted_degrees", weighted_degrees, "floating-point", N=count_nodes(graph))
+    return weights, degrees, jnp.asarray(weighted_degrees, degrees.dtype)

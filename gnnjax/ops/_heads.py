@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from gnnjax._arrays import Tensor, check_array, sum_dtype
-from gnnjax.ops._fold import by_row
+from gnnjax.ops._fold import map_rows
 
 
 def dot_by_head(
@@ -26,6 +26,11 @@ def dot_by_head(
     check_array("rows", rows, "floating-point", N=None, H=None, D=None)
     for index, vector in enumerate(vectors):
         check_array(f"vectors[{index}]", vector, "floating-point", H=rows.shape[1], D=rows.shape[2])
-    wide, stacked = (jnp.asarray(x, sum_dtype(rows, *vectors)) for x in (rows, vectors))
-    products = by_row(lambda rows, each: [(rows * x[None]).sum(-1) for x in each], wide, stacked)
-    return [each.astype(jax.dtypes.canonicalize_dtype(rows.dtype)) for each in products]
+    dtype = sum_dtype(rows, *vectors)
+
+    def dot_rows(block: jax.Array, stacked: jax.Array) -> list[jax.Array]:
+        """Computes the products of some rows with each of the stacked vectors."""
+        return [(block * vector[None]).sum(-1) for vector in stacked]
+
+    products = map_rows(dot_rows, jnp.asarray(rows, dtype), jnp.asarray(vectors, dtype))
+    return [product.astype(jax.dtypes.canonicalize_dtype(rows.dtype)) for product in products]

@@ -1,4 +1,4 @@
-"""Reading what a traced function does."""
+"""Helpers for reading jaxprs."""
 
 import re
 from collections.abc import Iterator
@@ -9,32 +9,64 @@ from jax.extend.core import JaxprEqn, Literal
 
 
 def steps(jaxpr: Any) -> Iterator[JaxprEqn]:
-    """Its equations, and those of the functions, branches and loops in it."""
-    for step in jaxpr.eqns:
-        yield step
-        for value in jax.tree.leaves(step.params):
-            if hasattr(value, "eqns"):
-                yield from steps(value)
+    """Yields a jaxpr's equations, and those of the functions, branches and loops in it."""
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for param in jax.tree.leaves(eqn.params):
+            if _is_jaxpr(param):
+                yield from steps(param)
 
 
 def contents(jaxpr: Any) -> Iterator[object]:
-    """Arrays and texts that tell all that it computes, with what it and its messages close over."""
+    """Yields arrays, numbers and texts that together identify what a jaxpr computes.
+
+    They include its constants and the messages of its folds, which its printed form leaves out.
+    """
     yield from getattr(jaxpr, "consts", ())
-    jaxpr, numbers = getattr(jaxpr, "jaxpr", jaxpr), dict[Any, int]()
+    jaxpr = without_consts(jaxpr)
+    numbers: dict[Any, int] = {}
 
-    def names(atoms: list) -> list:
-        return [
-            x.val if isinstance(x, Literal) else numbers.setdefault(x, len(numbers)) for x in atoms
-        ]
+    def identify(atoms: list) -> Iterator[object]:
+        """Yields each literal's value, and each variable's number in order of first appearance."""
+        for atom in atoms:
+            if isinstance(atom, Literal):
+                yield atom.val
+            else:
+                yield numbers.setdefault(atom, len(numbers))
 
-    yield from names([*jaxpr.constvars, *jaxpr.invars])
-    for step in jaxpr.eqns:
-        yield from (step.primitive.name, *names([*step.invars, *step.outvars]))
-        for value in jax.tree.leaves(step.params):
-            if hasattr(value, "message_jaxpr"):  # a pass over the edges
-                value = value.message_jaxpr([atom.aval for atom in step.invars])
-            if hasattr(value, "eqns"):
-                yield from contents(value)
-            elif not callable(value) and not hasattr(value, "call_wrapped"):
-                yield re.sub("0x[0-9a-f]+", "", repr(value))
-    yield from names(jaxpr.outvars)
+    yield from identify([*jaxpr.constvars, *jaxpr.invars])
+    for eqn in jaxpr.eqns:
+        yield eqn.primitive.name
+        yield from identify([*eqn.invars, *eqn.outvars])
+        for param in jax.tree.leaves(eqn.params):
+            if hasattr(param, "message_jaxpr"):  # a `FoldCall`
+                yield from contents(param.message_jaxpr([atom.aval for atom in eqn.invars]))
+            elif _is_jaxpr(param):
+                yield from contents(param)
+            elif not callable(param) and not hasattr(param, "call_wrapped"):
+                # Functions are skipped and addresses removed, since they differ between traces.
+                yield re.sub("0x[0-9a-f]+", "", repr(param))
+    yield from identify(jaxpr.outvars)
+
+
+def without_consts(jaxpr: Any) -> Any:
+    """Returns the jaxpr inside a closed jaxpr, or an open jaxpr as it is."""
+    return getattr(jaxpr, "jaxpr", jaxpr)
+
+
+def called_jaxpr(eqn: JaxprEqn) -> Any:
+    """Returns the jaxpr that a call, such as `jit` or `custom_jvp_call`, runs."""
+    return eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
+
+
+def count_scan_operands(params: dict) -> tuple[int, int]:
+    """Returns how many of a scan's operands are constants, and how many are carried."""
+    if "ft_in" not in params:  # before JAX 0.12
+        return params["num_consts"], params["num_carry"]
+    constants, carried, _ = params["ft_in"].unpack()
+    return len(constants), len(carried)
+
+
+def _is_jaxpr(param: Any) -> bool:
+    """Tells whether an equation's parameter is a jaxpr, open or closed."""
+    return hasattr(param, "eqns")

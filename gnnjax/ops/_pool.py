@@ -10,10 +10,11 @@ from jax import lax
 from gnnjax._arrays import check_choice, check_rows, is_float, masked, sum_dtype
 from gnnjax.graph._check import check_structure
 from gnnjax.graph._share import share_of
-from gnnjax.ops._aggregate import REDUCTIONS, divide, reduced
-from gnnjax.ops._fold import NO_INPUTS
-from gnnjax.ops._function import check_tables, sizes
-from gnnjax.ops._kernels.plan import MAX, MIN, Edges, Place
+from gnnjax.ops._aggregate import EXTREMES, REDUCTIONS, reduce_messages
+from gnnjax.ops._derivatives import divide
+from gnnjax.ops._inputs import NO_INPUTS
+from gnnjax.ops._kernels.plan import Edges, Place
+from gnnjax.ops._tables import check_tables, count_endpoints
 
 
 def pool(graph: jraph.GraphsTuple, values: Any, *, reduce: str = "mean") -> Any:
@@ -35,29 +36,40 @@ def pool(graph: jraph.GraphsTuple, values: Any, *, reduce: str = "mean") -> Any:
     """
     check_structure(graph)
     check_choice("reduce", reduce, REDUCTIONS)
-    _, num_nodes = sizes(graph, values, None, None)
+    _, num_nodes = count_endpoints(graph, values, None, None)
     check_tables("values", values, "N", num_nodes)
-    n_node, share = jnp.asarray(graph.n_node, jnp.int32), share_of(graph)
+    n_node = jnp.asarray(graph.n_node, jnp.int32)
+    num_graphs = n_node.shape[0]
+    share = share_of(graph)
     # Each node is an edge to its graph. A share's padding comes last, and belongs to none.
     nodes = jnp.arange(num_nodes, dtype=jnp.int32)
     owners = jnp.searchsorted(jnp.cumsum(n_node), nodes, side="right").astype(jnp.int32)
-    edges = Edges(owners, owners, owners < n_node.shape[0]).with_layout(
-        getattr(graph, "pooling", None)
-    )
+    edges = Edges(owners, owners, mask=owners < num_graphs)
+    edges = edges.with_layout(getattr(graph, "pooling", None))
+    # A mean is divided only after its sums have been added over the devices.
+    local_reduce = "sum" if reduce == "mean" else reduce
 
-    def of_table(table: jax.Array) -> jax.Array:
+    def pool_table(table: jax.Array) -> jax.Array:
+        """Pools one array, first on this device and then over all of them."""
         check_rows("values", table, "real", N=None)
-        wide = table.astype(sum_dtype(table)) if is_float(table) or reduce == "mean" else table
-        inputs, kind = NO_INPUTS.plus(edge={"x": wide}), "sum" if reduce == "mean" else reduce
-        found = reduced(edges, lambda r: r.edge["x"], inputs, Place.RECEIVER, n_node.shape[0], kind)
-        if kind == "sum":
-            found, counts = sum_over_devices(graph, (found, n_node))
-            found = divide(found, counts.astype(found.dtype)) if reduce == "mean" else found
+        wide = table
+        if is_float(table) or reduce == "mean":
+            wide = table.astype(sum_dtype(table))
+        inputs = NO_INPUTS.plus(edge={"x": wide})
+        pooled = reduce_messages(
+            edges, lambda rows: rows.edge["x"], inputs, Place.RECEIVER, num_graphs, local_reduce
+        )
+        if local_reduce == "sum":
+            pooled, counts = sum_over_devices(graph, (pooled, n_node))
+            if reduce == "mean":
+                pooled = divide(pooled, counts.astype(pooled.dtype))
         elif share is not None:
-            found = _extreme_over_devices(found, n_node, share.axis, reduce)
-        return found.astype(table.dtype) if is_float(table) else found
+            pooled = _reduce_extremes_over_devices(pooled, n_node, share.axis, reduce)
+        if is_float(table):
+            return pooled.astype(table.dtype)
+        return pooled
 
-    return jax.tree.map(lambda table: of_table(jnp.asarray(table)), values)
+    return jax.tree.map(lambda table: pool_table(jnp.asarray(table)), values)
 
 
 def sum_over_devices(graph: jraph.GraphsTuple, value: Any) -> Any:
@@ -75,10 +87,18 @@ def sum_over_devices(graph: jraph.GraphsTuple, value: Any) -> Any:
         4.0
     """
     check_structure(graph)
-    return value if (share := share_of(graph)) is None else lax.psum(value, share.axis)
+    share = share_of(graph)
+    if share is None:
+        return value
+    return lax.psum(value, share.axis)
 
 
-def _extreme_over_devices(own: jax.Array, n_node: jax.Array, axis: str, reduce: str) -> jax.Array:
-    identity = (MAX if reduce == "max" else MIN).identity(own.dtype)
-    everyones = lax.all_gather(masked(n_node > 0, own, identity), axis)
-    return masked(lax.psum(n_node, axis) > 0, getattr(everyones, reduce)(axis=0))
+def _reduce_extremes_over_devices(
+    own: jax.Array, n_node: jax.Array, axis: str, reduce: str
+) -> jax.Array:
+    """Returns each graph's "max" or "min" over the devices, from this device's `own` extremes."""
+    # A device that has none of a graph's nodes holds 0 for it, which must not compete.
+    own = masked(n_node > 0, own, EXTREMES[reduce].identity(own.dtype))
+    by_device = lax.all_gather(own, axis)
+    has_nodes = lax.psum(n_node, axis) > 0
+    return masked(has_nodes, getattr(by_device, reduce)(axis=0))

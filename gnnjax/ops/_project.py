@@ -19,7 +19,8 @@ from gnnjax._arrays import (
 )
 from gnnjax.graph import SparseFeatures
 from gnnjax.ops._dropout import Draws, factors
-from gnnjax.ops._fold import NO_INPUTS, Inputs, fold
+from gnnjax.ops._fold import fold
+from gnnjax.ops._inputs import NO_INPUTS, Inputs
 from gnnjax.ops._kernels import has_native
 from gnnjax.ops._kernels.plan import Edges, Place
 from gnnjax.ops._store import store
@@ -55,17 +56,20 @@ def project(
     if kernel.ndim not in (2, 3):
         raise ValueError(f"kernel must have shape [F, D] or [F, H, D], got {list(kernel.shape)}")
     check_rate("dropout", dropout)
-    key = key if is_nonzero(dropout) else None
+    if not is_nonzero(dropout):
+        key = None
     num_nodes, width = features.shape
     dtype = sum_dtype(features, kernel)
     heads = kernel.shape[1] if kernel.ndim == 3 else 1
     by_head = jnp.asarray(kernel, dtype).reshape(width, heads, kernel.shape[-1])
-    draws = None if key is None else Draws.of(key, dropout, dtype)
+    draws = None if key is None else Draws.from_key(key, dropout, dtype)
     if isinstance(features, SparseFeatures):
         projected = _project_sparse(features, features._layout, by_head, draws, fused)
     elif draws is None or heads == 1:
+        # There is at most one mask, so one matrix product serves all the heads.
         rows = jnp.asarray(features, dtype)
-        rows = rows if key is None else rows * factors(key, dropout, rows.shape, dtype)
+        if key is not None:
+            rows = rows * factors(key, dropout, rows.shape, dtype)
         matrix = by_head.reshape(width, math.prod(kernel.shape[1:]))
         projected = jnp.dot(rows, matrix, precision="highest")
     else:
@@ -74,62 +78,83 @@ def project(
     return projected.astype(jax.dtypes.canonicalize_dtype(features.dtype))
 
 
+# The flow analysis knows the next two functions by their names.
 @partial(jax.jit, static_argnames="fused")
 def _project_sparse(
     features: SparseFeatures, layout: Any, kernel: jax.Array, draws: Draws | None, fused: bool
 ) -> jax.Array:
-    """Propagation on the bipartite graph that links each feature to the nodes that have it."""
-    rows = features.rows() if layout is None else _rows_by_search(features)
-    fresh = None if layout is None else features._checksum(jnp) == layout.checksum
-    edges = Edges(jnp.asarray(features.columns, jnp.int32), rows, layout=layout, fresh=fresh)
-    return _over_entries(edges, features.values, features.shape[0], kernel, draws, fused)
+    """Projects sparse features, by propagating from each feature to the nodes that have it."""
+    if layout is None:
+        rows = features.rows()
+        is_fresh = None
+    else:
+        rows = _find_rows_by_search(features)
+        is_fresh = features._checksum(jnp) == layout.checksum
+    columns = jnp.asarray(features.columns, jnp.int32)
+    edges = Edges(columns, rows, layout=layout, is_layout_fresh=is_fresh)
+    return _sum_over_entries(edges, features.values, features.shape[0], kernel, draws, fused)
 
 
 @partial(jax.jit, static_argnames="fused")
 def _project_by_head(
     features: jax.Array, kernel: jax.Array, draws: Draws, fused: bool
 ) -> jax.Array:
-    """Dense features, with a mask for each head. A CPU draws those as it goes, and stores none."""
-    (num_nodes, width), heads = features.shape, kernel.shape[1]
+    """Projects dense features with a dropout mask for each head."""
+    num_nodes, width = features.shape
+    heads = kernel.shape[1]
 
     def by_product(features: jax.Array, kernel: jax.Array) -> jax.Array:
+        """Masks a copy of the features for each head, and multiplies matrices."""
         columns = jnp.arange(heads * width).reshape(heads, 1, width)
         rows = draws.factors(jnp.arange(num_nodes)[None, :, None], columns) * features[None]
         return jnp.einsum("hnf,fhd->nhd", rows, kernel, precision="highest")
 
     def by_entry(features: jax.Array, kernel: jax.Array) -> jax.Array:
+        """Takes each entry as an edge, so the native kernel draws the masks and stores none."""
         rows, columns = jnp.indices(features.shape, jnp.int32).reshape(2, -1)
         edges = Edges(columns, rows, complete=(width, num_nodes))
-        return _over_entries(edges, features.ravel(), num_nodes, kernel, draws, fused)
+        return _sum_over_entries(edges, features.ravel(), num_nodes, kernel, draws, fused)
 
-    fits = isinstance(features.size, int) and 0 < features.size < 2**31
-    if not (fused and fits and jax.default_backend() == "cpu" and has_native()):
-        return by_product(features, kernel)
-    return jax.lax.platform_dependent(features, kernel, cpu=by_entry, default=by_product)
+    fits_int32 = isinstance(features.size, int) and 0 < features.size < 2**31
+    if fused and fits_int32 and jax.default_backend() == "cpu" and has_native():
+        return jax.lax.platform_dependent(features, kernel, cpu=by_entry, default=by_product)
+    return by_product(features, kernel)
 
 
-def _over_entries(
-    edges: Edges, values: Tensor, count: int, kernel: jax.Array, draws: Draws | None, fused: bool
+def _sum_over_entries(
+    edges: Edges,
+    values: Tensor,
+    num_nodes: int,
+    kernel: jax.Array,
+    draws: Draws | None,
+    fused: bool,
 ) -> jax.Array:
+    """Multiplies a matrix by `kernel`, given its entries as edges from columns to rows."""
     width, heads, _ = kernel.shape
     inputs = NO_INPUTS.plus(sender={"kernel": kernel}, edge={"value": values.astype(kernel.dtype)})
     if draws is not None:
+        # Each head has columns of its own in the mask. Rows and columns are hashed once each.
         columns = jnp.arange(heads * width).reshape(heads, width).T
-        bits = {"sender": draws.bits(columns, 1), "receiver": draws.bits(jnp.arange(count), 0)}
-        inputs = inputs.plus(**{k: {"bits": v} for k, v in bits.items()}, shared={"draws": draws})
+        inputs = inputs.plus(
+            sender={"hash": draws.hash_columns(columns)},
+            receiver={"hash": draws.hash_rows(jnp.arange(num_nodes))},
+            shared={"draws": draws},
+        )
 
-    def weighted(rows: Inputs) -> jax.Array:
+    def weigh(rows: Inputs) -> jax.Array:
+        """Multiplies each entry, after dropout, by its column's row of the kernel."""
         weights = rows.edge["value"][:, None]
         if "draws" in rows.shared:
-            bits = rows.receiver["bits"][:, None], rows.sender["bits"]
-            weights *= store(rows.shared["draws"].where_they_meet(*bits))
+            hashes = (rows.receiver["hash"][:, None], rows.sender["hash"])
+            weights *= store(rows.shared["draws"].factors_from_hashes(*hashes))
         return weights[..., None] * rows.sender["kernel"]
 
-    return fold(edges, weighted, inputs, Place.RECEIVER, count, fused=fused)
+    return fold(edges, weigh, inputs, Place.RECEIVER, num_nodes, fused=fused)
 
 
-def _rows_by_search(features: SparseFeatures) -> jax.Array:
-    """`features.rows()` without the scatter that is in `jnp.repeat`."""
-    entries, ends = jnp.arange(features.values.shape[0]), jnp.cumsum(features.counts)
-    rows = jnp.searchsorted(ends, entries, side="right", method="scan_unrolled")
+def _find_rows_by_search(features: SparseFeatures) -> jax.Array:
+    """Computes `features.rows()` without the scatter that is in `jnp.repeat`."""
+    entries = jnp.arange(features.values.shape[0])
+    row_ends = jnp.cumsum(features.counts)
+    rows = jnp.searchsorted(row_ends, entries, side="right", method="scan_unrolled")
     return jnp.minimum(rows, features.shape[0] - 1).astype(jnp.int32)

@@ -8,9 +8,10 @@ from jaxtyping import Array, Float
 
 from gnnjax._arrays import Tensor, check_rows, expand_to, sum_dtype
 from gnnjax.ops._edges import edges_of
-from gnnjax.ops._fold import NO_INPUTS, Inputs, fold
-from gnnjax.ops._function import sizes
+from gnnjax.ops._fold import fold
+from gnnjax.ops._inputs import NO_INPUTS, Inputs
 from gnnjax.ops._kernels.plan import Edges, Place
+from gnnjax.ops._tables import count_endpoints
 
 
 def propagate(
@@ -35,7 +36,8 @@ def propagate(
         [5.5 0.  0. ]
     """
     edges = edges_of(graph)
-    check_rows("values", values, N=sizes(graph, values, None, None)[1])
+    _, num_nodes = count_endpoints(graph, values, None, None)
+    check_rows("values", values, N=num_nodes)
     if weights is not None:
         check_rows("weights", weights, E=edges.count)
         if weights.shape[1:] != values.shape[1 : weights.ndim]:
@@ -50,12 +52,17 @@ def propagate(
 def _propagate(
     edges: Edges, values: jax.Array, weights: jax.Array | None, fused: bool
 ) -> jax.Array:
+    """Computes `propagate`, after its checks."""
     dtype = sum_dtype(values, weights)
 
-    def weighted(rows: Inputs) -> jax.Array:
-        value, weight = rows.sender["value"].astype(dtype), rows.edge["weight"]
-        return value if weight is None else expand_to(weight.astype(dtype), value.ndim) * value
+    def weigh(rows: Inputs) -> jax.Array:
+        """Multiplies each sender's value by its edge's weight."""
+        value = rows.sender["value"].astype(dtype)
+        weight = rows.edge["weight"]
+        if weight is None:
+            return value
+        return expand_to(weight.astype(dtype), value.ndim) * value
 
     inputs = NO_INPUTS.plus(sender={"value": values}, edge={"weight": weights})
-    sums = fold(edges, weighted, inputs, Place.RECEIVER, values.shape[0], fused=fused)
+    sums = fold(edges, weigh, inputs, Place.RECEIVER, values.shape[0], fused=fused)
     return sums.astype(values.dtype)

@@ -12,13 +12,14 @@ from jax import lax
 from jaxtyping import Array, Float, Shaped
 
 from gnnjax._arrays import Tensor, check_not_negative, check_rows, expand_to, masked, sum_dtype
-from gnnjax.ops._aggregate import divide
+from gnnjax.ops._derivatives import divide
 from gnnjax.ops._edges import masked_edges
-from gnnjax.ops._fold import NO_INPUTS, Inputs, Message, fold
-from gnnjax.ops._function import sizes
-from gnnjax.ops._kernels.plan import MAX, Edges, Place
+from gnnjax.ops._fold import fold
+from gnnjax.ops._inputs import NO_INPUTS, Inputs, Message
+from gnnjax.ops._kernels.plan import MAX, SUM, Edges, Place, Reduction
+from gnnjax.ops._tables import count_endpoints
 
-_MOST_WHEN_OFF = 30.0  # a logit's lead over the others, on an edge whose weight in the mask is 0
+_MAX_LEAD_WHEN_OFF = 30.0  # a logit's lead over the shift, on an edge whose gate is 0
 
 
 def edge_softmax(
@@ -48,82 +49,102 @@ def edge_softmax(
     edges, gates = masked_edges(graph, edge_mask)
     check_not_negative("edge_mask", edge_mask)
     check_rows("logits", logits, E=edges.count)
-    _, count = sizes(graph, None, None, num_receivers)
+    _, count = count_endpoints(graph, None, None, num_receivers)
     return _edge_softmax(edges, jnp.asarray(logits), gates, count)
 
 
 @partial(jax.jit, static_argnums=3)
 def _edge_softmax(edges: Edges, logits: jax.Array, gates: Any, count: int) -> jax.Array:
+    """Computes `edge_softmax` for `count` receivers, after its checks."""
     wide = logits.astype(sum_dtype(logits))
-    absent = jnp.full((count, *wide.shape[1:]), -jnp.inf, wide.dtype)
-    return weights_of(edges, wide, absent, gates)[0].astype(logits.dtype)
+    no_self_logits = jnp.full((count, *wide.shape[1:]), -jnp.inf, wide.dtype)
+    weights, _ = softmax_weights(edges, wide, no_self_logits, gates)
+    return weights.astype(logits.dtype)
 
 
-def weights_of(
-    edges: Edges, logits: jax.Array, loops: jax.Array, gates: jax.Array | None
+def softmax_weights(
+    edges: Edges, logits: jax.Array, self_logits: jax.Array, gates: jax.Array | None
 ) -> tuple[jax.Array, jax.Array]:
-    """The weights of the edges, and of one more term at each node, whose logits are `loops`."""
+    """Returns the weights of the edges and of the self-loops, from one softmax at each node."""
     inputs = NO_INPUTS.plus(edge={"logit": logits, "gate": gates})
-    softmax = Softmax(lambda rows: rows.edge["logit"], edges, inputs, loops)
-    shift = softmax.largest()
-    terms = fold(edges, softmax.term, softmax.shifted(shift), Place.EDGE, edges.count)
-    own = jnp.exp(loops - shift)
+    softmax = Softmax(lambda rows: rows.edge["logit"], edges, inputs, self_logits)
+    shift = softmax.largest_logits()
+    terms = fold(edges, softmax.term, softmax.inputs_with_shift(shift), Place.EDGE, edges.count)
+    self_terms = jnp.exp(self_logits - shift)
+
     inputs = NO_INPUTS.plus(edge={"term": terms})
-    totals = own + softmax.at_receivers(lambda rows: rows.edge["term"], inputs)
+    totals = self_terms + softmax.fold_at_receivers(lambda rows: rows.edge["term"], inputs)
     inverse = divide(jnp.ones_like(totals), totals)
 
-    def weight(rows: Inputs) -> jax.Array:
+    def normalise(rows: Inputs) -> jax.Array:
+        """Divides each edge's term by its receiver's total."""
         return rows.edge["term"] * rows.receiver["inverse"]
 
     inputs = inputs.plus(receiver={"inverse": inverse})
-    return fold(edges, weight, inputs, Place.EDGE, edges.count), own * inverse
+    weights = fold(edges, normalise, inputs, Place.EDGE, edges.count)
+    return weights, self_terms * inverse
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Softmax:
-    """A softmax's terms, as a recipe for them.
+    """A softmax over each node's incoming edges, whose terms are made only when a pass needs them.
 
     Attributes:
-        logits: From rows of `inputs` to their logits.
+        logits: Maps rows of `inputs` to their logits.
         edges: The edges that take part.
         inputs: What `logits` reads; and the numbers of the edge mask, or None, as "gate".
-        loops: Each node's logit for itself; -inf for none.
+        self_logits: Each node's logit for itself; -inf for none.
         fused: As in `fold`.
     """
 
     logits: Callable[[Inputs], jax.Array] = dataclasses.field(metadata={"static": True})
     edges: Edges
     inputs: Inputs
-    loops: jax.Array
+    self_logits: jax.Array
     fused: bool = dataclasses.field(default=True, metadata={"static": True})
 
-    def at_receivers(self, message: Message, inputs: Inputs, **options: Any) -> Any:
-        count = self.loops.shape[0]
-        return fold(self.edges, message, inputs, Place.RECEIVER, count, fused=self.fused, **options)
+    def fold_at_receivers(
+        self, message: Message, inputs: Inputs, reduction: Reduction = SUM
+    ) -> Any:
+        """Reduces a message over each node's incoming edges."""
+        into = Place.RECEIVER
+        count = self.self_logits.shape[0]
+        return fold(self.edges, message, inputs, into, count, reduction=reduction, fused=self.fused)
 
-    def largest(self) -> jax.Array:
-        """What to subtract before exp. A node with no terms gets 0, so that they are not NaN."""
+    def largest_logits(self) -> jax.Array:
+        """Returns each node's largest logit, to subtract before exp. It has no derivative."""
 
-        def log_term(rows: Inputs) -> jax.Array:
-            logits, gate = self.logits(rows), rows.edge["gate"]
-            return logits if gate is None else logits + jnp.log(_like(logits, gate))
+        def gated_logits(rows: Inputs) -> jax.Array:
+            """Gives log(gate * exp(logit)) for each edge."""
+            logits = self.logits(rows)
+            gates = rows.edge["gate"]
+            if gates is None:
+                return logits
+            return logits + jnp.log(_match_to_logits(gates, logits))
 
-        largest = self.at_receivers(log_term, self.inputs, reduction=MAX)
-        largest = lax.max(largest, lax.stop_gradient(self.loops))
+        largest = self.fold_at_receivers(gated_logits, self.inputs, reduction=MAX)
+        largest = lax.max(largest, lax.stop_gradient(self.self_logits))
+        # A node with no terms gets 0, since -inf minus -inf would be NaN.
         return masked(largest != -jnp.inf, largest)
 
-    def shifted(self, shift: jax.Array) -> Inputs:
+    def inputs_with_shift(self, shift: jax.Array) -> Inputs:
+        """Returns the inputs that `term` reads, given what to subtract at each receiver."""
         return self.inputs.plus(receiver={"shift": shift})
 
     def term(self, rows: Inputs) -> jax.Array:
-        """gate * exp(logit - shift), from rows of the `shifted` inputs."""
-        lead, gate = self.logits(rows) - rows.receiver["shift"], rows.edge["gate"]
-        if gate is None:
+        """Computes gate * exp(logit - shift), from rows of `inputs_with_shift`."""
+        lead = self.logits(rows) - rows.receiver["shift"]
+        gates = rows.edge["gate"]
+        if gates is None:
             return jnp.exp(lead)
-        gate = _like(lead, masked(gate >= 0, gate, jnp.nan))
-        return gate * jnp.exp(jnp.where(gate == 0, jnp.minimum(lead, _MOST_WHEN_OFF), lead))
+        # A negative gate cannot raise an error under jit, so it gives NaN.
+        gates = _match_to_logits(masked(gates >= 0, gates, jnp.nan), lead)
+        # The shift ignores an edge whose gate is 0, so its exp could overflow, and 0 * inf is NaN.
+        lead = jnp.where(gates == 0, jnp.minimum(lead, _MAX_LEAD_WHEN_OFF), lead)
+        return gates * jnp.exp(lead)
 
 
-def _like(logits: jax.Array, gate: jax.Array) -> jax.Array:
-    return expand_to(gate, logits.ndim).astype(logits.dtype)
+def _match_to_logits(gates: jax.Array, logits: jax.Array) -> jax.Array:
+    """Gives the edges' gates the rank and the dtype of their logits."""
+    return expand_to(gates, logits.ndim).astype(logits.dtype)

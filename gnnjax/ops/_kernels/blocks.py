@@ -1,62 +1,46 @@
-"""A pass over the edges in their own order, a block at a time, which scatters to the nodes."""
+"""The kernel for any graph: it takes the edges in their own order, and scatters to the nodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import lax
 
 from gnnjax._arrays import masked
-from gnnjax.ops._kernels.plan import Block, Edges, Output, Place, Plan
+from gnnjax.ops._kernels.indexing import Block, intersect_masks, loop_over_blocks
+from gnnjax.ops._kernels.plan import EdgePass, Edges, Place
 
 
 def run(
-    plan: Plan,
+    edge_pass: EdgePass,
     edges: Edges,
     tables: Sequence[jax.Array],
     totals: Sequence[jax.Array],
-    most: int | None,
+    max_edges: int | None,
 ) -> list[jax.Array]:
-    """Adds the messages to `totals`, `most` edges at a time or all at once."""
+    """Adds the pass's messages to `totals`, `max_edges` edges at a time, or with None all."""
 
-    def step(totals: list, block: Block) -> list[jax.Array]:
-        at: dict[Place, Any] = {Place.EDGE: block}
-        at |= {Place.SENDER: block.of(edges.senders), Place.RECEIVER: block.of(edges.receivers)}
-        valid = both(block.is_new, None if edges.mask is None else block.of(edges.mask))
+    def add_block(totals: list[jax.Array], block: Block) -> list[jax.Array]:
+        """Adds the messages of one block of edges to the totals."""
+        at: dict[Place, Any] = {
+            Place.EDGE: block,
+            Place.SENDER: block.read(edges.senders),
+            Place.RECEIVER: block.read(edges.receivers),
+        }
+        valid = block.is_new
+        if edges.mask is not None:
+            valid = intersect_masks(valid, block.read(edges.mask))
+        messages = edge_pass.messages(tables, at, valid)
 
-        def add(output: Output, total: jax.Array, rows: jax.Array) -> jax.Array:
+        updated = []
+        for output, total, rows in zip(edge_pass.writes, totals, messages, strict=True):
             if output.place is Place.SHARED:
-                return total + rows.astype(total.dtype)
-            if output.place is Place.EDGE:
-                return block.write(total, rows, valid)
-            return plan.reduction.into(total, masked(valid, at[output.place], total.shape[0]), rows)
+                updated.append(total + rows.astype(total.dtype))
+            elif output.place is Place.EDGE:
+                updated.append(block.write(total, rows, valid))
+            else:
+                # An invalid edge is sent to a node past the last, so the scatter drops it.
+                nodes = masked(valid, at[output.place], total.shape[0])
+                updated.append(edge_pass.reduction.scatter_into(total, nodes, rows))
+        return updated
 
-        return list(map(add, plan.writes, totals, plan.messages(tables, at, valid)))
-
-    return in_blocks(step, list(totals), edges.count, most)
-
-
-def in_blocks(step: Callable[[Any, Block], Any], carry: Any, count: int, most: int | None) -> Any:
-    """Threads `step(carry, block)` through so many rows.
-
-    The last block overlaps the one before, so that none needs padding.
-    """
-    if count == 0:
-        return carry
-    known = isinstance(count, int)  # and not a symbol, as under jax.export
-    if most is None or (known and count <= most):
-        return step(carry, Block(0, count))
-    size = -(-count // -(-count // most)) if known else jax.core.min_dim(count, most)
-
-    def advance(index: jax.Array, carry: Any) -> Any:
-        wanted = index * jnp.int32(size)
-        first = jnp.minimum(wanted, jnp.int32(count - size))
-        return step(carry, Block(first, size, jnp.arange(size, dtype=jnp.int32) >= wanted - first))
-
-    blocks = (count + size - 1) // size
-    return lax.fori_loop(jnp.int32(0), jnp.int32(blocks), advance, carry)
-
-
-def both(first: jax.Array | None, second: jax.Array | None) -> Any:
-    return second if first is None else first if second is None else first & second
+    return loop_over_blocks(add_block, list(totals), edges.count, max_edges)

@@ -1,4 +1,4 @@
-"""Spellings that XLA's CPU backend compiles better. Measure before you change one."""
+"""Rewrites of a message that XLA's CPU backend compiles better. Measure before you change one."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -9,53 +9,76 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from gnnjax.ops._kernels.plan import Plan
+from gnnjax.ops._kernels.plan import EdgePass
 
-_SHORT_AXIS = 16
+_SHORT_AXIS = 16  # the longest axis whose sum is faster as a matrix product
 
 
-def respelled(plan: Plan) -> Plan:
-    """The same pass, with these spellings in its message, whoever wrote that."""
+def rewrite_message(edge_pass: EdgePass) -> EdgePass:
+    """Returns the same pass with these rewrites applied to its message, whoever wrote that."""
 
     def message(rows: Sequence[Any], counted: jax.Array | None) -> list[jax.Array]:
-        traced = jax.make_jaxpr(lambda: plan.message(rows, counted))()
+        """Traces the pass's message, and evaluates its jaxpr one equation at a time."""
+        traced = jax.make_jaxpr(lambda: edge_pass.message(rows, counted))()
         values = dict(zip(traced.jaxpr.constvars, traced.consts, strict=True))
 
         def read(atom: Any) -> Any:
+            """Returns the value of a variable or a literal."""
             return atom.val if isinstance(atom, core.Literal) else values[atom]
 
-        for step in traced.jaxpr.eqns:
-            values.update(zip(step.outvars, _apply(traced.jaxpr, step, read), strict=True))
+        for eqn in traced.jaxpr.eqns:
+            results = _evaluate_equation(traced.jaxpr, eqn, read)
+            values.update(zip(eqn.outvars, results, strict=True))
         return [jnp.asarray(read(atom)) for atom in traced.jaxpr.outvars]
 
-    return dataclasses.replace(plan, message=message)
+    return dataclasses.replace(edge_pass, message=message)
 
 
 def store(x: jax.Array) -> jax.Array:
-    """XLA copies a cheap expression into each of its readers. A scatter, of nothing, stops that."""
-    return x.at[jnp.full(2, x.shape[0])].add(0, mode="drop") if x.ndim and x.size != 0 else x
+    """Returns `x` in a way that makes XLA keep it in memory.
+
+    XLA copies a cheap expression into each of its readers. A scatter, of nothing, stops that.
+    """
+    if x.ndim == 0 or x.size == 0:
+        return x
+    out_of_range = jnp.full(2, x.shape[0])
+    return x.at[out_of_range].add(0, mode="drop")
 
 
-def _apply(jaxpr: core.Jaxpr, step: core.JaxprEqn, read: Callable) -> list[jax.Array]:
-    arguments = [*map(read, step.invars)]
-    if step.primitive is lax.exp_p and jnp.ndim(x := arguments[0]) and x.size != 0:
-        # Fused with a gather it loses its vector instructions. XLA drops an optimization barrier
-        # before it fuses, but never fuses across a branch.
-        return [lax.cond(x.ravel()[0] == 0, jnp.exp, jnp.exp, x)]
-    if step.primitive is lax.reduce_sum_p and _is_short_sum(x := arguments[0], step.params["axes"]):
-        # A product with a matrix of ones is faster than a sum over a short last axis.
-        heads, width = x.size // (x.shape[0] * x.shape[-1]), x.shape[-1]
-        ones = jnp.repeat(jnp.eye(heads, dtype=x.dtype), width, axis=0)
-        sums = jnp.dot(x.reshape(-1, heads * width), ones, precision="highest")
-        return [sums.reshape(x.shape[:-1])]
-    inputs = list(dict.fromkeys(x for x in step.invars if not isinstance(x, core.Literal)))
-    alone = jaxpr.replace(constvars=[], invars=inputs, outvars=step.outvars, eqns=[step])
-    return jax.core.eval_jaxpr(alone, [], *map(read, inputs))
+def _evaluate_equation(jaxpr: core.Jaxpr, eqn: core.JaxprEqn, read: Callable) -> list[jax.Array]:
+    """Evaluates one equation of `jaxpr`, in its faster form if it has one."""
+    if eqn.primitive is lax.exp_p:
+        x = read(eqn.invars[0])
+        if jnp.ndim(x) and x.size != 0:
+            return [_unfused_exp(x)]
+    if eqn.primitive is lax.reduce_sum_p:
+        x = read(eqn.invars[0])
+        if _is_short_sum(x, eqn.params["axes"]):
+            return [_sum_by_product(x)]
+    # Any other equation runs unchanged, as a jaxpr of its own.
+    variables = list(dict.fromkeys(x for x in eqn.invars if not isinstance(x, core.Literal)))
+    alone = jaxpr.replace(constvars=[], invars=variables, outvars=eqn.outvars, eqns=[eqn])
+    return jax.core.eval_jaxpr(alone, [], *map(read, variables))
+
+
+def _unfused_exp(x: jax.Array) -> jax.Array:
+    """Computes exp(x) apart from the gather before it, which would cost it its vector code."""
+    # XLA drops an optimization barrier before it fuses, but never fuses across a branch.
+    return lax.cond(x.ravel()[0] == 0, jnp.exp, jnp.exp, x)
 
 
 def _is_short_sum(x: Any, axes: tuple[int, ...]) -> bool:
+    """Tells whether a sum is over the short last axis of a float32 array [rows, heads, width]."""
     if jnp.ndim(x) < 3 or not all(isinstance(size, int) and size for size in x.shape):
         return False
-    return (
-        tuple(axes) == (x.ndim - 1,) and 1 < x.shape[-1] <= _SHORT_AXIS and x.dtype == jnp.float32
-    )
+    is_last_axis = tuple(axes) == (x.ndim - 1,)
+    return is_last_axis and 1 < x.shape[-1] <= _SHORT_AXIS and x.dtype == jnp.float32
+
+
+def _sum_by_product(x: jax.Array) -> jax.Array:
+    """Sums over the last axis, as a product with a matrix that has a block of ones a head."""
+    width = x.shape[-1]
+    heads = x.size // (x.shape[0] * width)
+    ones = jnp.repeat(jnp.eye(heads, dtype=x.dtype), width, axis=0)
+    sums = jnp.dot(x.reshape(-1, heads * width), ones, precision="highest")
+    return sums.reshape(x.shape[:-1])

@@ -1,67 +1,123 @@
-"""A pass over one device's share, which fetches only the rows that its edges read.
+"""The kernel for one device's shard of a graph, which fetches only the rows that its edges read.
 
-They come in rounds, so a device never holds many more rows than its own. Sums at other devices'
-senders go home the same way.
+A device holds the edges into its own nodes, so only senders can lie on other devices. Their rows
+come in rounds, so a device never holds many more rows than its own. In each round they are put
+after the device's own rows. Sums at other devices' senders go home the same way.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from gnnjax.graph._share import Share
 from gnnjax.ops._kernels import blocks
-from gnnjax.ops._kernels.plan import Edges, Output, Place, Plan, take
+from gnnjax.ops._kernels.indexing import take
+from gnnjax.ops._kernels.plan import EdgePass, Edges, Place
 
 
-def run(plan: Plan, edges: Edges, tables: Sequence[jax.Array], most: int | None) -> list[jax.Array]:
-    share, offers = edges.share, edges.offers
+def run(
+    edge_pass: EdgePass, edges: Edges, tables: Sequence[jax.Array], max_edges: int | None
+) -> list[jax.Array]:
+    """Computes a pass over this device's edges, as a scan over the rounds of the exchange."""
+    share = edges.share
     assert share is not None
-    assert offers is not None
-    rounds, count = offers.shape[0], offers.shape[1]
+    assert edges.offers is not None
+    num_rounds = edges.offers.shape[0]
 
-    def swap(rows: jax.Array) -> jax.Array:
-        """Each device gets its part of every device's rows."""
-        return lax.all_to_all(rows, share.axis, 0, 0, tiled=True) if rows.size else rows
+    # Arrays with a row for each edge are scanned, and the others are closed over or carried.
+    # Each list below has None for an array that goes the other way.
+    def run_round(carried: list, scanned: tuple) -> tuple[list, list]:
+        """Fetches one round's rows, runs the pass on its edges, and sends its sums home."""
+        offered, round_edges, edge_tables = scanned
+        round_tables = _fetch_tables(edge_pass, tables, edge_tables, offered, share)
+        totals = _start_totals(edge_pass, carried, round_edges.count, num_remote=len(offered))
+        totals = blocks.run(edge_pass, round_edges, round_tables, totals, max_edges)
+        return _finish_totals(edge_pass, totals, offered, share)
 
-    def one_round(totals: list, inputs: tuple) -> tuple[list, list]:
-        offered, local, edge_tables = inputs
+    def split_into_rounds(rows: jax.Array) -> jax.Array:
+        """Reshapes [E, ...] to [rounds, E / rounds, ...]."""
+        return rows.reshape(num_rounds, len(rows) // num_rounds, *rows.shape[1:])
 
-        def read(place: Place, table: jax.Array, by_edge: jax.Array | None) -> jax.Array:
-            if place is Place.SENDER:
-                return jnp.concatenate([table, swap(take(table, offered))])
-            return table if by_edge is None else by_edge
-
-        def start(output: Output, total: jax.Array | None) -> jax.Array:
-            rows = local.count if total is None else count
-            empty = plan.empty(output._replace(shape=(rows, *output.shape[1:])))
-            if output.place is Place.SENDER:
-                return jnp.concatenate([total, empty])  # type: ignore[list-item]
-            return empty if total is None else total
-
-        def end(output: Output, total: jax.Array) -> jax.Array | None:
-            if output.place is Place.SENDER:
-                own, others = jnp.split(total, [share.nodes])
-                return plan.reduction.into(own, offered, swap(others))
-            return None if output.place is Place.EDGE else total
-
-        here = list(map(read, plan.reads, tables, edge_tables))
-        found = blocks.run(plan, local, here, list(map(start, plan.writes, totals)), most)
-        ended = list(map(end, plan.writes, found))
-        return ended, [
-            rows if total is None else None for rows, total in zip(found, ended, strict=True)
-        ]
-
-    by_round = jax.tree.map(
-        lambda x: x.reshape(rounds, len(x) // rounds, *x.shape[1:]),
-        (
-            Edges(edges.senders, edges.receivers, edges.mask),
-            [x if p is Place.EDGE else None for p, x in zip(plan.reads, tables, strict=True)],
-        ),
-    )
-    totals = [None if w.place is Place.EDGE else plan.empty(w) for w in plan.writes]
-    totals, by_edge = lax.scan(one_round, totals, (offers, *by_round))
-    return [
-        (rows if total is None else total).reshape(output.shape)
-        for output, total, rows in zip(plan.writes, totals, by_edge, strict=True)
+    local_edges = Edges(edges.senders, edges.receivers, edges.mask)
+    edge_tables = [
+        table if place is Place.EDGE else None
+        for place, table in zip(edge_pass.reads, tables, strict=True)
     ]
+    by_round = jax.tree.map(split_into_rounds, (local_edges, edge_tables))
+    carried = [
+        None if output.place is Place.EDGE else edge_pass.initial_total(output)
+        for output in edge_pass.writes
+    ]
+    carried, stacked = lax.scan(run_round, carried, (edges.offers, *by_round))
+
+    results = []
+    for output, total, edge_rows in zip(edge_pass.writes, carried, stacked, strict=True):
+        result = edge_rows if total is None else total
+        results.append(result.reshape(output.shape))
+    return results
+
+
+def _fetch_tables(
+    edge_pass: EdgePass,
+    tables: Sequence[jax.Array],
+    edge_tables: Sequence[Any],
+    offered: jax.Array,
+    share: Share,
+) -> list[jax.Array]:
+    """Returns the tables that one round reads, with the remote senders' rows fetched."""
+    round_tables = []
+    for place, table, edge_rows in zip(edge_pass.reads, tables, edge_tables, strict=True):
+        if place is Place.SENDER:
+            remote = _swap(take(table, offered), share)
+            round_tables.append(jnp.concatenate([table, remote]))
+        elif place is Place.EDGE:
+            round_tables.append(edge_rows)
+        else:
+            round_tables.append(table)
+    return round_tables
+
+
+def _start_totals(
+    edge_pass: EdgePass, carried: Sequence[Any], num_edges: int, num_remote: int
+) -> list[jax.Array]:
+    """Returns the totals that one round adds to, with rows for its edges and remote senders."""
+    totals = []
+    for output, total in zip(edge_pass.writes, carried, strict=True):
+        num_rows = num_edges if output.place is Place.EDGE else num_remote
+        new_rows = edge_pass.initial_total(output._replace(shape=(num_rows, *output.shape[1:])))
+        if output.place is Place.SENDER:
+            totals.append(jnp.concatenate([total, new_rows]))
+        elif output.place is Place.EDGE:
+            totals.append(new_rows)
+        else:
+            totals.append(total)
+    return totals
+
+
+def _finish_totals(
+    edge_pass: EdgePass, totals: Sequence[jax.Array], offered: jax.Array, share: Share
+) -> tuple[list, list]:
+    """Sends the remote senders' sums home, and returns the totals to carry and those to stack."""
+    carried: list[jax.Array | None] = []
+    stacked: list[jax.Array | None] = []
+    for output, total in zip(edge_pass.writes, totals, strict=True):
+        if output.place is Place.SENDER:
+            own, remote = jnp.split(total, [share.nodes])
+            total = edge_pass.reduction.scatter_into(own, offered, _swap(remote, share))
+        if output.place is Place.EDGE:
+            carried.append(None)
+            stacked.append(total)
+        else:
+            carried.append(total)
+            stacked.append(None)
+    return carried, stacked
+
+
+def _swap(rows: jax.Array, share: Share) -> jax.Array:
+    """Gives each device its part of every device's rows."""
+    if not rows.size:
+        return rows
+    return lax.all_to_all(rows, share.axis, 0, 0, tiled=True)

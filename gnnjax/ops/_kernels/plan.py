@@ -1,4 +1,4 @@
-"""What every kernel computes: a pass over the edges."""
+"""The description of a pass over the edges, which is what every kernel computes."""
 
 import dataclasses
 import enum
@@ -11,9 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gnnjax._arrays import Tensor, is_float, masked, sum_dtype
+from gnnjax._arrays import is_float, masked, sum_dtype
 from gnnjax.graph._layout import Layout, checksum
 from gnnjax.graph._share import Share
+from gnnjax.ops._kernels.indexing import Block, as_indices, take
+
+_TPU_TILE = (8, 128)  # a TPU pads an array's last two axes to multiples of these
 
 
 class Place(enum.Enum):
@@ -24,67 +27,96 @@ class Place(enum.Enum):
     EDGE = "edges"
     SHARED = "shared"
 
+    @property
+    def opposite(self) -> "Place":
+        """The other endpoint of an edge, for `SENDER` or `RECEIVER`."""
+        if self is Place.SENDER:
+            return Place.RECEIVER
+        return Place.SENDER
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Edges:
-    """An edge list, less the edges that `mask` leaves out, with a layout or as a device's share.
+    """The edge list that a pass goes over, with what a kernel may use to go faster.
 
     Attributes:
-        fresh: Whether the layout was made from these edges. If not, its sums are NaN.
-        loops: False leaves out the edges from a node to itself.
+        senders: [E], the row that each edge reads of the senders' tables.
+        receivers: [E], the same for the receivers' tables.
+        mask: [E], False for the edges to leave out.
+        layout: The edges sorted by endpoint, if the graph was prepared.
+        is_layout_fresh: Whether the layout was made from these edges. If not, its sums are NaN.
+        offers: On a mesh, for each round of the exchange, the rows that this device sends.
+        self_loops: False leaves out the edges from a node to itself.
         complete: The numbers of senders and receivers, if the list is each pair of those, in the
             order of the receivers.
+        share: On a mesh, this device's shard of the graph.
     """
 
     senders: jax.Array
     receivers: jax.Array
     mask: jax.Array | None = None
     layout: Layout | None = None
-    fresh: jax.Array | None = None
+    is_layout_fresh: jax.Array | None = None
     offers: jax.Array | None = None
-    loops: bool = dataclasses.field(default=True, metadata={"static": True})
+    self_loops: bool = dataclasses.field(default=True, metadata={"static": True})
     complete: tuple[int, int] | None = dataclasses.field(default=None, metadata={"static": True})
     share: Share | None = dataclasses.field(default=None, metadata={"static": True})
 
     @property
     def count(self) -> int:
+        """The number of edges, with those that are left out."""
         return self.senders.shape[0]
 
     def with_plain_mask(self) -> "Edges":
-        """The same edges, with any loops left out by the mask alone."""
-        edges = self if self.loops else self.where(self.senders != self.receivers)
-        return dataclasses.replace(edges, loops=True)
+        """Returns the same edges, with unwanted self-loops left out by the mask, not the flag."""
+        if self.self_loops:
+            return self
+        edges = self.keep_where(self.senders != self.receivers)
+        return dataclasses.replace(edges, self_loops=True)
 
     def with_layout(self, layout: Layout | None) -> "Edges":
-        """`_replace` drops a graph's layout, but a change to a pytree's leaves shows only here."""
+        """Returns these edges with a layout, and with a check that it was made from them.
+
+        `_replace` drops a graph's layout, but a change to a pytree's leaves shows only here.
+        """
         if layout is None:
             return self
-        fresh = checksum(self.senders, self.receivers, jnp) == layout.checksum
-        return dataclasses.replace(self, layout=layout, fresh=fresh)
+        is_fresh = checksum(self.senders, self.receivers, jnp) == layout.checksum
+        return dataclasses.replace(self, layout=layout, is_layout_fresh=is_fresh)
 
-    def where(self, mask: jax.Array) -> "Edges":
-        return dataclasses.replace(self, mask=mask if self.mask is None else self.mask & mask)
+    def keep_where(self, mask: jax.Array) -> "Edges":
+        """Returns these edges, with those left out too for which `mask` is False."""
+        if self.mask is not None:
+            mask = self.mask & mask
+        return dataclasses.replace(self, mask=mask)
 
 
 class Reduction(NamedTuple):
-    """How two rows become one; the same along axes; and as a method of `array.at`."""
+    """A way to combine the messages that reach one node.
+
+    Attributes:
+        combine: Makes one array of two.
+        reduce_axes: Does the same along axes of one array.
+        name: "add", "max" or "min", which is its method of `array.at[...]`.
+    """
 
     combine: Callable[[jax.Array, jax.Array], jax.Array]
-    along: Callable[[jax.Array, tuple[int, ...]], jax.Array]
-    scatter: str
+    reduce_axes: Callable[[jax.Array, tuple[int, ...]], jax.Array]
+    name: str
 
     def identity(self, dtype: np.dtype) -> Any:
-        if self.scatter == "add":
+        """Returns the value that the reduction starts from, which changes no result."""
+        if self.name == "add":
             return 0
         if jnp.issubdtype(dtype, jnp.integer):
             limits = jnp.iinfo(dtype)
-            return np.asarray(limits.min if self.scatter == "max" else limits.max, dtype)
-        return -np.inf if self.scatter == "max" else np.inf
+            return np.asarray(limits.min if self.name == "max" else limits.max, dtype)
+        return -np.inf if self.name == "max" else np.inf
 
-    def into(self, totals: jax.Array, nodes: jax.Array, rows: jax.Array) -> jax.Array:
-        """Rows whose node is out of range are dropped."""
-        scatter = getattr(totals.at[nodes], self.scatter)
+    def scatter_into(self, totals: jax.Array, nodes: jax.Array, rows: jax.Array) -> jax.Array:
+        """Combines each row with its node's total, and drops rows whose node is out of range."""
+        scatter = getattr(totals.at[nodes], self.name)
         return scatter(rows.astype(totals.dtype), mode="drop", wrap_negative_indices=False)
 
 
@@ -94,137 +126,160 @@ MIN = Reduction(lax.min, lax.reduce_min, "min")
 
 
 class Output(NamedTuple):
+    """The place, shape and dtype of one array that a pass writes."""
+
     place: Place
     shape: tuple[int, ...]
     dtype: np.dtype
 
     @property
     def total_dtype(self) -> np.dtype:
-        summed = self.place is not Place.EDGE and jnp.issubdtype(self.dtype, jnp.floating)
-        return sum_dtype(self) if summed else self.dtype
+        """The dtype that a kernel accumulates it in, which for floats is float32 or wider."""
+        if self.place is not Place.EDGE and jnp.issubdtype(self.dtype, jnp.floating):
+            return sum_dtype(self)
+        return self.dtype
+
+    def with_rows(self, count: int) -> "Output":
+        """Returns this output with `count` rows. A shared one has none, and stays as it is."""
+        if self.place is Place.SHARED:
+            return self
+        return self._replace(shape=(count, *self.shape[1:]))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Plan:
-    """Gather rows of some tables for each edge, make messages of them, and reduce those.
+class EdgePass:
+    """A pass over the edges, which gathers rows of tables, makes messages, and reduces those.
 
     Attributes:
-        message: From the gathered rows to rows for each output; a shared output is already summed
-            over them. It also gets a mask of the rows that count towards those sums, or None.
+        message: `message(rows, counted)` maps the gathered rows of each table to rows for each
+            output; a shared output is already summed over them. `counted` is a mask of the rows
+            that count towards those sums, or None for all.
         reads: The place of each table.
         writes: The outputs.
-        reduction: Of the messages that reach one node.
-        traced: JAX differentiates the kernel itself, and so sums gradients over every row.
+        reduction: Combines the messages that reach one node.
+        uses_autodiff: JAX differentiates the kernel itself, and so sums gradients over every row,
+            even those that are left out.
     """
 
     message: Callable[[Sequence[Any], jax.Array | None], Sequence[jax.Array]]
     reads: tuple[Place, ...]
     writes: tuple[Output, ...]
     reduction: Reduction = SUM
-    traced: bool = False
+    uses_autodiff: bool = False
 
     def __repr__(self) -> str:
-        reads, writes = [p.value for p in self.reads], [w.place.value for w in self.writes]
-        return f"{self.reduction.scatter}({', '.join(reads)} -> {', '.join(writes)})"
+        """Shows the pass as in `add(senders, edges -> receivers)`."""
+        reads = ", ".join(place.value for place in self.reads)
+        writes = ", ".join(output.place.value for output in self.writes)
+        return f"{self.reduction.name}({reads} -> {writes})"
 
     @property
     def writes_shared(self) -> bool:
+        """Whether any output is a sum over all the edges, as a weight's gradient is."""
         return any(output.place is Place.SHARED for output in self.writes)
 
-    def only(self, indices: Sequence[int]) -> "Plan":
-        """The same pass for some of the outputs. XLA drops the work for the others."""
+    def select_outputs(self, indices: Sequence[int]) -> "EdgePass":
+        """Returns the same pass for some of the outputs. XLA drops the work for the others."""
 
         def message(rows: Sequence[Any], counted: jax.Array | None) -> list[jax.Array]:
+            """Makes all the messages, and returns the selected ones."""
             results = self.message(rows, counted)
             return [results[index] for index in indices]
 
         writes = tuple(self.writes[index] for index in indices)
         return dataclasses.replace(self, message=message, writes=writes)
 
-    def message_of_one(self, tables: Sequence[Any]) -> Any:
-        """The message's jaxpr for a single edge."""
-        rows = [
-            jax.ShapeDtypeStruct(x.shape if place is Place.SHARED else (1, *x.shape[1:]), x.dtype)
-            for place, x in zip(self.reads, tables, strict=True)
-        ]
+    def trace_one_edge(self, tables: Sequence[Any]) -> Any:
+        """Returns the message's closed jaxpr for a single edge."""
+        rows = []
+        for place, table in zip(self.reads, tables, strict=True):
+            shape = table.shape if place is Place.SHARED else (1, *table.shape[1:])
+            rows.append(jax.ShapeDtypeStruct(shape, table.dtype))
         return jax.make_jaxpr(self.message)(rows, None)
 
-    def empty(self, output: Output) -> jax.Array:
+    def initial_total(self, output: Output) -> jax.Array:
+        """Returns the array that an output starts as, before any message has reached it."""
         dtype = output.total_dtype
         return jnp.full(output.shape, self.reduction.identity(dtype), dtype)
 
-    def width(self, tables: Sequence[jax.Array], tiled: bool = False) -> int:
-        """The numbers in the widest row that is read or written, as a TPU pads it if `tiled`."""
-        arrays: list[tuple[Place, Any]] = [
-            *zip(self.reads, tables, strict=True),
-            *((w.place, w) for w in self.writes),
-        ]
-        rows = [list(x.shape[1:]) for place, x in arrays if place is not Place.SHARED]
-        for row in rows if tiled else ():
-            for axis, tile in zip(range(len(row))[::-1], (128, 8), strict=False):
-                row[axis] += -row[axis] % tile
-        return max([1, *(width for width in map(math.prod, rows) if isinstance(width, int))])
+    def cast_totals(self, totals: Sequence[jax.Array]) -> list[jax.Array]:
+        """Casts a kernel's totals, which may be wider, to the dtypes of the outputs."""
+        pairs = zip(totals, self.writes, strict=True)
+        return [total.astype(output.dtype) for total, output in pairs]
+
+    def widest_row(self, tables: Sequence[jax.Array], on_tpu: bool = False) -> int:
+        """Counts the numbers in the widest row that is read or written, with a TPU's padding."""
+        places = [*self.reads, *(output.place for output in self.writes)]
+        arrays: list[Any] = [*tables, *self.writes]
+        widest = 1
+        for place, array in zip(places, arrays, strict=True):
+            if place is Place.SHARED:
+                continue
+            row_shape = array.shape[1:]
+            if on_tpu:
+                row_shape = _pad_to_tpu_tile(row_shape)
+            width = math.prod(row_shape)
+            if isinstance(width, int):  # and not a symbol, as under jax.export
+                widest = max(widest, width)
+        return widest
 
     def messages(
         self, tables: Sequence[jax.Array], at: dict[Place, Any], valid: jax.Array | None
     ) -> list[jax.Array]:
-        """The messages of the rows `at` each place. The caller ignores those that are not valid."""
+        """Gathers the rows for some edges, and returns their messages for each output.
+
+        Args:
+            tables: The whole tables.
+            at: For each place but the shared one, the edges' rows there: indices or a `Block`.
+            valid: False for the edges that are left out. They add nothing to a shared output, and
+                in the other outputs the caller must ignore their rows.
+        """
         counted = None
-        if valid is not None and (self.traced or self.writes_shared):
+        if valid is not None and (self.uses_autodiff or self.writes_shared):
             # Zero times a NaN would still reach a shared sum, so such rows repeat a valid one.
-            counted, stand_in = valid, jnp.argmax(valid)
-            at = {place: _indices(rows) for place, rows in at.items()}
-            at = {place: jnp.where(valid, rows, rows[stand_in]) for place, rows in at.items()}
+            counted = valid
+            at = _redirect_invalid_edges(at, valid)
 
-        def rows_of(table: jax.Array, place: Place) -> jax.Array:
-            if not (self.traced and is_float(table)):
-                return take(table, at[place])
-            # JAX sums a gather's gradient in the table's dtype.
-            return take(table.astype(sum_dtype(table)), at[place]).astype(table.dtype)
+        rows = []
+        for place, table in zip(self.reads, tables, strict=True):
+            if place is Place.SHARED:
+                rows.append(table)
+            elif self.uses_autodiff and is_float(table):
+                # JAX sums a gather's gradient in the table's dtype, so the table is widened first.
+                wide = table.astype(sum_dtype(table))
+                rows.append(take(wide, at[place]).astype(table.dtype))
+            else:
+                rows.append(take(table, at[place]))
+        if counted is None:
+            return list(self.message(rows, None))
 
-        rows = [
-            table if place is Place.SHARED else rows_of(table, place)
-            for place, table in zip(self.reads, tables, strict=True)
-        ]
-        if self.traced and counted is not None:  # in case that none is valid
-            rows = [
-                masked(counted.any(), x, lax.stop_gradient(x)) if is_float(x) else x for x in rows
-            ]
-        return [
-            masked(counted.any(), result)
-            if counted is not None and output.place is Place.SHARED
-            else result
-            for output, result in zip(self.writes, self.message(rows, counted), strict=True)
-        ]
-
-
-class Block(NamedTuple):
-    """A run of rows, and which of them no earlier block held."""
-
-    first: Any
-    size: int
-    is_new: jax.Array | None = None
-
-    def of(self, table: Tensor) -> jax.Array:
-        return lax.dynamic_slice_in_dim(table, self.first, self.size, allow_negative_indices=False)
-
-    def write(self, table: jax.Array, rows: jax.Array, valid: jax.Array | None) -> jax.Array:
-        """`table` with those of `rows` that are valid in place of the block's."""
-        rows = masked(valid, rows.astype(table.dtype), self.of(table))
-        if rows.shape == table.shape:
-            return rows
-        options: dict[str, Any] = {"axis": 0, "allow_negative_indices": False}
-        return lax.dynamic_update_slice_in_dim(table, rows, self.first, **options)
+        # If no edge is valid, there was none to repeat. Then gradients and shared sums must be 0.
+        if self.uses_autodiff:
+            for index, row in enumerate(rows):
+                if is_float(row):
+                    rows[index] = masked(counted.any(), row, lax.stop_gradient(row))
+        results = list(self.message(rows, counted))
+        for index, output in enumerate(self.writes):
+            if output.place is Place.SHARED:
+                results[index] = masked(counted.any(), results[index])
+        return results
 
 
-def take(table: jax.Array, rows: jax.Array | Block) -> jax.Array:
-    """XLA clamps an index that is out of range, such as an empty slot's."""
-    if isinstance(rows, Block):
-        return rows.of(table)
-    if table.shape[0] == 0:
-        return jnp.zeros(rows.shape + table.shape[1:], table.dtype)
-    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+Plan = EdgePass  # the name under which tests/test_aggregate.py patches `messages`
 
 
-def _indices(rows: jax.Array | Block) -> jax.Array:
-    return rows.first + jnp.arange(rows.size, dtype=jnp.int32) if isinstance(rows, Block) else rows
+def _redirect_invalid_edges(
+    at: dict[Place, jax.Array | Block], valid: jax.Array
+) -> dict[Place, jax.Array]:
+    """Returns the indices `at` each place, with each invalid edge's replaced by a valid edge's."""
+    first_valid = jnp.argmax(valid)
+    indices = {place: as_indices(rows) for place, rows in at.items()}
+    return {place: jnp.where(valid, rows, rows[first_valid]) for place, rows in indices.items()}
+
+
+def _pad_to_tpu_tile(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Rounds the last two axes of a shape up, as a TPU does in its memory."""
+    padded = list(shape)
+    for axis in (-1, -2)[: len(shape)]:
+        padded[axis] += -padded[axis] % _TPU_TILE[axis]
+    return tuple(padded)

@@ -1,4 +1,12 @@
-"""A pass over the edges as a vector loop, compiled by LLVM for this processor and this message."""
+"""The kernel for a CPU: a vector loop, compiled by LLVM for this processor and this message.
+
+loops        writes the loop over the edges
+vectors      turns one edge's message, inside that loop, into operations on vectors
+instructions spells each of those as LLVM's instructions; `functions` has exp, log and the like
+sort         sorts the edges by an endpoint, for a graph that was not prepared
+runtime      lets XLA call a kernel, and spreads its chunks over XLA's threads
+code         is the small language that all of these are written in
+"""
 
 import math
 import os
@@ -12,90 +20,126 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from gnnjax._arrays import masked
 from gnnjax.ops._kernels.native import runtime
-from gnnjax.ops._kernels.native.code import features
-from gnnjax.ops._kernels.native.loops import IN_PAIRS, STALE, Pass, PassWriter, write_sort
-from gnnjax.ops._kernels.native.vectors import held_as
-from gnnjax.ops._kernels.plan import Edges, Place, Plan
+from gnnjax.ops._kernels.native.code import cpu_features
+from gnnjax.ops._kernels.native.instructions import compute_dtype
+from gnnjax.ops._kernels.native.loops import KernelSpec, KernelWriter
+from gnnjax.ops._kernels.native.sort import IN_PAIRS, STALE, sort_edges
+from gnnjax.ops._kernels.plan import EdgePass, Edges, Place
 
-_NUMBERS_A_CHUNK, _MOST_CHUNKS = 2**18, 256  # the chunks never depend on the number of threads
-_CACHE_BYTES = 2**20
+# The chunks never depend on the number of threads, and so neither does the rounding of a sum.
+_NUMBERS_PER_CHUNK = 2**18
+_MAX_CHUNKS = 256
+_MIN_ROW_COST = 16  # a narrower row counts as this many numbers
+_CACHE_BYTES = 2**20  # tables larger than this are prefetched
 
 
 def is_available() -> bool:
-    known = os.name == "posix" and platform.machine() == "x86_64" and runtime.version()
-    return bool(known and features().get("avx2") and features().get("fma"))
+    """Tells whether this system, this processor and this release of XLA can run the kernel."""
+    if os.name != "posix" or platform.machine() != "x86_64" or not runtime.ffi_version():
+        return False
+    return bool(cpu_features().get("avx2") and cpu_features().get("fma"))
 
 
-def run(plan: Plan, edges: Edges, tables: Sequence[jax.Array]) -> list[jax.Array] | None:
-    """The plan's outputs, or None if it cannot be compiled."""
-    places = [output.place for output in plan.writes]
-    arrays: list[Any] = [edges.senders, *tables, *plan.writes]
-    if not all(isinstance(size, int) and size for x in arrays for size in x.shape):
-        return None
-    ends: list[Any] = [end for end in (Place.SENDER, Place.RECEIVER) if end in places] or [None]
-    traced, results = plan.message_of_one(tables), dict[int, jax.Array]()
+def run(edge_pass: EdgePass, edges: Edges, tables: Sequence[jax.Array]) -> list[jax.Array] | None:
+    """Computes a pass's outputs, or returns None if the pass cannot be compiled."""
+    arrays: list[Any] = [edges.senders, *tables, *edge_pass.writes]
+    if not all(isinstance(size, int) and size for array in arrays for size in array.shape):
+        return None  # an array is empty, or has a symbolic size
+    message = edge_pass.trace_one_edge(tables)
+    results: dict[int, jax.Array] = {}
     try:
-        for end in ends:  # outputs that are not at a node join the first pass
-            wanted = [x is end or (end is ends[0] and x not in ends) for x in places]
-            found = _one_pass(plan, traced, wanted, end, edges, tables)
-            results |= zip([i for i, x in enumerate(wanted) if x], found, strict=True)
+        for end, indices in _group_outputs_by_end(edge_pass).items():
+            totals = _run_one_loop(edge_pass, message, indices, end, edges, tables)
+            results.update(zip(indices, totals, strict=True))
     except NotImplementedError:
         return None
-    return [results[index] for index in range(len(places))]
+    return [results[index] for index in range(len(edge_pass.writes))]
 
 
-def _one_pass(
-    plan: Plan, traced: Any, wanted: list[bool], end: Place | None, edges: Edges, tables: Sequence
+def _group_outputs_by_end(edge_pass: EdgePass) -> dict[Place | None, list[int]]:
+    """Groups the outputs' indices by the endpoint whose nodes their loop goes through.
+
+    Outputs that are not at a node join the first loop. If none is at a node, the key is None.
+    """
+    places = [output.place for output in edge_pass.writes]
+    ends: list[Place | None] = [end for end in (Place.SENDER, Place.RECEIVER) if end in places]
+    if not ends:
+        ends = [None]
+    groups: dict[Place | None, list[int]] = {end: [] for end in ends}
+    for index, place in enumerate(places):
+        end = place if place in ends else ends[0]
+        groups[end].append(index)
+    return groups
+
+
+def _run_one_loop(
+    edge_pass: EdgePass,
+    message: Any,
+    indices: list[int],
+    end: Place | None,
+    edges: Edges,
+    tables: Sequence[jax.Array],
 ) -> list[jax.Array]:
-    writes = [output for output, flag in zip(plan.writes, wanted, strict=True) if flag]
-    jaxpr, used = dce_jaxpr(traced.jaxpr, wanted)
-    read = [(place, x) for place, x, flag in zip(plan.reads, tables, used, strict=True) if flag]
-    far = sum(x.size * x.dtype.itemsize for place, x in read if place not in (end, Place.SHARED))
-    spec = Pass(
-        message=(jaxpr, traced.consts),
-        reads=tuple(place for place, _ in read),
+    """Compiles and calls the kernel for the outputs at `indices`, given one edge's `message`."""
+    writes = [edge_pass.writes[index] for index in indices]
+    is_wanted = [index in indices for index in range(len(edge_pass.writes))]
+    jaxpr, is_read = dce_jaxpr(message.jaxpr, is_wanted)
+    reads = [(edge_pass.reads[i], table) for i, table in enumerate(tables) if is_read[i]]
+    # The tables at `end` are read in order, and shared ones once. The others may miss the cache.
+    scattered = [table for place, table in reads if place not in (end, Place.SHARED)]
+    scattered_bytes = sum(table.size * table.dtype.itemsize for table in scattered)
+    spec = KernelSpec(
+        jaxpr=jaxpr,
+        consts=message.consts,
+        reads=tuple(place for place, _ in reads),
         writes=tuple(output.place for output in writes),
-        reduction=plan.reduction,
+        reduction=edge_pass.reduction,
         end=end,
-        loops=edges.loops,
-        masked=edges.mask is not None,
-        complete=end is not None and edges.complete is not None,
-        prefetch=far > _CACHE_BYTES,
+        self_loops=edges.self_loops,
+        has_mask=edges.mask is not None,
+        is_complete=end is not None and edges.complete is not None,
+        prefetch=scattered_bytes > _CACHE_BYTES,
     )
-    name = runtime.register(spec.identity(), lambda code: PassWriter(spec, code).write())
-    count = next((output.shape[0] for output in writes if output.place is end), 0)
-    work = (edges.count + count) * max(plan.width(tables), 16)
-    chunks = min(math.ceil(work / _NUMBERS_A_CHUNK), _MOST_CHUNKS)
-    shapes = [
-        jax.ShapeDtypeStruct((chunks,) * (x.place is Place.SHARED) + x.shape, held_as(x.dtype))
-        for x in writes
-    ]
-    masks = [edges.mask] * spec.masked
-    rows = [x[None] if place is Place.SHARED else x for place, x in read]
-    found = runtime.call(name, chunks, shapes, *_indices(edges, end, count), *masks, *rows)
-    return [x.sum(0) if w.place is Place.SHARED else x for w, x in zip(writes, found, strict=True)]
+    name = runtime.register(spec.identity(), lambda code: KernelWriter(spec, code).write())
+
+    num_nodes = next((output.shape[0] for output in writes if output.place is end), 0)
+    work = (edges.count + num_nodes) * max(edge_pass.widest_row(tables), _MIN_ROW_COST)
+    num_chunks = min(math.ceil(work / _NUMBERS_PER_CHUNK), _MAX_CHUNKS)
+    shapes = []
+    for output in writes:
+        # Each chunk writes a part of a shared sum, and the parts are added below.
+        shape = (num_chunks, *output.shape) if output.place is Place.SHARED else output.shape
+        shapes.append(jax.ShapeDtypeStruct(shape, compute_dtype(output.dtype)))
+
+    # A kernel takes a shared table as a table of one row.
+    with_rows = [table[None] if place is Place.SHARED else table for place, table in reads]
+    operands = _index_operands(edges, end, num_nodes)
+    if edges.mask is not None:
+        operands.append(edges.mask)
+    results = runtime.call(name, num_chunks, shapes, *operands, *with_rows)
+    for index, output in enumerate(writes):
+        if output.place is Place.SHARED:
+            results[index] = results[index].sum(0)
+    return results
 
 
-def _indices(edges: Edges, end: Place | None, count: int) -> list[Any]:
-    """The first four operands of a `Pass`."""
-    by_sender, state = end is Place.SENDER, jnp.full(1, IN_PAIRS, jnp.int8)
-    ends = (edges.senders, edges.receivers)[:: 1 if by_sender else -1]
-    unused, no_pairs = jnp.zeros(1, jnp.int32), jnp.zeros((1, 2), jnp.int32)
+def _index_operands(edges: Edges, end: Place | None, num_nodes: int) -> list[Any]:
+    """Returns a kernel's first four operands, which list the edges as `KernelSpec` describes."""
+    state = jnp.full(1, IN_PAIRS, jnp.int8)
+    # No operand may be empty, so those that a kernel will not read have one row.
+    unused = jnp.zeros(1, jnp.int32)
+    unused_pairs = jnp.zeros((1, 2), jnp.int32)
     if end is None:
-        return [edges.senders, edges.receivers, no_pairs, state]
+        return [edges.senders, edges.receivers, unused_pairs, state]
+    by_sender = end is Place.SENDER
     if edges.complete is not None:
-        return [jnp.zeros(edges.complete[by_sender], jnp.int32), unused, no_pairs, state]
-    layout = edges.layout
-    runs = layout and (layout.runs_by_sender if by_sender else layout.runs_by_receiver)
-    if runs and len(runs.starts) == count + 1:
-        return [unused, *runs, masked(edges.fresh, state, STALE)]
-    shapes = [jax.ShapeDtypeStruct(x, jnp.int32) for x in ((count + 1,), (edges.count, 2))]
-    return [
-        ends[1],
-        *runtime.call(
-            runtime.register("sort", write_sort),
-            1,
-            [*shapes, jax.ShapeDtypeStruct((1,), jnp.int8)],
-            *ends,
-        ),
-    ]
+        num_senders, num_receivers = edges.complete
+        num_neighbours = num_receivers if by_sender else num_senders
+        return [jnp.zeros(num_neighbours, jnp.int32), unused, unused_pairs, state]
+    if edges.layout is not None:
+        runs = edges.layout.runs_by_sender if by_sender else edges.layout.runs_by_receiver
+        if runs is not None and len(runs.starts) == num_nodes + 1:
+            return [unused, runs.starts, runs.pairs, masked(edges.is_layout_fresh, state, STALE)]
+    if by_sender:
+        return [edges.receivers, *sort_edges(edges.senders, edges.receivers, num_nodes)]
+    return [edges.senders, *sort_edges(edges.receivers, edges.senders, num_nodes)]

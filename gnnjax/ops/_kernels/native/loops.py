@@ -1,4 +1,15 @@
-"""The kernels' loops: a pass over the edges, and sorting them by an end."""
+"""The loop of a native pass over the edges.
+
+For a sum at the receivers, one chunk of the kernel is:
+
+    for node in the chunk's nodes:
+        total = 0
+        for edge, sender in the node's run of the sorted edges:
+            total += message(the rows of sender, node and edge)
+        output[node] = total
+
+So one thread takes a node's edges in order, and keeps its totals in registers.
+"""
 
 import contextlib
 import dataclasses
@@ -10,262 +21,293 @@ from jax.core import ShapedArray
 
 from gnnjax.ops._jaxprs import contents
 from gnnjax.ops._kernels.native.code import I8, I32, Code, Word
+from gnnjax.ops._kernels.native.instructions import compute_dtype
 from gnnjax.ops._kernels.native.runtime import Buffer
-from gnnjax.ops._kernels.native.vectors import Array, Vectors, held_as
+from gnnjax.ops._kernels.native.sort import IN_ORDER, STALE
+from gnnjax.ops._kernels.native.vectors import LaneArray, Vectors
 from gnnjax.ops._kernels.plan import Place, Reduction
 
-_AHEAD = 24  # edges between asking for a row and using it
-STALE, IN_PAIRS, IN_ORDER = range(3)  # the states of a pass's indices
-_LINE, _MOST_LINES = 64, 16  # bytes in a line of the cache, and how many of a row to ask for
+_PREFETCH_DISTANCE = 24  # edges between asking for a row and using it
+_CACHE_LINE = 64  # bytes
+_MAX_PREFETCHED_LINES = 16  # of one row
+
+# For one edge, its row at each place.
+EdgeRows = dict[Place, Word]
 
 
 @dataclasses.dataclass(frozen=True)
-class Pass:
+class KernelSpec:
     """All that a kernel is written from. It holds no number of nodes or edges.
 
-    Its operands are the senders and the receivers, or with `end` the other ends and a `Runs`; the
-    state of those; the mask if there is one; and the tables. A shared output has a row a chunk.
+    A kernel's operands are four that list the edges, the mask if there is one, and the tables. A
+    shared output has a row for each chunk. The first four are:
+
+                        first                    second      pairs      state
+        without `end`   senders                  receivers   unused     IN_PAIRS
+        with `end`      the other endpoints      starts      pairs      see `sort`
+        `is_complete`   a row for each of those  unused      unused     IN_PAIRS
 
     Attributes:
-        message: For one edge: its jaxpr, and the constants of that.
+        jaxpr: The message for one edge.
+        consts: The constants of that jaxpr.
         reads: The place of each table.
         writes: The place of each output.
+        reduction: Combines the messages that reach one node.
         end: Where the nodes' outputs lie. With none, the edges go in their own order.
-        loops: Whether edges from a node to itself count.
-        complete: With `end`, each sender has an edge to each receiver, and the first operand
-            only has a row for each node at the other end.
+        self_loops: Whether edges from a node to itself count.
+        has_mask: Whether an operand says which edges count.
+        is_complete: With `end`, each sender has an edge to each receiver.
         prefetch: Whether the tables are too large for a cache.
     """
 
-    message: tuple[Any, list]
+    jaxpr: Any
+    consts: list
     reads: tuple[Place, ...]
     writes: tuple[Place, ...]
     reduction: Reduction
     end: Place | None
-    loops: bool
-    masked: bool
-    complete: bool
+    self_loops: bool
+    has_mask: bool
+    is_complete: bool
     prefetch: bool
 
     def identity(self) -> list[Any]:
-        jaxpr, consts = self.message
-        parts = [*consts, *(x.aval for x in jaxpr.invars), *contents(jaxpr)]
-        texts = [x if isinstance(x, str | int) else _in_full(x) for x in parts]
+        """Returns values whose `repr` tells this kernel from any other, in any process."""
+        input_types = [atom.aval for atom in self.jaxpr.invars]
+        message = [*self.consts, *input_types, *contents(self.jaxpr)]
         return [
-            *texts,
+            *(_spell_in_full(part) for part in message),
             self.reads,
             self.writes,
-            self.reduction.scatter,
+            self.reduction.name,
             self.end,
-            self.loops,
-            self.masked,
-            self.complete,
+            self.self_loops,
+            self.has_mask,
+            self.is_complete,
             self.prefetch,
         ]
 
 
-def _in_full(x: Any) -> Any:
-    """An array's own text leaves entries out."""
-    return (
-        x
-        if isinstance(x, ShapedArray)
-        else (np.shape(x), np.result_type(x), np.asarray(x).tobytes())
-    )
+def _spell_in_full(part: Any) -> Any:
+    """Replaces an array by its shape, dtype and bytes, since its `repr` leaves entries out."""
+    if isinstance(part, str | int | ShapedArray):
+        return part
+    return np.shape(part), np.result_type(part), np.asarray(part).tobytes()
 
 
-class PassWriter:
-    """A node's edges are taken in order by one thread, which keeps its totals in registers."""
+class KernelWriter:
+    """The writer of the code for one `KernelSpec`. Its methods write code, and run none."""
 
-    def __init__(self, spec: Pass, code: Code) -> None:
-        self.spec, self.code, self.vectors = spec, code, Vectors(code)
-        jaxpr, buffers = spec.message[0], code.arguments[0]
-        self.rows, results = ([x.aval for x in xs] for xs in (jaxpr.invars, jaxpr.outvars))
-        self.results = [x.update(dtype=held_as(x.dtype)) for x in results]
-        widths = [4, 4, 8, 1, *[1] * spec.masked]
-        widths += [x.size * x.dtype.itemsize for x in (*self.rows, *self.results)]
-        found = [Buffer.of(buffers, *each) for each in enumerate(widths)]
-        self.first, self.second, self.pairs, state = found[:4]
+    def __init__(self, spec: KernelSpec, code: Code) -> None:
+        """Finds the kernel's operands and results, and makes a variable for each total."""
+        self.spec = spec
+        self.code = code
+        self.vectors = Vectors(code)
+        buffers, self.chunk, self.num_chunks = code.arguments
+
+        # The shape and dtype of one row of each table, and of each output.
+        self.table_rows = [atom.aval for atom in spec.jaxpr.invars]
+        self.output_rows = [
+            atom.aval.update(dtype=compute_dtype(atom.aval.dtype)) for atom in spec.jaxpr.outvars
+        ]
+
+        row_bytes = [4, 4, 8, 1]  # of the operands that list the edges
+        if spec.has_mask:
+            row_bytes.append(1)
+        first_table = len(row_bytes)
+        first_output = first_table + len(self.table_rows)
+        row_bytes += [row.size * row.dtype.itemsize for row in self.table_rows + self.output_rows]
+        arrays = [Buffer.at(buffers, index, size) for index, size in enumerate(row_bytes)]
+        self.first, self.second, self.pairs, state = arrays[:4]
+        self.mask = arrays[4] if spec.has_mask else None
+        self.tables = arrays[first_table:first_output]
+        self.outputs = arrays[first_output:]
+
         self.state = state.data.read(I8)
-        self.stale = self.vectors.apply(
+        self.is_stale = self.vectors.apply(
             "eq",
-            self.vectors.load(state.data, (), np.dtype("i1")),
-            self.vectors.constant(STALE, np.dtype("i1")),
+            self.vectors.load(state.data, (), np.dtype(np.int8)),
+            self.vectors.constant(STALE, np.dtype(np.int8)),
             dtype=np.dtype(bool),
         )
-        self.mask = found[4] if spec.masked else None
-        self.tables, self.outputs = found[4 + spec.masked : -len(results)], found[-len(results) :]
-        self.totals = [
-            [
-                code.variable(self.vectors.type_of(x.dtype))
-                for _ in range(0, x.size, self.vectors.lanes)
-            ]
-            for x in self.results
-        ]
-        self.node = code.word(0)
-        self.loaded: dict[int, Array] = {}
+        self.totals = [self.vectors.variables(row.size, row.dtype) for row in self.output_rows]
+        self.node = code.word(0)  # the node whose edges the loop is at
+        self.loaded: dict[int, LaneArray] = {}  # the row that was last loaded of each table
 
     def write(self) -> None:
-        code, end, (_, chunk, chunks) = self.code, self.spec.end, self.code.arguments
-        self._load(Place.SHARED, 0)
-        with self._summing(Place.SHARED, chunk):
-            if end is None:
-                with code.loop(*(self.first.rows * (chunk + i) // chunks for i in (0, 1))) as edge:
-                    self._edge(*map(self._in_order, (edge, edge + _AHEAD)))
-                return
-            count = self.outputs[self.spec.writes.index(end)].rows
-            with code.loop(*(self._first_node(chunk + i, count) for i in (0, 1))) as node:
-                self.node = node
-                self._load(end, node)
-                with self._summing(end, node), code.loop(*self._span(node)) as place:
-                    self._edge(*(self._at_node(node, count, x) for x in (place, place + _AHEAD)))
+        """Writes the whole kernel, which computes one chunk."""
+        self._load_rows(Place.SHARED, 0)
+        with self._accumulating(Place.SHARED, self.chunk):
+            if self.spec.end is None:
+                self._loop_over_edges()
+            else:
+                self._loop_over_nodes(self.spec.end)
 
-    def _first_node(self, chunk: Word, count: Word) -> Word:
-        """By bisection, so that the chunks have equal shares of the nodes and edges."""
-        code, chunks = self.code, self.code.arguments[2]
-        if self.spec.complete:
-            return count * chunk // chunks
-        wanted, high = (count + self.pairs.rows) * chunk // chunks, code.words(count)
-        with code.repeat(0, lambda low: low < high[0]) as low:
-            middle = (low[0] + high[0]) // 2
-            short = middle + self._span(middle)[0] < wanted
-            low[0], high[0] = short.choose(middle + 1, low[0]), short.choose(high[0], middle)
-        return low[0]
+    def _loop_over_edges(self) -> None:
+        """Writes the loop over a chunk's edges in their own order."""
+        num_edges = self.first.rows
+        start = num_edges * self.chunk // self.num_chunks
+        stop = num_edges * (self.chunk + 1) // self.num_chunks
+        with self.code.for_loop(start, stop) as edge:
+            upcoming = edge + _PREFETCH_DISTANCE
+            self._process_edge(self._rows_of_edge(edge), self._rows_of_edge(upcoming))
 
-    def _span(self, node: Word) -> list[Any]:
-        if self.spec.complete:
-            return [0, self.first.rows]
-        return [self.second.row(node + i).read(I32).clamp(self.pairs.rows) for i in (0, 1)]
+    def _loop_over_nodes(self, end: Place) -> None:
+        """Writes the loop over a chunk's nodes at `end`, and within it that over their edges."""
+        num_nodes = self.outputs[self.spec.writes.index(end)].rows
+        start = self._first_node_of(self.chunk, num_nodes)
+        stop = self._first_node_of(self.chunk + 1, num_nodes)
+        with self.code.for_loop(start, stop) as node:
+            self.node = node
+            self._load_rows(end, node)
+            with self._accumulating(end, node), self.code.for_loop(*self._run_of(node)) as position:
+                upcoming = position + _PREFETCH_DISTANCE
+                self._process_edge(
+                    self._rows_in_run(end, num_nodes, position),
+                    self._rows_in_run(end, num_nodes, upcoming),
+                )
 
-    def _in_order(self, edge: Word) -> dict[Place, Word]:
-        ends = {Place.SENDER: self.first, Place.RECEIVER: self.second}
-        return {Place.EDGE: edge} | {end: x.row(edge).read(I32) for end, x in ends.items()}
+    def _first_node_of(self, chunk: Word, num_nodes: Word) -> Word:
+        """Finds a chunk's first node, so that all chunks have about as many nodes plus edges."""
+        if self.spec.is_complete:  # every node has as many edges
+            return num_nodes * chunk // self.num_chunks
+        work_before = (num_nodes + self.pairs.rows) * chunk // self.num_chunks
+        high = self.code.words(num_nodes)
+        with self.code.while_loop(0, lambda low: low < high[0]) as low:  # a bisection
+            middle = (low.value + high[0]) // 2
+            edges_before, _ = self._run_of(middle)
+            is_too_early = middle + edges_before < work_before
+            low.value = is_too_early.choose(middle + 1, low.value)
+            high[0] = is_too_early.choose(high[0], middle)
+        return low.value
 
-    def _at_node(self, node: Word, count: Word, place: Word) -> dict[Place, Word]:
-        other = Place.RECEIVER if self.spec.end is Place.SENDER else Place.SENDER
-        if self.spec.complete:
-            edge = (
-                place * count + node if other is Place.RECEIVER else node * self.first.rows + place
-            )
-            return {Place.EDGE: edge, other: place}
+    def _run_of(self, node: Word) -> tuple[Any, Word]:
+        """Returns the positions among the sorted edges where a node's run starts and stops."""
+        if self.spec.is_complete:
+            return 0, self.first.rows
+        start = self.second.row(node).read(I32).clamp(self.pairs.rows)
+        stop = self.second.row(node + 1).read(I32).clamp(self.pairs.rows)
+        return start, stop
+
+    def _rows_of_edge(self, edge: Word) -> EdgeRows:
+        """Returns the rows of an edge that is given by its index."""
+        sender = self.first.row(edge).read(I32)
+        receiver = self.second.row(edge).read(I32)
+        return {Place.EDGE: edge, Place.SENDER: sender, Place.RECEIVER: receiver}
+
+    def _rows_in_run(self, end: Place, num_nodes: Word, position: Word) -> EdgeRows:
+        """Returns the rows of the edge at a position in the current node's run, but that node's."""
+        if self.spec.is_complete:
+            # The position is the other endpoint, and the edges are in the order of the receivers.
+            if end is Place.SENDER:
+                edge = position * num_nodes + self.node
+            else:
+                edge = self.node * self.first.rows + position
+            return {Place.EDGE: edge, end.opposite: position}
+        # Edges that were in order have no pairs. Then `pair` points just before the neighbour in
+        # the first operand, so that `pair + 4` is the neighbour either way, with no branch.
         in_order = self.state.equals(IN_ORDER)
-        pair = in_order.choose(self.first.row(place) - 4, self.pairs.row(place))
-        edge = in_order.choose(place, in_order.choose(pair + 4, pair).read(I32))
-        return {Place.EDGE: edge, other: (pair + 4).read(I32)}
+        pair = in_order.choose(self.first.row(position) - 4, self.pairs.row(position))
+        # That address may lie before the operand, so the read that is not needed is moved inside.
+        listed_edge = in_order.choose(pair + 4, pair).read(I32)
+        edge = in_order.choose(position, listed_edge)
+        return {Place.EDGE: edge, end.opposite: (pair + 4).read(I32)}
 
-    def _edge(self, now: dict[Place, Word], later: dict[Place, Word]) -> None:
-        code, spec, edge = self.code, self.spec, now[Place.EDGE]
-        for place, table in zip(spec.reads, self.tables, strict=True):
-            if spec.prefetch and place in later:
-                first = table.data + later[place] * table.row_bytes
-                for offset in range(0, table.row_bytes, _LINE)[:_MOST_LINES]:
-                    (first + offset).prefetch()
+    def _process_edge(self, rows: EdgeRows, upcoming_rows: EdgeRows) -> None:
+        """Writes the body of the loop, for the edge that has these `rows`."""
+        if self.spec.prefetch:
+            self._prefetch(upcoming_rows)
+        counts = self._edge_counts(rows)
+        with self.code.if_else(counts.value, likely=True) as (then, otherwise):
+            with then:
+                self._add_messages(rows)
+            with otherwise:
+                self._blank_edge_outputs(rows[Place.EDGE])
+
+    def _prefetch(self, rows: EdgeRows) -> None:
+        """Asks the processor to fetch the start of each table's row for an upcoming edge."""
+        for place, table in zip(self.spec.reads, self.tables, strict=True):
+            if place in rows:
+                address = table.data + rows[place] * table.row_bytes
+                for offset in range(0, table.row_bytes, _CACHE_LINE)[:_MAX_PREFETCHED_LINES]:
+                    (address + offset).prefetch()
+
+    def _edge_counts(self, rows: EdgeRows) -> Word:
+        """Tells whether an edge takes part in the pass."""
+        edge = rows[Place.EDGE]
         counts = edge >= 0  # the sort marks an edge whose node is out of range
-        if not spec.loops:
-            ends = [now.get(end, self.node) for end in (Place.SENDER, Place.RECEIVER)]
-            counts &= (ends[0] ^ ends[1]).is_nonzero()
+        if not self.spec.self_loops:
+            sender = rows.get(Place.SENDER, self.node)
+            receiver = rows.get(Place.RECEIVER, self.node)
+            counts &= (sender ^ receiver).is_nonzero()
         if self.mask is not None:
             counts &= self.mask.row(edge).read(I8) >= 1
-        with code.if_else(counts.value, likely=True) as (then, otherwise):
-            with then:
-                for place, row in now.items():
-                    self._load(place, row)
-                rows = [self.loaded[index] for index in range(len(self.rows))]
-                for index, message in enumerate(self.vectors.evaluate(*spec.message, rows)):
-                    if spec.writes[index] is Place.EDGE:
-                        self.vectors.store(message, self.outputs[index].row(edge))
-                    else:
-                        total = self.vectors.apply(
-                            spec.reduction.scatter, self._total(index), message
-                        )
-                        self._keep(index, total)
-            with otherwise:
-                for index in self._written_at(Place.EDGE):
-                    row = (edge < 0).choose(edge ^ -1, edge)
-                    self.vectors.store(self._filled(index, None), self.outputs[index].row(row))
+        return counts
 
-    def _load(self, place: Place, row: Any) -> None:
-        for index, (table, like) in enumerate(zip(self.tables, self.rows, strict=True)):
+    def _add_messages(self, rows: EdgeRows) -> None:
+        """Computes an edge's messages, and stores each at the edge or adds it to its total."""
+        for place, row in rows.items():
+            self._load_rows(place, row)
+        arguments = [self.loaded[index] for index in range(len(self.tables))]
+        messages = self.vectors.evaluate(self.spec.jaxpr, self.spec.consts, arguments)
+        for index, message in enumerate(messages):
+            if self.spec.writes[index] is Place.EDGE:
+                self.vectors.store(message, self.outputs[index].row(rows[Place.EDGE]))
+            else:
+                total = self._read_total(index)
+                total = self.vectors.apply(self.spec.reduction.name, total, message)
+                self._write_total(index, total)
+
+    def _blank_edge_outputs(self, edge: Word) -> None:
+        """Fills the output rows of an edge that is left out, since XLA does not clear a result."""
+        for index in self._outputs_at(Place.EDGE):
+            row = (edge < 0).choose(edge ^ -1, edge)  # without the sort's mark
+            self.vectors.store(self._identity_row(index), self.outputs[index].row(row))
+
+    def _load_rows(self, place: Place, row: Any) -> None:
+        """Loads this row of each table that is read at `place`."""
+        for index, table in enumerate(self.tables):
             if self.spec.reads[index] is place:
+                like = self.table_rows[index]
                 self.loaded[index] = self.vectors.load(table.row(row), like.shape, like.dtype)
 
     @contextlib.contextmanager
-    def _summing(self, place: Place, row: Word) -> Iterator[None]:
-        """Starts the totals at a place, and afterwards writes them to that row."""
-        for index in self._written_at(place):
-            start = self._filled(index, None)
+    def _accumulating(self, place: Place, row: Word) -> Iterator[None]:
+        """Starts the totals of the outputs at `place`, and afterwards stores them in that row."""
+        for index in self._outputs_at(place):
+            start = self._identity_row(index)
             if start.dtype.kind == "f":
-                start = self.vectors.apply(
-                    "select_n", self.stale, start, self._filled(index, np.nan)
-                )
-            self._keep(index, start)
+                # With a stale layout a sum starts as NaN, so that it cannot pass for right.
+                nans = self._constant_row(index, np.nan)
+                start = self.vectors.apply("select_n", self.is_stale, start, nans)
+            self._write_total(index, start)
         yield
-        for index in self._written_at(place):
-            self.vectors.store(self._total(index), self.outputs[index].row(row))
+        for index in self._outputs_at(place):
+            self.vectors.store(self._read_total(index), self.outputs[index].row(row))
 
-    def _written_at(self, place: Place) -> list[int]:
-        return [index for index, each in enumerate(self.spec.writes) if each is place]
+    def _outputs_at(self, place: Place) -> list[int]:
+        """Returns the indices of the outputs that are written at `place`."""
+        return [index for index, written in enumerate(self.spec.writes) if written is place]
 
-    def _filled(self, index: int, value: float | None) -> Array:
-        """A row of an output that holds the value, or else what the reduction starts from."""
-        like = self.results[index]
-        one = self.vectors.constant(
-            self.spec.reduction.identity(like.dtype) if value is None else value, like.dtype
-        )
-        return one._replace(places=np.broadcast_to(one.places, like.shape))
+    def _identity_row(self, index: int) -> LaneArray:
+        """Returns a row for an output that holds what the reduction starts from."""
+        dtype = self.output_rows[index].dtype
+        return self._constant_row(index, self.spec.reduction.identity(dtype))
 
-    def _total(self, index: int) -> Array:
-        like, vectors = self.results[index], [*map(self.code.load, self.totals[index])]
-        return self.vectors.array(vectors, like.shape, like.dtype)
+    def _constant_row(self, index: int, value: Any) -> LaneArray:
+        """Returns a row for an output that holds `value` throughout."""
+        like = self.output_rows[index]
+        scalar = self.vectors.constant(value, like.dtype)
+        return scalar.with_slots(np.broadcast_to(scalar.slots, like.shape))
 
-    def _keep(self, index: int, total: Array) -> None:
-        for vector, variable in zip(self.vectors.split(total), self.totals[index], strict=True):
+    def _read_total(self, index: int) -> LaneArray:
+        """Returns an output's running total."""
+        like = self.output_rows[index]
+        vectors = [self.code.load(variable) for variable in self.totals[index]]
+        return self.vectors.from_vectors(vectors, like.shape, like.dtype)
+
+    def _write_total(self, index: int, total: LaneArray) -> None:
+        """Replaces an output's running total."""
+        vectors = self.vectors.to_vectors(total)
+        for vector, variable in zip(vectors, self.totals[index], strict=True):
             self.code.store(vector, variable)
-
-
-def write_sort(code: Code) -> None:
-    """From the ends and the other ends to a `Runs` and its state, by a stable counting sort."""
-    sizes = enumerate((4, 4, 4, 8, 1))
-    ends, others, starts, pairs, state = (Buffer.of(code.arguments[0], *each) for each in sizes)
-    # Node i's counter lies at i + 1, so that it ends as the start of the next node's run.
-    counters, nodes, last = starts.data + 4, starts.rows - 1, code.words(0)
-
-    def given(edge: Word) -> Word:
-        return (ends.data + edge * 4).read(I32)
-
-    def advance(counter: Word) -> Word:
-        counter.write((before := counter.read(I32)) + 1, I32)
-        return before
-
-    def clear() -> None:
-        with code.loop(0, starts.rows) as node:
-            (starts.data + node * 4).write(0, I32)
-
-    def is_in_order(edge: Word) -> Word:
-        node = ends.row(edge).read(I32)
-        return (edge < ends.rows) & (node >= last[0]) & (node < nodes)
-
-    clear()
-    with code.repeat(0, is_in_order) as edge:
-        last[0] = given(edge[0])
-        (counters + last[0] * 4).write(edge[0] + 1, I32)
-        edge[0] += 1
-    state.data.write(edge[0].equals(ends.rows).choose(IN_ORDER, IN_PAIRS), I8)
-    with code.when(edge[0].equals(ends.rows)):
-        with code.loop(0, nodes) as node:  # one with no edges ends where the one before does
-            before, own = (starts.row(node + i).read(I32) for i in (0, 1))
-            starts.row(node + 1).write((own < before).choose(before, own), I32)
-        code.give()
-
-    clear()
-    with code.loop(0, ends.rows) as index:
-        advance(counters + given(index).clamp(nodes - 1) * 4)
-    total = code.words(0)
-    with code.loop(0, nodes) as node:
-        count = (counters + node * 4).read(I32)
-        (counters + node * 4).write(total[0], I32)
-        total[0] += count
-    with code.loop(0, ends.rows) as index:
-        node = given(index).clamp(nodes - 1)
-        pair = pairs.row(advance(counters + node * 4))
-        pair.write(node.equals(given(index)).choose(index, index ^ -1), I32)
-        (pair + 4).write(others.row(index).read(I32), I32)

@@ -1,13 +1,14 @@
-"""One edge's message, from its jaxpr to vector instructions.
+"""One edge's message, from its jaxpr to operations on vectors.
 
-An array is held as the place of each of its entries among the vectors made so far. So reshaping,
-slicing and broadcasting cost nothing, and entries are shuffled only when arithmetic needs them.
-What cannot be compiled raises `NotImplementedError`.
+An array is held as the slot of each of its entries among the vectors made so far. With 8 lanes,
+the slots [[16, 17], [16, 17]] are the first two lanes of the third vector, broadcast to two rows.
+So reshaping, slicing and broadcasting cost nothing, and entries are shuffled only when arithmetic
+needs them. What cannot be compiled raises `NotImplementedError`.
 """
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,314 +16,326 @@ import jax.numpy as jnp
 import numpy as np
 from llvmlite import ir
 
+from gnnjax.ops._jaxprs import called_jaxpr, without_consts
 from gnnjax.ops._kernels.native import functions
-from gnnjax.ops._kernels.native.code import I1, Code, Constant, Word, features
+from gnnjax.ops._kernels.native.code import Code, VectorConstant, Word, cpu_features
+from gnnjax.ops._kernels.native.instructions import Instructions, compute_dtype, scalar_type
 from gnnjax.ops._rows import CALLS
 
-_MOST_VECTORS = 3000  # beyond them, compiling takes longer than XLA's does
-_LARGEST_PRODUCT = 1024  # multiplications an edge; beyond them, products of whole blocks are faster
-_SAME = ("copy", "gnnjax_store", "name", "optimization_barrier", "pvary", "stop_gradient")
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_OF_FLOATS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
-_OF_INTEGERS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
-_SHIFTS = {"shift_left": "shl", "shift_right_logical": "lshr", "shift_right_arithmetic": "ashr"}
-
-
-def _broadcast(x: np.ndarray, shape: Any, broadcast_dimensions: Any, **_: Any) -> np.ndarray:
-    new = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
-    return np.broadcast_to(np.expand_dims(x, new), shape)
-
-
-def _pad(x: np.ndarray, fill: np.ndarray, padding_config: Any) -> np.ndarray:
-    if any(min(low, high) < 0 or inner for low, high, inner in padding_config):
-        raise NotImplementedError("such padding")
-    return np.pad(x, [config[:2] for config in padding_config], constant_values=fill)
-
-
-# Each gives the list of its results.
-_MOVES: dict[str, Callable[..., list[np.ndarray]]] = {
-    "broadcast_in_dim": lambda x, **p: [_broadcast(x, **p)],
-    "concatenate": lambda *xs, **p: [np.concatenate(xs, p["dimension"])],
-    "pad": lambda *xs, **p: [_pad(*xs, **p)],
-    "reshape": lambda x, **p: [
-        x.transpose(p["dimensions"] or range(x.ndim)).reshape(p["new_sizes"])
-    ],
-    "rev": lambda x, **p: [np.flip(x, p["dimensions"])],
-    "slice": lambda x, **p: [
-        x[*map(slice, p["start_indices"], p["limit_indices"], p["strides"] or [1] * x.ndim)]
-    ],
-    "split": lambda x, **p: np.split(x, np.cumsum(p["sizes"])[:-1], p["axis"]),
-    "squeeze": lambda x, **p: [x.squeeze(tuple(p["dimensions"]))],
-    "stack": lambda *xs, **p: [np.stack(xs, p["axis"])],
-    "transpose": lambda x, **p: [x.transpose(p["permutation"])],
-    "unstack": lambda x, **p: list(np.moveaxis(x, p["axis"], 0)),
+_MAX_VECTORS = 3000  # beyond them, compiling takes longer than XLA's does
+_MAX_PRODUCT = 1024  # multiplications an edge; beyond them, products of whole blocks are faster
+_IDENTITIES = ("copy", "gnnjax_store", "name", "optimization_barrier", "pvary", "stop_gradient")
+# From each reduction to the elementwise primitive that it repeats.
+_REDUCTIONS = {
+    "reduce_sum": "add",
+    "reduce_max": "max",
+    "reduce_min": "min",
+    "reduce_and": "and",
+    "reduce_or": "or",
 }
 
 
-class Array(NamedTuple):
-    """For each entry, its vector's number times the lanes, plus its lane."""
+class LaneArray(NamedTuple):
+    """An array whose entries lie in the lanes of a kernel's vectors.
 
-    places: np.ndarray
+    Attributes:
+        slots: For each entry, its vector's number times the lanes, plus its lane.
+        dtype: The dtype of the entries.
+    """
+
+    slots: np.ndarray
     dtype: np.dtype
 
-
-def held_as(dtype: Any) -> np.dtype:
-    """bfloat16 is computed in float32, as XLA may do too."""
-    dtype = np.dtype(np.float32) if dtype == jnp.bfloat16 else dtype
-    if getattr(dtype, "kind", "") not in [*"biuf"] or dtype == np.float16:
-        raise NotImplementedError(str(dtype))
-    return dtype
-
-
-def _scalar(dtype: np.dtype) -> ir.Type:
-    if dtype.kind == "f":
-        return ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()
-    return I1 if dtype.kind == "b" else ir.IntType(8 * dtype.itemsize)
-
-
-@functools.cache
-def _jaxpr_of(name: str) -> Any:
-    return jax.make_jaxpr(functions.BY_NAME[name])(jax.ShapeDtypeStruct((), np.float32))
+    def with_slots(self, slots: np.ndarray) -> "LaneArray":
+        """Returns an array of the same dtype, made of the entries in these slots."""
+        return LaneArray(slots, self.dtype)
 
 
 class Vectors:
     """The vectors of one kernel, and the arithmetic that makes more."""
 
     def __init__(self, code: Code) -> None:
-        self.code, self.lanes = code, 16 if features().get("avx512f") else 8
+        """Takes the function to write into, and chooses this processor's number of lanes."""
+        self.code = code
+        self.lanes = 16 if cpu_features().get("avx512f") else 8
+        self._instructions = Instructions(code, self.lanes)
         self._made: list[ir.Value] = []
 
-    def type_of(self, dtype: np.dtype) -> ir.VectorType:
-        return ir.VectorType(_scalar(dtype), self.lanes)
+    def variables(self, size: int, dtype: np.dtype) -> list[ir.Value]:
+        """Makes as many vector variables as it takes to hold `size` entries."""
+        vector_type = self._instructions.vector_type(dtype)
+        return [self.code.variable(vector_type) for _ in range(0, size, self.lanes)]
 
-    def array(self, vectors: Sequence[ir.Value], shape: Sequence[int], dtype: np.dtype) -> Array:
-        first = len(self._made) * self.lanes
+    def from_vectors(
+        self, vectors: Sequence[ir.Value], shape: Sequence[int], dtype: np.dtype
+    ) -> LaneArray:
+        """Records new vectors, and returns the array whose entries they hold in order."""
+        first_slot = len(self._made) * self.lanes
         self._made += vectors
-        if len(self._made) > _MOST_VECTORS or not vectors:
+        if len(self._made) > _MAX_VECTORS or not vectors:
             raise NotImplementedError("a message that is so large, or empty")
-        return Array(first + np.arange(math.prod(shape)).reshape(shape), dtype)
+        return LaneArray(first_slot + np.arange(math.prod(shape)).reshape(shape), dtype)
 
-    def split(self, array: Array) -> list[ir.Value]:
-        """Its entries in order, as whole vectors."""
-        return [self._gathered(run) for run in self._runs(array.places.ravel())]
+    def to_vectors(self, array: LaneArray) -> list[ir.Value]:
+        """Returns an array's entries in order, as whole vectors."""
+        return [self._gather(slots) for slots in self._split_by_vector(array.slots.ravel())]
 
-    def constant(self, values: Any, dtype: Any) -> Array:
-        values = np.asarray(values, dtype).astype(dtype := held_as(dtype))
-        runs = (np.resize(run, self.lanes).tolist() for run in self._runs(values.ravel()))
-        return self.array([Constant(_scalar(dtype), run) for run in runs], values.shape, dtype)
+    def constant(self, values: Any, dtype: Any) -> LaneArray:
+        """Returns an array of constants, rounded to `dtype`."""
+        rounded = np.asarray(values, dtype)
+        dtype = compute_dtype(dtype)
+        vectors = []
+        for entries in self._split_by_vector(rounded.astype(dtype).ravel()):
+            lanes = np.resize(entries, self.lanes).tolist()  # spare lanes repeat the others
+            vectors.append(VectorConstant(scalar_type(dtype), lanes))
+        return self.from_vectors(vectors, rounded.shape, dtype)
 
-    def load(self, address: Word, shape: Sequence[int], dtype: Any) -> Array:
-        code, vectors, held = self.code, [], held_as(dtype)
-        for pointer, count in self._pointers(address, math.prod(shape), dtype):
-            vector = self._shuffled(code.load(pointer, align=1), range(count))
-            if dtype == jnp.bfloat16:
-                wide = code.zext(vector, self.type_of(np.dtype(np.int32)))
-                vector = code.shl(wide, self._filled(16, wide))
-            narrow = code.trunc if held.kind == "b" else code.bitcast
-            vectors.append(narrow(vector, self.type_of(held)))
-        return self.array(vectors, shape, held)
+    def load(self, address: Word, shape: Sequence[int], dtype: Any) -> LaneArray:
+        """Loads an array that lies at `address`."""
+        code = self.code
+        held_dtype = compute_dtype(dtype)
+        held_type = self._instructions.vector_type(held_dtype)
+        vectors = []
+        for pointer, count in self._vector_pointers(address, math.prod(shape), dtype):
+            vector = self._shuffle(code.load(pointer, align=1), range(count))
+            if dtype == jnp.bfloat16:  # it is the high half of a float32
+                wide = code.zext(vector, self._instructions.vector_type(np.dtype(np.int32)))
+                vector = code.shl(wide, self._instructions.full_like(16, wide))
+            if held_dtype.kind == "b":  # it is a byte in memory, and a bit in a register
+                vectors.append(code.trunc(vector, held_type))
+            else:
+                vectors.append(code.bitcast(vector, held_type))
+        return self.from_vectors(vectors, shape, held_dtype)
 
-    def store(self, array: Array, address: Word) -> None:
-        pointers = self._pointers(address, array.places.size, array.dtype)
-        for (pointer, count), vector in zip(pointers, self.split(array), strict=True):
-            run = self.code.shuffle(vector, vector, range(count))
-            widen = self.code.zext if array.dtype.kind == "b" else self.code.bitcast
-            self.code.store(widen(run, self._in_memory(array.dtype, count)), pointer, align=1)
+    def store(self, array: LaneArray, address: Word) -> None:
+        """Stores an array at `address`."""
+        pointers = self._vector_pointers(address, array.slots.size, array.dtype)
+        to_memory = self.code.zext if array.dtype.kind == "b" else self.code.bitcast
+        for (pointer, count), vector in zip(pointers, self.to_vectors(array), strict=True):
+            entries = self.code.shuffle(vector, vector, range(count))
+            self.code.store(to_memory(entries, _memory_type(array.dtype, count)), pointer, align=1)
 
     def evaluate(
-        self, jaxpr: Any, consts: Sequence[Any], arguments: Sequence[Array]
-    ) -> list[Array]:
+        self, jaxpr: Any, consts: Sequence[Any], arguments: Sequence[LaneArray]
+    ) -> list[LaneArray]:
+        """Writes the code for a jaxpr, and returns its results."""
         known = dict(zip(jaxpr.invars, arguments, strict=True))
         for atom, value in zip(jaxpr.constvars, consts, strict=True):
             known[atom] = self.constant(value, atom.aval.dtype)
 
-        def read(atom: Any) -> Array:
-            return self.constant(atom.val, atom.aval.dtype) if hasattr(atom, "val") else known[atom]
+        def read(atom: Any) -> LaneArray:
+            """Returns the array of a variable or a literal."""
+            if hasattr(atom, "val"):
+                return self.constant(atom.val, atom.aval.dtype)
+            return known[atom]
 
-        for step in jaxpr.eqns:
-            known.update(
-                zip(step.outvars, self._step(step, [*map(read, step.invars)]), strict=True)
-            )
-        return [*map(read, jaxpr.outvars)]
+        for eqn in jaxpr.eqns:
+            results = self._evaluate_equation(eqn, [read(atom) for atom in eqn.invars])
+            known.update(zip(eqn.outvars, results, strict=True))
+        return [read(atom) for atom in jaxpr.outvars]
 
-    def apply(self, name: str, *arrays: Array, dtype: np.dtype | None = None) -> Array:
-        """An elementwise step, whose result has `dtype` or else that of the last operand."""
-        places = [*np.broadcast_arrays(*(array.places for array in arrays))]
-        shape, dtype = places[0].shape, arrays[-1].dtype if dtype is None else dtype
-        for axis in range(len(shape)):  # what is only repeated is computed once
-            if all((x == x.take([0], axis)).all() for x in places):
-                places = [x.take([0], axis) for x in places]
-        runs = zip(*(self.split(Array(x, dtype)) for x in places), strict=True)
-        vectors = [self._instruction(name, arrays[-1].dtype, dtype, *run) for run in runs]
-        return Array(
-            np.broadcast_to(self.array(vectors, places[0].shape, dtype).places, shape), dtype
-        )
+    def apply(self, name: str, *arrays: LaneArray, dtype: np.dtype | None = None) -> LaneArray:
+        """Applies an elementwise primitive, whose result has `dtype` or else the last operand's."""
+        operand_dtype = arrays[-1].dtype
+        if dtype is None:
+            dtype = operand_dtype
+        slots = list(np.broadcast_arrays(*(array.slots for array in arrays)))
+        shape = slots[0].shape
+        # Along an axis on which every operand only repeats, the result is computed once.
+        for axis in range(len(shape)):
+            if all((x == x.take([0], axis)).all() for x in slots):
+                slots = [x.take([0], axis) for x in slots]
+        operands = [self.to_vectors(LaneArray(x, dtype)) for x in slots]
+        vectors = [
+            self._instructions.apply(name, operand_dtype, dtype, *xs)
+            for xs in zip(*operands, strict=True)
+        ]
+        result = self.from_vectors(vectors, slots[0].shape, dtype)
+        return result.with_slots(np.broadcast_to(result.slots, shape))
 
-    def _step(self, step: Any, xs: list[Array]) -> list[Array]:
-        name, params = step.primitive.name, step.params
+    def _evaluate_equation(self, eqn: Any, xs: list[LaneArray]) -> list[LaneArray]:
+        """Writes the code for one equation, given its operands."""
+        name = eqn.primitive.name
         if name in CALLS:
-            inner = params.get("jaxpr") or params["call_jaxpr"]
-            return self.evaluate(getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), xs)
-        if name in _SAME:
+            inner = called_jaxpr(eqn)
+            return self.evaluate(without_consts(inner), getattr(inner, "consts", ()), xs)
+        if name in _IDENTITIES:
             return xs
-        if name in _MOVES:
-            return [
-                Array(np.asarray(x), xs[0].dtype)
-                for x in _MOVES[name](*(x.places for x in xs), **params)
-            ]
+        moved = _move_slots(name, eqn.params, [x.slots for x in xs])
+        if moved is not None:
+            return [xs[0].with_slots(np.asarray(slots)) for slots in moved]
         if name in functions.BY_NAME and xs[0].dtype == np.float32:
-            return self.evaluate(_jaxpr_of(name).jaxpr, _jaxpr_of(name).consts, xs)
-        if len(step.outvars) != 1:
+            function = _trace_function(name)
+            return self.evaluate(function.jaxpr, function.consts, xs)
+        if len(eqn.outvars) != 1:
             raise NotImplementedError(name)
-        return [self._computed(name, params, xs, step.outvars[0].aval)]
+        return [self._compute(name, eqn.params, xs, eqn.outvars[0].aval)]
 
-    def _computed(self, name: str, params: dict, xs: list[Array], result: Any) -> Array:
-        dtype = held_as(result.dtype)
+    def _compute(self, name: str, params: dict, xs: list[LaneArray], result: Any) -> LaneArray:
+        """Writes the arithmetic of a primitive with one result, of the type `result`."""
+        dtype = compute_dtype(result.dtype)
         if name == "iota":
             return self.constant(np.indices(result.shape)[params["dimension"]], dtype)
-        if name in ("reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or"):
-            return self._reduced({"sum": "add"}.get(name[7:], name[7:]), xs[0], params["axes"])
+        if name in _REDUCTIONS:
+            return self._reduce(_REDUCTIONS[name], xs[0], params["axes"])
         if name == "dot_general" and xs[0].dtype == xs[1].dtype == dtype:
-            return self._product(*xs, *params["dimension_numbers"])
-        if name in ("integer_pow", "square"):
-            power, one = params.get("y", 2), self.constant(np.ones(result.shape), dtype)
-            product = functools.reduce(
-                functools.partial(self.apply, "mul"), xs * abs(power) or [one]
-            )
-            return self.apply("div", one, product) if power < 0 else product
+            summed, batch = params["dimension_numbers"]
+            return self._dot(xs[0], xs[1], summed, batch)
+        if name == "integer_pow":
+            return self._power(xs[0], params["y"], dtype)
+        if name == "square":
+            return self._power(xs[0], 2, dtype)
         if name == "bitcast_convert_type" and result.dtype.itemsize != xs[0].dtype.itemsize:
             raise NotImplementedError(name)
-        if name == "select_n" and xs[0].dtype.kind != "b":
+        if name == "select_n" and xs[0].dtype.kind != "b":  # it chooses by an integer
             raise NotImplementedError(name)
-        return self.apply({"add_any": "add"}.get(name, name), *xs, dtype=dtype)
+        if name == "add_any":
+            name = "add"
+        return self.apply(name, *xs, dtype=dtype)
 
-    def _reduced(self, name: str, array: Array, axes: Sequence[int]) -> Array:
-        """Each axis is folded in half until one entry is left."""
+    def _power(self, base: LaneArray, exponent: int, dtype: np.dtype) -> LaneArray:
+        """Raises an array to an integer power, by multiplying."""
+        ones = self.constant(np.ones(base.slots.shape), dtype)
+        if exponent == 0:
+            return ones
+        product = base
+        for _ in range(abs(exponent) - 1):
+            product = self.apply("mul", product, base)
+        if exponent < 0:
+            return self.apply("div", ones, product)
+        return product
+
+    def _reduce(self, name: str, array: LaneArray, axes: Sequence[int]) -> LaneArray:
+        """Reduces `axes` by the primitive `name`, folding each in half until one entry is left."""
         for axis in sorted(axes):
-            while (size := array.places.shape[axis]) > 1:
-                *halves, odd = np.split(array.places, [size // 2, size // 2 * 2], axis)
-                folded = self.apply(name, *(array._replace(places=x) for x in halves))
-                array = folded._replace(places=np.concatenate([folded.places, odd], axis))
-        return array._replace(places=np.asarray(array.places.squeeze(tuple(axes))))
+            while array.slots.shape[axis] > 1:
+                half = array.slots.shape[axis] // 2
+                first, second, odd = np.split(array.slots, [half, 2 * half], axis)
+                folded = self.apply(name, array.with_slots(first), array.with_slots(second))
+                array = folded.with_slots(np.concatenate([folded.slots, odd], axis))
+        return array.with_slots(np.asarray(array.slots.squeeze(tuple(axes))))
 
-    def _product(self, left: Array, right: Array, summed: tuple, batch: tuple) -> Array:
-        """All the products, in the order in which the larger operand lies, and then their sums."""
-        names = [
-            [(side, axis) for axis in range(x.places.ndim)] for side, x in enumerate((left, right))
-        ]
-        for first, second in zip([*summed[0], *batch[0]], [*summed[1], *batch[1]], strict=True):
-            names[1][second] = names[0][first]
-        larger = int(right.places.size > left.places.size)
-        order = [*dict.fromkeys(names[larger] + names[1 - larger])]
+    def _dot(self, left: LaneArray, right: LaneArray, summed: tuple, batch: tuple) -> LaneArray:
+        """Computes a `dot_general`, as all the products and then their sums."""
+        # Each axis gets a label, as in an einsum. Paired axes share the left one's.
+        left_labels = [("left", axis) for axis in range(left.slots.ndim)]
+        right_labels = [("right", axis) for axis in range(right.slots.ndim)]
+        for left_axes, right_axes in (summed, batch):
+            for left_axis, right_axis in zip(left_axes, right_axes, strict=True):
+                right_labels[right_axis] = left_labels[left_axis]
+        summed_labels = [left_labels[axis] for axis in summed[0]]
+        batch_labels = [left_labels[axis] for axis in batch[0]]
 
-        def spread(array: Array, own: list) -> Array:
-            places = array.places.transpose([own.index(x) for x in order if x in own])
-            return array._replace(
-                places=np.expand_dims(places, [i for i, x in enumerate(order) if x not in own])
-            )
-
-        factors = spread(left, names[0]), spread(right, names[1])
-        if np.broadcast(*(x.places for x in factors)).size > _LARGEST_PRODUCT:
+        # The products lie in the order of the larger operand, which then needs no shuffle.
+        if right.slots.size > left.slots.size:
+            labels = list(dict.fromkeys(right_labels + left_labels))
+        else:
+            labels = list(dict.fromkeys(left_labels + right_labels))
+        left = _align_axes(left, left_labels, labels)
+        right = _align_axes(right, right_labels, labels)
+        if np.broadcast(left.slots, right.slots).size > _MAX_PRODUCT:
             raise NotImplementedError("so large a product")
-        gone = [names[0][axis] for axis in summed[0]]
-        sums = self._reduced("add", self.apply("mul", *factors), [*map(order.index, gone)])
-        wanted = dict.fromkeys([*(names[0][axis] for axis in batch[0]), *names[0], *names[1]])
-        kept = [x for x in order if x not in gone]
-        return sums._replace(
-            places=sums.places.transpose([kept.index(x) for x in wanted if x in kept])
-        )
+        products = self.apply("mul", left, right)
+        sums = self._reduce("add", products, [labels.index(label) for label in summed_labels])
 
-    def _instruction(self, name: str, given: np.dtype, dtype: np.dtype, *xs: ir.Value) -> ir.Value:
-        code, real, signed = self.code, given.kind == "f", given.kind == "i"
-        if name in _COMPARISONS:
-            of_floats = code.fcmp_unordered if name == "ne" else code.fcmp_ordered
-            compare = of_floats if real else code.icmp_signed if signed else code.icmp_unsigned
-            return compare(_COMPARISONS[name], *xs)
-        if name in ("max", "min"):  # a NaN wins, as in XLA
-            wins = self._instruction("gt" if name == "max" else "lt", given, dtype, *xs)
-            return code.select(
-                code.or_(wins, code.fcmp_unordered("uno", xs[0], xs[0])) if real else wins, *xs
-            )
-        if name == "select_n" and len(xs) == 3:
-            return code.select(xs[0], xs[2], xs[1])
-        if name == "bitcast_convert_type":
-            return code.bitcast(xs[0], self.type_of(dtype))
-        if name == "convert_element_type":
-            return self._converted(xs[0], given, dtype)
-        if real and name in _OF_FLOATS:
-            return getattr(code, _OF_FLOATS[name])(*xs, flags=["contract"])
-        if real and name in ("abs", "sqrt", "floor", "ceil"):
-            return self._intrinsic({"abs": "fabs"}.get(name, name), dtype, xs[0])
-        if name == "neg":
-            return code.fneg(xs[0]) if real else code.sub(self._filled(0, xs[0]), xs[0])
-        if name == "not":
-            return code.xor(xs[0], self._filled(-1, xs[0]))
-        if not real and name in _OF_INTEGERS:
-            return getattr(code, _OF_INTEGERS[name])(*xs)
-        if name in _SHIFTS:  # in two steps, since XLA lets a shift pass the last bit
-            last = self._filled(8 * given.itemsize - 1, xs[0])
-            shift, beyond = getattr(code, _SHIFTS[name]), code.icmp_unsigned(">", xs[1], last)
-            return shift(
-                shift(xs[0], code.select(beyond, last, xs[1])), code.zext(beyond, last.type)
-            )
-        raise NotImplementedError(f"{name} of {given}")
+        # The result has the batch axes, then the left operand's, and then the right one's.
+        remaining = [label for label in labels if label not in summed_labels]
+        result_labels = dict.fromkeys(batch_labels + left_labels + right_labels)
+        order = [remaining.index(label) for label in result_labels if label in remaining]
+        return sums.with_slots(sums.slots.transpose(order))
 
-    def _converted(self, x: ir.Value, given: np.dtype, dtype: np.dtype) -> ir.Value:
-        code, kind, grows = self.code, self.type_of(dtype), dtype.itemsize > given.itemsize
-        if x.type == kind:
-            return x
-        if dtype.kind == "b":
-            return self._instruction("ne", given, dtype, x, ir.Constant(x.type, None))
-        if given.kind == "f" and dtype.kind == "f":
-            return (code.fpext if grows else code.fptrunc)(x, kind)
-        if given.kind == "f":
-            return self._intrinsic(f"fpto{'s' if dtype.kind == 'i' else 'u'}i.sat", dtype, x)
-        if dtype.kind == "f":
-            return (code.sitofp if given.kind == "i" else code.uitofp)(x, kind)
-        widen = code.sext if given.kind == "i" else code.zext
-        return (widen if grows or given.kind == "b" else code.trunc)(x, kind)
-
-    def _intrinsic(self, name: str, dtype: np.dtype, x: ir.Value) -> ir.Value:
-        kinds = dict.fromkeys(each.element.intrinsic_name for each in (self.type_of(dtype), x.type))
-        name = ".".join(["llvm", name, *(f"v{self.lanes}{kind}" for kind in kinds)])
-        return self.code.call(
-            self.code.declared(name, ir.FunctionType(self.type_of(dtype), [x.type])), [x]
-        )
-
-    def _filled(self, value: int, like: ir.Value) -> ir.Value:
-        return Constant(like.type.element, [value] * self.lanes)
-
-    def _runs(self, flat: np.ndarray) -> list[np.ndarray]:
+    def _split_by_vector(self, flat: np.ndarray) -> list[np.ndarray]:
+        """Cuts a flat array into pieces of one vector each. The last may be shorter."""
         return [flat[start : start + self.lanes] for start in range(0, len(flat), self.lanes)]
 
-    def _in_memory(self, dtype: Any, count: int) -> ir.VectorType:
-        held = _scalar(dtype) if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
-        return ir.VectorType(held, count)
+    def _vector_pointers(self, address: Word, size: int, dtype: Any) -> list[tuple[ir.Value, int]]:
+        """Returns a pointer to each vector of `size` entries in memory, with its number of lanes.
 
-    def _pointers(self, address: Word, size: int, dtype: Any) -> list[tuple[ir.Value, int]]:
-        """To each run of a row, with its length. The last is no longer than the row."""
-        runs = [(int(run[0]), len(run)) for run in self._runs(np.arange(size))]
-        return [
-            ((address + first * dtype.itemsize).pointer(self._in_memory(dtype, n)), n)
-            for first, n in runs
-        ]
+        The last one is only as long as what is left, so that nothing beyond is touched.
+        """
+        pointers = []
+        for start in range(0, size, self.lanes):
+            count = min(self.lanes, size - start)
+            pointer = (address + start * dtype.itemsize).pointer(_memory_type(dtype, count))
+            pointers.append((pointer, count))
+        return pointers
 
-    def _shuffled(
+    def _shuffle(
         self, first: ir.Value, lanes: Sequence[int], second: ir.Value | None = None
     ) -> ir.Value:
-        """A whole vector of these lanes of the two. What lies beyond them does not matter."""
-        if first.type.count == self.lanes and [*lanes] == [*range(len(lanes))]:
+        """Returns a whole vector that begins with these lanes of `first` followed by `second`."""
+        if first.type.count == self.lanes and list(lanes) == list(range(len(lanes))):
             return first
         open_lanes = [None] * (self.lanes - len(lanes))
         return self.code.shuffle(first, second or first, [*lanes, *open_lanes])
 
-    def _gathered(self, places: np.ndarray) -> ir.Value:
-        sources, lanes = np.divmod(places, self.lanes)
+    def _gather(self, slots: np.ndarray) -> ir.Value:
+        """Returns a whole vector that begins with the entries in these slots."""
+        sources, lanes = np.divmod(slots, self.lanes)
         first, *others = dict.fromkeys(sources.tolist())
         vector = self._made[first]
+        # A shuffle takes two vectors, so the others are merged into the first one at a time.
         for other in others:
-            mask = np.where(sources == other, lanes + self.lanes, lanes)
-            vector = self._shuffled(vector, mask.tolist(), self._made[other])
-            lanes = np.where((sources == other) | (sources == first), np.arange(len(places)), lanes)
-            sources = np.where(sources == other, first, sources)
-        return self._shuffled(vector, lanes.tolist())
+            picks = np.where(sources == other, lanes + self.lanes, lanes)
+            vector = self._shuffle(vector, picks.tolist(), self._made[other])
+            # The entries of those two now lie in their final lanes of `vector`.
+            is_merged = (sources == other) | (sources == first)
+            lanes = np.where(is_merged, np.arange(len(slots)), lanes)
+            sources = np.where(is_merged, first, sources)
+        return self._shuffle(vector, lanes.tolist())
+
+
+def _move_slots(name: str, params: dict, slots: list[np.ndarray]) -> list[np.ndarray] | None:
+    """Applies a primitive that only moves entries to its operands' slots, or else returns None."""
+    if not slots:
+        return None
+    x = slots[0]
+    if name == "broadcast_in_dim":
+        shape = params["shape"]
+        new_axes = [i for i in range(len(shape)) if i not in params["broadcast_dimensions"]]
+        return [np.broadcast_to(np.expand_dims(x, new_axes), shape)]
+    if name == "concatenate":
+        return [np.concatenate(slots, params["dimension"])]
+    if name == "pad":
+        config = params["padding_config"]
+        if any(min(low, high) < 0 or interior for low, high, interior in config):
+            raise NotImplementedError("such padding")
+        return [np.pad(x, [(low, high) for low, high, _ in config], constant_values=slots[1])]
+    if name == "reshape":
+        return [x.transpose(params["dimensions"] or range(x.ndim)).reshape(params["new_sizes"])]
+    if name == "rev":
+        return [np.flip(x, params["dimensions"])]
+    if name == "slice":
+        strides = params["strides"] or [1] * x.ndim
+        return [x[tuple(map(slice, params["start_indices"], params["limit_indices"], strides))]]
+    if name == "split":
+        return np.split(x, np.cumsum(params["sizes"])[:-1], params["axis"])
+    if name == "squeeze":
+        return [x.squeeze(tuple(params["dimensions"]))]
+    if name == "stack":
+        return [np.stack(slots, params["axis"])]
+    if name == "transpose":
+        return [x.transpose(params["permutation"])]
+    if name == "unstack":
+        return list(np.moveaxis(x, params["axis"], 0))
+    return None
+
+
+def _align_axes(array: LaneArray, own_labels: list, labels: list) -> LaneArray:
+    """Puts an array's axes in the order of `labels`, with an axis of size 1 for each it lacks."""
+    order = [own_labels.index(label) for label in labels if label in own_labels]
+    missing = [axis for axis, label in enumerate(labels) if label not in own_labels]
+    return array.with_slots(np.expand_dims(array.slots.transpose(order), missing))
+
+
+def _memory_type(dtype: Any, count: int) -> ir.VectorType:
+    """Returns LLVM's type for `count` entries in memory, where a bool or a bfloat16 is an int."""
+    if dtype.kind == "f":
+        return ir.VectorType(scalar_type(dtype), count)
+    return ir.VectorType(ir.IntType(8 * dtype.itemsize), count)
+
+
+@functools.cache
+def _trace_function(name: str) -> Any:
+    """Returns the closed jaxpr of one of `functions`, for a float32 scalar."""
+    return jax.make_jaxpr(functions.BY_NAME[name])(jax.ShapeDtypeStruct((), np.float32))
