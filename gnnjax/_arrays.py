@@ -81,6 +81,20 @@ def is_float(array: Any) -> bool:
     return jnp.issubdtype(array.dtype, jnp.floating)
 
 
+def are_weights(edges: object) -> bool:
+    """Tells whether a graph's `edges` hold one floating-point number for each edge."""
+    return isinstance(edges, Tensor) and is_float(edges) and edges.shape[1:] in ((), (1,))
+
+
+def check_weights(weights: Tensor, model: str) -> None:
+    """Refuses negative edge weights, in the name of the `model` that cannot use them."""
+    if np.min(weights, initial=0) < 0:
+        edge = np.argmin(weights)
+        raise ValueError(
+            f"edge {edge} has a negative weight, {np.min(weights):g}, which {model} cannot use"
+        )
+
+
 def sum_dtype(*arrays: Any) -> np.dtype:
     """The dtype to accumulate in: the widest of the arrays' floats, and float32 at the least."""
     wide = any(array is not None and array.dtype == np.float64 for array in arrays)

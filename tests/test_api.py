@@ -16,7 +16,7 @@ from flax.traverse_util import flatten_dict
 import gnnjax
 from gnnjax.cli._main import parsers
 from gnnjax.train import MODELS
-from gnnjax.train._recipe import tables_of
+from gnnjax.train._recipes import load_recipe_tables
 from tests.support import random_graph
 
 SNAPSHOT = Path(__file__).with_name("api.json")
@@ -95,7 +95,9 @@ def surface():
             flags.append(f"{name}={action.default!r}" + " (required)" * action.required)
             flags += [f"{name}: {choice}" for choice in action.choices or ()]
     for model in MODELS:
-        found[f"recipes of {model}"] = sorted(tables_of(model).keys() - {"default", "space"})
+        found[f"recipes of {model}"] = sorted(
+            load_recipe_tables(model).keys() - {"default", "space"}
+        )
     graph = random_graph(0, edge_features=1)
     graph = graph._replace(edges=abs(graph.edges))
     for name, settings in NETWORKS:

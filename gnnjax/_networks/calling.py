@@ -35,18 +35,18 @@ def is_nnx(module: Any) -> bool:
     return issubclass(type(module), base)
 
 
-def constructor_of(kind: Any) -> inspect.Signature:
+def get_constructor_signature(kind: Any) -> inspect.Signature:
     """Returns the signature of a class's `__init__` without `self`, which NNX's metaclass hides."""
     return inspect.signature(functools.partial(kind.__init__, None))
 
 
-def settings_in(kind: Any) -> list[str]:
+def list_setting_names(kind: Any) -> list[str]:
     """Lists the names of a module class's constructor arguments, less those that are Flax's."""
-    names = constructor_of(kind).parameters
+    names = get_constructor_signature(kind).parameters
     return [name for name in names if name not in ("parent", "name", "rngs")]
 
 
-def asked(module: Any, **offers: Any) -> dict[str, Any]:
+def select_named_arguments(module: Any, **offers: Any) -> dict[str, Any]:
     """Selects those of the offered keyword arguments that the module's `__call__` names.
 
     If the module wraps an NNX module, the names in either one's `__call__` count.
@@ -67,7 +67,7 @@ def takes_any_keyword(module: Any) -> bool:
 
 def mode_arguments(module: Any, train: bool) -> dict[str, Any]:
     """Returns the mode under each usual name that the module's `__call__` has for it."""
-    return asked(module, **_spell_mode(train))
+    return select_named_arguments(module, **_spell_mode(train))
 
 
 def mode_fields(module: nn.Module, train: bool) -> dict[str, Any]:

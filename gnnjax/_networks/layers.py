@@ -136,7 +136,7 @@ def count_features(graph: jraph.GraphsTuple) -> int:
     return graph.nodes.shape[1]
 
 
-def edge_features(graph: jraph.GraphsTuple) -> Tensor:
+def read_edge_features(graph: jraph.GraphsTuple) -> Tensor:
     """Returns `graph.edges` as [E, Fe]. Edge weights [E] count as one feature."""
     features = graph.edges
     if features is None:
@@ -151,7 +151,7 @@ def count_edge_features(graph: jraph.GraphsTuple, use_edges: bool) -> int | None
     """Returns the width of the edges' features, or None if the network does not use them."""
     if not use_edges:
         return None
-    return edge_features(graph).shape[1]
+    return read_edge_features(graph).shape[1]
 
 
 def check_features(features: Any, kernel: Tensor) -> None:
@@ -159,7 +159,7 @@ def check_features(features: Any, kernel: Tensor) -> None:
     check_array("graph.nodes", features, "floating-point", N=None, in_features=kernel.shape[0])
 
 
-def linear_plan(in_features: int, width: int, init: Callable = torch_init) -> Plan:
+def plan_linear(in_features: int, width: int, init: Callable = torch_init) -> Plan:
     """Plans the kernel and the bias of `linear`."""
     return {
         "kernel": Parameter((in_features, width), init),

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from gnnjax._arrays import is_traced
-from gnnjax._networks.calling import asked, dropout_rates, in_mode, is_nnx
+from gnnjax._networks.calling import dropout_rates, in_mode, is_nnx, select_named_arguments
 from gnnjax._networks.scope import Output, Parameter, Plan, Scope, Statistic
 
 
@@ -100,7 +100,7 @@ class _LinenScope(Scope):
         """Calls the user's function or Linen module, in the mode of this call."""
         setting = self._get_callable(name)
         with in_mode(self.dropout_on):
-            return setting(argument, **asked(setting, **masks))
+            return setting(argument, **select_named_arguments(setting, **masks))
 
     def freeze_setting(self, name: str, argument: Any, **masks: Any) -> Callable:
         """Returns the user's function as it is, or their module's `apply` with fixed variables."""
@@ -118,7 +118,7 @@ class _LinenScope(Scope):
             for collection, values in variables.items()
             if collection not in ("intermediates", "losses")  # outputs of the call above
         }
-        fixed = (module, self.dropout_on, variables, rngs, asked(module, **masks))
+        fixed = (module, self.dropout_on, variables, rngs, select_named_arguments(module, **masks))
         try:
             hash(module)
         except TypeError:

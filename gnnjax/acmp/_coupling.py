@@ -1,14 +1,19 @@
 """GAT's attention as a coupling."""
 
 import dataclasses
+import logging
 
 import jax
 import jax.numpy as jnp
 import jraph
+import numpy as np
 
 from gnnjax import ops
-from gnnjax._arrays import Tensor, check_array
+from gnnjax._arrays import Tensor, are_weights, check_array, check_weights
 from gnnjax.acmp._arguments import read_state
+from gnnjax.graph import count_edges, count_nodes
+
+_STIFFEST_COUPLING = 5  # GCN weights are at most 1, except on a directed graph with large weights
 
 
 @jax.tree_util.register_dataclass
@@ -65,3 +70,19 @@ class GATCoupling:
             self_loops=True,
         )
         return weights.mean(axis=1)
+
+
+def check_gcn_couplings(graph: jraph.GraphsTuple) -> None:
+    """Refuses negative edge weights, and warns of those that make the equation stiff."""
+    if not are_weights(graph.edges) or count_edges(graph) == 0:
+        return
+    weights = np.ravel(graph.edges)
+    check_weights(weights, "ACMP")
+    degrees = 1 + np.bincount(graph.receivers, weights, count_nodes(graph))
+    couplings = weights / np.sqrt(degrees[graph.senders] * degrees[graph.receivers])
+    edge = couplings.argmax()
+    if couplings[edge] > _STIFFEST_COUPLING:
+        logging.getLogger("gnnjax").warning(
+            f"edge {edge}'s weight of {weights[edge]:.3g} makes ACMP's equation stiff, so "
+            "it may learn badly or fail; divide the weights by their median"
+        )

@@ -17,8 +17,8 @@ from gnnjax.acmp._equation import Field, Reaction, react
 def plan_mixing(width: int, edge_features: int | None) -> Plan:
     """Plans the weights of a `MixingField`: its MLP, its kernel for edge features and its norm."""
     plan: Plan = {
-        "hidden": layers.linear_plan(2 * width, 2 * width, initializers.lecun_normal()),
-        "output": layers.linear_plan(2 * width, width, initializers.lecun_normal()),
+        "hidden": layers.plan_linear(2 * width, 2 * width, initializers.lecun_normal()),
+        "output": layers.plan_linear(2 * width, width, initializers.lecun_normal()),
     }
     if edge_features is not None:
         plan["edge_kernel"] = Parameter((edge_features, width), initializers.lecun_normal())

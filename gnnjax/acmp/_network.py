@@ -26,11 +26,13 @@ from gnnjax._arrays import (
     sum_dtype,
 )
 from gnnjax._networks import layers
+from gnnjax._networks.calling import dropout_rates
+from gnnjax._networks.hooks import Hooks
 from gnnjax._networks.linen import Shell
 from gnnjax._networks.scope import Parameter, Plan, Scope, Statistic, Weights
 from gnnjax.acmp._arguments import broadcast_beta, broadcast_to_channels, broadcast_to_edges
 from gnnjax.acmp._authors import authors_coupling, authors_field
-from gnnjax.acmp._coupling import GATCoupling
+from gnnjax.acmp._coupling import GATCoupling, check_gcn_couplings
 from gnnjax.acmp._equation import Coupling, Reaction, make_field, split_off_well
 from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, check_number, integrate
 from gnnjax.acmp._mixing import MixingField, plan_mixing
@@ -221,6 +223,17 @@ class ACMP(ACMPSettings, Shell):
         masks = Masks(node_mask, edge_mask)
         return self._run(compute_candidates, plan, False, graph, masks)
 
+    def training_hooks(self) -> Hooks:
+        """Tells training what the edges are to the network, and which settings may be traced."""
+        is_gcn = isinstance(self.coupling, str) and self.coupling == "gcn"
+        coefficients = ("t1", "beta", "initial_alpha", "initial_delta", "initial_beta")
+        return Hooks(
+            edge_weights=not self.use_edges,
+            encode_features=True,
+            traced_settings=(*coefficients, *dropout_rates(self)),
+            check_graph=check_gcn_couplings if is_gcn and self.equation == "paper" else None,
+        )
+
 
 def _plan_for_graph(settings: ACMPSettings, graph: jraph.GraphsTuple) -> Plan:
     """Plans ACMP's weights for the widths of this graph's features."""
@@ -234,8 +247,8 @@ def plan_acmp(settings: ACMPSettings, in_features: int, edge_features: int | Non
     _check_settings(settings)
     width = settings.width
     plan: Plan = {
-        "encoder": layers.linear_plan(in_features, width),
-        "decoder": layers.linear_plan(width, settings.num_classes),
+        "encoder": layers.plan_linear(in_features, width),
+        "decoder": layers.plan_linear(width, settings.num_classes),
     }
     plan |= _plan_coefficient(settings, "alpha", (width,))
     plan |= _plan_coefficient(settings, "delta", (width,))
@@ -375,7 +388,7 @@ def _make_paper_or_mixing_field(
     """
     edge_features = None
     if settings.use_edges:
-        edge_features = layers.edge_features(graph).astype(graph.nodes.dtype)
+        edge_features = layers.read_edge_features(graph).astype(graph.nodes.dtype)
         graph = graph._replace(edges=None)  # or the coupling would read them as weights
     coupling = _make_coupling(scope, settings, graph, masks)
     beta = _mask_edge_term("beta", terms["beta"], masks.edge_mask, graph)

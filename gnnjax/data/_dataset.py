@@ -1,6 +1,7 @@
 """The record that every source of data returns."""
 
 import dataclasses
+import hashlib
 from typing import Any
 
 import jax
@@ -95,6 +96,16 @@ def distinct_ids(dataset: Any) -> tuple[Any, ...] | None:
         return ids
     nodes = range(sum(types.counts))
     return tuple(zip(types.of(nodes), ids or nodes, strict=True))
+
+
+def hash_ids(ids: tuple | None, count: int) -> np.ndarray:
+    """Hashes the text of each id to 64 bits. Without `ids`, it hashes the indices up to `count`."""
+    digests = []
+    for each in ids or range(count):
+        parts = each if isinstance(each, tuple) else (each,)
+        text = "\0".join(map(str, parts)).encode(errors="replace")
+        digests.append(hashlib.blake2b(text, digest_size=8).digest())
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def mask_of(nodes: np.ndarray, num_nodes: int) -> np.ndarray:

@@ -66,7 +66,7 @@ def checked(
     check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
     sizes, arrays, edge_features = {"F": graph.nodes.shape[1]}, {}, None
     if weights["edge_kernel"][0] is not None:
-        edge_features = layers.edge_features(graph)
+        edge_features = layers.read_edge_features(graph)
         sizes["Fe"] = edge_features.shape[1]
     for name, (array, spec) in weights.items():
         if array is not None or not spec.endswith("?"):

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import jraph
+import numpy as np
 from jax.nn import initializers
 from jaxtyping import Bool, Shaped
 
@@ -19,6 +20,8 @@ from gnnjax._arrays import (
     masked,
 )
 from gnnjax._networks import layers
+from gnnjax._networks.calling import dropout_rates
+from gnnjax._networks.hooks import Hooks
 from gnnjax._networks.linen import Shell
 from gnnjax._networks.scope import Parameter, Plan, Scope
 from gnnjax.gat._equations import attention, dynamic_attention, dynamic_layer, layer
@@ -172,6 +175,14 @@ class GAT(GATSettings, Shell):
         plan = plan_gat(self, in_features, edge_features, layer)
         return self._run(apply_gat, plan, train, graph, edge_mask, node_mask, layer)
 
+    def training_hooks(self) -> Hooks:
+        """Tells training that the network can predict layer by layer."""
+        return Hooks(
+            num_layers=np.size(self.hidden) + 1,
+            encode_features=True,
+            traced_settings=tuple(dropout_rates(self)),
+        )
+
 
 def plan_gat_layer(settings: GATLayerSettings, in_features: int, edge_features: int | None) -> Plan:
     """Checks one attention layer's settings, and plans its weights.
@@ -281,7 +292,7 @@ def plan_gat(
     for index, layer_settings in _make_layer_settings(settings, only_layer).items():
         is_last = index == len(settings.hidden)
         if is_last and settings.linear_output:
-            plan[f"layer{index}"] = layers.linear_plan(in_features, layer_settings.width)
+            plan[f"layer{index}"] = layers.plan_linear(in_features, layer_settings.width)
         else:
             plan[f"layer{index}"] = plan_gat_layer(layer_settings, in_features, edge_features)
         in_features = layer_settings.heads * layer_settings.width  # of the next layer

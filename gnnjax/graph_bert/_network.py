@@ -21,6 +21,8 @@ from gnnjax._arrays import (
     masked,
 )
 from gnnjax._networks import layers
+from gnnjax._networks.calling import dropout_rates
+from gnnjax._networks.hooks import Hooks
 from gnnjax._networks.linen import Shell
 from gnnjax._networks.scope import Parameter, Plan, Scope, Weights
 from gnnjax.graph import count_nodes
@@ -151,17 +153,30 @@ class GraphBert(GraphBertSettings, Shell):
         plan = plan_graph_bert(self, in_features)
         return self._run(apply_graph_bert, plan, train, graph, context, smoothed, node_mask)
 
+    def training_hooks(self) -> Hooks:
+        """Tells training that a target needs only its context, and which parts are pre-trained."""
+        return Hooks(
+            context_only=True,
+            smoothed=self.residual == "graph_raw",
+            encoder_parts=("encoder",),
+            feature_parts=("features", "embedder", "token_residual"),
+            embedding_width=self.width,
+            edge_weights=True,
+            encode_features=True,
+            traced_settings=tuple(dropout_rates(self)),
+        )
+
 
 def plan_graph_bert(settings: GraphBertSettings, in_features: int) -> Plan:
     """Checks Graph-Bert's settings, and plans its weights."""
     _check_settings(settings)
     plan: Plan = {"encoder": _plan_encoder(settings)}
     if "features" in settings.embeddings and settings.embedder is None:
-        plan["features"] = layers.linear_plan(in_features, settings.width, weight_init)
+        plan["features"] = layers.plan_linear(in_features, settings.width, weight_init)
     if settings.residual != "none":
         plan["token_residual"] = Parameter((in_features, settings.width), weight_init)
     if settings.num_classes is not None:
-        plan["classifier"] = layers.linear_plan(settings.width, settings.num_classes, weight_init)
+        plan["classifier"] = layers.plan_linear(settings.width, settings.num_classes, weight_init)
         if settings.residual != "none" and settings.logit_residual:
             plan["logit_residual"] = Parameter((in_features, settings.num_classes), weight_init)
     return plan
@@ -259,10 +274,10 @@ def _plan_encoder_layer(settings: EncoderSettings) -> Plan:
     plan: Plan = {"kernel": Parameter((width, *shape), weight_init)}
     if settings.layer == "bert":
         plan["bias"] = Parameter(shape, initializers.zeros)
-        plan["output"] = layers.linear_plan(width, width, weight_init)
+        plan["output"] = layers.plan_linear(width, width, weight_init)
         plan |= layers.plan_norm("attention_norm", width)
-        plan["up"] = layers.linear_plan(width, settings.feed_forward, weight_init)
-        plan["down"] = layers.linear_plan(settings.feed_forward, width, weight_init)
+        plan["up"] = layers.plan_linear(width, settings.feed_forward, weight_init)
+        plan["down"] = layers.plan_linear(settings.feed_forward, width, weight_init)
         plan |= layers.plan_norm("output_norm", width)
     return plan
 

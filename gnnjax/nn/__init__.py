@@ -1,5 +1,6 @@
 """Flax Linen modules, which own parameters and call the pure functions."""
 
+from gnnjax._networks.hooks import Hooks
 from gnnjax.acmp._network import ACMP
 from gnnjax.gat._network import GAT, GATLayer
 from gnnjax.graph_bert._network import Encoding, GraphBert
@@ -15,5 +16,6 @@ __all__ = [
     "GATLayer",
     "GraphBert",
     "GraphReadout",
+    "Hooks",
     "PairReadout",
 ]

@@ -6,11 +6,14 @@ from functools import partial
 
 import jax
 import jraph
+import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from gnnjax import ops
 from gnnjax._arrays import Scalar, Tensor, check_rate, is_float, sum_dtype
 from gnnjax._networks import layers
+from gnnjax._networks.calling import dropout_rates
+from gnnjax._networks.hooks import Hooks
 from gnnjax._networks.linen import Shell
 from gnnjax._networks.scope import Parameter, Plan, Scope
 from gnnjax.graph import count_edges
@@ -68,6 +71,10 @@ class GCN(BaselineSettings, Shell):
         convolve = partial(apply_gcn_layer, edge_mask=edge_mask, weighted_degrees=weighted_degrees)
         return self._run(apply_baseline, plan, train, convolve, graph, node_mask, layer)
 
+    def training_hooks(self) -> Hooks:
+        """Tells training that the network takes edge weights, and can predict layer by layer."""
+        return _make_hooks(self)
+
 
 class GIN(BaselineSettings, Shell):
     """Xu et al.'s graph isomorphism network (ICLR 2019), with the settings of `GCN`.
@@ -88,6 +95,10 @@ class GIN(BaselineSettings, Shell):
         plan = plan_gin(self, layers.count_features(graph))
         convolve = partial(apply_gin_layer, edge_mask=edge_mask)
         return self._run(apply_baseline, plan, train, convolve, graph, node_mask, None)
+
+    def training_hooks(self) -> Hooks:
+        """Tells training the network's depth, and that it takes edge weights."""
+        return _make_hooks(self)
 
 
 def apply_gcn_layer(
@@ -125,7 +136,7 @@ def apply_gin_layer(
 
 def plan_gcn(settings: BaselineSettings, in_features: int, only_layer: int | None = None) -> Plan:
     """Plans a GCN's weights, or those of `only_layer`, whose input is then `in_features` wide."""
-    plan_layer = partial(layers.linear_plan, init=_glorot)
+    plan_layer = partial(layers.plan_linear, init=_glorot)
     return _plan_baseline(settings, in_features, plan_layer, only_layer)
 
 
@@ -138,9 +149,9 @@ def plan_gin(settings: BaselineSettings, in_features: int) -> Plan:
         if settings.hidden:
             # In the last layer, as few units as there are classes would be a bottleneck.
             mlp_width = max(out_width, settings.hidden[-1])
-        plan = layers.linear_plan(in_width, mlp_width)
+        plan = layers.plan_linear(in_width, mlp_width)
         plan["epsilon"] = Parameter((), jax.nn.initializers.zeros)
-        plan["output"] = layers.linear_plan(mlp_width, out_width)
+        plan["output"] = layers.plan_linear(mlp_width, out_width)
         return plan
 
     return _plan_baseline(settings, in_features, plan_layer, None)
@@ -224,3 +235,13 @@ def _plan_baseline(
             plan |= layers.plan_norm(f"norm{index}", width, batch=settings.norm == "batch")
         in_features = width
     return plan
+
+
+def _make_hooks(settings: BaselineSettings) -> Hooks:
+    """Returns the training hooks that GCN and GIN share."""
+    return Hooks(
+        num_layers=np.size(settings.hidden) + 1,
+        edge_weights=True,
+        encode_features=True,
+        traced_settings=tuple(dropout_rates(settings)),
+    )

@@ -20,7 +20,7 @@ class Linear(Shell):
 
     def __call__(self, features: Any, train: bool = False) -> jax.Array:
         check_array("graph.nodes", features, "floating-point", N=None, F=None)
-        plan = layers.linear_plan(features.shape[1], self.width)
+        plan = layers.plan_linear(features.shape[1], self.width)
         return self._run(_linear, plan, train, features)
 
 

@@ -2,7 +2,7 @@
 
 from gnnjax.nnx._convert import from_linen, load, to_linen
 from gnnjax.nnx._modules import ACMP, GAT, GCN, GIN, GATLayer, GraphBert
-from gnnjax.nnx._state import Loss
+from gnnjax.nnx._state import Loss, Selected
 
 __all__ = [
     "ACMP",
@@ -12,6 +12,7 @@ __all__ = [
     "GATLayer",
     "GraphBert",
     "Loss",
+    "Selected",
     "from_linen",
     "load",
     "to_linen",

@@ -21,7 +21,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from gnnjax._arrays import Tensor, is_nonzero
-from gnnjax._networks.calling import asked, mode_arguments
+from gnnjax._networks.calling import mode_arguments, select_named_arguments
+from gnnjax._networks.hooks import Hooks, get_hooks
 from gnnjax.nnx._base import _Shell, set_mode
 from gnnjax.nnx._state import (
     TRANSIENT,
@@ -44,6 +45,7 @@ class Definition:
         settings: A text of each submodule's class and plain attributes.
         slots: One for each array of the module's state, in the order of the state's leaves.
         has_dropout: Whether any submodule drops entries in training.
+        hooks: What the module's `training_hooks` returned.
         graphdef: From `nnx.split`.
         structure: The pytree structure of the state.
     """
@@ -51,6 +53,7 @@ class Definition:
     settings: str
     slots: tuple[Slot, ...]
     has_dropout: bool
+    hooks: Hooks = dataclasses.field(repr=False, compare=False)
     graphdef: Any = dataclasses.field(repr=False, hash=False)
     structure: Any = dataclasses.field(repr=False, hash=False)
 
@@ -65,7 +68,9 @@ class Definition:
         nodes = [node for _, node in nnx.iter_graph(module)]
         has_dropout = any(_has_dropout(node) for node in nodes)
         settings = _describe_settings(nodes)
-        return cls(settings, slots, has_dropout, graphdef, jax.tree.structure(state))
+        return cls(
+            settings, slots, has_dropout, get_hooks(module), graphdef, jax.tree.structure(state)
+        )
 
     @property
     def weight_slots(self) -> list[Slot]:
@@ -152,8 +157,25 @@ class Adapter(nn.Module):
             return self.source
         return self.source.definition(graph)
 
+    def training_hooks(self) -> Hooks:
+        """Returns the NNX module's hooks."""
+        if not hasattr(self.nnx_class, "training_hooks"):
+            return Hooks()
+        # Hooks are needed before there is a graph, so a constructor gets features of width 1.
+        features = jax.ShapeDtypeStruct((1, 1), jnp.float32)
+        return self.definition(jraph.GraphsTuple(features, features, *[None] * 5)).hooks
+
     def __call__(self, *arguments: Any, train: bool = False, **options: Any) -> Any:
-        """Builds the NNX module, calls it, and stores what it updated or sowed."""
+        """Calls the NNX module."""
+        return self._call_method("__call__", arguments, train, options)
+
+    def candidates(self, *arguments: Any, **options: Any) -> Any:
+        """Calls the NNX module's `candidates` method, in evaluation mode."""
+        return self._call_method("candidates", arguments, False, options)
+
+    @nn.nowrap
+    def _call_method(self, name: str, arguments: tuple, train: bool, options: dict) -> Any:
+        """Builds the NNX module, calls its method `name`, and stores what it updated or sowed."""
         graph = arguments[0] if arguments else None
         definition = self.definition(graph)
         if self.is_initializing() and not self.variables:
@@ -164,7 +186,7 @@ class Adapter(nn.Module):
                 initial = {slot: _absent_p.bind(slot=slot) for slot in definition.weight_slots}
             self._put_variables(nest_weights(initial))
 
-        takes_rngs = bool(asked(self, rngs=None))
+        takes_rngs = bool(select_named_arguments(self, rngs=None))
         holds_rngs = any(slot.collection == "rngs" for slot in definition.slots)
         if train and (takes_rngs or holds_rngs):
             key = self.make_rng("dropout")
@@ -174,8 +196,10 @@ class Adapter(nn.Module):
 
         module: Any = definition.build(self.variables, state_key)
         set_mode(module, train)
-        options = mode_arguments(module, train) | asked(module, rngs=nnx.Rngs(call_key)) | options
-        output = module(*arguments, **options)
+        options = select_named_arguments(module, rngs=nnx.Rngs(call_key)) | options
+        if name == "__call__":
+            options = mode_arguments(module, train) | options
+        output = getattr(module, name)(*arguments, **options)
 
         popped = list_variables(nnx.pop(module, nnx.Any(nnx.Intermediate, is_loss)))
         sown = unflatten_dict({path: _read_value(variable) for path, variable in popped})

@@ -11,7 +11,12 @@ import jax.numpy as jnp
 from flax import nnx
 
 from gnnjax._arrays import Tensor, check_count, is_nonzero
-from gnnjax._networks.calling import asked, constructor_of, dropout_rates, mode_arguments
+from gnnjax._networks.calling import (
+    dropout_rates,
+    get_constructor_signature,
+    mode_arguments,
+    select_named_arguments,
+)
 from gnnjax._networks.scope import Output, Parameter, Plan, Scope, Statistic
 from gnnjax.nnx._state import COLLECTIONS, UPDATED
 
@@ -23,7 +28,7 @@ class _ConstructorSignature:
         """Returns the constructor's signature for the class, and None for an instance."""
         if instance is not None:
             return None  # so that `inspect` goes on to `__call__`
-        return constructor_of(owner)
+        return get_constructor_signature(owner)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -178,7 +183,7 @@ class _NNXScope(Scope):
             module = nnx.clone(module)  # the mode of one call must not stay on the user's module
             set_mode(module, self.train)
         graphdef, state = nnx.split(module)
-        options = asked(module, **masks) | mode_arguments(module, self.dropout_on)
+        options = select_named_arguments(module, **masks) | mode_arguments(module, self.dropout_on)
         return graphdef, state, options
 
 

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from flax import nnx
 
-from gnnjax._networks.calling import settings_in
+from gnnjax._networks.calling import list_setting_names
 from gnnjax.nnx._adapter import Constructor, Definition
 from gnnjax.nnx._convert import TWINS, convert_settings
 from gnnjax.nnx._state import flatten_to_slots
 
 
-def settings_of(module: nnx.Module, as_linen: Callable) -> dict[str, Any]:
+def recover_settings(module: nnx.Module, as_linen: Callable) -> dict[str, Any]:
     """Recovers the settings from which a module like this one can be built again.
 
     For one of ours these are its Linen twin's, in which `as_linen` converts any module. For a
@@ -29,7 +29,7 @@ def settings_of(module: nnx.Module, as_linen: Callable) -> dict[str, Any]:
     attributes = vars(module)
     settings = {
         name: attributes[name]
-        for name in settings_in(kind)
+        for name in list_setting_names(kind)
         if name in attributes and not isinstance(attributes[name], nnx.Module | nnx.Variable)
     }
     # The attributes are only a guess at the arguments, so try them.

@@ -16,7 +16,7 @@ Variables = dict[str, Any]
 
 
 class Selected(nnx.Variable):
-    """This variable holds a value that validation selected, such as ACMP's time."""
+    """A variable that validation sets to one of the values that a module's `candidates` offers."""
 
 
 class Loss(nnx.Variable):

@@ -14,7 +14,7 @@ from gnnjax.ops._extremes import reduce_to_extremes
 from gnnjax.ops._fold import fold
 from gnnjax.ops._function import RowFunction, trace_row_function
 from gnnjax.ops._inputs import NO_INPUTS, Inputs, Message, gathered_shapes
-from gnnjax.ops._kernels.plan import MAX, MIN, Edges, Place
+from gnnjax.ops._kernels.edge_pass import MAX, MIN, Edges, Place
 from gnnjax.ops._tables import check_tables, count_endpoints
 
 REDUCTIONS = ("sum", "mean", "max", "min")

@@ -26,7 +26,7 @@ from gnnjax.ops._edges import masked_edges
 from gnnjax.ops._fold import fold, map_rows
 from gnnjax.ops._function import RowFunction, TracedFunction, trace_row_function
 from gnnjax.ops._inputs import NO_INPUTS, Inputs
-from gnnjax.ops._kernels.plan import Edges, Place
+from gnnjax.ops._kernels.edge_pass import Edges, Place
 from gnnjax.ops._softmax import Softmax, softmax_weights
 from gnnjax.ops._softmax_sums import apply_dropout, softmax_sums
 from gnnjax.ops._tables import check_tables, count_endpoints

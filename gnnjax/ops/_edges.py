@@ -10,7 +10,7 @@ import numpy as np
 from gnnjax._arrays import check_array, is_float
 from gnnjax.graph._check import check_structure
 from gnnjax.graph._share import RemoteSenders
-from gnnjax.ops._kernels.plan import Edges, Place
+from gnnjax.ops._kernels.edge_pass import Edges, Place
 
 PLACE_OF_END = {"senders": Place.SENDER, "receivers": Place.RECEIVER}
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-# The list that `listening` is filling, or None when nothing listens.
+# The list that `collect_causes` is filling, or None when nothing listens.
 _heard: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("heard", default=None)
 
 
@@ -35,7 +35,7 @@ def explain(failed: Any, cause: str) -> None:
 
 
 @contextlib.contextmanager
-def listening() -> Iterator[list[str]]:
+def collect_causes() -> Iterator[list[str]]:
     """Gives a list of the causes that `explain` names in the programs traced and run within."""
     heard: list[str] = []
     token = _heard.set(heard)

@@ -22,7 +22,7 @@ from gnnjax._arrays import expand_to, is_float, masked
 from gnnjax.ops._derivatives import with_derivative_of
 from gnnjax.ops._fold import fold
 from gnnjax.ops._inputs import Inputs, Message
-from gnnjax.ops._kernels.plan import MIN, Edges, Place, Reduction
+from gnnjax.ops._kernels.edge_pass import MIN, Edges, Place, Reduction
 
 _BIT_POSITIONS = np.arange(32, dtype=np.uint32)[None, None]
 

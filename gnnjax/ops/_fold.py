@@ -36,7 +36,7 @@ from gnnjax._arrays import is_float, masked
 from gnnjax.graph import register_for_export
 from gnnjax.ops import _kernels
 from gnnjax.ops._inputs import NO_INPUTS, Inputs, Message, gathered_shapes
-from gnnjax.ops._kernels.plan import SUM, EdgePass, Edges, Output, Place, Reduction
+from gnnjax.ops._kernels.edge_pass import SUM, EdgePass, Edges, Output, Place, Reduction
 
 
 def fold(

@@ -8,7 +8,7 @@ from gnnjax._arrays import check_choice
 from gnnjax.ops._edges import PLACE_OF_END, edges_of
 from gnnjax.ops._fold import fold
 from gnnjax.ops._inputs import NO_INPUTS
-from gnnjax.ops._kernels.plan import Place
+from gnnjax.ops._kernels.edge_pass import Place
 from gnnjax.ops._tables import check_tables, count_endpoints
 
 

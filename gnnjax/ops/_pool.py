@@ -13,7 +13,7 @@ from gnnjax.graph._share import share_of
 from gnnjax.ops._aggregate import EXTREMES, REDUCTIONS, reduce_messages
 from gnnjax.ops._derivatives import divide
 from gnnjax.ops._inputs import NO_INPUTS
-from gnnjax.ops._kernels.plan import Edges, Place
+from gnnjax.ops._kernels.edge_pass import Edges, Place
 from gnnjax.ops._tables import check_tables, count_endpoints
 
 

@@ -22,7 +22,7 @@ from gnnjax.ops._dropout import Draws, factors
 from gnnjax.ops._fold import fold
 from gnnjax.ops._inputs import NO_INPUTS, Inputs
 from gnnjax.ops._kernels import has_native
-from gnnjax.ops._kernels.plan import Edges, Place
+from gnnjax.ops._kernels.edge_pass import Edges, Place
 from gnnjax.ops._store import store
 
 

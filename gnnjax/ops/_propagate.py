@@ -10,7 +10,7 @@ from gnnjax._arrays import Tensor, check_rows, expand_to, sum_dtype
 from gnnjax.ops._edges import edges_of
 from gnnjax.ops._fold import fold
 from gnnjax.ops._inputs import NO_INPUTS, Inputs
-from gnnjax.ops._kernels.plan import Edges, Place
+from gnnjax.ops._kernels.edge_pass import Edges, Place
 from gnnjax.ops._tables import count_endpoints
 
 

@@ -16,7 +16,7 @@ from gnnjax.ops._derivatives import divide
 from gnnjax.ops._edges import masked_edges
 from gnnjax.ops._fold import fold
 from gnnjax.ops._inputs import NO_INPUTS, Inputs, Message
-from gnnjax.ops._kernels.plan import MAX, SUM, Edges, Place, Reduction
+from gnnjax.ops._kernels.edge_pass import MAX, SUM, Edges, Place, Reduction
 from gnnjax.ops._tables import count_endpoints
 
 _MAX_LEAD_WHEN_OFF = 30.0  # a logit's lead over the shift, on an edge whose gate is 0

@@ -35,6 +35,8 @@ class ContextSampler(Sampler):
         ((20, 32), (5, 4))
     """
 
+    optional_inputs = ("smoothed",)
+
     def __init__(
         self, graph: jraph.GraphsTuple, context: Context, *, batch_size: int, smoothed: bool = True
     ) -> None:
@@ -54,7 +56,7 @@ class ContextSampler(Sampler):
         none = np.zeros(0, np.int32)
         graph, ids = self._subgraph(members, none, (none, none), rows, 0)
         inputs: dict = {
-            "context": renumbered(context, local.reshape(context.node_ids.shape), graph, size)
+            "context": renumber_context(context, local.reshape(context.node_ids.shape), graph, size)
         }
         if self._smoothing is not None:
             inputs["smoothed"] = extend(self._smooth(nodes, *self._smoothing), size)
@@ -70,8 +72,17 @@ class ContextSampler(Sampler):
         return dense(weights @ features[senders].astype(dtype, copy=False))
 
 
-def renumbered(context: Context, ids: np.ndarray, graph: jraph.GraphsTuple, size: int) -> Context:
-    """For a batch's graph, in which its nodes are `ids`, and padded to `size` targets."""
-    known = {"fingerprint": fingerprint(graph), "num_nodes": int(graph.n_node.sum())}
-    context = dataclasses.replace(context, node_ids=ids.astype(np.int32), **known)  # type: ignore[arg-type]
-    return jax.tree.map(lambda x: extend(x, size) if x.ndim else x, context)
+def renumber_context(
+    context: Context, ids: np.ndarray, graph: jraph.GraphsTuple, size: int
+) -> Context:
+    """Refits a context to a batch's graph, in which its nodes are `ids`, padded to `size` rows."""
+    context = dataclasses.replace(
+        context,
+        node_ids=ids.astype(np.int32),
+        fingerprint=fingerprint(graph),
+        num_nodes=int(graph.n_node.sum()),
+    )
+    padded = jax.tree.map(lambda x: extend(x, size) if x.ndim else x, context)
+    # A padding row keeps its first slot, so that a mean or a softmax over the slots is not NaN.
+    is_first_slot = np.arange(ids.shape[1]) == 0
+    return dataclasses.replace(padded, mask=padded.mask | is_first_slot)

@@ -10,7 +10,7 @@ from gnnjax.graph._check import ends_of
 from gnnjax.graph._rows import extend, ranges
 from gnnjax.graph_bert import Context
 from gnnjax.graph_bert._context import check_whole
-from gnnjax.sample._contexts import renumbered
+from gnnjax.sample._contexts import renumber_context
 from gnnjax.sample._sampler import Batch, Sampler, ids
 
 _SPARE_DEVIATIONS = 1.5  # of a random batch's size, so that about one in ten closes early
@@ -109,7 +109,7 @@ class GraphSampler(Sampler):
         if self.context is not None:
             context = self.context[members]
             local = context.node_ids + np.repeat(moved, sizes[0])[:, None]
-            inputs["context"] = renumbered(context, local, graph, rows + 1)
+            inputs["context"] = renumber_context(context, local, graph, rows + 1)
         nodes = extend(members.astype(np.int32), rows)
         return Batch(
             graph, inputs, nodes, inputs["node_mask"][:-1], ids(graphs, slots), **members_ids

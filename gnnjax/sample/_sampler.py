@@ -40,7 +40,14 @@ class Batch:
 
 
 class Sampler(abc.ABC):
-    """Cuts a graph into batches. Features may be memory-mapped: a batch reads only its own."""
+    """Cuts a graph into batches. Features may be memory-mapped: a batch reads only its own.
+
+    Attributes:
+        optional_inputs: The names in `Batch.inputs` that training passes only to a model that
+            names them.
+    """
+
+    optional_inputs: tuple[str, ...] = ()
 
     def __init__(self, graph: jraph.GraphsTuple, batch_size: int) -> None:
         check_count("batch_size", batch_size)

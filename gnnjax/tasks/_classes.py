@@ -1,7 +1,7 @@
 """Classification."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,8 @@ import numpy as np
 import optax
 
 from gnnjax._arrays import Tensor, check_array
-from gnnjax.tasks._heuristics import label_propagation
-from gnnjax.tasks._task import Examples, Task, one_each, refuse_labels
+from gnnjax.tasks._label_propagation import propagate_labels
+from gnnjax.tasks._task import Examples, Task, reduce_per_example, refuse_labels
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -87,24 +87,34 @@ class Classes(Task):
         return {"weights": weights.astype(np.float32)}
 
     def losses(self, outputs: Tensor, labels: Tensor, measured: dict[str, Tensor]) -> jax.Array:
-        weights = None if "weights" not in measured else jnp.asarray(measured["weights"])
-        if labels.ndim == 1:
-            loss = self.loss or optax.softmax_cross_entropy_with_integer_labels
-            losses = one_each(loss(outputs, labels), len(outputs))  # type: ignore[arg-type]
-            if weights is None:
-                return losses
-            # A class that training never saw counts once.
-            return losses * weights.at[labels].get(mode="fill", fill_value=1)
-        known, ones = labels >= 0, (labels == 1).astype(outputs.dtype)
-        losses = (self.loss or optax.sigmoid_binary_cross_entropy)(outputs, ones)  # type: ignore[arg-type]
+        """Gives each example's cross-entropy, or the task's own `loss`, times its class weight."""
+        weights = jnp.asarray(measured["weights"]) if "weights" in measured else None
+        if labels.ndim == 2:
+            return self._compute_multi_label_losses(outputs, labels, weights)
+        loss: Callable = self.loss or optax.softmax_cross_entropy_with_integer_labels
+        losses = reduce_per_example(loss(outputs, labels), len(outputs))
+        if weights is None:
+            return losses
+        # A class that training never saw counts once.
+        return losses * weights.at[labels].get(mode="fill", fill_value=1)
+
+    def _compute_multi_label_losses(
+        self, outputs: Tensor, labels: Tensor, weights: jax.Array | None
+    ) -> jax.Array:
+        """Gives each example's mean loss over those of its labels that are not missing."""
+        loss: Callable = self.loss or optax.sigmoid_binary_cross_entropy
+        is_known = labels >= 0
+        targets = (labels == 1).astype(outputs.dtype)
+        losses = loss(outputs, targets)
         if weights is None and np.shape(losses) != labels.shape:
             # A loss of whole rows sees each gap as a 0 that was predicted with certainty.
-            return one_each(self.loss(jnp.where(known, outputs, -1e4), ones), len(outputs))  # type: ignore[misc]
+            losses = loss(jnp.where(is_known, outputs, -1e4), targets)
+            return reduce_per_example(losses, len(outputs))
         check_array("a weighted loss", losses, "floating-point", M=len(labels), C=labels.shape[1])
-        losses *= 1 if weights is None else jnp.where(labels == 1, weights[None], 1)
-        return jnp.where(known, losses, 0).sum(axis=1) / jnp.maximum(known.sum(axis=1), 1).astype(
-            losses.dtype
-        )
+        if weights is not None:
+            losses *= jnp.where(labels == 1, weights[None], 1)
+        num_known = jnp.maximum(is_known.sum(axis=1), 1).astype(losses.dtype)
+        return jnp.where(is_known, losses, 0).sum(axis=1) / num_known
 
     def metrics(self, examples: Examples, width: int) -> tuple[str, ...]:
         labels, logits = examples.labels, f"{width} logits a {self.of[:-1]}"
@@ -133,4 +143,4 @@ class Classes(Task):
     ) -> tuple[str, np.ndarray] | None:
         if self.of != "nodes" or train.labels.ndim != 1 or len(graph.n_node) > 1:
             return None
-        return "label propagation", label_propagation(graph, train.rows, train.labels, width)[rows]
+        return "label propagation", propagate_labels(graph, train.rows, train.labels, width)[rows]

@@ -25,6 +25,8 @@ class Metric:
         higher_is_better: False for an error.
         on_host: Call `function(outputs, labels)` with NumPy arrays and no padding, so that it need
             not be written in JAX. The device waits for it.
+        ranked: The metric needs a task that can `Task.rank`. Its outputs are then [M, 3]: each
+            example's score, followed by the two columns that `rank` returns.
 
     Examples:
         >>> worst = gnnjax.tasks.Metric(
@@ -38,6 +40,7 @@ class Metric:
     _: dataclasses.KW_ONLY
     higher_is_better: bool = True
     on_host: bool = False
+    ranked: bool = False
 
     def __call__(self, outputs: Tensor, labels: Tensor, mask: Tensor | None = None) -> jax.Array:
         """The score, also under `jit` and `vmap`."""
@@ -72,11 +75,9 @@ def hits_at(k: int) -> Metric:
     return Metric(f"hits@{k}", functools.partial(_scores.hits, k=k))
 
 
-# These take, for each held-out link: its logit, its rank among all its first node's new partners,
-# and how many held-out links that node has. Training works those out.
 RANKED = {
-    f"{name}@{k}": Metric(f"{name}@{k}", functools.partial(getattr(_scores, name), k=k))
-    for name in ("recall", "ndcg")
+    f"{name}@{k}": Metric(f"{name}@{k}", functools.partial(function, k=k), ranked=True)
+    for name, function in (("recall", _scores.recall), ("ndcg", _scores.ndcg))
     for k in (10, 20, 50)
 }
 METRICS: Mapping[str, Metric] = types.MappingProxyType(

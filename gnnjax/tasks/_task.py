@@ -1,7 +1,7 @@
 """What every task has: examples, a way from a model's output to each, and a loss."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -11,8 +11,11 @@ import numpy as np
 
 from gnnjax._arrays import Tensor, check_array, check_choice, masked, sum_dtype
 from gnnjax.graph import count_nodes
+from gnnjax.nn import PairReadout
 
-Measured = dict[str, Tensor]
+# `score(nodes, partners)` gives the scores [A, B] of each of A nodes with each of B partners.
+PairScorer = Callable[[np.ndarray, np.ndarray], Tensor]
+_MAX_HIDDEN_ROWS = 2**16  # that a readout with hidden layers computes at once while ranking
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Task:
 
     # Where the readout's variables lie among the model's.
     readout_name: ClassVar[str] = "task_readout"
+    # Whether the loss reads all the nodes' rows, so that no part of the graph may be cut away.
+    needs_every_node: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_choice("kind of example", self.of, ("nodes", "pairs", "graphs"))
@@ -87,14 +92,16 @@ class Task:
         `labels` and `mask` have a row for each node, each graph or each of `pairs`. `part` is
         "train", "val" or "test".
         """
-        rows, labels = all_rows(self.of, graph, pairs), np.asarray(labels)
+        rows = list_all_rows(self.of, graph, pairs)
+        labels = np.asarray(labels)
+        mask = np.asarray(mask)
         letter = {"nodes": "N", "pairs": "M", "graphs": "G"}[self.of]
         if labels.shape[:1] != rows.shape[:1]:
             raise ValueError(
                 f"labels must have shape [{letter}={len(rows)}, ...], a row for each of the "
                 f"{self.of}, got {list(labels.shape)}"
             )
-        check_array(f"{part}_mask", mask := np.asarray(mask), "boolean", **{letter: len(rows)})
+        check_array(f"{part}_mask", mask, "boolean", **{letter: len(rows)})
         if not mask.any():
             raise ValueError(f"{part}_mask is empty: it selects no {self.of[:-1]}")
         return Examples(rows[mask], labels[mask])
@@ -136,14 +143,14 @@ class Task:
         """Each example's loss [M]."""
         if self.loss is None:
             raise ValueError(f"{type(self).__name__} needs a loss")
-        return one_each(self.loss(outputs, labels), len(outputs))  # type: ignore[arg-type]
+        return reduce_per_example(self.loss(outputs, labels), len(outputs))  # type: ignore[arg-type]
 
     def total_loss(
         self, outputs: Any, labels: Any, mask: Tensor, measured: dict[str, Tensor]
     ) -> jax.Array:
         """The sum over a batch, whose padding is false in `mask`. Here examples may interact."""
         losses = self.losses(outputs.astype(sum_dtype(outputs)), labels, measured)
-        return masked(mask, one_each(losses, len(mask))).sum()
+        return masked(mask, reduce_per_example(losses, len(mask))).sum()
 
     def metrics(self, examples: Examples, width: int) -> tuple[str, ...]:
         """On the host: those of `METRICS` that can score `width` outputs an example.
@@ -168,17 +175,74 @@ class Task:
         """
         return None
 
+    @property
+    def can_rank(self) -> bool:
+        """Whether the task overrides `rank`, and so can be scored by Recall@K and its like."""
+        return type(self).rank is not Task.rank
 
-def all_rows(of: str, graph: jraph.GraphsTuple, pairs: Tensor | None) -> np.ndarray:
-    """`Examples.rows` of every example."""
+    def rank(
+        self,
+        graph: jraph.GraphsTuple,
+        score: PairScorer,
+        examples: Examples,
+        known: Sequence[Examples],
+        part: str,
+    ) -> np.ndarray:
+        """On the host: ranks held-out pairs among their candidates, for a `Metric` that is ranked.
+
+        Args:
+            graph: The whole graph.
+            score: `score(nodes, partners)` gives the scores [A, B] of all their pairs, by the
+                model or by the `ranking_heuristic`. It compiles once for each pair of lengths.
+            examples: The pairs to rank.
+            known: The training examples, and for the test set also the validation examples.
+            part: "val" or "test".
+
+        Returns:
+            [M, 2]: each pair's rank, from 1 up, among its first node's candidates; and how many
+            of the pairs that count have that first node, or 0 for a pair that does not count.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not rank its examples")
+
+    def ranking_heuristic(self, graph: jraph.GraphsTuple) -> tuple[str, PairScorer] | None:
+        """On the host: as `heuristic`, for a ranked metric: a name, and a `score` for `rank`."""
+        return None
+
+    def score_all_pairs(
+        self, readout: Callable[..., jax.Array], first: Tensor, second: Tensor
+    ) -> jax.Array:
+        """The scores [A, B] of each of the model's rows in `first` with each in `second`."""
+        if isinstance(self.readout, PairReadout) and self.readout.kind != "mlp":
+            return vmap_over_pairs(readout, first, second)
+
+        # A network keeps a hidden row for each pair, so it takes a few nodes at a time.
+        def score_row(row: jax.Array) -> jax.Array:
+            return vmap_over_pairs(readout, row[None], second)[0]
+
+        return jax.lax.map(score_row, first, batch_size=1 + _MAX_HIDDEN_ROWS // len(second))
+
+
+def vmap_over_pairs(readout: Callable[..., jax.Array], first: Tensor, second: Tensor) -> jax.Array:
+    """Applies a readout to each row of `first` with each of `second`. A dot becomes a matmul."""
+
+    def score_pair(a: Tensor, b: Tensor) -> jax.Array:
+        return readout(a[None], b[None]).reshape(())
+
+    return jax.vmap(jax.vmap(score_pair, (None, 0)), (0, None))(first, second)
+
+
+def list_all_rows(of: str, graph: jraph.GraphsTuple, pairs: Tensor | None) -> np.ndarray:
+    """Returns `Examples.rows` for every node, every graph, or all the `pairs` once checked."""
     if (pairs is None) == (of == "pairs"):
         wanted = "needs pairs, [M, 2] nodes" if pairs is None else "takes no pairs"
         raise ValueError(f"a task of {of} {wanted}")
     count = count_nodes(graph)
     if pairs is None:
         return np.arange(count if of == "nodes" else len(graph.n_node), dtype=np.int32)
-    check_array("pairs", pairs := np.asarray(pairs), "integer", M=None, ends=2)
-    if (outside := ((pairs < 0) | (pairs >= count)).any(axis=1)).any():
+    pairs = np.asarray(pairs)
+    check_array("pairs", pairs, "integer", M=None, ends=2)
+    outside = ((pairs < 0) | (pairs >= count)).any(axis=1)
+    if outside.any():
         index = np.argmax(outside)
         raise ValueError(f"pairs[{index}] is {pairs[index]}, and the graph has {count} nodes")
     return pairs.astype(np.int32)
@@ -187,7 +251,7 @@ def all_rows(of: str, graph: jraph.GraphsTuple, pairs: Tensor | None) -> np.ndar
 def refuse_labels(
     invalid: np.ndarray | np.bool_, labels: Tensor, mask: Tensor, of: str, part: str, needed: str
 ) -> None:
-    """`invalid` has an entry for each example in `mask`."""
+    """Raises an error for the first `invalid` label. That has an entry for each one in `mask`."""
     if invalid.any():
         index = np.flatnonzero(mask)[np.argmax(invalid)]
         raise ValueError(
@@ -195,8 +259,9 @@ def refuse_labels(
         )
 
 
-def one_each(losses: Any, count: int) -> jax.Array:
-    """A loss that is already reduced would count the padding, and [M, M] is a slip in shapes."""
+def reduce_per_example(losses: Any, count: int) -> jax.Array:
+    """Reduces a loss function's result to one number for each of `count` examples."""
+    # A loss that is already reduced would count the padding, so it is refused.
     shape = np.shape(losses)
     if shape[:1] != (count,):
         raise ValueError(

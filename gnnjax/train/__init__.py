@@ -1,19 +1,29 @@
-"""Training any module on any task: the loop, recipes, saved runs and the search."""
+"""Training any module on any task: the loop, recipes, saved runs and hyperparameter tuning.
 
-from gnnjax.tasks._consistency import Consistency
+A data set goes through these parts from the top down, and each imports only those below it:
+
+    _runs           `run` and `tune`: a recipe applied to a data set, up to its test score
+    _saved          `Predictor`, and the folder that it is saved in
+    _recipes        `Recipe`, the named recipes, and what a recipe builds
+    _preprocess     `Preprocessor`: from a data set to a model's arguments
+    _pretraining    `pretrain` and `transfer`
+    _fit, _predict  `fit` and `predict`, for a module and arrays
+    _jobs           from those arguments to a checked `Job`
+    _checks         whether a module is right under padding, a sampler or a mesh
+    _engine         batches, the objective, the loop and checkpoints
+"""
+
 from gnnjax.tasks._scores import accuracy, micro_f1, roc_auc
-from gnnjax.train._cluster import cluster, cluster_scores
+from gnnjax.train._engine import Consistency, Fit
 from gnnjax.train._fit import fit, fit_many
-from gnnjax.train._models import MODELS
 from gnnjax.train._predict import best_links, embed, predict
-from gnnjax.train._pretrain import pretrain, transfer
-from gnnjax.train._progress import Fit
-from gnnjax.train._recipe import Recipe, recipe
-from gnnjax.train._run import Run, run, run_many, run_pretraining
+from gnnjax.train._preprocess import Preprocessed
+from gnnjax.train._pretraining import cluster, cluster_scores, pretrain, transfer
+from gnnjax.train._recipes import MODELS, Recipe, recipe
+from gnnjax.train._runs import Run, Search, Trial, run, run_many, run_pretraining, tune
 from gnnjax.train._saved.predictions import Estimates, Predictions
 from gnnjax.train._saved.predictor import Predictor
 from gnnjax.train._saved.tables import check_table_path, write_table
-from gnnjax.train._tune import Search, Trial, tune
 
 __all__ = [
     "MODELS",
@@ -22,6 +32,7 @@ __all__ = [
     "Fit",
     "Predictions",
     "Predictor",
+    "Preprocessed",
     "Recipe",
     "Run",
     "Search",

@@ -1,5 +1,6 @@
 """Training any Flax module on any task."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
 import jraph
@@ -13,13 +14,29 @@ from gnnjax._networks.calling import is_nnx
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import Sampler
 from gnnjax.tasks import Classes, Metric, Task
-from gnnjax.tasks._consistency import Consistency
-from gnnjax.train._blueprint import Blueprint
-from gnnjax.train._contract import Module, Variables, as_linen
-from gnnjax.train._job import Callback, Job, batches_for, examples_in, objective_for, padded_sizes
-from gnnjax.train._loop import optimize, optimize_one
-from gnnjax.train._progress import Diverged, Fit, doubt_of
-from gnnjax.train._scores import doubt_labels, warn
+from gnnjax.train._engine import (
+    Blueprint,
+    Callback,
+    Checkpoint,
+    Consistency,
+    Diverged,
+    Fit,
+    Job,
+    Module,
+    Variables,
+    as_linen,
+    train_jobs,
+)
+from gnnjax.train._jobs import (
+    build_job,
+    count_largest,
+    describe_failure_to_learn,
+    identify_job,
+    make_batches,
+    tag_with_run,
+    warn,
+    warn_of_odd_labels,
+)
 
 
 @on_its_own_devices
@@ -47,6 +64,7 @@ def fit(
     checkpoint: PathLike | None = None,
     callback: Callback | None = None,
     progress: bool = True,
+    check: bool = True,
 ) -> Fit:
     """Trains a model on a task, and returns the variables that validated best.
 
@@ -91,6 +109,7 @@ def fit(
         callback: Gets each epoch's "epoch" and its entries of `Fit.history`, as a dict of numbers,
             in order and within about half a second. A logger's `log` will do.
         progress: Show a bar on standard error.
+        check: False skips the checks of the module, for one that you know they would refuse.
 
     Raises:
         FloatingPointError: A loss became NaN or infinite. Its `fit` is the result of the epochs
@@ -106,38 +125,35 @@ def fit(
         >>> print(gnnjax.train.accuracy(logits, data.labels, mask=data.test_mask) > 0.7)
         True
     """
-    (model, variables), task = as_linen(model, variables), Classes() if task is None else task
-    batches = batches_for(model, task, graph, inputs, mesh, prepare)
-    train, val = examples_in(task, batches, labels, (train_mask, val_mask), pairs)
-    objective = objective_for(
+    model, variables = as_linen(model, variables)
+    if task is None:
+        task = Classes()
+    job = build_job(
         model,
         task,
-        batches,
-        train,
-        val,
-        metric=metric,
-        consistency=consistency,
-        variables=variables,
-    )
-    doubt_labels(objective, train)
-    job = Job(
-        objective=objective,
-        batches=batches,
-        train=train,
-        val=val,
+        make_batches(model, task, graph, inputs, mesh, prepare),
+        labels,
+        train_mask=train_mask,
+        val_mask=val_mask,
+        pairs=pairs,
         optimizer=optimizer,
         epochs=epochs,
         patience=patience,
         monitor=monitor,
+        metric=metric,
+        consistency=consistency,
         seed=seed,
+        check=check,
         variables=variables,
         frozen=frozen,
         callback=callback,
     )
-    result = optimize_one(job.with_checkpoint(checkpoint), progress)
-    if doubt := doubt_of(job, result):
-        warn(doubt)
-    return result
+    if checkpoint is not None:
+        job = dataclasses.replace(job, checkpoint=Checkpoint(checkpoint, identify_job(job)))
+    (outcome,) = _train_with_warnings([job], 1, progress)
+    if isinstance(outcome, Diverged):
+        raise outcome
+    return outcome
 
 
 @on_its_own_devices
@@ -165,6 +181,7 @@ def fit_many(
     group_size: int | None = None,
     callback: Callback | None = None,
     progress: bool = True,
+    check: bool = True,
 ) -> list[Fit]:
     """R runs of `fit` with one compile, each with its own early stopping.
 
@@ -199,58 +216,97 @@ def fit_many(
     """
     if np.ndim(seeds) != 1 or len(seeds) == 0:
         raise ValueError(f"seeds must list a seed for each run, got {seeds!r}")
-    count, settings, task = len(seeds), dict(settings or {}), Classes() if task is None else task
+    num_runs = len(seeds)
+    settings = dict(settings or {})
     for name, values in settings.items():
-        if np.shape(values) != (count,):
-            raise ValueError(f"settings[{name!r}] must list {count} numbers, one for each seed")
+        if np.shape(values) != (num_runs,):
+            raise ValueError(f"settings[{name!r}] must list {num_runs} numbers, one for each seed")
+    if task is None:
+        task = Classes()
     if variables is not None and is_nnx(model):
-        model = as_linen(model, variables)[0]  # so there is no need to build it again
-    blueprint = Blueprint.of(model)
-    fields = {k: np.asarray(settings.pop(k)).tolist() for k in blueprint.names if k in settings}
-    models = [blueprint.module(**{k: v[run] for k, v in fields.items()}) for run in range(count)]
-    # A width cannot be data, and an NNX class takes its settings before it has any.
-    traced = [k for k, v in fields.items() if isinstance(v[0], float) and hasattr(models[0], k)]
-    batches, jobs = batches_for(models[0], task, graph, inputs, None, prepare), []
-    masks = _each_run("train_mask", train_mask, count), _each_run("val_mask", val_mask, count)
-    shared: dict = {"metric": metric, "consistency": consistency, "variables": variables}
-    for run, (seed, own, *own_masks) in enumerate(zip(seeds, models, *masks, strict=True)):
-        train, val = examples_in(task, batches, labels, own_masks, pairs)
-        job = Job(
-            objective=objective_for(own, task, batches, train, val, traced=traced, **shared),
-            batches=batches,
-            train=train,
-            val=val,
+        model, _ = as_linen(model, variables)  # no weights are drawn, so it need not be rebuilt
+
+    # A setting is a field of the model if the model has one of that name, and else the optimizer's.
+    blueprint = Blueprint.from_model(model)
+    of_model = {
+        name: np.asarray(settings[name]).tolist()
+        for name in blueprint.setting_names
+        if name in settings
+    }
+    of_optimizer = {name: values for name, values in settings.items() if name not in of_model}
+    models = [blueprint.build(**_select_run(of_model, run)) for run in range(num_runs)]
+    # An integer, such as a width, cannot be data. Nor can an NNX setting, which is no Linen field.
+    traced_settings = [
+        name
+        for name, values in of_model.items()
+        if isinstance(values[0], float) and hasattr(models[0], name)
+    ]
+
+    batches = make_batches(models[0], task, graph, inputs, prepare=prepare)
+    train_masks = _list_masks("train_mask", train_mask, num_runs)
+    val_masks = _list_masks("val_mask", val_mask, num_runs)
+    train_size = count_largest(train_masks)
+    val_size = count_largest(val_masks)
+    jobs = [
+        build_job(
+            models[run],
+            task,
+            batches,
+            labels,
+            train_mask=train_masks[run],
+            val_mask=val_masks[run],
+            pairs=pairs,
             optimizer=optimizer,
             epochs=epochs,
             patience=patience,
             monitor=monitor,
+            metric=metric,
+            consistency=consistency,
             seed=seed,
+            check=check,
             variables=variables,
             frozen=frozen,
-            tuned={name: np.float32(values[run]) for name, values in settings.items()},
-            sizes=padded_sizes(*masks),
-            callback=of_run(callback, run),
+            callback=tag_with_run(callback, run),
+            traced_settings=traced_settings,
+            hyperparameters=_select_run(of_optimizer, run),
+            train_size=train_size,
+            val_size=val_size,
         )
-        jobs.append(job)
-    doubt_labels(jobs[0].objective, jobs[0].train)
-    outcomes = [outcome for _, outcome in sorted(optimize(jobs, group_size, progress))]
+        for run, seed in enumerate(seeds)
+    ]
+    outcomes = _train_with_warnings(jobs, group_size, progress)
     for run, outcome in enumerate(outcomes):
         if isinstance(outcome, Diverged):
             outcome.args = (f"run {run}: {outcome}",)
             outcome.fits = [each.fit if isinstance(each, Diverged) else each for each in outcomes]
             raise outcome
-        if doubt := doubt_of(jobs[run], outcome):
-            warn(doubt)
-    return [each for each in outcomes if isinstance(each, Fit)]
+    return [outcome for outcome in outcomes if isinstance(outcome, Fit)]
 
 
-def of_run(callback: Callback | None, run: int) -> Callback | None:
-    return None if callback is None else lambda figures: callback({"run": run} | figures)
+def _train_with_warnings(
+    jobs: list[Job], group_size: int | None, progress: bool
+) -> list[Fit | Diverged]:
+    """Trains the jobs, warns of misleading labels or scores, and returns the outcomes in order."""
+    warn_of_odd_labels(jobs[0])
+    outcomes = dict(train_jobs(jobs, group_size, progress))
+    for index, job in enumerate(jobs):
+        outcome = outcomes[index]
+        if isinstance(outcome, Fit):
+            warning = describe_failure_to_learn(job, outcome)
+            if warning is not None:
+                warn(warning)
+    return [outcomes[index] for index in range(len(jobs))]
 
 
-def _each_run(name: str, mask: Tensor | None, count: int) -> list:
+def _select_run(settings: Mapping[str, Sequence[float]], run: int) -> dict[str, float]:
+    """Picks one run's value of each setting, from the lists of all the runs' values."""
+    return {name: values[run] for name, values in settings.items()}
+
+
+def _list_masks(name: str, mask: Tensor | None, num_runs: int) -> list:
+    """Returns a mask for each run: the rows of a 2-D `mask`, or else the same one for all."""
     if mask is None or np.ndim(mask) != 2:
-        return [mask] * count
-    if len(mask) != count:
-        raise ValueError(f"{name} has {len(mask)} rows for {count} seeds")
+        return [mask] * num_runs
+    if len(mask) != num_runs:
+        raise ValueError(f"{name} has {len(mask)} rows for {num_runs} seeds")
     return list(mask)

@@ -2,25 +2,34 @@
 
 from collections.abc import Mapping
 
+import flax.linen as nn
 import jax
 import jraph
 import numpy as np
 from jax.sharding import Mesh
 
 from gnnjax._arrays import Tensor, check_count
-from gnnjax.graph._check import as_nodes
-from gnnjax.graph._pairs import sides_in
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import Sampler
 from gnnjax.tasks import Examples, Links, Task
-from gnnjax.tasks._task import all_rows
-from gnnjax.train import _ranking
-from gnnjax.train._batches import Batches
-from gnnjax.train._checks import checked, needs_checks
-from gnnjax.train._contract import Module, Variables, as_linen
-from gnnjax.train._job import batches_for
-from gnnjax.train._objective import UNITS, Objective, in_units
-from gnnjax.train._outputs import node_rows, outputs_of
+from gnnjax.tasks._links import suggest_links
+from gnnjax.tasks._task import list_all_rows
+from gnnjax.train._checks import needs_checks
+from gnnjax.train._engine import (
+    UNITS,
+    Batches,
+    DeviceBatch,
+    Module,
+    Objective,
+    Source,
+    Variables,
+    as_linen,
+    compute_node_rows,
+    compute_outputs,
+    make_pair_scorer,
+    restore_units,
+)
+from gnnjax.train._jobs import inspect_objective, make_batches
 
 
 @on_its_own_devices
@@ -33,18 +42,24 @@ def predict(
     pairs: Tensor | None = None,
     inputs: Mapping[str, object] | None = None,
     mesh: Mesh | None = None,
+    check: bool = True,
 ) -> np.ndarray:
     """What a model that `fit` trained gives, with no dropout, on the host: logits, or values.
 
     The result is [M, C], with a row for each node, each graph or each of `pairs`, by the `task`
     that `fit` had. Values are in the labels' units. With an NNX module, `variables` may be None.
 
-    With a sampler it works in batches. With a `NeighborSampler`, GAT and GCN go layer by layer
-    over all the edges, on one device, so nothing is sampled.
+    With a sampler it works in batches. With a `NeighborSampler`, GAT, GCN and any model whose
+    `nn.Hooks` allow it go layer by layer over all the edges, on one device, so nothing is sampled.
+    `check=False` skips the checks of the module, as in `fit`.
     """
-    objective, batches, variables = _set_up(model, variables, graph, task, Task, inputs, mesh)
-    outputs = outputs_of(objective, batches, variables, all_rows(batches.of, batches.graph, pairs))
-    return np.asarray(in_units(outputs, jax.device_get(variables.get(UNITS, {}))))
+    model, variables = _resolve_model(model, variables, task, mesh)
+    if task is None:
+        task = Task()
+    objective, batches = _prepare_prediction(model, variables, graph, task, inputs, mesh, check)
+    rows = list_all_rows(task.of, batches.graph, pairs)
+    outputs = compute_outputs(objective, batches, variables, rows)
+    return np.asarray(restore_units(outputs, jax.device_get(variables.get(UNITS, {}))))
 
 
 @on_its_own_devices
@@ -55,12 +70,16 @@ def embed(
     *,
     inputs: Mapping[str, object] | None = None,
     mesh: Mesh | None = None,
+    check: bool = True,
 ) -> np.ndarray:
     """As `predict`, but [N, D]: Graph-Bert's z, ACMP's x(T), or the input of GAT's last layer.
 
     A module of your own gives it with `self.sow("intermediates", "embedding", rows)`.
     """
-    return node_rows(*_set_up(model, variables, graph, Task(), Task, inputs, mesh), embed=True)
+    task = Task()
+    model, variables = _resolve_model(model, variables, task, mesh)
+    objective, batches = _prepare_prediction(model, variables, graph, task, inputs, mesh, check)
+    return compute_node_rows(objective, batches, variables, embed=True)
 
 
 @on_its_own_devices
@@ -74,6 +93,7 @@ def best_links(
     nodes: Tensor | None = None,
     inputs: Mapping[str, object] | None = None,
     mesh: Mesh | None = None,
+    check: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each node's `top` best new links: pairs [M, 2], node by node and best first, and logits [M].
 
@@ -83,50 +103,62 @@ def best_links(
     default `tasks.Links()`, and the other arguments are as in `predict`.
     """
     check_count("top", top)
-    objective, batches, variables = _set_up(model, variables, graph, task, Links, inputs, mesh)
-    if batches.of != "pairs":
-        raise ValueError(f"best_links needs a task of pairs, not of {batches.of}")
-    rows, count = node_rows(objective, batches, variables, embed=False), batches.num_nodes
-    if not np.isfinite(rows).all():
+    model, variables = _resolve_model(model, variables, task, mesh)
+    if task is None:
+        task = Links()
+    objective, batches = _prepare_prediction(model, variables, graph, task, inputs, mesh, check)
+    if task.of != "pairs":
+        raise ValueError(f"best_links needs a task of pairs, not of {task.of}")
+    node_rows = compute_node_rows(objective, batches, variables)
+    if not np.isfinite(node_rows).all():
         raise FloatingPointError("the model's outputs on this graph are not finite")
-    whole, links = batches.graph, objective.task if isinstance(objective.task, Links) else Links()
-    possible = links.pairs_in(whole, sides_in(whole) if links.sides is None else None)
-    is_on_a_side = possible.is_first | possible.is_second
-    nodes = np.flatnonzero(is_on_a_side) if nodes is None else as_nodes("nodes", nodes, count)
-    if not is_on_a_side[nodes].all():
-        raise ValueError(f"node {nodes[is_on_a_side[nodes].argmin()]} is on neither side of a link")
-    scorer, none = _ranking.scorer_of(objective, variables, rows), np.zeros((0, 2), np.int32)
-    partners, logits = _ranking.best(scorer, whole, possible, none, nodes, min(top, count))
-    at, ranks = np.nonzero(logits != -np.inf)
-    return np.stack([nodes[at], partners[at, ranks]], axis=1, dtype=np.int32), logits[at, ranks]
+    score = make_pair_scorer(objective, variables, node_rows)
+    return suggest_links(task, batches.graph, score, nodes, top)
 
 
-def _set_up(
-    model: Module,
-    variables: Variables | None,
-    source: jraph.GraphsTuple | Sampler,
-    task: Task | None,
-    usual: type[Task],
-    inputs: Mapping[str, object] | None,
-    mesh: Mesh | None,
-) -> tuple[Objective, Batches, Variables]:
-    model, variables = as_linen(model, variables)
+def _resolve_model(
+    model: Module, variables: Variables | None, task: Task | None, mesh: Mesh | None
+) -> tuple[nn.Module, Variables]:
+    """Returns the model as a Linen module, with variables that have been checked to suit it."""
+    linen, variables = as_linen(model, variables)
     if not isinstance(variables, Mapping):
         raise TypeError(
             f"variables must be a dict, such as Fit.variables; got {type(variables).__name__}"
         )
     if task is None and Task.readout_name in variables.get("params", ()):
         raise ValueError("these variables have a readout, so this needs the task that fit had")
-    task = usual() if task is None else task
-    batches = batches_for(model, task, source, inputs, mesh)
+    if mesh is not None:
+        return linen, dict(jax.device_get(variables))  # they may lie on another mesh
+    return linen, dict(variables)
+
+
+def _prepare_prediction(
+    model: nn.Module,
+    variables: Variables,
+    source: Source,
+    task: Task,
+    inputs: Mapping[str, object] | None,
+    mesh: Mesh | None,
+    check: bool,
+) -> tuple[Objective, Batches]:
+    """Returns the objective and the batches to predict with, after any checks of the module."""
+    batches = make_batches(model, task, source, inputs, mesh)
     if batches.num_nodes == 0:
         raise ValueError("the graph has no nodes")
-    if mesh is not None:  # they may lie on another mesh
-        variables = jax.device_get(variables)
     objective = Objective(model, task, mesh=batches.mesh)
-    if needs_checks(objective, batches):
-        known = getattr(batches.sampler, "context", None)  # which may lack some nodes
-        first = 0 if known is None or task.of == "graphs" else known.node_ids[0, 0]
-        example = Examples(np.full((1, 2) if task.of == "pairs" else 1, first, np.int32), None)
-        objective = checked(objective, batches, next(batches.each(example)), variables, False)
-    return objective, batches, dict(variables)
+    if needs_checks(objective, batches):  # or there is nothing to trace, and no batch is made
+        batch = _make_sample_batch(batches)
+        objective = inspect_objective(
+            objective, batches, batch, variables, training=False, check=check
+        )
+    return objective, batches
+
+
+def _make_sample_batch(batches: Batches) -> DeviceBatch:
+    """Makes a batch of one arbitrary example, to trace the module on."""
+    first = 0
+    context = getattr(batches.sampler, "context", None)
+    if context is not None and batches.of != "graphs":
+        first = context.node_ids[0, 0]  # a sampler may have the contexts of only some nodes
+    shape = (1, 2) if batches.of == "pairs" else (1,)
+    return next(batches.iterate(Examples(np.full(shape, first, np.int32), None)))

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 import gnnjax
 from gnnjax import ops
 from gnnjax.graph import _layout, prepare
-from gnnjax.train import _batches
-from gnnjax.train._job import batches_for
+from gnnjax.train._engine import batches as engine_batches
+from gnnjax.train._jobs import make_batches
 from tests.ops.kernels import reduce_by_loop, use_kernel
 from tests.support import assert_close, random_graph
 
@@ -179,8 +179,8 @@ def test_an_accelerators_kernels_give_the_same_gradient_with_no_scatter(monkeypa
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_training_prepares_a_whole_graph_and_tiles_it_for_an_accelerator(monkeypatch, backend):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    batches = batches_for(gnnjax.nn.GAT(2), gnnjax.tasks.Task(), random_graph(0), None, None)
-    layout = batches.whole(gnnjax.tasks.Examples(np.arange(3), None)).graph.layout
+    batches = make_batches(gnnjax.nn.GAT(2), gnnjax.tasks.Task(), random_graph(0), None, None)
+    layout = batches.make_full_batch(gnnjax.tasks.Examples(np.arange(3), None)).graph.layout
     assert (layout.by_receiver is None) == (backend == "cpu")
 
 
@@ -194,8 +194,10 @@ def test_training_gives_the_same_result_prepared_and_not(monkeypatch, model, cha
     recipe = gnnjax.train.recipe(model).replace(
         {"epochs": 2, "standardize_features": False} | changes
     )
-    lay_out = _batches.laid_out
-    monkeypatch.setattr(_batches, "laid_out", lambda *x, **k: calls.append(1) or lay_out(*x, **k))
+    lay_out = engine_batches.laid_out
+    monkeypatch.setattr(
+        engine_batches, "laid_out", lambda *x, **k: calls.append(1) or lay_out(*x, **k)
+    )
     plain = gnnjax.train.run(recipe, data, prepare=False, progress=False).fit
     assert not calls
     assert_close(

@@ -155,7 +155,7 @@ def test_bad_input_is_named(settings, graph, message):
 
 @pytest.mark.parametrize("sparse", [False, True])
 def test_mini_batches_give_the_whole_graphs_outputs(sparse, monkeypatch):
-    monkeypatch.setattr(gnnjax.train._batches, "_MOST_CUT", 7)
+    monkeypatch.setattr("gnnjax.train._engine.batches._MAX_CUT_EXAMPLES", 7)
     graph = (
         gnnjax.graph.sparsify(GRAPH._replace(nodes=np.maximum(GRAPH.nodes, 0))) if sparse else GRAPH
     )

@@ -13,7 +13,7 @@ from flax import nnx
 
 import gnnjax
 from gnnjax import nn, train
-from gnnjax._networks.calling import asked
+from gnnjax._networks.calling import select_named_arguments
 from gnnjax.nnx import ACMP, GAT, GATLayer, GraphBert, from_linen, load, to_linen
 from tests.support import SAVED, assert_close, random_graph
 
@@ -165,7 +165,7 @@ def test_the_adapter_follows_train_and_the_dropout_key():
     assert not np.allclose(first, other)
     assert_close(updated["batch_stats"]["norm"]["mean"], GRAPH.nodes[:4].mean(axis=0) / 2)
     options = {"train": 0, "node_mask": 0, "edge_mask": 0}
-    assert set(asked(linen, **options)) == {"train", "node_mask"}
+    assert set(select_named_arguments(linen, **options)) == {"train", "node_mask"}
     with pytest.raises(flax.errors.InvalidRngError):
         linen.apply(variables, GRAPH, train=True)
 

@@ -11,7 +11,7 @@ import pytest
 
 import gnnjax
 from gnnjax import ops
-from gnnjax.ops._kernels.plan import Plan
+from gnnjax.ops._kernels.edge_pass import EdgePass
 from tests.ops.kernels import inner, reduce_by_loop, slope, with_hubs
 from tests.support import assert_close, assert_finite, largest_array, random_graph, random_like
 
@@ -109,13 +109,13 @@ def test_ties_share_the_gradient_and_extremes_may_be_negative(ready):
 
 
 def test_a_maximum_keeps_its_gradient_when_passes_round_differently(monkeypatch):
-    passes, messages = itertools.count(1), Plan.messages
+    passes, messages = itertools.count(1), EdgePass.messages
 
     def rounded(plan, tables, *rest):
         nudge = 1 + 2e-7 * (next(passes) % 3)
         return messages(plan, [x * nudge if x.shape == (4, 1, 1) else x for x in tables], *rest)
 
-    monkeypatch.setattr(Plan, "messages", rounded)
+    monkeypatch.setattr(EdgePass, "messages", rounded)
     graph = gnnjax.make_graph(np.zeros((4, 1)), [1, 1, 2, 3], [0, 0, 0, 0])
 
     def largest(x):

@@ -8,7 +8,7 @@ import sys
 import jax
 
 import gnnjax
-from gnnjax.train import _checkpoint, _loop
+from gnnjax.train._engine import Checkpoint, loop
 
 DATA = gnnjax.data.generate(num_nodes=61, num_features=4)
 WHOLE = gnnjax.train.Recipe("gat", epochs=12, learning_rate=0.02, settings={"heads": 1})
@@ -33,8 +33,8 @@ def main(index, port, folder, die=None):
         if die and index == "1" and epochs[-1] == 5:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    _loop._SECONDS_A_CALL = 0
-    _checkpoint.Checkpoint.save_if_due = save_and_perhaps_die
+    loop._SECONDS_PER_CALL = 0
+    Checkpoint.save_if_due = save_and_perhaps_die
     options = {"mesh": jax.make_mesh((2,), ("devices",)), "progress": False}
     runs = [
         gnnjax.train.run(WHOLE, DATA, out=folder, **options),

@@ -12,8 +12,8 @@ import pytest
 
 import gnnjax
 from gnnjax import nn, sample, train
-from gnnjax.train import _steps
-from gnnjax.train._planner import Planner
+from gnnjax.train._engine import steps as engine_steps
+from gnnjax.train._runs.planner import Planner
 from tests.support import assert_close, random_graph
 
 DATA = gnnjax.data.generate(num_nodes=48, num_features=5, num_classes=3)
@@ -139,14 +139,15 @@ def test_a_whole_training_step_lowers_for_tpu_and_cuda(model):
     job = Planner(progress=False).plan(recipe, DATA, 0, [DATA])[0]
     key = jax.random.key(0)
     state = jax.eval_shape(
-        lambda task: _steps.start.__wrapped__(job.policy, task, key, None, {}), job.work
+        lambda task: engine_steps.init_state.__wrapped__(job.policy, task, key, None, {}),
+        job.first_step,
     )
-    leaves, structure = jax.tree.flatten((job.work, state))
+    leaves, structure = jax.tree.flatten((job.first_step, state))
 
     def step(*leaves):
         task, state = structure.unflatten(leaves)
-        forward = task.objective.outputs(task.val, state.variables, False)
-        step = _steps.advance(job.policy, task, state, jax.random.key_data(key), 1, 1)
+        forward = task.objective.predict_batch(task.val, state.variables, False)
+        step = engine_steps.run_epochs(job.policy, task, state, jax.random.key_data(key), 1, 1)
         return jax.tree.leaves((forward, step))
 
     text = jax.export.export(jax.jit(step), platforms=["tpu", "cuda"])(*leaves).mlir_module()

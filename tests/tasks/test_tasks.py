@@ -155,8 +155,8 @@ def test_each_epoch_draws_fresh_pairs_that_are_no_edges():
 
 @pytest.mark.parametrize("kind", ["dot", "cosine", "mlp"])
 def test_the_best_links_are_the_highest_of_all_scored_pairs(monkeypatch, kind):
-    monkeypatch.setattr(train._outputs, "_MOST_READ", 3000)
-    monkeypatch.setattr(train._ranking, "_MOST_SCORES", 3000)
+    monkeypatch.setattr("gnnjax.train._engine.outputs._MAX_READOUT_EXAMPLES", 3000)
+    monkeypatch.setattr("gnnjax.tasks._links.ranking._MAX_SCORES_PER_BLOCK", 3000)
     task = tasks.Links(readout=PairReadout(kind, hidden=(4,)))
     result = fit(Smooth(), LINKS, task=task, epochs=3)
     given = (Smooth(), result.variables, LINKS.graph)
@@ -251,7 +251,7 @@ def test_a_mesh_and_a_vmapped_group_give_one_runs_result(case):
 
 
 def test_the_host_reads_no_loss_until_an_epoch_of_batches_ends(monkeypatch):
-    events, update = [], train._steps.update
+    events, update = [], train._engine.steps.run_update
 
     class Watched:
         def __init__(self, loss):
@@ -267,7 +267,7 @@ def test_the_host_reads_no_loss_until_an_epoch_of_batches_ends(monkeypatch):
         return after, Watched(loss)
 
     watch.lower = update.lower
-    monkeypatch.setattr(train._steps, "update", watch)
+    monkeypatch.setattr(train._engine.steps, "run_update", watch)
     sampler = sample.GraphSampler(GRAPHS.graph, batch_size=8)
     fit(Linear(), GRAPHS, graph=sampler, task=SUM, epochs=1)
     assert events.count("update") >= 6

@@ -9,7 +9,7 @@ import pytest
 
 import gnnjax
 from gnnjax import ops, tasks, train
-from gnnjax.train import _checkpoint, _loop
+from gnnjax.train._engine import Checkpoint, loop
 
 DATA = gnnjax.data.generate(num_nodes=60, num_features=4)
 MASKS = {"train_mask": DATA.train_mask, "val_mask": DATA.val_mask, "progress": False}
@@ -64,8 +64,8 @@ def test_interrupted_pretraining_goes_on(tmp_path, monkeypatch):
         if len(ends) == 6:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(_loop, "_SECONDS_A_CALL", 0)
-    monkeypatch.setattr(_checkpoint.Checkpoint, "save_if_due", interrupt)
+    monkeypatch.setattr(loop, "_SECONDS_PER_CALL", 0)
+    monkeypatch.setattr(Checkpoint, "save_if_due", interrupt)
     with pytest.raises(KeyboardInterrupt):
         train.run_pretraining(recipe, DATA, out=tmp_path, progress=False)
     train.run_pretraining(recipe, DATA, out=tmp_path, progress=False)
@@ -92,8 +92,8 @@ def test_an_interrupted_fit_ends_where_an_uninterrupted_one_does(tmp_path, monke
             raise KeyboardInterrupt
 
     whole, ends, path = fit(), [], tmp_path / "state"
-    monkeypatch.setattr(_loop, "_SECONDS_A_CALL", 0)
-    monkeypatch.setattr(_checkpoint.Checkpoint, "save_if_due", interrupt)
+    monkeypatch.setattr(loop, "_SECONDS_PER_CALL", 0)
+    monkeypatch.setattr(Checkpoint, "save_if_due", interrupt)
     with pytest.raises(KeyboardInterrupt):
         fit(checkpoint=path)
     chex.assert_trees_all_equal(fit(checkpoint=path), whole)

@@ -5,11 +5,12 @@ import jax
 import jax.numpy as jnp
 import jraph
 import numpy as np
+import optax
 import pytest
 
 import gnnjax
 from gnnjax import ops, sample, tasks
-from gnnjax.train._job import batches_for, examples_in, objective_for
+from gnnjax.train._jobs import build_job, make_batches
 from tests.support import random_graph
 
 SIZES = (30, 140, 200, 30)
@@ -30,9 +31,11 @@ def check(model, division, graph=GRAPH, task=None):
     else:
         mesh = jax.make_mesh((4,), ("x",), devices=jax.devices("cpu")[:4])
     task, rows = task or tasks.Classes(), np.arange(count)
-    batches = batches_for(model, task, source, inputs, mesh)
-    examples, _ = examples_in(task, batches, rows % 2, (rows < 400, None), None)
-    return objective_for(model, task, batches, examples)
+    batches = make_batches(model, task, source, inputs, mesh)
+    examples = {"train_mask": rows < 400, "val_mask": None, "pairs": None}
+    settings = {"optimizer": optax.sgd(0.1), "epochs": 1, "patience": None, "monitor": "last"}
+    settings |= {"metric": None, "consistency": None, "seed": 0, "check": True}
+    return build_job(model, task, batches, rows % 2, **examples, **settings)
 
 
 class Network(nn.Module):

@@ -10,7 +10,7 @@ from flax import nnx
 
 import gnnjax
 from gnnjax import train
-from gnnjax.train import _loop
+from gnnjax.train._engine import loop
 from tests.support import assert_close
 
 DATA = gnnjax.data.generate(num_nodes=120, num_classes=3, num_features=8, signal=2.5)
@@ -81,7 +81,7 @@ def test_early_stopping_returns_the_best_epochs_variables(monitor):
 
 def test_the_seed_alone_decides_the_result(monkeypatch):
     first = fit(Noisy(), seed=3)
-    monkeypatch.setattr(_loop, "_SECONDS_A_CALL", 0)  # a slow machine: one epoch a call
+    monkeypatch.setattr(loop, "_SECONDS_PER_CALL", 0)  # a slow machine: one epoch a call
     chex.assert_trees_all_equal(fit(Noisy(), seed=3), first)
     assert fit(Noisy(), seed=4).history["train_loss"][0] != first.history["train_loss"][0]
 

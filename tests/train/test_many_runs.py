@@ -7,8 +7,8 @@ import pytest
 
 import gnnjax
 from gnnjax import train
-from gnnjax.train import _loop
-from gnnjax.train._planner import Planner
+from gnnjax.train._engine import loop
+from gnnjax.train._runs.planner import Planner
 from tests.support import assert_close
 
 DATA = gnnjax.data.generate(num_nodes=80, num_features=6)
@@ -85,19 +85,19 @@ def planned(count, **settings):
 
 def test_groups_are_sized_by_the_devices_memory():
     jobs = planned(8)
-    assert _loop.runs_that_fit(jobs, 1) == 1
-    alone = _loop.runs_that_fit(jobs[:1], 10**9)
-    assert _loop.runs_that_fit(jobs[:1], 2 * 10**9) == pytest.approx(2 * alone, rel=0.01)
-    assert _loop.runs_that_fit(jobs, 10**9) == pytest.approx(alone, rel=0.5)
+    assert loop.count_runs_that_fit(jobs, 1) == 1
+    alone = loop.count_runs_that_fit(jobs[:1], 10**9)
+    assert loop.count_runs_that_fit(jobs[:1], 2 * 10**9) == pytest.approx(2 * alone, rel=0.01)
+    assert loop.count_runs_that_fit(jobs, 10**9) == pytest.approx(alone, rel=0.5)
 
 
 @pytest.mark.parametrize("settings", [{}, {"batch_size": 16, "fanout": [2, 2]}])
 def test_small_runs_are_sized_and_trained_by_one_compile(settings, caplog):
     jobs = planned(3, epochs=2, **settings)
     with jax.log_compiles():
-        assert _loop.runs_that_fit(jobs, 10**9) > 3
-        assert len(list(_loop.optimize(jobs, 3, False))) == 3
-    steps = re.findall(r"XLA compilation of jit\(on_each_run", caplog.text)
+        assert loop.count_runs_that_fit(jobs, 10**9) > 3
+        assert len(list(loop.train_jobs(jobs, 3, False))) == 3
+    steps = re.findall(r"XLA compilation of jit\(map_over_runs", caplog.text)
     assert len(steps) == 1
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import gnnjax
 from gnnjax import _memory, train
-from gnnjax.train._loop import forget_programs
+from gnnjax.train._engine import forget_programs
 
 DATA = gnnjax.data.generate(num_nodes=3000, num_features=4)
 OPTIONS = {"train_mask": DATA.train_mask, "val_mask": None, "epochs": 1, "progress": False}

@@ -1,5 +1,9 @@
 """How a recipe scales features and edge weights."""
 
+import dataclasses
+
+import flax.linen
+import jax
 import numpy as np
 import optax
 import pytest
@@ -8,7 +12,8 @@ import scipy.sparse
 import gnnjax
 from gnnjax import train
 from gnnjax.graph._sparse import dense, to_matrix
-from gnnjax.train import _features
+from gnnjax.train._preprocess import Preprocessor
+from gnnjax.train._recipes import make_preprocess_options
 from tests.data.typed import market
 from tests.support import assert_close
 from tests.train.linear import LINEAR, dataset
@@ -18,10 +23,12 @@ DATA = gnnjax.data.generate(num_nodes=60, num_features=4)
 MASKS = {"train_mask": DATA.train_mask, "val_mask": DATA.val_mask, "progress": False}
 
 
-def preprocessed(graph, recipe=LINEAR):
-    return _features.preprocess(
-        recipe, graph, _features.measure_scaling(recipe, graph, np.array([True]))
-    )
+def preprocessed(data, recipe=LINEAR):
+    """The graph that a recipe's model would be trained on, without the time that training takes."""
+    if not isinstance(data, gnnjax.data.Dataset):
+        count = data.n_node.sum()
+        data = gnnjax.data.Dataset(data, np.zeros(count, int), *np.ones((3, count), bool))
+    return Preprocessor.fit_transform(make_preprocess_options(recipe), data)[1].graph
 
 
 YEAR, INCOME = RNG.integers(2010, 2024, 600), RNG.lognormal(10, 0.5, 600)
@@ -85,8 +92,7 @@ def test_acmp_gets_weights_at_scale_and_fit_names_them(caplog):
 def test_each_type_is_scaled_alone_and_gat_gets_the_edges_types():
     dataset = market()
     recipe = train.Recipe("gat", standardize_features=True, settings={"use_edges": True})
-    measured = _features.measure_scaling(recipe, dataset.graph, np.array([True]), dataset.types)
-    ready = _features.preprocess(recipe, dataset.graph, measured, dataset)
+    ready = preprocessed(dataset, recipe)
     column, rows = dense(to_matrix(ready.nodes))[:, 1], dataset.types.rows("item")
     assert_close([column[rows].mean(), column[rows].std()], [0, 1], 1e-3)
     assert not np.delete(column, rows).any()
@@ -98,7 +104,33 @@ def test_normalising_keeps_zero_rows(width):
     features = np.zeros((3, width), np.float32)
     features[0, :2], features[2, 2] = (1, -3), 5
     recipe = train.Recipe("gat", normalize_features=True)
-    nodes = _features.preprocess(recipe, gnnjax.make_graph(features, [], []), {}).nodes
+    nodes = preprocessed(gnnjax.make_graph(features, [], []), recipe).nodes
     assert isinstance(nodes, gnnjax.graph.SparseFeatures) == (width == 100)
     expected = np.array([[0.25, -0.75, 0], [0, 0, 0], [0, 0, 1]])
     assert_close(gnnjax.ops.project(nodes, np.eye(width, 3)), expected)
+
+
+class Aged(flax.linen.Module):
+    num_classes: int
+
+    @flax.linen.compact
+    def __call__(self, graph, degrees, age):
+        columns = [graph.nodes, degrees[:, None], age[:, None]]
+        return flax.linen.Dense(self.num_classes)(jax.numpy.hstack(columns))
+
+
+@pytest.mark.parametrize("model", ["gat", "graph-bert", Aged])
+def test_the_preprocessed_graph_gives_what_predict_does(model, tmp_path):
+    graph = DATA.graph._replace(nodes=1e3 * DATA.graph.nodes + 5e4)
+    data = dataclasses.replace(DATA, graph=graph, inputs={"age": np.linspace(0, 1, 60, dtype="f")})
+    recipe = train.Recipe(model, standardize_features=True, walk_steps=2, epochs=2)
+    train.run(recipe, data, out=tmp_path, progress=False)
+    predictor = train.Predictor.load(tmp_path, model=model)
+    ready = predictor.preprocess(data)
+    assert ready.graph.nodes.shape == (60, 6)
+    assert_close(ready.graph.nodes[:, :4].mean(axis=0), np.zeros(4), 1e-4)
+    output = jax.jit(lambda x: predictor.model.apply(predictor.variables, x.graph, **x.inputs))(
+        ready
+    )
+    logits = predictor.task.read(output)
+    assert_close(jax.nn.softmax(logits), predictor.predict(data).probabilities)

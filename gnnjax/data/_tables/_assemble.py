@@ -49,7 +49,9 @@ class Reader:
     time: Key | None
     is_one_kind: bool  # whether the user has said so of the edges' ends
     notes: list[str] = dataclasses.field(default_factory=list)
-    found: set[Key] = dataclasses.field(default_factory=set)  # of the keys in `asked`
+    found: set[Key] = dataclasses.field(
+        default_factory=set
+    )  # of the keys in `select_named_arguments`
 
     def read(self, edges: Any, nodes: Any, features: Any, graphs: Any) -> Dataset:
         self._settle_options(graphs)

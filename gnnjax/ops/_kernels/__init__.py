@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from gnnjax._arrays import is_float, masked
 from gnnjax.ops._jaxprs import steps
 from gnnjax.ops._kernels import blocks, cpu, exchange, tiles
-from gnnjax.ops._kernels.plan import EdgePass, Edges, Output, Place
+from gnnjax.ops._kernels.edge_pass import EdgePass, Edges, Output, Place
 
 # Numbers in a block's widest array. A CPU wants blocks that stay in its cache, and an accelerator
 # as few blocks as its memory allows.

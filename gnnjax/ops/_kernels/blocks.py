@@ -6,8 +6,8 @@ from typing import Any
 import jax
 
 from gnnjax._arrays import masked
+from gnnjax.ops._kernels.edge_pass import EdgePass, Edges, Place
 from gnnjax.ops._kernels.indexing import Block, intersect_masks, loop_over_blocks
-from gnnjax.ops._kernels.plan import EdgePass, Edges, Place
 
 
 def run(

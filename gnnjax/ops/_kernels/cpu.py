@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from gnnjax.ops._kernels.plan import EdgePass
+from gnnjax.ops._kernels.edge_pass import EdgePass
 
 _SHORT_AXIS = 16  # the longest axis whose sum is faster as a matrix product
 

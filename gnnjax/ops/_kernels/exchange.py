@@ -14,8 +14,8 @@ from jax import lax
 
 from gnnjax.graph._share import Share
 from gnnjax.ops._kernels import blocks
+from gnnjax.ops._kernels.edge_pass import EdgePass, Edges, Place
 from gnnjax.ops._kernels.indexing import take
-from gnnjax.ops._kernels.plan import EdgePass, Edges, Place
 
 
 def run(

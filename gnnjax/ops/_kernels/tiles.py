@@ -14,8 +14,8 @@ from jax import lax
 
 from gnnjax._arrays import Tensor, masked
 from gnnjax.graph._layout import Tiles
+from gnnjax.ops._kernels.edge_pass import EdgePass, Edges, Place, Reduction
 from gnnjax.ops._kernels.indexing import Block, intersect_masks, loop_over_blocks, take
-from gnnjax.ops._kernels.plan import EdgePass, Edges, Place, Reduction
 
 
 class Schedule(NamedTuple):

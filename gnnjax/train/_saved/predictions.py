@@ -3,9 +3,14 @@
 import dataclasses
 from typing import Any
 
+import jraph
 import numpy as np
+import scipy.special
 
+from gnnjax._arrays import Tensor
 from gnnjax._files import PathLike
+from gnnjax.data import Dataset
+from gnnjax.tasks import Classes, Links, Task
 from gnnjax.train._saved.tables import write_table
 
 
@@ -44,12 +49,14 @@ class Predictions:
         labels are joined by "|". In CSV and TSV, text that a spreadsheet would run gets a leading
         apostrophe.
         """
-        labels = ["|".join(map(str, x)) for x in self.labels] if self.multi_label else self.labels
+        labels = self.labels
+        if self.multi_label:
+            labels = ["|".join(map(str, each)) for each in labels]
         columns: list[tuple[str, Any]] = [("id", self.node_ids), ("label", labels)]
-        columns += zip(
-            (f"p_{name}" for name in self.class_names), self.probabilities.T, strict=True
-        )
-        columns += zip(["type"], self.types, strict=False)
+        for name, probabilities in zip(self.class_names, self.probabilities.T, strict=True):
+            columns.append((f"p_{name}", probabilities))
+        if self.types:
+            columns.append(("type", self.types[0]))
         write_table(path, columns, embeddings=embeddings)
 
 
@@ -73,15 +80,65 @@ class Estimates:
 
     def save(self, path: PathLike, *, embeddings: np.ndarray | None = None) -> None:
         """As `Predictions.save`: the columns `id`, or `source` and `target`, and `names`."""
-        ends = [("source", self.ids), ("target", self.partners or ())]
-        columns: list[tuple[str, Any]] = [("id", self.ids)] if self.partners is None else ends
-        kinds = ["type"] if self.partners is None else ["source_type", "target_type"]
-        types = [*zip(kinds, self.types, strict=False)]
-        taken = {name for name, _ in columns + types}
-        names = (
-            f"predicted_{name}" if name in taken or not isinstance(name, str) else name
-            for name in self.names
-        )
-        write_table(
-            path, [*columns, *zip(names, self.values.T, strict=True), *types], embeddings=embeddings
-        )
+        ids: list[tuple[str, Any]]
+        if self.partners is None:
+            ids = [("id", self.ids)]
+            type_names = ["type"]
+        else:
+            ids = [("source", self.ids), ("target", self.partners)]
+            type_names = ["source_type", "target_type"]
+        types = list(zip(type_names, self.types, strict=False))
+
+        taken = {name for name, _ in ids + types}
+        values = []
+        for name, column in zip(self.names, self.values.T, strict=True):
+            # A target may be called "target", or have only a number.
+            if name in taken or not isinstance(name, str):
+                name = f"predicted_{name}"
+            values.append((name, column))
+        write_table(path, [*ids, *values, *types], embeddings=embeddings)
+
+
+def name_outputs(
+    outputs: np.ndarray,
+    task: Task,
+    data: Dataset | jraph.GraphsTuple,
+    pairs: Tensor | None,
+    names: tuple[Any, ...],
+    multi_label: bool,
+    subjects: tuple[str, ...],
+) -> Predictions | Estimates:
+    """Turns logits into probabilities, and labels each row and column as the user's data does.
+
+    `outputs` has a row for each of the `pairs`, or without those for each node or graph. The last
+    three arguments are a `Predictor`'s `class_names`, `multi_label` and `subjects`.
+    """
+    if isinstance(task, Links):
+        outputs = scipy.special.expit(outputs)
+        names = ("probability",)
+    elif isinstance(task, Classes) and multi_label:
+        outputs = scipy.special.expit(outputs)
+    elif isinstance(task, Classes):
+        outputs = scipy.special.softmax(outputs, axis=1)
+    if len(names) != outputs.shape[1]:
+        names = tuple(range(outputs.shape[1]))  # a user's task may have any number of outputs
+
+    # The indices of the rows' nodes or graphs: one list, or for pairs a list for each endpoint.
+    types = getattr(data, "types", None)
+    if pairs is not None:
+        indices = np.asarray(pairs).T.tolist()
+    elif types and subjects:
+        labelled = [node for name in subjects for node in types.rows(name)]
+        outputs = outputs[labelled]
+        indices = [labelled]
+    else:
+        indices = [list(range(len(outputs)))]
+
+    known_ids = getattr(data, "graph_ids" if task.of == "graphs" else "node_ids", None)
+    ids = [tuple(known_ids[i] for i in each) if known_ids else tuple(each) for each in indices]
+    type_names = tuple(tuple(types.of(each)) for each in indices) if types else ()
+    if pairs is not None:
+        return Estimates(ids[0], names, outputs, ids[1], type_names)
+    if isinstance(task, Classes):
+        return Predictions(ids[0], names, outputs, multi_label, type_names)
+    return Estimates(ids[0], names, outputs, None, type_names)

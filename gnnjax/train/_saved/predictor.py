@@ -1,43 +1,36 @@
 """A trained model with all that it needs to be applied to a graph, and to be saved."""
 
 import dataclasses
-from itertools import permutations
 from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
 import jraph
 import numpy as np
-import scipy.special
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.sharding import Mesh
 
 from gnnjax._arrays import Tensor
 from gnnjax._files import PathLike
 from gnnjax.data import Dataset, Schema, Types
-from gnnjax.data._dataset import distinct_ids
-from gnnjax.data._gaps import filled
-from gnnjax.data._schema import agrees, schema_from_json
-from gnnjax.graph._pairs import sides_in
-from gnnjax.tasks import Classes, Links, Task
-from gnnjax.train import _features as features
+from gnnjax.graph._pairs import Sides, sides_in
+from gnnjax.tasks import Task
 from gnnjax.train import _predict
-from gnnjax.train._batches import Source
-from gnnjax.train._contract import Inputs, Variables
-from gnnjax.train._models import OWN, TRAITS, traits_of
-from gnnjax.train._recipe import (
+from gnnjax.train._engine import Inputs, Source, Variables, make_offers
+from gnnjax.train._jobs import list_offers
+from gnnjax.train._preprocess import Preprocessed, Preprocessor
+from gnnjax.train._recipes import (
     Model,
     Recipe,
-    as_table,
-    from_table,
-    module_for,
-    task_of,
+    choose_source,
+    make_model,
+    make_preprocess_options,
+    make_task,
+    recipe_from_table,
+    recipe_to_table,
 )
-from gnnjax.train._saved import folder as folders
-from gnnjax.train._saved.predictions import Estimates, Predictions
-from gnnjax.train._structure import with_structure
-
-_ARRAYS = ("variables", "scaling", "history", "seen", "positions")
+from gnnjax.train._saved.folder import read_run, write_run
+from gnnjax.train._saved.predictions import Estimates, Predictions, name_outputs
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,8 +49,8 @@ class Predictor:
         dataset_name: That of the named data set it was trained on, if any.
         of: What it predicts for: "nodes", "pairs" or "graphs".
         regression: Whether it predicts numbers.
-        seen: For Graph-Bert, hashes of a sample of the edges and examples that it learned from, so
-            that it is refused as the pre-trained run where those are held out.
+        seen: For a model that can be pre-trained, hashes of a sample of the edges and examples that
+            it learned from, so that it is refused as the pre-trained run where those are held out.
         positions: For `eigenvectors` and `identities`: the training graph's, by node id.
         types: Those of a typed graph.
         subjects: The types of node that it predicts for, or the names of its links' two sides.
@@ -93,12 +86,12 @@ class Predictor:
         """The Linen module. For one of NNX, `nnx.load` takes the `variables`."""
         if self.class_names is None:
             return self.recipe.module(None)
-        return module_for(self.recipe, self.task, len(self.class_names))
+        return make_model(self.recipe, self.task, len(self.class_names))
 
     @property
     def task(self) -> Task:
         """What `train.predict` needs beside the module."""
-        return self._task_on(self)
+        return self._make_task(self._find_sides(self.types, None))
 
     def predict(
         self,
@@ -108,6 +101,7 @@ class Predictor:
         top: int | None = None,
         nodes: Tensor | None = None,
         mesh: Mesh | None = None,
+        check: bool = True,
     ) -> Predictions | Estimates:
         """For any graph with the same features, which the recipe prepares.
 
@@ -122,49 +116,82 @@ class Predictor:
             nodes: The indices of the nodes to list those for. By default all, or with types all of
                 the links' first type.
             mesh: As in `fit`.
+            check: As in `fit`.
         """
         if self.class_names is None:
             raise ValueError("this run was only pre-trained; fine-tune it, or ask for embeddings")
-        ranks = isinstance(self.task, Links) and pairs is None
-        if (top is not None or nodes is not None) and not ranks:
+        suggests_links = self.task.can_rank and pairs is None
+        if (top is not None or nodes is not None) and not suggests_links:
             raise ValueError("top is for a run on links, as nodes is, and goes without pairs")
-        (source, inputs), task = self._fed(data, mesh), self._task_on(data)
-        given = self.model, self.variables, source
-        options: dict[str, Any] = {"task": task, "inputs": inputs, "mesh": mesh}
-        sides: Any = task.sides if isinstance(task, Links) and self.types else None
-        if ranks:
-            nodes = np.asarray(sides[0]) if sides and nodes is None else nodes
-            top = 10 if top is None else top
-            pairs, logits = _predict.best_links(*given, top=top, nodes=nodes, **options)
-            return self._named(data, logits[:, None], pairs)
-        outputs = _finite(_predict.predict(*given, pairs=pairs, **options))
-        for pair in np.asarray(pairs) if sides else ():
-            if not any(a in sides[0] and b in sides[1] for a, b in permutations(pair.tolist())):
-                raise ValueError(f"the pair {pair} does not join {' and '.join(self.subjects)}")
-        return self._named(data, outputs, pairs)
+        source, inputs = self._choose_source(data, mesh)
+        graph = data.graph if isinstance(data, Dataset) else data
+        sides = self._find_sides(getattr(data, "types", None), graph)
+        task = self._make_task(sides)
+        arguments = (self.model, self.variables, source)
+        options: dict[str, Any] = {"task": task, "inputs": inputs, "mesh": mesh, "check": check}
+        # Only the sides of a heterogeneous graph are certain, since the others are inferred.
+        typed_sides = None
+        if self.types is not None and task.can_rank:
+            typed_sides = getattr(task, "sides", None) or sides
 
-    def embed(self, data: Dataset | jraph.GraphsTuple, *, mesh: Mesh | None = None) -> np.ndarray:
+        if suggests_links:
+            if nodes is None and typed_sides:
+                nodes = np.asarray(typed_sides[0])
+            top = 10 if top is None else top
+            pairs, logits = _predict.best_links(*arguments, top=top, nodes=nodes, **options)
+            outputs = logits[:, None]
+        else:
+            outputs = _check_finite(_predict.predict(*arguments, pairs=pairs, **options))
+            if typed_sides:
+                _check_pairs_join(np.asarray(pairs), typed_sides, self.subjects)
+        return name_outputs(
+            outputs, task, data, pairs, self.class_names, self.multi_label, self.subjects
+        )
+
+    def preprocess(self, data: Dataset | jraph.GraphsTuple) -> Preprocessed:
+        """The graph and the keyword arguments as the saved model gets them from `predict`.
+
+        With them you can call the model yourself, to read its attention or take a gradient.
+
+        Examples:
+            >>> data = gnnjax.data.generate(num_nodes=100)
+            >>> recipe = gnnjax.train.Recipe("gat", standardize_features=True, epochs=5)
+            >>> predictor = gnnjax.train.run(recipe, data, progress=False).predictor
+            >>> ready = predictor.preprocess(data)
+            >>> logits = predictor.model.apply(predictor.variables, ready.graph, **ready.inputs)
+            >>> np.allclose(jax.nn.softmax(logits.nodes), predictor.predict(data).probabilities)
+            True
+        """
+        ready = self._preprocessor.transform(data)
+        names = list_offers(self.model, Task(), has_padding=False)
+        offers = make_offers(ready.graph, ready.inputs, names)
+        return Preprocessed(ready.graph, ready.inputs | offers)
+
+    def embed(
+        self, data: Dataset | jraph.GraphsTuple, *, mesh: Mesh | None = None, check: bool = True
+    ) -> np.ndarray:
         """[N, D], as in `train.embed`."""
-        source, inputs = self._fed(data, mesh)
-        return _finite(_predict.embed(self.model, self.variables, source, inputs=inputs, mesh=mesh))
+        source, inputs = self._choose_source(data, mesh)
+        embeddings = _predict.embed(
+            self.model, self.variables, source, inputs=inputs, mesh=mesh, check=check
+        )
+        return _check_finite(embeddings)
 
     def save(self, folder: PathLike) -> None:
         """Makes `folder` a saved run, or replaces the one in it. A crash leaves that one whole."""
-        description = {
-            "recipe": as_table(self.recipe),
-            "num_features": int(self.num_features),
+        description, arrays = self._preprocessor.to_saved()
+        description |= {
+            "recipe": recipe_to_table(self.recipe),
             "class_names": self.class_names,
             "multi_label": self.multi_label,
             "dataset_name": self.dataset_name,
-            "schema": None if self.schema is None else dataclasses.asdict(self.schema),
             "of": self.of,
             "regression": self.regression,
-            "types": None if self.types is None else dataclasses.asdict(self.types),
             "subjects": self.subjects,
             "directed": self.directed,
         }
-        arrays = flatten_dict({name: getattr(self, name) for name in _ARRAYS}, sep="/")
-        folders.write(Path(folder), description, arrays)
+        arrays |= {"variables": self.variables, "history": self.history, "seen": self.seen}
+        write_run(Path(folder), description, flatten_dict(arrays, sep="/"))
 
     @staticmethod
     def load(
@@ -174,112 +201,109 @@ class Predictor:
 
         A run holds no code, so give a `model` or a `task` of your own again.
         """
-        description, flat = folders.read(Path(folder))
-        names, schema, arrays = (
-            description["class_names"],
-            description["schema"],
-            unflatten_dict(flat, sep="/"),
-        )
+        description, flat_arrays = read_run(Path(folder))
+        arrays = unflatten_dict(flat_arrays, sep="/")
         try:
-            recipe = from_table(description["recipe"], model, task)
+            recipe = recipe_from_table(description["recipe"], model, task)
         except ValueError as error:
             raise ValueError(f"{folder}: {error}") from error
-        return Predictor(
-            recipe=recipe,
-            num_features=description["num_features"],
-            class_names=None if names is None else tuple(names),
+        class_names = description["class_names"]
+        return make_predictor(
+            recipe,
+            Preprocessor.from_saved(make_preprocess_options(recipe), description, arrays),
+            variables=arrays.get("variables", {}),
+            history=arrays.get("history", {}),
+            seen=arrays.get("seen", {}),
+            class_names=None if class_names is None else tuple(class_names),
             multi_label=description["multi_label"],
             dataset_name=description["dataset_name"],
-            schema=None if schema is None else schema_from_json(schema),
-            of=description.get("of", "nodes"),
-            regression=description.get("regression", False),
-            types=(types := description.get("types")) and Types(**_tuples(types)),
-            subjects=tuple(description.get("subjects", ())),
-            directed=description.get("directed", False),
-            **{name: arrays.get(name, {}) for name in _ARRAYS},
+            of=description["of"],
+            regression=description["regression"],
+            subjects=tuple(description["subjects"]),
+            directed=description["directed"],
         )
 
-    def _task_on(self, data: Any) -> Task:
-        """With the sides that its links have in that data."""
-        sides: Any = None
-        if self.of == "pairs" and self.subjects and self.types:
-            sides = tuple(map(data.types.rows, self.subjects))
-        elif self.of == "pairs" and self.subjects and data is not self:
-            sides = sides_in(getattr(data, "graph", data))
-        return task_of(self.recipe, self, len(self.class_names or ()), sides)
-
-    def _named(
-        self, data: Dataset | jraph.GraphsTuple, outputs: np.ndarray, pairs: Tensor | None
-    ) -> Predictions | Estimates:
-        task, names = self.task, self.class_names or ()
-        ids = getattr(data, "graph_ids" if self.of == "graphs" else "node_ids", None)
-        if isinstance(task, Links):
-            outputs, names = scipy.special.expit(outputs), ("probability",)
-        elif isinstance(task, Classes) and self.multi_label:
-            outputs = scipy.special.expit(outputs)
-        elif isinstance(task, Classes):
-            outputs = scipy.special.softmax(outputs, axis=1)
-        names = names if len(names) == outputs.shape[1] else tuple(range(outputs.shape[1]))
-        types, rows = getattr(data, "types", None), [np.arange(len(outputs)).tolist()]
-        if pairs is not None:
-            rows = np.asarray(pairs).T.tolist()
-        elif types and self.subjects:
-            rows = [[row for name in self.subjects for row in types.rows(name)]]
-            outputs = outputs[rows[0]]
-        first, *second = (tuple(ids[i] if ids else i for i in end) for end in rows)
-        kinds = tuple(tuple(types.of(end)) for end in rows) if types else ()
-        if isinstance(task, Classes) and pairs is None:
-            return Predictions(first, names, outputs, self.multi_label, kinds)
-        return Estimates(first, names, outputs, second[0] if second else None, kinds)
-
-    def _fed(self, data: Dataset | jraph.GraphsTuple, mesh: Mesh | None) -> tuple[Source, Inputs]:
-        graph, recipe = data.graph if isinstance(data, Dataset) else data, self.recipe
-        width, traits = features.count_features(graph), traits_of(recipe._blueprint.kind)
-        if (types := getattr(data, "types", None)) != self.types:
-            raise ValueError(
-                f"the model was trained on {_shown(self.types)}, and this data has {_shown(types)}"
-            )
-        if (schema := getattr(data, "schema", None)) and self.schema:
-            if not agrees(self.schema, schema):
-                raise ValueError(
-                    "these features were not made as the model's were; "
-                    "read them with schema=predictor.schema"
-                )
-            graph = filled(graph, self.schema)
-        if width != self.num_features:
-            raise ValueError(
-                f"the model takes {self.num_features} features, and the graph has {width}"
-            )
-        graph = with_structure(recipe, graph, distinct_ids(data), self.positions)
-        graph = features.preprocess(recipe, graph, self.scaling, data)
-        sampled = recipe.fanout and traits not in (OWN, TRAITS["acmp"])
-        if self.of == "graphs" or not (sampled or traits is TRAITS["graph-bert"]):
-            recipe = recipe.replace({"batch_size": None, "fanout": ()})
-        elif recipe.fanout:  # a saved run may have learned with fewer hops than it has layers
-            lacking = len(self.model.hidden) + 1 - len(recipe.fanout)
-            recipe = recipe.replace({"fanout": [*recipe.fanout, *[recipe.fanout[-1]] * lacking]})
-        inputs = features.inputs_for(recipe, graph, progress=False)
-        source, inputs = features.source_of(
-            recipe, graph, self.of, inputs, getattr(mesh, "size", 1)
+    @property
+    def _preprocessor(self) -> Preprocessor:
+        """The fitted preprocessor, whose measurements are among this record's public fields."""
+        return Preprocessor(
+            options=make_preprocess_options(self.recipe),
+            num_features=self.num_features,
+            schema=self.schema,
+            types=self.types,
+            scaling=self.scaling,
+            positions=self.positions,
         )
-        return source, inputs | features.own_inputs(recipe, getattr(data, "inputs", {}))
+
+    def _make_task(self, sides: Sides | None) -> Task:
+        """Builds the run's task, for a graph whose links run between these `sides`."""
+        return make_task(
+            self.recipe,
+            of=self.of,
+            regression=self.regression,
+            num_outputs=len(self.class_names or ()),
+            directed=self.directed,
+            sides=sides,
+        )
+
+    def _find_sides(self, types: Types | None, graph: jraph.GraphsTuple | None) -> Sides | None:
+        """Finds the two sides in new data, if the run was trained on links between two sides."""
+        if self.of != "pairs" or not self.subjects:
+            return None
+        if types is not None:
+            first, second = self.subjects
+            return types.rows(first), types.rows(second)
+        if graph is None:
+            return None
+        return sides_in(graph)
+
+    def _choose_source(
+        self, data: Dataset | jraph.GraphsTuple, mesh: Mesh | None
+    ) -> tuple[Source, Inputs]:
+        """Preprocesses new data, and returns the graph or sampler and the inputs for it."""
+        ready = self._preprocessor.transform(data)
+        return choose_source(self._adapt_batching(), ready, self.of, mesh)
+
+    def _adapt_batching(self) -> Recipe:
+        """Returns the recipe with the `batch_size` and `fanout` that prediction should use."""
+        recipe = self.recipe
+        hooks = recipe._hooks
+        if self.of != "graphs" and hooks.context_only:
+            return recipe  # a batch of contexts gives exactly what the whole graph does
+        if self.of != "graphs" and recipe.fanout and hooks.num_layers is not None:
+            # A run of an older release may have sampled fewer hops than it has layers.
+            missing = [recipe.fanout[-1]] * (hooks.num_layers - len(recipe.fanout))
+            return recipe.replace({"fanout": [*recipe.fanout, *missing]})
+        return recipe.replace({"batch_size": None, "fanout": ()})
 
 
-def _shown(types: Types | None) -> str:
-    if types is None:
-        return "a graph with no types"
-    return f"the types {types.nodes} with {types.widths} features, and the relations {types.edges}"
+def make_predictor(recipe: Recipe, preprocessor: Preprocessor, **fields: Any) -> Predictor:
+    """Makes a `Predictor` from a fitted preprocessor and the rest of its fields."""
+    return Predictor(
+        recipe=recipe,
+        num_features=preprocessor.num_features,
+        schema=preprocessor.schema,
+        types=preprocessor.types,
+        scaling=preprocessor.scaling,
+        positions=preprocessor.positions,
+        **fields,
+    )
 
 
-def _tuples(value: Any) -> Any:
-    """JSON has only lists."""
-    if isinstance(value, dict):
-        return {name: _tuples(each) for name, each in value.items()}
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+def _check_pairs_join(pairs: np.ndarray, sides: Sides, side_names: tuple[str, ...]) -> None:
+    """Refuses a pair that does not have a node on each of the two sides, in either order."""
+    on_first = np.isin(pairs, sides[0])
+    on_second = np.isin(pairs, sides[1])
+    joins = (on_first & on_second[:, ::-1]).any(axis=1)
+    if not joins.all():
+        pair = pairs[joins.argmin()]
+        raise ValueError(f"the pair {pair} does not join {' and '.join(side_names)}")
 
 
-def _finite(rows: np.ndarray) -> np.ndarray:
-    rows = rows.astype(np.float32) if rows.itemsize < 4 else rows
-    if not np.isfinite(rows).all():
+def _check_finite(outputs: np.ndarray) -> np.ndarray:
+    """Returns a model's outputs in float32 or wider, or raises an error if any is not finite."""
+    if outputs.itemsize < 4:
+        outputs = outputs.astype(np.float32)
+    if not np.isfinite(outputs).all():
         raise FloatingPointError("the model's outputs on this graph are not finite")
-    return rows
+    return outputs

@@ -26,14 +26,17 @@ _OTHER_FORMATS = re.compile(
     r"(\.gz)?$|\.(parquet|xlsx)\.gz$",
     re.IGNORECASE,
 )
-_SHEET = (2**20 - 1, 2**14)  # the most rows and columns
+_MAX_SHEET_ROWS = 2**20 - 1
+_MAX_SHEET_COLUMNS = 2**14
 
 
 def check_table_path(path: PathLike) -> None:
     """Raises now if `write_table` could not or would not write there, before the work is done."""
-    if is_part_of_a_run(path := Path(path)):
+    path = Path(path)
+    if is_part_of_a_run(path):
         raise ValueError(f"{path} is part of a saved run, which a table would overwrite")
-    if ending := _OTHER_FORMATS.search(path.name):
+    ending = _OTHER_FORMATS.search(path.name)
+    if ending:
         raise ValueError(
             f"cannot write {path} as {ending[0]}; end it in .csv, .tsv, .parquet or .xlsx"
         )
@@ -46,46 +49,50 @@ def write_table(
     path: PathLike, columns: Sequence[tuple[str, Cells]], *, embeddings: np.ndarray | None = None
 ) -> None:
     """Writes (name, cells) columns as `Predictions.save` does. Only arrays are numbers."""
-    check_table_path(path := Path(path))
+    path = Path(path)
+    check_table_path(path)
     if embeddings is not None:
         check_array("embeddings", embeddings, "floating-point", N=len(columns[0][1]), D=None)
         columns = [*columns, *((f"z_{i}", x) for i, x in enumerate(np.asarray(embeddings).T))]
     names = [name for name, _ in columns]
     cells = [c if isinstance(c, np.ndarray) else list(map(str, c)) for _, c in columns]
-    endings = [ending.lower() for ending in path.suffixes[-2:]]
+    ending = path.suffix.lower()
+    uses_tabs = ".tsv" in (suffix.lower() for suffix in path.suffixes[-2:])
     rows = itertools.chain([names], zip(*cells, strict=True))
     with replacing(path) as file:
-        if endings[-1:] == [".parquet"]:
+        if ending == ".parquet":
             import pyarrow.parquet  # here, since it is slow to import
 
             pyarrow.parquet.write_table(pyarrow.table(cells, names=names), file)
-        elif endings[-1:] == [".xlsx"]:
-            if len(cells[0]) > _SHEET[0] or len(cells) > _SHEET[1]:
+        elif ending == ".xlsx":
+            if len(cells[0]) > _MAX_SHEET_ROWS or len(cells) > _MAX_SHEET_COLUMNS:
                 raise ValueError(
                     f"{path}: the table is too large for a sheet; write .parquet or .csv"
                 )
             _write_workbook(file, rows)
-        elif endings[-1:] == [".gz"]:
+        elif ending == ".gz":
             with gzip.GzipFile("", "wb", fileobj=file) as packed:
-                _write_text(packed, rows, ".tsv" in endings)  # type: ignore[arg-type]
+                _write_text(packed, rows, uses_tabs)  # type: ignore[arg-type]
         else:
-            _write_text(file, rows, ".tsv" in endings)
+            _write_text(file, rows, uses_tabs)
 
 
 def _write_text(file: IO[bytes], rows: Iterable[Sequence], tabs: bool) -> None:
-    text, dialect = (
-        io.TextIOWrapper(file, encoding="utf-8", newline=""),
-        "excel-tab" if tabs else "excel",
-    )
-    plain, quoted = csv.writer(text, dialect), csv.writer(text, dialect, quoting=csv.QUOTE_ALL)
+    """Writes rows as CSV, or with `tabs` as TSV, in UTF-8. It leaves the file open."""
+    text = io.TextIOWrapper(file, encoding="utf-8", newline="")
+    dialect = "excel-tab" if tabs else "excel"
+    plain = csv.writer(text, dialect)
+    quoted = csv.writer(text, dialect, quoting=csv.QUOTE_ALL)
     for row in rows:
         # A spreadsheet that splits at another separator would start a cell there.
         risky = any(isinstance(cell, str) and _SEPARATOR.search(cell) for cell in row)
-        (quoted if risky else plain).writerow(map(_inert, row))
+        writer = quoted if risky else plain
+        writer.writerow(map(_escape_formula, row))
     text.detach()
 
 
 def _write_workbook(file: IO[bytes], rows: Iterable[Sequence]) -> None:
+    """Writes rows as the one sheet of an Excel workbook, in which no text becomes a formula."""
     openpyxl = need("openpyxl", "excel")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
@@ -108,6 +115,8 @@ def _write_workbook(file: IO[bytes], rows: Iterable[Sequence]) -> None:
         book.save(file)
 
 
-def _inert(cell: object) -> object:
-    runs = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
-    return f"'{cell}" if runs else cell
+def _escape_formula(cell: object) -> object:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
+    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell

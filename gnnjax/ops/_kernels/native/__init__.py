@@ -19,12 +19,12 @@ import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from gnnjax._arrays import masked
+from gnnjax.ops._kernels.edge_pass import EdgePass, Edges, Place
 from gnnjax.ops._kernels.native import runtime
 from gnnjax.ops._kernels.native.code import cpu_features
 from gnnjax.ops._kernels.native.instructions import compute_dtype
 from gnnjax.ops._kernels.native.loops import KernelSpec, KernelWriter
 from gnnjax.ops._kernels.native.sort import IN_PAIRS, STALE, sort_edges
-from gnnjax.ops._kernels.plan import EdgePass, Edges, Place
 
 # The chunks never depend on the number of threads, and so neither does the rounding of a sum.
 _NUMBERS_PER_CHUNK = 2**18

@@ -20,12 +20,12 @@ import numpy as np
 from jax.core import ShapedArray
 
 from gnnjax.ops._jaxprs import contents
+from gnnjax.ops._kernels.edge_pass import Place, Reduction
 from gnnjax.ops._kernels.native.code import I8, I32, Code, Word
 from gnnjax.ops._kernels.native.instructions import compute_dtype
 from gnnjax.ops._kernels.native.runtime import Buffer
 from gnnjax.ops._kernels.native.sort import IN_ORDER, STALE
 from gnnjax.ops._kernels.native.vectors import LaneArray, Vectors
-from gnnjax.ops._kernels.plan import Place, Reduction
 
 _PREFETCH_DISTANCE = 24  # edges between asking for a row and using it
 _CACHE_LINE = 64  # bytes

@@ -1,0 +1,36 @@
+"""Listing each node's best new links."""
+
+import jraph
+import numpy as np
+
+from gnnjax._arrays import Tensor
+from gnnjax.graph import count_nodes
+from gnnjax.graph._check import as_nodes
+from gnnjax.graph._pairs import sides_in
+from gnnjax.tasks._links.ranking import find_best_partners
+from gnnjax.tasks._links.task import Links
+from gnnjax.tasks._task import PairScorer, Task
+
+
+def suggest_links(
+    task: Task, graph: jraph.GraphsTuple, score: PairScorer, nodes: Tensor | None, top: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the pairs [M, 2] and the scores [M] that `train.best_links` describes."""
+    # Another task of pairs says nothing of sides or directions, so the graph decides those.
+    links = task if isinstance(task, Links) else Links()
+    graph_sides = sides_in(graph) if links.sides is None else None
+    possible = links.pairs_in(graph, graph_sides)
+    is_on_a_side = possible.is_first | possible.is_second
+    num_nodes = count_nodes(graph)
+    if nodes is None:
+        nodes = np.flatnonzero(is_on_a_side)
+    nodes = as_nodes("nodes", nodes, num_nodes)
+    if not is_on_a_side[nodes].all():
+        raise ValueError(f"node {nodes[is_on_a_side[nodes].argmin()]} is on neither side of a link")
+
+    no_pairs = np.zeros((0, 2), np.int32)
+    top = min(top, num_nodes)
+    partners, scores = find_best_partners(graph, possible, score, no_pairs, nodes, top)
+    slots, ranks = np.nonzero(scores != -np.inf)
+    pairs = np.stack([nodes[slots], partners[slots, ranks]], axis=1, dtype=np.int32)
+    return pairs, scores[slots, ranks]

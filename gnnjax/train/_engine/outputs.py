@@ -1,0 +1,187 @@
+"""A trained model's rows for all the nodes, and any examples' outputs and ranks, batch by batch."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gnnjax._arrays import Tensor, check_array
+from gnnjax._memory import USE_A_SAMPLER, check_program_fits
+from gnnjax._networks.calling import select_named_arguments
+from gnnjax._networks.hooks import get_hooks
+from gnnjax.sample import NeighborSampler
+from gnnjax.tasks import Examples
+from gnnjax.tasks._task import PairScorer
+from gnnjax.train._engine.batches import Batches, collect_rows, prefetch
+from gnnjax.train._engine.contract import Variables, apply_module
+from gnnjax.train._engine.objective import Objective
+from gnnjax.train._engine.readout import (
+    apply_readout,
+    gather_example_rows,
+    join_variables,
+    split_variables,
+)
+
+_MAX_READOUT_EXAMPLES = 2**19  # how many examples a readout gets at once
+
+
+def compute_outputs(
+    objective: Objective, batches: Batches, variables: Variables, rows: np.ndarray
+) -> np.ndarray:
+    """Computes the outputs [M, C] of the examples `rows`, before their units are restored."""
+    if batches.of == "graphs":
+        return _predict_in_batches(objective, batches, variables, rows, embed=False)
+    node_rows = compute_node_rows(objective, batches, variables)
+    return _read_out_examples(objective, variables, node_rows, rows)
+
+
+def compute_ranked_outputs(
+    objective: Objective,
+    batches: Batches,
+    variables: Variables,
+    examples: Examples,
+    known: Sequence[Examples],
+    part: str,
+) -> np.ndarray:
+    """Computes what a ranked metric takes: each example's output beside the task's two ranks.
+
+    `known` and `part` are as in `Task.rank`.
+    """
+    node_rows = compute_node_rows(objective, batches, variables)
+    score = make_pair_scorer(objective, variables, node_rows)
+    ranks = objective.task.rank(batches.graph, score, examples, known, part)
+    check_array("the result of the task's rank", ranks, "real", M=len(examples.rows), C=2)
+    outputs = _read_out_examples(objective, variables, node_rows, examples.rows)
+    return np.hstack([outputs, ranks], dtype=np.float32)
+
+
+def compute_node_rows(
+    objective: Objective, batches: Batches, variables: Variables, embed: bool = False
+) -> np.ndarray:
+    """Computes the model's row for every node, or with `embed` every node's embedding."""
+    if predicts_by_layer(objective.module, batches.sampler):
+        return _predict_by_layer(objective, batches, variables, embed)
+    every_node = np.arange(batches.num_nodes, dtype=np.int32)
+    return _predict_in_batches(objective, batches, variables, every_node, embed)
+
+
+def predicts_by_layer(model: nn.Module, sampler: object) -> bool:
+    """Tells whether prediction can avoid sampling, by applying one layer at a time to all nodes."""
+    if not isinstance(sampler, NeighborSampler):
+        return False
+    return get_hooks(model).num_layers is not None and bool(
+        select_named_arguments(model, layer=None)
+    )
+
+
+def make_pair_scorer(
+    objective: Objective, variables: Variables, node_rows: np.ndarray
+) -> PairScorer:
+    """Makes the function `score(nodes, partners)` that applies the readout to all their pairs."""
+    of_readout = jax.device_put(_get_readout_variables(objective, variables))
+    last_partners = None
+    partner_rows = None
+
+    def score(nodes: np.ndarray, partners: np.ndarray) -> jax.Array:
+        nonlocal last_partners, partner_rows
+        # Ranking scores block after block against the same partners, which stay on the device.
+        if last_partners is None or not np.array_equal(partners, last_partners):
+            last_partners = np.array(partners)
+            partner_rows = jax.device_put(node_rows[partners])
+        return _score_all_pairs(objective, of_readout, node_rows[nodes], partner_rows)
+
+    return score
+
+
+def _predict_in_batches(
+    objective: Objective, batches: Batches, variables: Variables, rows: np.ndarray, embed: bool
+) -> np.ndarray:
+    """Collects `Objective.predict_batch` over batches that cover the nodes or graphs `rows`."""
+
+    def predict_each() -> Iterator[tuple]:
+        for index, batch in enumerate(prefetch(batches.iterate(Examples(rows, None)))):
+            if index == 0:
+                lower = partial(Objective.predict_batch.lower, objective, batch, variables, embed)
+                check_program_fits("prediction", lower, USE_A_SAMPLER)
+            yield objective.predict_batch(batch, variables, embed)
+
+    return collect_rows(predict_each(), len(rows))
+
+
+def _predict_by_layer(
+    objective: Objective, batches: Batches, variables: Variables, embed: bool
+) -> np.ndarray:
+    """Applies each layer to all the nodes before the next, in blocks of nodes with their edges."""
+    sampler: Any = batches.sampler
+    of_model, _ = split_variables(objective.task, variables)
+
+    def apply_to_blocks(layer: int, features: Any) -> Iterator[tuple]:
+        for block in prefetch(sampler._blocks(features)):
+            inputs = batches.slice_inputs(block)
+            rows = _apply_layer(layer, objective, of_model, block.graph, inputs)
+            yield rows, block.nodes, block.mask
+
+    num_layers = get_hooks(objective.module).num_layers or 0
+    if embed:
+        num_layers -= 1  # the embedding is the last layer's input
+    features = batches.graph.nodes
+    for layer in range(num_layers):
+        features = collect_rows(apply_to_blocks(layer, features), batches.num_nodes)
+    return features
+
+
+@partial(jax.jit, static_argnums=0)
+def _apply_layer(
+    layer: int, objective: Objective, variables: Variables, graph: Any, inputs: dict
+) -> jax.Array:
+    """Applies one of the model's layers to a block of the graph, and returns its nodes' rows."""
+    options = select_named_arguments(objective.module, **inputs) | {"layer": layer}
+    output, _ = apply_module(objective.model, variables, (graph,), options, None)
+    return getattr(output, "nodes", output)
+
+
+def _read_out_examples(
+    objective: Objective, variables: Variables, node_rows: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Turns the model's rows for all the nodes into the outputs of the nodes or pairs `rows`."""
+    if objective.task.readout is None:
+        return node_rows[rows]
+    of_readout = _get_readout_variables(objective, variables)
+    blocks = np.split(rows, range(_MAX_READOUT_EXAMPLES, len(rows), _MAX_READOUT_EXAMPLES))
+    return np.concatenate([_read_out_block(objective, of_readout, node_rows, x) for x in blocks])
+
+
+@jax.jit
+def _read_out_block(
+    objective: Objective, variables: Variables, node_rows: Tensor, rows: Tensor
+) -> jax.Array:
+    """Applies the readout to one block of examples, given the model's rows for all the nodes."""
+    return _call_readout(objective, variables, *gather_example_rows(node_rows, rows))
+
+
+@jax.jit
+def _score_all_pairs(
+    objective: Objective, variables: Variables, first: Tensor, second: Tensor
+) -> jax.Array:
+    """Returns the readout's scores [A, B] for each row of `first` with each row of `second`."""
+    readout = partial(_call_readout, objective, variables)
+    return objective.task.score_all_pairs(readout, first, second)
+
+
+def _call_readout(objective: Objective, variables: Variables, *rows: Tensor) -> jax.Array:
+    """Applies the task's readout, in evaluation mode, to rows that have no padding."""
+    options = select_named_arguments(
+        objective.task.readout, example_mask=jnp.ones(len(rows[0]), bool)
+    )
+    outputs, _ = apply_readout(objective.task, variables, rows, options)
+    return outputs
+
+
+def _get_readout_variables(objective: Objective, variables: Variables) -> Variables:
+    """Returns the variables less the model's, on the host, so that they belong to no mesh."""
+    _, of_readout = split_variables(objective.task, variables)
+    return jax.device_get(join_variables(objective.task, {}, of_readout))

@@ -1,0 +1,27 @@
+"""Tracing and checking an objective, once for all the runs that share its batches."""
+
+from functools import partial
+
+from gnnjax.train._checks import check_module, trace_signature
+from gnnjax.train._engine import Batches, DeviceBatch, Objective, Static, Variables
+
+
+def inspect_objective(
+    objective: Objective,
+    batches: Batches,
+    batch: DeviceBatch,
+    given: Variables | None,
+    *,
+    training: bool,
+    check: bool,
+) -> Objective:
+    """Traces an objective on a batch, and returns it with its `width` and `code_digest` filled in.
+
+    With `check`, it also refuses a module that these batches would make wrong.
+    """
+    key = (Static(objective.module), Static(objective.task), training)
+    arguments = (objective, batches, batch, given)
+    signature = batches.compute_once(("trace", key), partial(trace_signature, *arguments, training))
+    if check:
+        batches.compute_once(("check", key), partial(check_module, *arguments, signature, training))
+    return objective.replace(width=signature.width, code_digest=signature.code_digest)

@@ -1,0 +1,166 @@
+"""Choosing a run's metric, and scoring outputs and baselines by it on the host."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jraph
+import numpy as np
+
+from gnnjax._arrays import Tensor, check_choice
+from gnnjax.graph import count_edges
+from gnnjax.tasks import METRICS, Examples, Metric
+from gnnjax.tasks._metric import RANKED
+from gnnjax.train._engine import Objective, Static
+
+_MAX_HEURISTIC_WORK = 2e8  # edges times outputs; on a larger graph the heuristic is left out
+
+
+def choose_metric(
+    objective: Objective, metric: str | Metric | None, train: Examples, val: Examples | None
+) -> Metric | None:
+    """Resolves `fit`'s `metric` argument to a metric, or to None for the loss."""
+    # The task also checks here that each part's labels fit the number of outputs.
+    offered = objective.task.metrics(train, objective.width)
+    if val is not None:
+        offered = objective.task.metrics(val, objective.width)
+    if metric is None:
+        metric = offered[0] if offered else "loss"
+    if isinstance(metric, str):
+        check_choice("metric", metric, [*METRICS, "loss"])
+        return METRICS.get(metric)
+    if not isinstance(metric, Metric):
+        raise TypeError(f"metric must be a name or a tasks.Metric, got {metric!r}")
+    return metric
+
+
+def list_metrics(objective: Objective, examples: Examples, mask_name: str) -> list[Metric]:
+    """Lists the task's metrics that can score the examples, or refuses if the chosen one cannot."""
+    offered = list(objective.task.metrics(examples, objective.width))
+    chosen = objective.metric_name
+    if objective.needs_ranks:
+        if not objective.task.can_rank:
+            raise ValueError(
+                f"{chosen} is for links, or a task that overrides rank; "
+                f"choose from {', '.join([*offered, 'loss'])}"
+            )
+        if objective.width != 1:
+            raise ValueError(f"{chosen} ranks by one output a pair, not by {objective.width}")
+        # Once the ranks are there, the other metrics of them cost nothing.
+        offered += [name for name in RANKED if name not in offered]
+
+    is_built_in = chosen in METRICS and METRICS[chosen] == objective.metric
+    if is_built_in and offered and chosen not in offered:
+        reason = ""
+        if chosen in ("roc_auc", "average_precision"):
+            reason = "needs two classes, with both present, so it "
+        raise ValueError(
+            f"{chosen} {reason}cannot score the labels in {mask_name}; "
+            f"choose from {', '.join(offered)}"
+        )
+    return [METRICS[name] for name in offered]
+
+
+def score_outputs(objective: Objective, outputs: np.ndarray, test: Examples) -> dict[str, float]:
+    """Scores the test examples' outputs by the chosen metric and all of the task's, by name."""
+    metrics: dict[str, Metric | None] = {
+        metric.name: metric for metric in list_metrics(objective, test, "test_mask")
+    }
+    metrics[objective.metric_name] = objective.metric
+    scores = _apply_metrics(objective, outputs, test, list(metrics.values()))
+    return dict(zip(metrics, scores, strict=True))
+
+
+def score_baseline(objective: Objective, train: Examples, examples: Examples) -> float | None:
+    """Scores the task's constant guess, such as the majority class, or returns None without one."""
+    if objective.needs_ranks:
+        return None
+    guess = objective.task.guess(train, objective.width)
+    if guess is None:
+        return None
+    outputs = np.tile(np.asarray(guess, np.float32), (len(examples.rows), 1))
+    return _apply_chosen_metric(objective, outputs, examples)
+
+
+def score_heuristic(
+    objective: Objective, graph: jraph.GraphsTuple, train: Examples, parts: dict[str, Examples]
+) -> tuple[str, dict[str, float]] | None:
+    """Scores the task's method with no learning on the "val" and "test" `parts` that there are.
+
+    It returns the method's name and each part's score, or None if there is no such method.
+    """
+    if not parts or objective.metric is None:
+        return None
+    if count_edges(graph) * objective.width > _MAX_HEURISTIC_WORK:
+        return None
+    if objective.needs_ranks:
+        return _score_ranking_heuristic(objective, graph, train, parts)
+
+    rows = np.concatenate([examples.rows for examples in parts.values()])
+    heuristic = objective.task.heuristic(graph, train, rows, objective.width)
+    if heuristic is None:
+        return None
+    name, outputs = heuristic
+    scores = {}
+    first = 0
+    for part, examples in parts.items():
+        last = first + len(examples.rows)
+        own_outputs = np.asarray(outputs[first:last], np.float32)
+        scores[part] = _apply_chosen_metric(objective, own_outputs, examples)
+        first = last
+    return name, scores
+
+
+def _score_ranking_heuristic(
+    objective: Objective, graph: jraph.GraphsTuple, train: Examples, parts: dict[str, Examples]
+) -> tuple[str, dict[str, float]] | None:
+    """Does what `score_heuristic` does, for a metric that needs ranks."""
+    heuristic = objective.task.ranking_heuristic(graph)
+    if heuristic is None:
+        return None
+    name, score = heuristic
+    scores = {}
+    known = [train]
+    for part, examples in parts.items():
+        ranks = objective.task.rank(graph, score, examples, known, part)
+        # Only the ranks are scored, so zeros stand in for the model's outputs.
+        outputs = np.pad(np.asarray(ranks, np.float32), [(0, 0), (1, 0)])
+        scores[part] = _apply_chosen_metric(objective, outputs, examples)
+        known = [*known, examples]
+    return name, scores
+
+
+def _apply_chosen_metric(objective: Objective, outputs: np.ndarray, examples: Examples) -> float:
+    """Scores the examples' outputs by the objective's own metric."""
+    return _apply_metrics(objective, outputs, examples, [objective.metric])[0]
+
+
+def _apply_metrics(
+    objective: Objective, outputs: np.ndarray, examples: Examples, metrics: Sequence[Metric | None]
+) -> list[float]:
+    """Scores the examples' outputs by each of the metrics, where None stands for the loss."""
+    no_model: Any = None  # so that all models share the compiled program
+    scorer = Objective(
+        no_model,
+        objective.task,
+        width=objective.width,
+        code_digest=objective.code_digest,
+        measured=objective.measured,
+    )
+    scores = _apply_metrics_on_device(Static(tuple(metrics)), scorer, outputs, examples.labels)
+    return [float(score) for score in scores]
+
+
+@partial(jax.jit, static_argnums=0)
+def _apply_metrics_on_device(
+    metrics: Static, objective: Objective, outputs: Tensor, labels: Tensor
+) -> list[jax.Array]:
+    """Scores outputs by each metric in the way that validation does, in one compiled program."""
+    mask = np.ones(len(outputs), bool)
+    scores = []
+    for metric in metrics.value:
+        with_metric = objective.replace(metric=metric)
+        scalars, _ = with_metric.select_candidate(outputs[None], {}, labels, mask)
+        scores.append(scalars["val_score"])
+    return scores

@@ -1,0 +1,27 @@
+"""What is done to a graph before a recipe's model sees it, in training and in prediction alike.
+
+options       the settings that decide it
+preprocessor  `Preprocessor`, which is fitted, applied and saved
+encodings     positional and structural encodings, which are added to the features
+features      encoding and scaling the nodes' and the edges' features
+scaling       the arithmetic of scaling one table's columns
+"""
+
+from gnnjax.train._preprocess.features import count_features
+from gnnjax.train._preprocess.options import ContextOptions, PreprocessOptions
+from gnnjax.train._preprocess.preprocessor import (
+    Preprocessed,
+    Preprocessor,
+    make_context_inputs,
+    mask_training_graphs,
+)
+
+__all__ = [
+    "ContextOptions",
+    "PreprocessOptions",
+    "Preprocessed",
+    "Preprocessor",
+    "count_features",
+    "make_context_inputs",
+    "mask_training_graphs",
+]

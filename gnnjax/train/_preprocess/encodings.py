@@ -1,0 +1,134 @@
+"""Positional and structural encodings, and how a saved run carries them over to a grown graph.
+
+Return probabilities can be computed on any graph. Eigenvectors and node identities belong to the
+training graph, so they are saved, and are looked up by node id in any later graph.
+"""
+
+from typing import Any
+
+import jraph
+import numpy as np
+import scipy.sparse
+
+from gnnjax._arrays import is_float
+from gnnjax.data._dataset import hash_ids
+from gnnjax.data._types import joined
+from gnnjax.graph import count_nodes, eigenvectors, return_probabilities
+from gnnjax.graph._pairs import pairs_of
+from gnnjax.graph._sparse import as_stored, to_matrix
+from gnnjax.graph._structure import adjacency
+from gnnjax.train._preprocess.options import PreprocessOptions
+
+# The training graph's eigenvectors as "rows", hashes of its nodes' "ids", and some of its "edges".
+Positions = dict[str, np.ndarray]
+_MAX_SAVED_EDGES = 4096
+_MAX_HOPS = 8  # from a known node, that a new one may lie and still be given a position
+
+
+def fit_positions(
+    options: PreprocessOptions, graph: jraph.GraphsTuple, ids: tuple | None
+) -> Positions:
+    """Computes the training graph's `Positions`, which are empty if the options need none."""
+    num_nodes = count_nodes(graph)
+    width = 0
+    if options.keep_edges:
+        # With nearly all the eigenvectors, neighbours would have no more in common than others.
+        width = min(options.eigenvectors, max(num_nodes // 8, 2))
+    if not (width or options.identities):
+        return {}
+    if width and len(graph.n_node) > 1:
+        raise ValueError("eigenvectors belong to one graph; for many graphs, set walk_steps")
+
+    edges = pairs_of(graph)
+    rows = np.zeros((num_nodes, 0), np.float32)
+    if width:
+        mean_degree = len(edges) / num_nodes
+        rows = _normalize_rows(eigenvectors(graph, width, regularization=mean_degree))
+    # A sample of the edges is enough to tell later whether a graph is this one.
+    not_loops = edges[edges[:, 0] != edges[:, 1]]
+    sample = np.random.default_rng(0).permutation(not_loops)[:_MAX_SAVED_EDGES]
+    return {"rows": rows, "ids": hash_ids(ids, num_nodes), "edges": sample}
+
+
+def add_encodings(
+    options: PreprocessOptions, graph: jraph.GraphsTuple, ids: tuple | None, positions: Positions
+) -> jraph.GraphsTuple:
+    """Appends eigenvectors, node identities and return probabilities to the nodes' features."""
+    encodings = []
+    if positions:
+        matrix = adjacency(graph)
+        known, saved = _match_nodes(positions, matrix, ids)
+        encodings.append(_look_up_eigenvectors(positions, matrix, known, saved))
+        if options.identities:
+            encodings.append(_look_up_identities(positions, matrix, known, saved))
+    if options.walk_steps and options.keep_edges:
+        encodings.append(return_probabilities(graph, options.walk_steps))
+    if not encodings:
+        return graph
+    if not is_float(graph.nodes):
+        raise ValueError(
+            "eigenvectors, walk_steps and identities go beside floating-point features"
+        )
+    nodes = as_stored(joined(to_matrix(graph.nodes), *encodings))
+    return graph._replace(nodes=nodes.astype(graph.nodes.dtype))
+
+
+def _match_nodes(
+    positions: Positions, matrix: Any, ids: tuple | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Finds the nodes that a graph shares with the training graph, by id, and refuses a stranger.
+
+    It returns their indices in this graph, whose adjacency is `matrix`, and in the training graph.
+    """
+    hashes = hash_ids(ids, matrix.shape[0])
+    _, known, saved = np.intersect1d(hashes, positions["ids"], return_indices=True)
+    num_saved = len(positions["ids"])
+    index_now = np.full(num_saved, -1)
+    index_now[saved] = known
+
+    # Ids such as 0, 1, 2 are in every graph, so the edges between them must be there too.
+    edges = index_now[positions["edges"]]
+    edges = edges[(edges >= 0).all(axis=1)]
+    num_kept = matrix[edges[:, 0], edges[:, 1]].sum() if len(edges) else 0
+    if len(known) < 0.5 * num_saved or num_kept < 0.8 * len(edges):
+        raise ValueError(
+            f"the model knows its nodes by their place in the graph that it was trained on, and "
+            f"this is another: it has {len(known):,} of those {num_saved:,} node ids, and "
+            f"{num_kept / max(len(edges), 1):.0%} of the edges between them. Give the nodes their "
+            "ids, or train a model for other graphs with eigenvectors=0 and identities=false"
+        )
+    return known, saved
+
+
+def _look_up_eigenvectors(
+    positions: Positions, matrix: Any, known: np.ndarray, saved: np.ndarray
+) -> np.ndarray:
+    """Gives each `known` node its `saved` eigenvector row, and a new one its neighbours' mean."""
+    num_nodes = matrix.shape[0]
+    rows = np.zeros((num_nodes, positions["rows"].shape[1]), np.float32)
+    rows[known] = positions["rows"][saved]
+    is_new = ~np.isin(np.arange(num_nodes), known)
+    neighbors_of_new = matrix[is_new]
+    for _ in range(_MAX_HOPS):
+        rows[is_new] = _normalize_rows(neighbors_of_new @ rows)
+    return rows
+
+
+def _look_up_identities(
+    positions: Positions, matrix: Any, known: np.ndarray, saved: np.ndarray
+) -> Any:
+    """Gives each `known` node its `saved` one-hot row, and each new one its neighbours' mean."""
+    num_nodes = matrix.shape[0]
+    ones = np.ones(len(known), np.float32)
+    one_hot = scipy.sparse.csr_array((ones, (known, saved)), (num_nodes, len(positions["ids"])))
+    is_new = ~np.isin(np.arange(num_nodes), known)
+    averaging = scipy.sparse.diags_array(is_new / matrix.sum(axis=1).clip(1))
+    return one_hot + averaging @ matrix @ one_hot
+
+
+def _normalize_rows(rows: np.ndarray) -> np.ndarray:
+    """Scales each row to length 1, except that a row of mere rounding errors becomes zero."""
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    # Such rows belong to components that none of the eigenvectors reaches.
+    is_signal = lengths > 1e-4 * lengths.sum() / max(len(rows), 1)
+    return rows / np.where(is_signal, lengths, np.inf)

@@ -1,0 +1,214 @@
+"""Encoding and scaling a graph's node and edge features."""
+
+import logging
+from typing import Any
+
+import jax
+import jraph
+import numpy as np
+
+from gnnjax._arrays import Tensor, are_weights, check_array, check_weights
+from gnnjax._memory import check_fits
+from gnnjax.data._types import Types, joined, side_by_side
+from gnnjax.graph import check, count_edges
+from gnnjax.graph._sparse import as_stored, to_matrix
+from gnnjax.train._preprocess.options import PreprocessOptions
+from gnnjax.train._preprocess.scaling import (
+    STATISTICS,
+    ColumnStatistics,
+    Features,
+    measure_columns,
+    measure_weights,
+    normalize_rows,
+    scale_columns,
+)
+
+# All that is measured, under the names that a saved run has for it:
+#   "scale", "shift", ...           the `ColumnStatistics` of the nodes' features
+#   "edges_scale", ...              those of the edges' features or weights
+#   "block0_scale", ...             those of each node type's features, in a heterogeneous graph
+#   "nodes_type_0", "edges_type_0"  the values that each column of integers had
+Scaling = dict[str, np.ndarray]
+
+_logger = logging.getLogger("gnnjax")
+
+
+def count_features(graph: jraph.GraphsTuple) -> int:
+    """Checks a graph, and returns the width of its nodes' features."""
+    check(graph)
+    if _is_integer(graph.nodes) and graph.nodes.ndim == 1:
+        return 1
+    check_array("graph.nodes", graph.nodes, "real", N=None, F=None)
+    return graph.nodes.shape[1]
+
+
+def fit_scaling(
+    options: PreprocessOptions, graph: jraph.GraphsTuple, seen: np.ndarray, types: Types | None
+) -> Scaling:
+    """Measures the features of the graphs in the mask `seen`, and of no others."""
+    of_nodes = _measure_nodes(options, graph.nodes, np.repeat(seen, graph.n_node), types)
+    of_edges = _measure_edges(options, graph.edges, np.repeat(seen, graph.n_edge))
+    return of_nodes | of_edges
+
+
+def apply_scaling(
+    options: PreprocessOptions,
+    graph: jraph.GraphsTuple,
+    scaling: Scaling,
+    types: Types | None,
+    edge_types: Tensor | None,
+) -> jraph.GraphsTuple:
+    """Returns the graph with its features encoded and scaled, as the model is to see them."""
+    graph = graph._replace(edges=_scale_edges(options, graph.edges, scaling))
+    if not options.keep_edges:
+        graph = _remove_edges(graph)
+    if types is not None and options.use_edges and options.encode_features:
+        one_hot = np.eye(len(types.edges), dtype=np.float32)[edge_types]
+        columns = [] if graph.edges is None else [graph.edges]
+        columns.append(one_hot[: count_edges(graph)])
+        graph = graph._replace(edges=np.column_stack(columns))
+    return graph._replace(nodes=_scale_nodes(options, graph.nodes, scaling, types))
+
+
+def _measure_nodes(
+    options: PreprocessOptions, nodes: Features, seen: np.ndarray, types: Types | None
+) -> Scaling:
+    """Measures the nodes' features in the rows `seen`."""
+    if _is_integer(nodes):
+        return _list_categories("nodes", nodes, seen) if options.encode_features else {}
+    if not options.standardize_features:
+        return {}
+    if types is None:
+        return measure_columns(nodes, seen)
+    scaling: Scaling = {}
+    for index, block in enumerate(_split_by_type(nodes, types)):
+        statistics = measure_columns(block, np.ones(block.shape[0], bool))
+        scaling |= _add_prefix(f"block{index}_", statistics)
+    return scaling
+
+
+def _measure_edges(options: PreprocessOptions, edges: Tensor, seen: np.ndarray) -> Scaling:
+    """Measures the edges' weights or features in the rows `seen`, if the model reads them."""
+    if options.edge_weights and are_weights(edges):
+        statistics = measure_weights(np.asarray(edges)[seen])
+        if statistics:
+            median = statistics["scale"][0]
+            _logger.warning(f"the edge weights were divided by their median, {median:.3g}")
+        return _add_prefix("edges_", statistics)
+    if not options.use_edges:
+        return {}
+    if _is_integer(edges):
+        return _list_categories("edges", edges, seen)
+    if options.standardize_features and np.size(edges) > 1:
+        return _add_prefix("edges_", measure_columns(np.reshape(edges, (len(edges), -1)), seen))
+    return {}
+
+
+def _scale_nodes(
+    options: PreprocessOptions, nodes: Features, scaling: Scaling, types: Types | None
+) -> Features:
+    """Applies the measured scaling to the nodes' features."""
+    nodes = _encode_categories("nodes", nodes, scaling)
+    if types is not None:
+        blocks = []
+        for index, block in enumerate(_split_by_type(nodes, types)):
+            statistics = _get_statistics(scaling, f"block{index}_")
+            blocks.append(to_matrix(scale_columns(block, statistics, keep_storage=True)))
+        *of_types, encodings = blocks
+        nodes = as_stored(joined(side_by_side(of_types), encodings))
+    if _is_integer(nodes):
+        return nodes  # for a model that embeds them itself
+    statistics = _get_statistics(scaling, "")
+    nodes = scale_columns(nodes, statistics, keep_storage=not options.encode_features)
+    if options.normalize_features:
+        nodes = normalize_rows(nodes)
+    return nodes
+
+
+def _scale_edges(
+    options: PreprocessOptions, edges: Tensor | None, scaling: Scaling
+) -> Tensor | None:
+    """Scales the edges' features, or drops them if the model cannot use them."""
+    edges = _encode_categories("edges", edges, scaling)
+    if edges is None:
+        return None
+    if options.edge_weights:
+        if not are_weights(edges):
+            _logger.warning(
+                f"{options.model_name} takes edge weights, and ignores these edge features"
+            )
+            return None
+        check_weights(edges, options.model_name)
+    statistics = _get_statistics(scaling, "edges_")
+    if not statistics:
+        return edges
+    table = np.asarray(edges[:, None] if edges.ndim == 1 else edges)
+    scaled = scale_columns(table, statistics, keep_storage=True)
+    return np.reshape(np.asarray(scaled), edges.shape)
+
+
+def _remove_edges(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
+    """Returns the graph with its nodes alone."""
+    no_nodes = np.zeros(0, np.int32)
+    edges = jax.tree.map(lambda table: table[:0], graph.edges)
+    return graph._replace(
+        edges=edges, senders=no_nodes, receivers=no_nodes, n_edge=0 * graph.n_edge
+    )
+
+
+def _split_by_type(nodes: Features, types: Types) -> list[Features]:
+    """Splits a heterogeneous graph's features into a block for each node type, and one more.
+
+    A type's block is its own columns in its own rows. The last block is any columns after those.
+    """
+    matrix = to_matrix(nodes)
+    blocks = []
+    end = 0
+    for name in types.nodes:
+        rows = types.rows(name)
+        columns = types.columns(name)
+        end = columns.stop + 1  # with the column of ones that follows the type's features
+        blocks.append(as_stored(matrix[rows.start : rows.stop, columns.start : end]))
+    return [*blocks, as_stored(matrix[:, end:])]
+
+
+def _add_prefix(prefix: str, statistics: ColumnStatistics) -> Scaling:
+    """Renames one table's statistics, to keep them apart from other tables' in a `Scaling`."""
+    return {prefix + name: values for name, values in statistics.items()}
+
+
+def _get_statistics(scaling: Scaling, prefix: str) -> ColumnStatistics:
+    """Returns the statistics of the table that has this prefix. It undoes `_add_prefix`."""
+    return {name: scaling[prefix + name] for name in STATISTICS if prefix + name in scaling}
+
+
+def _is_integer(table: object) -> bool:
+    """Tells whether features are an array of integers, which stand for categories."""
+    return isinstance(table, Tensor) and np.issubdtype(table.dtype, np.integer)
+
+
+def _list_categories(name: str, table: Any, seen: np.ndarray) -> Scaling:
+    """Lists the values in the rows `seen` of each integer column of the "nodes" or "edges"."""
+    columns = np.atleast_2d(np.asarray(table).T)
+    return {f"{name}_type_{index}": np.unique(column[seen]) for index, column in enumerate(columns)}
+
+
+def _encode_categories(name: str, table: Any, scaling: Scaling) -> Any:
+    """Makes the "nodes" or "edges" one-hot, if training listed their categories."""
+    num_columns = sum(key.startswith(f"{name}_type_") for key in scaling)
+    if num_columns == 0:
+        return table
+    columns = np.atleast_2d(np.asarray(table).T) if _is_integer(table) else ()
+    if len(columns) != num_columns:
+        raise ValueError(
+            f"graph.{name} must hold integer types in {num_columns} column(s), as in training"
+        )
+    blocks = []
+    for index, column in enumerate(columns):
+        known = scaling[f"{name}_type_{index}"]
+        check_fits(f"one feature for each type in graph.{name}", 5 * len(column) * len(known))
+        blocks.append(column[:, None] == known)
+        new = np.setdiff1d(column, known)
+        if len(new):
+            _logger.warning(f"graph.{name}: the types {new} are new, so they are taken as missing")
+    return np.hstack(blocks, dtype=np.float32)

@@ -1,0 +1,72 @@
+"""Turning a recipe's `batch_size` and `fanout` into a sampler."""
+
+import jraph
+import numpy as np
+from jax.sharding import Mesh
+
+from gnnjax.sample import GraphSampler, NeighborSampler
+from gnnjax.train._engine import Inputs, Source
+from gnnjax.train._jobs import make_context_sampler
+from gnnjax.train._preprocess import Preprocessed
+from gnnjax.train._recipes.record import Recipe
+
+_NODES_PER_BATCH = 4000  # by default, in a batch of whole graphs
+
+
+def choose_source(
+    recipe: Recipe, data: Preprocessed, of: str, mesh: Mesh | None, seen: np.ndarray | None = None
+) -> tuple[Source, Inputs]:
+    """Returns the `graph` and the `inputs` to give `fit`: the whole graph, or a sampler of it.
+
+    Args:
+        recipe: Says whether to use mini-batches, and how.
+        data: The preprocessed graph and inputs.
+        of: What an example is, as in `Task`.
+        mesh: The devices that share each batch, if there are several.
+        seen: A mask of the graphs that decide the size of a batch of graphs. By default all do.
+    """
+    graph = data.graph
+    context = data.inputs.get("context")
+    # A sampler takes the context itself, and cuts it for each batch.
+    others = {name: value for name, value in data.inputs.items() if name != "context"}
+    batch_size = recipe.batch_size
+
+    if recipe.fanout and batch_size is not None:
+        if of == "graphs":
+            raise ValueError(
+                "fanout is for nodes and links; a batch of whole graphs is not sampled"
+            )
+        if context is not None:
+            raise ValueError(
+                "fanout needs a model other than graph-bert, or any that takes a context"
+            )
+        return NeighborSampler(graph, fanout=recipe.fanout, batch_size=batch_size), others
+
+    if of != "graphs":
+        if context is not None and batch_size is not None:
+            return make_context_sampler(recipe._hooks, graph, context, batch_size), others
+        # What is left is batches of whole graphs, which serve only the nodes of many graphs.
+        if context is not None or of == "pairs" or len(graph.n_node) == 1:
+            if batch_size is not None:
+                raise ValueError(
+                    "batch_size on one graph, or for links, needs a fanout, such as [10, 10]"
+                )
+            return graph, data.inputs
+
+    # Where the examples are graphs, all count, so that every split has one shape and one compile.
+    if seen is None or of == "graphs":
+        seen = np.ones(len(graph.n_node), bool)
+    if not batch_size:
+        num_devices = getattr(mesh, "size", 1)
+        batch_size = _choose_graphs_per_device(graph, seen) * num_devices
+    sampler = GraphSampler(graph, batch_size=batch_size, context=context)
+    sampler._size_batches_for(seen)
+    return sampler, others
+
+
+def _choose_graphs_per_device(graph: jraph.GraphsTuple, seen: np.ndarray) -> int:
+    """Chooses a number of graphs that has about `_NODES_PER_BATCH`, and leaves four batches."""
+    num_graphs = seen.sum()
+    num_nodes = np.asarray(graph.n_node)[seen].sum()
+    by_nodes = _NODES_PER_BATCH * num_graphs // max(1, num_nodes)
+    return int(np.clip(by_nodes, 1, max(1, num_graphs // 4)))

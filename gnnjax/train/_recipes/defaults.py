@@ -1,0 +1,146 @@
+"""The named recipes, and the choice among them for a data set. `named/gat.toml` has the format."""
+
+import importlib.resources
+import tomllib
+from typing import Any
+
+import numpy as np
+
+from gnnjax._arrays import check_choice, is_float
+from gnnjax.data import Dataset
+from gnnjax.data._dataset import has_no_features
+from gnnjax.graph._pairs import are_two
+from gnnjax.train._recipes.models import MODELS
+from gnnjax.train._recipes.record import Recipe
+
+_MANY_LABELS = 1000
+_FEW_FEATURES = 16
+# The default recipe by the kind of example and whether the labels are numbers. For classes of
+# nodes, each model's file lists the default by data set.
+_RECIPE_OF_TASK = {
+    ("nodes", True): "values",
+    ("pairs", False): "links",
+    ("pairs", True): "links",
+    ("graphs", False): "graphs",
+    ("graphs", True): "graph-values",
+}
+
+
+def recipe(model: str, dataset: str | Dataset | None = None, *, name: str | None = None) -> Recipe:
+    """A model's named recipe, with what it changes for the data set.
+
+    Args:
+        model: One of `MODELS`.
+        dataset: A data set, or its name. One that the recipe does not know gets its general
+            settings, and those for its kind: few labels, few features or none, and so on.
+        name: By default that of its task: "links", "graphs", "graph-values" or "values". For
+            classes of nodes, the best of the published recipes for the data set, or else "general".
+
+    Examples:
+        >>> gnnjax.train.recipe("gat", "pubmed").learning_rate
+        0.01
+    """
+    tables = load_recipe_tables(model)
+    recipe_of_dataset = tables.pop("default")
+    del tables["space"]
+
+    conditions = []
+    default = None
+    if isinstance(dataset, Dataset):
+        conditions = _list_conditions(dataset)
+        default = _RECIPE_OF_TASK.get((dataset.of, bool(dataset.regression)))
+        dataset = dataset.name
+    dataset_name = dataset.lower() if dataset else None
+    if name is None:
+        name = default or recipe_of_dataset.get(dataset_name, "general")
+    check_choice(f"{model} recipe", name, tables)
+    return _apply_table(Recipe(model, name=name), tables, name, dataset_name, conditions)
+
+
+def load_recipe_tables(model: str) -> dict[str, Any]:
+    """Reads a model's TOML file: a table for each named recipe, and "default" and "space"."""
+    check_choice("model", model, MODELS)
+    file = importlib.resources.files(__package__) / "named" / f"{model}.toml"
+    return tomllib.loads(file.read_text(encoding="utf-8"))
+
+
+def enable_edge_features(recipe: Recipe, dataset: Dataset) -> Recipe:
+    """Turns on a named model's `use_edges`, if unset, where edges have features or types."""
+    if not isinstance(recipe.model, str) or "use_edges" in recipe.settings:
+        return recipe
+    if "use_edges" not in recipe._blueprint.setting_names:
+        return recipe
+    if recipe.model == "acmp" and recipe.settings.get("equation") != "mixing":
+        return recipe  # its other equations take only weights
+
+    edges = dataset.graph.edges
+    has_features = np.ndim(edges) == 2 or np.issubdtype(getattr(edges, "dtype", "f"), np.integer)
+    if dataset.of == "nodes" and not dataset.regression:
+        # For node classification they are used only if the user named their columns.
+        has_features &= dataset.schema is not None and bool(dataset.schema.edge_columns)
+    # Edge types matter only if some node type receives several of them.
+    receiver_types = [receiver for _, _, receiver in dataset.types.edges] if dataset.types else []
+    has_mixed_types = len(set(receiver_types)) < len(receiver_types)
+    if has_features or has_mixed_types:
+        return recipe.replace({"use_edges": True})
+    return recipe
+
+
+def _apply_table(
+    start: Recipe, tables: dict[str, Any], name: str, dataset: str | None, conditions: list[str]
+) -> Recipe:
+    """Changes a recipe by the table `name`, with its special cases for the data set."""
+    table = dict(tables[name])
+    only = table.pop("only", None)
+    if only is not None and dataset not in only:
+        raise ValueError(
+            f"the {name} recipe is for {', '.join(only)}; "
+            "find one for this data set with gnnjax tune"
+        )
+    if "extends" in table:
+        start = _apply_table(start, tables, table.pop("extends"), dataset, conditions=[])
+    for needed, changes in table.pop("when", {}).items():
+        if set(needed.split()) <= set(conditions):
+            table |= changes
+    for datasets, changes in table.pop("on", {}).items():
+        if dataset in datasets.split():
+            table |= changes
+    return start.replace(table)
+
+
+def _list_conditions(dataset: Dataset) -> list[str]:
+    """Lists the conditions of a recipe's `when` tables that the data set meets."""
+    conditions = []
+    num_labels = np.count_nonzero(dataset.train_mask)
+    if num_labels >= _MANY_LABELS:
+        conditions.append("many-labels")
+    elif num_labels < 0.1 * len(dataset.train_mask):
+        conditions.append("few-labels")
+    else:
+        conditions.append("some-labels")
+
+    graph = dataset.graph
+    is_bipartite = False
+    if graph.nodes is not None and is_float(graph.nodes):
+        is_one_graph = len(graph.n_node) == 1
+        width = sum(dataset.types.widths) if dataset.types else graph.nodes.shape[-1]
+        if width > 0 and not has_no_features(graph):
+            conditions.append("few-features" if width <= _FEW_FEATURES else "many-features")
+        elif is_one_graph:
+            conditions.append("no-features")
+        if not is_one_graph:
+            conditions.append("many-graphs")
+        is_bipartite = is_one_graph and are_two(dataset.sides)
+
+    if is_bipartite:
+        conditions.append("two-sided")
+    elif dataset.of == "pairs" and _has_hubs(dataset):
+        conditions.append("hubs")
+    return conditions
+
+
+def _has_hubs(dataset: Dataset) -> bool:
+    """Tells whether a tenth of the nodes have nearly half of the training links' endpoints."""
+    endpoints = np.asarray(dataset.pairs)[dataset.train_mask].ravel()
+    degrees = np.sort(np.bincount(endpoints, minlength=np.sum(dataset.graph.n_node)))[::-1]
+    return bool(degrees[: len(degrees) // 10].sum() > 0.45 * len(endpoints))

@@ -1,0 +1,16 @@
+"""A recipe applied to a data set: one run or many, pre-training alone, and hyperparameter tuning.
+
+training     `run`, `run_many` and `run_pretraining`. Start here.
+planner      from a recipe and a data set to a job, through the preprocessor and `build_job`
+fine_tuning  a recipe's stages of pre-training, and starting from a pre-trained run
+leaks        refusing held-out examples that training has seen
+results      `Run`, and the one reading of the test set that fills it
+tuning       `tune`, with its `search_space` and its `search_folder`
+"""
+
+from gnnjax.train._runs.results import Run
+from gnnjax.train._runs.search_folder import Trial
+from gnnjax.train._runs.training import run, run_many, run_pretraining
+from gnnjax.train._runs.tuning import Search, tune
+
+__all__ = ["Run", "Search", "Trial", "run", "run_many", "run_pretraining", "tune"]

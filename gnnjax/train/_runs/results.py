@@ -1,0 +1,145 @@
+"""A finished run's scores. The test set is read here, once, and nowhere else."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from gnnjax.data import Dataset
+from gnnjax.tasks import Classes, Examples
+from gnnjax.train._engine import Fit, Job, compute_outputs, compute_ranked_outputs, get_val_score
+from gnnjax.train._jobs import list_metrics, score_baseline, score_heuristic, score_outputs, warn
+from gnnjax.train._saved.predictor import Predictor
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A trained model and its scores.
+
+    Attributes:
+        predictor: The model, to apply and to save.
+        fit: Its variables and history.
+        metric: The name of the score: the data set's, or else the task's first.
+        val: The validation score of those variables, or NaN without a validation set.
+        test: Their test score, read once, after training; or None if there is no test set.
+        test_scores: That and all of the task's other metrics, by name, from the same reading.
+        baseline: The test score of one guess for all: the training examples' majority class, so
+            for accuracy its share, or their mean.
+        per_class: For classes, each one's test "precision", "recall" and "count", by its name.
+        failure: If training diverged after it had learned, why. The best epoch before is kept.
+        heuristic: The name and the test score of what the graph gives with no learning: label
+            propagation for a class of each node, Adamic-Adar for links, or between two sides a
+            three-step walk.
+    """
+
+    predictor: Predictor
+    fit: Fit
+    metric: str
+    val: float
+    test: float | None
+    test_scores: Mapping[str, float] | None = None
+    baseline: float | None = None
+    per_class: Mapping[object, Mapping[str, float]] | None = dataclasses.field(
+        default=None, repr=False
+    )
+    failure: str | None = None
+    heuristic: tuple[str, float] | None = None
+
+
+def select_test_examples(job: Job, dataset: Dataset) -> Examples | None:
+    """Returns the data set's test examples, if it has any, checked to suit the job's metric."""
+    if not np.any(dataset.test_mask):
+        return None
+    test = job.objective.task.examples(
+        dataset.graph, dataset.labels, dataset.test_mask, pairs=dataset.pairs, part="test"
+    )
+    list_metrics(job.objective, test, "test_mask")
+    return test
+
+
+def evaluate_run(
+    job: Job,
+    dataset: Dataset,
+    test: Examples | None,
+    predictor: Predictor,
+    fit: Fit,
+    failure: str | None,
+) -> Run:
+    """Scores a trained job on the test examples, beside its baselines, and returns its `Run`."""
+    run = Run(
+        predictor=dataclasses.replace(predictor, variables=fit.variables, history=fit.history),
+        fit=fit,
+        metric=job.objective.metric_name,
+        val=get_val_score(fit),
+        test=None,
+        failure=failure,
+    )
+    if test is not None:
+        run = _add_test_scores(run, job, test)
+    return _add_heuristic(run, job, dataset, test)
+
+
+def _add_test_scores(run: Run, job: Job, test: Examples) -> Run:
+    """Returns the run with its test scores, its constant baseline, and its scores by class."""
+    objective = job.objective
+    variables = run.fit.variables
+    if any(metric.ranked for metric in list_metrics(objective, test, "test_mask")):
+        known = [part for part in (job.train, job.val) if part is not None]
+        outputs = compute_ranked_outputs(objective, job.batches, variables, test, known, "test")
+    else:
+        outputs = compute_outputs(objective, job.batches, variables, test.rows)
+    if not np.isfinite(outputs[:, : objective.width]).all():  # a rank may be infinite
+        raise FloatingPointError("the trained model's outputs are not finite")
+
+    scores = score_outputs(objective, outputs, test)
+    per_class = None
+    if isinstance(objective.task, Classes):
+        per_class = _score_each_class(outputs, test.labels, run.predictor.class_names or ())
+    return dataclasses.replace(
+        run,
+        test=scores[run.metric],
+        test_scores=scores,
+        baseline=score_baseline(objective, job.train, test),
+        per_class=per_class,
+    )
+
+
+def _add_heuristic(run: Run, job: Job, dataset: Dataset, test: Examples | None) -> Run:
+    """Returns the run with the heuristic's test score, and warns if that validates as well."""
+    parts = {name: x for name, x in (("val", job.val), ("test", test)) if x is not None}
+    heuristic = score_heuristic(job.objective, dataset.graph, job.train, parts)
+    if heuristic is None:
+        return run
+    name, scores = heuristic
+    if "val" in scores:
+        sign = 1 if job.objective.higher_is_better else -1
+        if sign * (run.val - scores["val"]) <= 0:
+            warn(
+                f"the model does not beat {name}, which learns nothing: its validation "
+                f"{run.metric} is {run.val:.3g}, beside {scores['val']:.3g}"
+            )
+    if "test" not in scores:
+        return run
+    return dataclasses.replace(run, heuristic=(name, scores["test"]))
+
+
+def _score_each_class(logits: np.ndarray, labels: np.ndarray, names: Sequence[object]) -> dict:
+    """Returns each class's precision, recall and number of examples, by the class's name."""
+    if labels.ndim == 1:
+        predicted = logits.argmax(axis=1)
+        num_right = np.bincount(labels[predicted == labels], minlength=len(names))
+        num_predicted = np.bincount(predicted, minlength=len(names))
+        num_true = np.bincount(labels, minlength=len(names))
+    else:
+        predicted = (logits > 0) & (labels >= 0)  # -1 is a missing label
+        num_right = (predicted & (labels == 1)).sum(axis=0)
+        num_predicted = predicted.sum(axis=0)
+        num_true = (labels == 1).sum(axis=0)
+    # A class that is never predicted, or never true, gets 0 there, as in scikit-learn.
+    precisions = num_right / np.maximum(num_predicted[: len(num_right)], 1)
+    recalls = num_right / np.maximum(num_true[: len(num_right)], 1)
+    rows = zip(names, precisions.tolist(), recalls.tolist(), num_true.tolist(), strict=False)
+    return {
+        name: {"precision": precision, "recall": recall, "count": count}
+        for name, precision, recall, count in rows
+    }

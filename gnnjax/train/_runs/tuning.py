@@ -1,0 +1,244 @@
+"""Hyperparameter tuning: a search for the recipe that validates best. It needs the `tune` extra."""
+
+import contextlib
+import dataclasses
+import math
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from gnnjax._arrays import check_count
+from gnnjax._files import PathLike
+from gnnjax.data import Dataset
+from gnnjax.parallel._mesh import on_its_own_devices
+from gnnjax.train._engine import Fit, forget_programs, get_val_score, train_jobs
+from gnnjax.train._recipes import Recipe, check_recipe, recipe_to_table
+from gnnjax.train._runs.planner import Planner, check_run_arguments, make_dataset_task
+from gnnjax.train._runs.search_folder import SearchFolder, Trial
+from gnnjax.train._runs.search_space import Changes, SearchSpace, get_default_space
+
+_DEFAULT_TRIALS = 30
+_TRIALS_PER_GROUP = 8  # on an accelerator
+_TRIALS_BEFORE_PRUNING = 4
+_TRIALS_BEFORE_CLEARING = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """The recipe of the best complete trial, the trials in the order they ran, and their metric."""
+
+    recipe: Recipe
+    trials: list[Trial]
+    metric: str | None = None
+    higher_is_better: bool = True
+
+
+@on_its_own_devices
+def tune(
+    recipe: Recipe,
+    datasets: Sequence[Dataset],
+    *,
+    trials: int | None = None,
+    minutes: float | None = None,
+    space: Mapping[str, Any] | None = None,
+    seed: int = 1000,
+    out: PathLike | None = None,
+    group_size: int | None = None,
+    progress: bool = True,
+    check: bool = True,
+) -> Search:
+    """Searches around `recipe` with Optuna's TPE sampler. It reads no test label.
+
+    Args:
+        recipe: Where to start. It is also the first trial.
+        datasets: A trial makes run r on `datasets[r]` and takes the mean validation score. List
+            several splits, or one data set several times.
+        trials: Stop once there are this many, counting those of the search that is resumed.
+        minutes: Start no trial after this long. With neither budget, 30 trials are run.
+        space: For fields of the recipe and settings of the module: a tuple `(low, high)` or
+            `(low, high, "log")`, or a list of choices. Each of our models has a default; for
+            your own it is the learning rate and the decay.
+        seed: Run r uses `seed + r`. Test the recipe on other seeds.
+        out: A folder for "recipe.toml" and "search.json", which are written after every trial. A
+            search that finds them there goes on from them.
+        group_size: How many trials to vmap together; none of them is pruned. By default 8 on an
+            accelerator, and 1 on a CPU, where vmap gains nothing.
+        progress: Show a bar on standard error.
+        check: As in `fit`.
+    """
+    check_recipe(recipe)
+    if isinstance(datasets, Dataset) or len(datasets) == 0:
+        raise ValueError("datasets must be a list with a data set for each run of a trial")
+    if minutes is not None and not minutes > 0:
+        raise ValueError(f"minutes must be above 0, got {minutes}")
+    if trials is not None:
+        check_count("trials", trials)
+    elif minutes is None:
+        trials = _DEFAULT_TRIALS
+    if group_size is None:
+        group_size = 1 if jax.default_backend() == "cpu" else _TRIALS_PER_GROUP
+    check_count("group_size", group_size)
+    check_count("seed", seed, minimum=0)
+    if space is None:
+        space = get_default_space(recipe)
+    search_space = SearchSpace(space, recipe)
+    for dataset in datasets:
+        check_run_arguments(recipe, dataset)
+        if not np.any(dataset.val_mask):
+            raise ValueError("val_mask is empty, and a search chooses by validation scores")
+
+    folder = None
+    done: list[Trial] = []
+    if out is not None:
+        folder = _open_folder(Path(out), recipe, space, seed, datasets)
+        done = folder.read_trials()
+    runner = _TrialRunner(recipe, datasets, seed, check)
+    max_trials = trials or math.inf
+    deadline = time.monotonic() + 60 * (minutes or math.inf)
+    with tqdm(initial=len(done), total=trials, unit="trial", disable=not progress) as bar:
+        while len(done) < max_trials and (not done or time.monotonic() < deadline):
+            count = int(min(group_size, max_trials - len(done)))
+            proposals: list[Changes] = [] if done else [{}]  # the recipe itself comes first
+            proposals += search_space.propose(runner.rank(done), count - len(proposals), seed)
+            if group_size > 1:
+                done += runner.run_together(proposals)
+            else:
+                done.append(runner.run_with_pruning(proposals[0], done))
+
+            best = runner.find_best(done)
+            if folder is not None:
+                folder.write(done, None if best is None else _apply_trial(recipe, best))
+            if len(done) % _TRIALS_BEFORE_CLEARING == 0 and search_space.needs_recompiles:
+                forget_programs()  # thousands of programs would exhaust the memory maps
+            bar.set_postfix(best=None if best is None else best.val)
+            bar.update(count)
+
+    best = runner.find_best(done)
+    if best is None:
+        raise FloatingPointError("every trial diverged; search lower learning rates")
+    return Search(_apply_trial(recipe, best), done, runner.metric, runner.sign > 0)
+
+
+def _apply_trial(recipe: Recipe, trial: Trial) -> Recipe:
+    """Returns the starting recipe with a trial's changes, under the name "searched"."""
+    return recipe.replace(trial.changes | {"name": "searched"})
+
+
+def _open_folder(
+    path: Path, recipe: Recipe, space: Mapping[str, Any], seed: int, datasets: Sequence[Dataset]
+) -> SearchFolder:
+    """Returns a search's folder, which knows the search by all that it reads but no test label."""
+    recipe_to_table(recipe)  # which refuses a recipe that cannot be saved
+    examples = []
+    for dataset in datasets:
+        task = make_dataset_task(recipe, dataset)
+        parts = [
+            task.examples(dataset.graph, dataset.labels, mask, pairs=dataset.pairs, part=part)
+            for part, mask in (("train", dataset.train_mask), ("val", dataset.val_mask))
+        ]
+        examples.append([(each.rows, each.labels) for each in parts])
+    graphs = [dataset.graph for dataset in datasets]
+    identity = (recipe, list(space.items()), seed, examples, graphs)
+    return SearchFolder(path, identity, [dataset.metric for dataset in datasets])
+
+
+class _TrialRunner:
+    """Trains a search's trials, and ranks them. A trial has one run on each of the data sets.
+
+    Attributes:
+        metric: The name of the validation score.
+        sign: 1 if a higher score is better, and otherwise -1.
+    """
+
+    def __init__(self, recipe: Recipe, datasets: Sequence[Dataset], seed: int, check: bool) -> None:
+        self.recipe = recipe
+        self.datasets = datasets
+        self.seed = seed
+        self.planner = Planner(progress=False, check=check)
+        # Planning a job tells the metric. It would also pre-train, so that is turned off.
+        plain = recipe.replace({"pretrain": (), "frozen": False})
+        job, _ = self.planner.plan(plain, datasets[0], seed, datasets)
+        self.metric = job.objective.metric_name
+        self.sign = 1 if job.objective.higher_is_better else -1
+
+    def rank(self, trials: list[Trial]) -> list[tuple[Changes, float]]:
+        """Pairs each trial's changes with the number of trials that it beats.
+
+        A pruned trial ranks below the complete ones, and a diverged one last.
+        """
+        merits = []
+        for trial in trials:
+            score = self.sign * trial.val if trial.scores else 0
+            merits.append((trial.state == "complete", trial.state == "pruned", score))
+        return [
+            (trial.changes, sum(other < merit for other in merits))
+            for trial, merit in zip(trials, merits, strict=True)
+        ]
+
+    def find_best(self, trials: list[Trial]) -> Trial | None:
+        """Returns the complete trial with the best mean score, if any is complete."""
+        complete = [trial for trial in trials if trial.state == "complete"]
+        return max(complete, key=lambda trial: self.sign * trial.val, default=None)
+
+    def run_with_pruning(self, changes: Changes, earlier: list[Trial]) -> Trial:
+        """Trains one trial run by run, and stops once it falls behind the `earlier` ones."""
+        scores: list[float] = []
+        for run in range(len(self.datasets)):
+            if self._is_behind(scores, earlier):
+                return Trial(changes, scores, "pruned")
+            (score,) = self._train_runs([(changes, run)], group_size=1)
+            if score is None:
+                return Trial(changes, scores, "diverged")
+            scores.append(score)
+        return Trial(changes, scores, "complete")
+
+    def run_together(self, proposals: list[Changes]) -> list[Trial]:
+        """Trains all the runs of several trials at once, under `vmap`."""
+        num_runs = len(self.datasets)
+        runs = [(changes, run) for changes in proposals for run in range(num_runs)]
+        # Left to itself, the engine would not group runs on a CPU.
+        group_size = len(runs) if jax.default_backend() == "cpu" else None
+        all_scores = self._train_runs(runs, group_size)
+        trials = []
+        for index, changes in enumerate(proposals):
+            own = all_scores[index * num_runs : (index + 1) * num_runs]
+            scores = [score for score in own if score is not None]
+            state = "complete" if len(scores) == num_runs else "diverged"
+            trials.append(Trial(changes, scores, state))
+        return trials
+
+    def _is_behind(self, scores: list[float], earlier: list[Trial]) -> bool:
+        """Tells whether a trial's first runs are worse than the same runs of the median trial."""
+        count = len(scores)
+        if count == 0:
+            return False
+        others = [statistics.mean(x.scores[:count]) for x in earlier if len(x.scores) >= count]
+        if len(others) < _TRIALS_BEFORE_PRUNING:
+            return False
+        return self.sign * (statistics.mean(scores) - statistics.median(others)) < 0
+
+    def _train_runs(
+        self, runs: list[tuple[Changes, int]], group_size: int | None
+    ) -> list[float | None]:
+        """Trains each (changes, run), and returns its validation score, or None if it diverged."""
+        jobs = []
+        positions = []
+        for position, (changes, run) in enumerate(runs):
+            recipe = self.recipe.replace(changes)
+            with contextlib.suppress(FloatingPointError):  # pre-training may diverge too
+                job, _ = self.planner.plan(
+                    recipe, self.datasets[run], self.seed + run, self.datasets
+                )
+                jobs.append(job)
+                positions.append(position)
+        scores: list[float | None] = [None] * len(runs)
+        for index, outcome in train_jobs(jobs, group_size, progress=False):
+            if isinstance(outcome, Fit):
+                scores[positions[index]] = get_val_score(outcome)
+        return scores
