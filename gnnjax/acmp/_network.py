@@ -513,7 +513,10 @@ def _make_authors_field(
     shifted: bool,
     edge_mask: Tensor | None,
 ) -> Callable:
-    """Builds the field of the authors' code, whose coupling and source are taken at x(0)."""
+    """Builds the field of the authors' code, whose coupling and source are taken at x(0).
+
+    `shifted` is as in `authors_coupling`.
+    """
     x0 = graph.nodes
     queries = layers.add_bias(ops.project(x0, weights["query"]["kernel"]), weights["query"]["bias"])
     keys = layers.add_bias(ops.project(x0, weights["key"]["kernel"]), weights["key"]["bias"])

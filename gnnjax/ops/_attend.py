@@ -166,7 +166,10 @@ def _prepare_scores(
     num_receivers: int | None,
     self_loops: bool,
 ) -> _Scores:
-    """Checks the arguments of attention, traces its score, and scores the self-loops."""
+    """Checks the arguments of attention, traces its score, and scores the self-loops.
+
+    The self-loops are scored only if `self_loops` is set.
+    """
     edges, gates = masked_edges(graph, edge_mask)
     check_not_negative("edge_mask", edge_mask)
     if self_loops and num_receivers is not None:

@@ -11,6 +11,7 @@ import optax
 from gnnjax._arrays import Tensor, check_array, check_rows
 from gnnjax.tasks._task import Examples, Task, refuse_labels
 
+_LARGEST_TARGET = np.sqrt(np.finfo(np.float32).max) / 1e4  # about 1e15: sums of squares stay finite
 _FINEST_SPREAD = 1e-5  # of the mean: below it, float32 leaves under a hundred steps a deviation
 
 
@@ -43,17 +44,19 @@ class Values(Task):
         found = super().examples(graph, labels, mask, pairs=pairs, part=part)
         check_rows("labels", found.labels, "real", M=None)
         values = found.labels.reshape(len(found.rows), -1).astype(np.float64)
-        missing, huge = np.isnan(values), np.abs(values) > np.sqrt(np.finfo(np.float32).max) / 1e4
-        invalid = missing.all(axis=1) | huge.any(axis=1)
+        missing = np.isnan(values)
+        invalid = missing.all(axis=1) | (np.abs(values) > _LARGEST_TARGET).any(axis=1)
         refuse_labels(invalid, labels, mask, self.of, part, "a number of at most 1e15")
         if missing.all(axis=0).any():
             raise ValueError(f"target {missing.all(axis=0).argmax()} has no value in {part}_mask")
         return Examples(found.rows, values)
 
     def measure(self, examples: Examples) -> dict[str, Tensor]:
-        shift, scale = np.nanmean(examples.labels, axis=0), np.nanstd(examples.labels, axis=0)
+        shift = np.nanmean(examples.labels, axis=0)
+        scale = np.nanstd(examples.labels, axis=0)
         constant = np.nanmin(examples.labels, axis=0) == np.nanmax(examples.labels, axis=0)
-        if (lost := ~constant & (scale < _FINEST_SPREAD * np.abs(shift))).any():
+        lost = ~constant & (scale < _FINEST_SPREAD * np.abs(shift))
+        if lost.any():
             target = lost.argmax()
             raise ValueError(
                 f"target {target} varies by {scale[target]:.3g} around {shift[target]:.9g}, which "

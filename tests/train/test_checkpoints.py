@@ -104,3 +104,20 @@ def test_an_interrupted_fit_ends_where_an_uninterrupted_one_does(tmp_path, monke
     path.write_bytes(path.read_bytes()[:-4])
     with pytest.raises(ValueError, match="state is damaged"):
         fit(checkpoint=path)
+
+
+def test_a_run_is_not_resumed_with_another_loss(tmp_path):
+    factor = [1.0]
+
+    def stop(_):
+        raise KeyboardInterrupt
+
+    def loss(logits, labels):
+        return factor[0] * optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+
+    recipe = train.Recipe("gcn", task=tasks.Classes(loss=loss), epochs=3)
+    with pytest.raises(KeyboardInterrupt):
+        train.run(recipe, DATA, out=tmp_path, callback=stop, progress=False)
+    factor[0] = 2.0
+    with pytest.raises(ValueError, match="belongs to a fit with another"):
+        train.run(recipe, DATA, out=tmp_path, progress=False)

@@ -35,7 +35,7 @@ def check(model, division, graph=GRAPH, task=None):
     examples = {"train_mask": rows < 400, "val_mask": None, "pairs": None}
     settings = {"optimizer": optax.sgd(0.1), "epochs": 1, "patience": None, "monitor": "last"}
     settings |= {"metric": None, "consistency": None, "seed": 0, "check": True}
-    return build_job(model, task, batches, rows % 2, **examples, **settings)
+    return build_job(model, task, batches, rows % 2, **examples, **settings).objective
 
 
 class Network(nn.Module):

@@ -64,3 +64,8 @@ def test_gat_learns_cora(real_data):
     run = train.run(recipe, gnnjax.data.load("cora"), progress=False)
     assert run.val > 0.78
     assert run.test > 0.80
+
+
+def test_a_field_of_the_recipe_is_refused_as_a_setting():
+    with pytest.raises(ValueError, match="epochs is a field of the recipe"):
+        train.Recipe("gat", settings={"epochs": 5}).check()

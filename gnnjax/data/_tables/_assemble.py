@@ -49,9 +49,7 @@ class Reader:
     time: Key | None
     is_one_kind: bool  # whether the user has said so of the edges' ends
     notes: list[str] = dataclasses.field(default_factory=list)
-    found: set[Key] = dataclasses.field(
-        default_factory=set
-    )  # of the keys in `select_named_arguments`
+    found: set[Key] = dataclasses.field(default_factory=set)  # of the keys in `asked`
 
     def read(self, edges: Any, nodes: Any, features: Any, graphs: Any) -> Dataset:
         self._settle_options(graphs)

@@ -194,6 +194,8 @@ def _check_trace(
     """Refuses the module if its forward pass mixes rows, or reads hops, that the division breaks.
 
     `jaxpr` was traced on the stand-in batch, and `flows` describe that batch's arrays.
+
+    `train` says whether it is the trace of training mode.
     """
     of_variables = [Flow()] * (len(jaxpr.in_avals) - len(flows))
     results = follow(jaxpr, flows + of_variables)

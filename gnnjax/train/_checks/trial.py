@@ -115,7 +115,10 @@ def _make_small_batches(batches: Batches, rng: np.random.Generator) -> Batches:
 
 
 def _make_paths(sizes: np.ndarray, has_edges: bool) -> jraph.GraphsTuple:
-    """Makes a batch of undirected paths of those sizes, with one chord each and no features."""
+    """Makes a batch of undirected paths of those sizes, with one chord each and no features.
+
+    Without `has_edges`, the nodes are left unconnected.
+    """
     edge_lists = []
     for start, size in zip(np.cumsum(sizes) - sizes, sizes, strict=True):
         links = []

@@ -233,7 +233,11 @@ class Batches:
     def _make_batch(
         self, examples: Examples, example_ids: np.ndarray, size: int, every_node: bool = False
     ) -> DeviceBatch:
-        """Makes one batch of the chosen examples from the whole graph, padded to `size`."""
+        """Makes one batch of the chosen examples from the whole graph, padded to `size`.
+
+        With a cutter, the batch holds only the nodes that those examples need, unless `every_node`
+        is set. A sharded batch ignores `size`, and is padded to the largest device's share.
+        """
         if self._can_cut(examples) and not every_node:
             groups = np.array_split(example_ids, self.num_devices)
             size_per_device = -(-size // self.num_devices)

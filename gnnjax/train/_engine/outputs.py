@@ -115,7 +115,10 @@ def _predict_in_batches(
 def _predict_by_layer(
     objective: Objective, batches: Batches, variables: Variables, embed: bool
 ) -> np.ndarray:
-    """Applies each layer to all the nodes before the next, in blocks of nodes with their edges."""
+    """Applies each layer to all the nodes before the next, in blocks of nodes with their edges.
+
+    It returns the last layer's rows, or with `embed` the rows that the last layer reads.
+    """
     sampler: Any = batches.sampler
     of_model, _ = split_variables(objective.task, variables)
 

@@ -182,7 +182,9 @@ def _add_scoring_to_digest(
         return objective
 
     count = len(examples.rows)
-    width = objective.width + 2 if objective.needs_ranks else objective.width
+    width = objective.width
+    if objective.needs_ranks:
+        width += 2  # the columns from `Task.rank`
     outputs = jax.ShapeDtypeStruct((1, count, width), np.float32)
     # Without its `jit`, which would reuse a trace from before a closed-over value changed.
     select = Objective.select_candidate.__wrapped__  # type: ignore[attr-defined]

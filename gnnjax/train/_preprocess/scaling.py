@@ -150,7 +150,10 @@ def _iterate_numeric_columns(matrix: Matrix) -> Iterator[tuple[int, np.ndarray]]
 
 
 def _compute_fences(values: np.ndarray, reach: float, include_zero: bool) -> _Fences:
-    """Computes the fences that lie `reach` interquartile ranges beyond sorted values' quartiles."""
+    """Computes the fences that lie `reach` interquartile ranges beyond sorted values' quartiles.
+
+    With `include_zero` they are widened to hold 0, so that zeros are never clipped.
+    """
     first, median, third = values[[(len(values) - 1) * k // 4 for k in (1, 2, 3)]]
     spread = third - first
     if spread == 0:

@@ -99,7 +99,10 @@ def _init_variables(objective: Objective, batch: DeviceBatch, key: jax.Array) ->
 def _check_same_shapes(
     name: str, pretrained: Variables, needed: Variables, reads_features: bool
 ) -> None:
-    """Refuses a pre-trained part whose arrays differ in name or shape from those `needed`."""
+    """Refuses a pre-trained part whose arrays differ in name or shape from those `needed`.
+
+    For a part that `reads_features`, the error also suggests `same_features=False`.
+    """
 
     def list_shapes(part: Variables) -> dict[str, list[int]]:
         return {path: list(x.shape) for path, x in flatten_dict({name: part}, sep="/").items()}

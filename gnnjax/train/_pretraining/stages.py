@@ -134,7 +134,10 @@ def _make_targets(
     width: int,
     in_mini_batches: bool,
 ) -> TargetTable:
-    """Computes what each of the `tasks` should reproduce, for embeddings of that `width`."""
+    """Computes what each of the `tasks` should reproduce, for embeddings of that `width`.
+
+    `recovered` names the matrix for "structure", which is sampled if `in_mini_batches`.
+    """
     if set(tasks) != {"structure"}:
         check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)
     features = None

@@ -296,6 +296,8 @@ def _check_settings(recipe: Recipe) -> None:
     known = sorted({*recipe._blueprint.setting_names} - {"num_classes"})
     for name, value in recipe.settings.items():
         check_choice(f"{get_name(recipe.model)} setting", name, [*known, *_DEFAULTS])
+        if name not in known:
+            raise ValueError(f"{name} is a field of the recipe, so it does not go in its settings")
         # The types of a user's settings are not known, and a dtype may be given by its name.
         if not isinstance(recipe.model, str) or name.endswith("dtype"):
             continue

@@ -93,7 +93,11 @@ def _identify_examples(dataset: Dataset) -> np.ndarray:
 
 
 def _hash_edges_and_examples(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Hashes each edge, whatever its direction, and each example, by the ids that they have."""
+    """Hashes each edge, whatever its direction, and each example, by the ids that they have.
+
+    The hashes come from the user's `node_ids` and `graph_ids`, so they survive a reordering. A pair
+    that is an example hashes as an edge between its nodes does.
+    """
     nodes = hash_ids(distinct_ids(dataset), count_nodes(dataset.graph))
     senders, receivers = ends_of(dataset.graph)
     edges = mix(nodes[senders] + nodes[receivers])

@@ -13,7 +13,6 @@ from jax.sharding import Mesh
 from gnnjax._arrays import check_choice
 from gnnjax.data import NAMES, Dataset
 from gnnjax.tasks import Task
-from gnnjax.train._checks import runs_user_code
 from gnnjax.train._engine import Batches, Checkpoint, Consistency, Job, Static, digest
 from gnnjax.train._jobs import build_job, count_largest, identify_job, make_batches
 from gnnjax.train._preprocess import Preprocessed, Preprocessor, mask_training_graphs
@@ -93,7 +92,8 @@ class Planner:
             train_mask=dataset.train_mask,
             val_mask=dataset.val_mask if validates else None,
             pairs=dataset.pairs,
-            optimizer=make_optimizer(recipe.optimizer, None),
+            # Its rates are set as hyperparameters, so that runs with other rates share a program.
+            optimizer=make_optimizer(recipe.optimizer, cosine_steps=None),
             epochs=recipe.epochs,
             patience=recipe.patience,
             monitor=recipe.monitor,
@@ -115,7 +115,10 @@ class Planner:
         if self.out is not None:
             identity = digest((recipe, identify_job(job)))
             path = get_checkpoint_path(self.out, identity)
-            checkpoint = Checkpoint(path, identity, covers_program=runs_user_code(job.objective))
+            has_user_code = bool(
+                job.objective.code_digest
+            )  # a model, a readout, a loss or a metric
+            checkpoint = Checkpoint(path, identity, covers_program=has_user_code)
             job = dataclasses.replace(job, checkpoint=checkpoint)
         return job, self.make_untrained_predictor(recipe, dataset, preprocessor, uses_labels=True)
 
@@ -139,24 +142,24 @@ class Planner:
         self, recipe: Recipe, dataset: Dataset, preprocessor: Preprocessor, uses_labels: bool
     ) -> Predictor:
         """Makes a predictor with no variables yet. Without `uses_labels`, it is only an encoder."""
-        seen = {}
+        sketch = {}
         if recipe._hooks.encoder_parts:  # only then can it later serve as a pre-trained run
             labelled = (dataset.train_mask | dataset.val_mask) & uses_labels
-            seen = extend_sketch(getattr(self.pretrained, "seen", {}), dataset, labelled)
-        encoder = make_predictor(
+            sketch = extend_sketch(getattr(self.pretrained, "seen", {}), dataset, labelled)
+        predictor = make_predictor(
             recipe,
             preprocessor,
             variables={},
             class_names=None,
             multi_label=dataset.labels.ndim == 2 and not dataset.regression,
             dataset_name=dataset.name if dataset.name in NAMES else None,
-            seen=seen,
+            seen=sketch,
             directed=dataset.directed,
         )
         if not uses_labels:
-            return encoder
+            return predictor
         return dataclasses.replace(
-            encoder,
+            predictor,
             class_names=dataset.class_names or tuple(range(dataset.num_classes)),
             of=dataset.of,
             regression=dataset.regression,
@@ -169,8 +172,8 @@ class Planner:
         """Makes the batches that the recipe asks for, unless the last call made equal ones."""
 
         def make() -> Batches:
-            seen = mask_training_graphs(dataset)
-            source, inputs = choose_source(recipe, data, task.of, self.mesh, seen)
+            training_graphs = mask_training_graphs(dataset)
+            source, inputs = choose_source(recipe, data, task.of, self.mesh, training_graphs)
             return make_batches(model, task, source, inputs, self.mesh, self.prepare)
 
         key = (Static(data), recipe._hooks, recipe.batch_size, tuple(recipe.fanout), task.of)
@@ -208,7 +211,7 @@ def _add_schedule(job: Job, recipe: Recipe) -> Job:
         rng = np.random.default_rng(0)
         examples = job.objective.task.draw(batches.graph, job.train, rng)
         updates_per_epoch = len(batches.group_examples(examples, batches.source.batch_size, rng))
-    optimizer = make_optimizer(recipe.optimizer, recipe.epochs * updates_per_epoch)
+    optimizer = make_optimizer(recipe.optimizer, cosine_steps=recipe.epochs * updates_per_epoch)
     return dataclasses.replace(job, optimizer=optimizer)
 
 

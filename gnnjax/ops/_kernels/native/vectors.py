@@ -172,7 +172,11 @@ class Vectors:
         return [self._compute(name, eqn.params, xs, eqn.outvars[0].aval)]
 
     def _compute(self, name: str, params: dict, xs: list[LaneArray], result: Any) -> LaneArray:
-        """Writes the arithmetic of a primitive with one result, of the type `result`."""
+        """Writes the arithmetic of a primitive with one result, of the type `result`.
+
+        It handles elementwise primitives, iota, reductions and dot products, and raises
+        NotImplementedError for any other.
+        """
         dtype = compute_dtype(result.dtype)
         if name == "iota":
             return self.constant(np.indices(result.shape)[params["dimension"]], dtype)
