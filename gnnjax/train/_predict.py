@@ -14,7 +14,7 @@ from gnnjax.sample import Sampler
 from gnnjax.tasks import Examples, Links, Task
 from gnnjax.tasks._links import suggest_links
 from gnnjax.tasks._task import list_all_rows
-from gnnjax.train._checks import needs_checks
+from gnnjax.train._checks import needs_tracing
 from gnnjax.train._engine import (
     UNITS,
     Batches,
@@ -146,7 +146,7 @@ def _prepare_prediction(
     if batches.num_nodes == 0:
         raise ValueError("the graph has no nodes")
     objective = Objective(model, task, mesh=batches.mesh)
-    if needs_checks(objective, batches):  # or there is nothing to trace, and no batch is made
+    if needs_tracing(objective, batches):
         batch = _make_sample_batch(batches)
         objective = inspect_objective(
             objective, batches, batch, variables, training=False, check=check

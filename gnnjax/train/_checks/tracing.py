@@ -1,32 +1,69 @@
-"""Tracing a model and its readout without running them."""
+"""Tracing a model and its readout without running them.
+
+One set of traces serves two ends. Their hash tells whether a user's code has changed since it was
+last compiled, and `check_module` reads from them how the module moves rows.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import numpy as np
 
+from gnnjax._arrays import is_nonzero
+from gnnjax._networks.calling import dropout_rates
+from gnnjax._networks.linen import Shell
 from gnnjax.ops._jaxprs import contents
 from gnnjax.parallel._mesh import AXIS
+from gnnjax.sample import NeighborSampler
+from gnnjax.train._checks.divisions import find_division
+from gnnjax.train._checks.flow import Flow
+from gnnjax.train._checks.stand_in import make_stand_in
 from gnnjax.train._checks.user_code import runs_user_code
-from gnnjax.train._engine import Batches, DeviceBatch, Objective, Variables, digest
+from gnnjax.train._engine import Batches, DeviceBatch, Objective, Variables, digest, has_candidates
 
 # Through `jit`, so that equal modules share one trace.
 _cached_shapes = jax.jit(Objective.init).eval_shape
 
 
-class Signature(NamedTuple):
+class ForwardPass(NamedTuple):
+    """The trace of one device's forward pass, in one mode.
+
+    Attributes:
+        jaxpr: Its first inputs are the batch's arrays, and its first output is the examples'.
+        train: Whether the modules were in training mode.
+        has_dropout: Whether any module that was called has a dropout rate above 0.
+        flows: If it was traced on the stand-in batch, what is known of each of that batch's arrays.
+        size_error: If the module fails on the stand-in's sizes but not on the real ones, why.
+    """
+
+    jaxpr: Any
+    train: bool
+    has_dropout: bool
+    flows: list[Flow]
+    size_error: Exception | None = None
+
+
+class ModuleTrace(NamedTuple):
     """What tracing tells of an objective.
 
     Attributes:
-        variables: The shapes of its variables.
         width: The number of outputs for each example, or 0 if it is only for prediction.
         code_digest: As in `Objective`. It is empty if none of the code is a user's.
+        passes: The forward pass in evaluation mode, and for training also in training mode. There
+            are none unless the objective `needs_tracing`.
     """
 
-    variables: Any
     width: int
     code_digest: bytes
+    passes: list[ForwardPass]
+
+
+def needs_tracing(objective: Objective, batches: Batches) -> bool:
+    """Tells whether the forward pass could have changed since a compile, or could be refused."""
+    # The library's own modules are right under any division, but may be deeper than a fan-out.
+    return runs_user_code(objective) or isinstance(batches.sampler, NeighborSampler)
 
 
 def infer_shapes(objective: Objective, batch: DeviceBatch, given: Variables | None) -> tuple:
@@ -34,55 +71,105 @@ def infer_shapes(objective: Objective, batch: DeviceBatch, given: Variables | No
     return _cached_shapes(objective, batch, jax.random.key(0), given)
 
 
-def trace_signature(
+def trace_module(
     objective: Objective,
     batches: Batches,
     batch: DeviceBatch,
     given: Variables | None,
     training: bool,
-) -> Signature:
+) -> ModuleTrace:
     """Traces an objective on one of its batches, from the `given` variables if there are any."""
-    if not runs_user_code(objective):
-        if not training:
-            return Signature(given, 0, b"")
-        variables, outputs = infer_shapes(objective, batch, given)
-        return Signature(variables, _count_outputs(outputs), b"")
+    is_users = runs_user_code(objective)
+    variables = given
+    width = 0
+    jaxprs = []
+    if training:
+        if is_users:
+            init, (variables, outputs) = trace_anew(Objective.init, return_shape=True)(
+                objective, batch, jax.random.key(0), given
+            )
+            jaxprs.append(init)
+        else:
+            variables, outputs = infer_shapes(objective, batch, given)
+        width = jax.tree.leaves(outputs)[0].shape[-1]
+    if not needs_tracing(objective, batches):
+        return ModuleTrace(width, b"", [])
 
-    local_batch = describe_local_batch(batches, batch)
-    if not training:
-        jaxpr = trace_forward(objective, batches, local_batch, given, None)
-        return Signature(given, 0, digest_jaxprs([jaxpr]))
-
-    # New functions are traced, or JAX would reuse a trace with stale closed-over values.
-    key = jax.random.key(0)
-    trace_init = jax.make_jaxpr(lambda *x: Objective.init(*x), return_shape=True)
-    init, (variables, outputs) = trace_init(objective, batch, key, given)
-    trace_validation = jax.make_jaxpr(
-        lambda *x: Objective.read_candidates(*x), axis_env=_list_mesh_axes(batches)
-    )
-    validation = trace_validation(objective, local_batch, variables)
-    update = trace_forward(objective, batches, local_batch, variables, key)
-    return Signature(variables, _count_outputs(outputs), digest_jaxprs([init, validation, update]))
+    local_batch = _describe_local_batch(batches, batch)
+    modes = (False, True) if training else (False,)
+    passes = [_trace_pass(objective, batches, local_batch, variables, train) for train in modes]
+    if not is_users:
+        return ModuleTrace(width, b"", passes)
+    jaxprs += [forward.jaxpr for forward in passes]
+    if training and has_candidates(objective.module):
+        trace = trace_anew(Objective.read_candidates, axis_env=_list_mesh_axes(batches))
+        jaxprs.append(trace(objective, local_batch, variables))
+    return ModuleTrace(width, digest_jaxprs(jaxprs), passes)
 
 
-def trace_forward(
-    objective: Objective, batches: Batches, batch: DeviceBatch, variables: Any, key: Any
-) -> Any:
-    """Returns the jaxpr of one device's forward pass, in training mode if there is a `key`.
+def digest_jaxprs(jaxprs: list) -> bytes:
+    """Hashes all that some jaxprs compute, with the values that they close over."""
+    return digest([list(contents(jaxpr)) for jaxpr in jaxprs])
 
-    The jaxpr's first inputs are the batch's arrays, and its first output is the examples' outputs.
+
+def trace_anew(function: Any, **options: Any) -> Any:
+    """Returns `jax.make_jaxpr(function, **options)`, but never reuses an earlier trace.
+
+    JAX caches traces by function, so it would miss a change in a closed-over value.
     """
+    return jax.make_jaxpr(lambda *arguments: function(*arguments), **options)
+
+
+def _trace_pass(
+    objective: Objective, batches: Batches, batch: DeviceBatch, variables: Any, train: bool
+) -> ForwardPass:
+    """Traces the forward pass on the stand-in if the graph is divided, and else on the `batch`."""
+    if find_division(batches) is None:
+        return _trace_forward(objective, batches, batch, variables, train)
+    stand_in, flows = make_stand_in(batches, batch)
+    try:
+        return _trace_forward(objective, batches, stand_in, variables, train)._replace(flows=flows)
+    except Exception as error:
+        # If the real sizes fail too, this raises the real cause.
+        on_real_sizes = _trace_forward(objective, batches, batch, variables, train)
+        return on_real_sizes._replace(size_error=error)
+
+
+def _trace_forward(
+    objective: Objective, batches: Batches, batch: DeviceBatch, variables: Any, train: bool
+) -> ForwardPass:
+    """Traces `Objective.forward` on the shapes in `batch`. The result has no `flows`."""
+    has_dropout = False
+
+    def note_dropout(call: Any, arguments: tuple, options: dict, context: Any) -> Any:
+        nonlocal has_dropout
+        if context.method_name == "__call__":
+            has_dropout |= _applies_dropout(context.module, batch.graph)
+        return call(*arguments, **options)
 
     def forward(batch: DeviceBatch, objective: Objective, variables: Any, key: Any) -> Any:
-        _, outputs, updated = objective.forward(batch, variables, key)
+        with nn.intercept_methods(note_dropout):
+            _, outputs, updated = objective.forward(batch, variables, key)
         return outputs, updated
 
+    key = jax.random.key(0) if train else None
     trace = jax.make_jaxpr(forward, axis_env=_list_mesh_axes(batches))
-    return trace(batch, objective, variables, key)
+    jaxpr = trace(batch, objective, variables, key)
+    return ForwardPass(jaxpr, train, has_dropout, flows=[])
 
 
-def describe_local_batch(batches: Batches, batch: DeviceBatch) -> DeviceBatch:
-    """Returns the shapes and dtypes of one device's part of a batch, without its labels."""
+def _applies_dropout(module: nn.Module, graph: Any) -> bool:
+    """Tells whether this module itself has a dropout rate above 0."""
+    if isinstance(module, Shell):
+        return any(map(is_nonzero, dropout_rates(module).values()))
+    is_nnx_adapter = hasattr(type(module), "definition") and hasattr(module, "nnx_class")
+    if is_nnx_adapter:
+        return module.definition(graph).has_dropout
+    return isinstance(module, nn.Dropout) and is_nonzero(module.rate)
+
+
+def _describe_local_batch(batches: Batches, batch: DeviceBatch) -> DeviceBatch:
+    """Returns one device's part of a batch, with `ShapeDtypeStruct`s for arrays and no labels."""
     first_axis = 0 if batches.mesh is None else 1
 
     def describe(array: Any) -> jax.ShapeDtypeStruct:
@@ -91,18 +178,8 @@ def describe_local_batch(batches: Batches, batch: DeviceBatch) -> DeviceBatch:
     return jax.tree.map(describe, dataclasses.replace(batch, labels=None))
 
 
-def digest_jaxprs(jaxprs: list) -> bytes:
-    """Hashes all that some jaxprs compute, with the values that they close over."""
-    return digest([list(contents(jaxpr)) for jaxpr in jaxprs])
-
-
 def _list_mesh_axes(batches: Batches) -> list[tuple[str, int]]:
-    """Lists the named axes that a module can communicate along, with their sizes."""
+    """Lists the (name, size) of the axis that a sharded graph's module communicates on, if any."""
     if batches.is_sharded:
         return [(AXIS, batches.num_devices)]
     return []
-
-
-def _count_outputs(outputs: Any) -> int:
-    """Returns the number of outputs for each example, from the shapes of a batch's outputs."""
-    return jax.tree.leaves(outputs)[0].shape[-1]

@@ -17,6 +17,7 @@ from gnnjax.graph_bert import Context
 from gnnjax.graph_bert._structure import fingerprint
 from gnnjax.sample import ContextSampler, GraphSampler, NeighborSampler
 from gnnjax.tasks import Examples
+from gnnjax.train._checks.divisions import GRAPHS, MESH, PADDING, Division
 from gnnjax.train._engine import (
     COMPILE_QUICKLY,
     Batches,
@@ -37,7 +38,7 @@ def changes_when_divided(
     objective: Objective,
     batches: Batches,
     variables: Variables | None,
-    division: str,
+    division: Division,
     train: bool,
     solves_ode: bool,
 ) -> bool:
@@ -55,7 +56,7 @@ def changes_when_divided(
     with jax.default_matmul_precision("highest"):
         if train:
             # A training batch has its own dropout and statistics, so only its padding is changed.
-            batch = next(_divide(whole, "padding", batches).iterate(examples))
+            batch = next(_divide(whole, PADDING, batches).iterate(examples))
             forward = jax.jit(lambda *x: _forward_in_training(*x), compiler_options=COMPILE_QUICKLY)
             expected = forward(objective, batch, variables)
             found = forward(objective, _randomize_padding(batch, rng), variables)
@@ -153,17 +154,20 @@ def _make_ring_context(context: Context, graph: jraph.GraphsTuple) -> Context:
     )
 
 
-def _divide(whole: Batches, division: str, real: Batches) -> Batches:
-    """Returns batches that divide the small graph, with the mesh or the hops of the `real` ones."""
-    if division == "mesh":
+def _divide(whole: Batches, division: Division, real: Batches) -> Batches:
+    """Returns batches that apply the division to the small graph's `whole` ones.
+
+    The mesh, or the number of hops to sample, is taken from the `real` batches.
+    """
+    if division is MESH:
         return dataclasses.replace(whole, mesh=real.mesh)
     graph = whole.graph
     inputs = dict(whole.user_inputs)
     context = inputs.pop("context", None)
     source: Source
-    if division == "padding":
+    if division is PADDING:
         source = GraphSampler(graph, batch_size=len(_GRAPH_SIZES), context=context)
-    elif division == "graphs":
+    elif division is GRAPHS:
         source = GraphSampler(graph, batch_size=2, context=context)
     elif context is not None:
         source = ContextSampler(graph, context, batch_size=3)

@@ -18,7 +18,13 @@ from gnnjax.train._engine.batches import Batches, DeviceBatch, Source, collect_r
 from gnnjax.train._engine.blueprint import Blueprint
 from gnnjax.train._engine.checkpoint import Checkpoint
 from gnnjax.train._engine.consistency import Consistency
-from gnnjax.train._engine.contract import Module, Variables, as_linen, get_class_name
+from gnnjax.train._engine.contract import (
+    Module,
+    Variables,
+    as_linen,
+    get_class_name,
+    has_candidates,
+)
 from gnnjax.train._engine.hashing import Static, digest, repr_without_addresses
 from gnnjax.train._engine.inputs import (
     OFFERS,
@@ -75,6 +81,7 @@ __all__ = [
     "forget_programs",
     "get_class_name",
     "get_val_score",
+    "has_candidates",
     "make_offers",
     "make_pair_scorer",
     "predicts_by_layer",

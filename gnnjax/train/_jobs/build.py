@@ -16,6 +16,7 @@ from gnnjax.train._checks import (
     infer_shapes,
     is_user_class,
     runs_user_code,
+    trace_anew,
 )
 from gnnjax.train._engine import (
     Batches,
@@ -168,28 +169,31 @@ def _make_objective(
 def _add_scoring_to_digest(
     objective: Objective, train: Examples, val: Examples | None
 ) -> Objective:
-    """Extends the objective's `code_digest` by the user's loss and metric, if there are any."""
+    """Extends the objective's `code_digest` by the user's loss and metric, if there are any.
+
+    A change to either, or to a value that it closes over, then compiles anew.
+    """
     task = objective.task
     has_user_loss = task.loss is not None or is_user_class(task)
     has_user_metric = objective.metric not in (None, *METRICS.values())
-    # A task's own `total_loss` may take outputs that are no plain array, unless it also validates.
-    takes_arrays = isinstance(train.labels, np.ndarray) and type(task).total_loss is Task.total_loss
-    if val is not None and (has_user_loss or has_user_metric):
+    if val is not None:
+        if not (has_user_loss or has_user_metric):
+            return objective
         examples = val
-    elif has_user_loss and takes_arrays:
-        examples = train
     else:
-        return objective
+        # With no validation, a task's own `total_loss` may take outputs that are no plain array.
+        is_plain = isinstance(train.labels, np.ndarray) and type(task).total_loss is Task.total_loss
+        if not (has_user_loss and is_plain):
+            return objective
+        examples = train
 
     count = len(examples.rows)
     width = objective.width
     if objective.needs_ranks:
         width += 2  # the columns from `Task.rank`
     outputs = jax.ShapeDtypeStruct((1, count, width), np.float32)
-    # Without its `jit`, which would reuse a trace from before a closed-over value changed.
-    select = Objective.select_candidate.__wrapped__  # type: ignore[attr-defined]
-    trace = jax.make_jaxpr(lambda *x: select(*x))
-    jaxpr = trace(objective, outputs, {}, examples.labels, np.ones(count, bool))
+    without_jit = Objective.select_candidate.__wrapped__  # type: ignore[attr-defined]
+    jaxpr = trace_anew(without_jit)(objective, outputs, {}, examples.labels, np.ones(count, bool))
     return objective.replace(code_digest=objective.code_digest + digest_jaxprs([jaxpr]))
 
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gnnjax.train._checks import check_module, trace_signature
+from gnnjax.train._checks import check_module, trace_module
 from gnnjax.train._engine import Batches, DeviceBatch, Objective, Static, Variables
 
 
@@ -20,8 +20,11 @@ def inspect_objective(
     With `check`, it also refuses a module that these batches would make wrong.
     """
     key = (Static(objective.module), Static(objective.task), training)
-    arguments = (objective, batches, batch, given)
-    signature = batches.compute_once(("trace", key), partial(trace_signature, *arguments, training))
+    trace = batches.compute_once(
+        ("trace", key), partial(trace_module, objective, batches, batch, given, training)
+    )
     if check:
-        batches.compute_once(("check", key), partial(check_module, *arguments, signature, training))
-    return objective.replace(width=signature.width, code_digest=signature.code_digest)
+        batches.compute_once(
+            ("check", key), partial(check_module, objective, batches, given, trace)
+        )
+    return objective.replace(width=trace.width, code_digest=trace.code_digest)

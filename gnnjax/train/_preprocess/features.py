@@ -1,6 +1,7 @@
 """Encoding and scaling a graph's node and edge features."""
 
 import logging
+import math
 from typing import Any
 
 import jax
@@ -43,11 +44,14 @@ def count_features(graph: jraph.GraphsTuple) -> int:
 
 
 def fit_scaling(
-    options: PreprocessOptions, graph: jraph.GraphsTuple, seen: np.ndarray, types: Types | None
+    options: PreprocessOptions,
+    graph: jraph.GraphsTuple,
+    is_training: np.ndarray,
+    types: Types | None,
 ) -> Scaling:
-    """Measures the features of the graphs in the mask `seen`, and of no others."""
-    of_nodes = _measure_nodes(options, graph.nodes, np.repeat(seen, graph.n_node), types)
-    of_edges = _measure_edges(options, graph.edges, np.repeat(seen, graph.n_edge))
+    """Measures the features of the graphs in the mask `is_training`, and of no others."""
+    of_nodes = _measure_nodes(options, graph.nodes, np.repeat(is_training, graph.n_node), types)
+    of_edges = _measure_edges(options, graph.edges, np.repeat(is_training, graph.n_edge))
     return of_nodes | of_edges
 
 
@@ -71,15 +75,15 @@ def apply_scaling(
 
 
 def _measure_nodes(
-    options: PreprocessOptions, nodes: Features, seen: np.ndarray, types: Types | None
+    options: PreprocessOptions, nodes: Features, is_training: np.ndarray, types: Types | None
 ) -> Scaling:
-    """Measures the nodes' features in the rows `seen`."""
+    """Measures the nodes' features in the rows `is_training`."""
     if _is_integer(nodes):
-        return _list_categories("nodes", nodes, seen) if options.encode_features else {}
+        return _list_categories("nodes", nodes, is_training) if options.encode_features else {}
     if not options.standardize_features:
         return {}
     if types is None:
-        return measure_columns(nodes, seen)
+        return measure_columns(nodes, is_training)
     scaling: Scaling = {}
     for index, block in enumerate(_split_by_type(nodes, types)):
         statistics = measure_columns(block, np.ones(block.shape[0], bool))
@@ -87,10 +91,10 @@ def _measure_nodes(
     return scaling
 
 
-def _measure_edges(options: PreprocessOptions, edges: Tensor, seen: np.ndarray) -> Scaling:
-    """Measures the edges' weights or features in the rows `seen`, if the model reads them."""
+def _measure_edges(options: PreprocessOptions, edges: Tensor, is_training: np.ndarray) -> Scaling:
+    """Measures the edges' weights or features in the training rows, if the model reads them."""
     if options.edge_weights and are_weights(edges):
-        statistics = measure_weights(np.asarray(edges)[seen])
+        statistics = measure_weights(np.asarray(edges)[is_training])
         if statistics:
             median = statistics["scale"][0]
             _logger.warning(f"the edge weights were divided by their median, {median:.3g}")
@@ -98,9 +102,11 @@ def _measure_edges(options: PreprocessOptions, edges: Tensor, seen: np.ndarray) 
     if not options.use_edges:
         return {}
     if _is_integer(edges):
-        return _list_categories("edges", edges, seen)
+        return _list_categories("edges", edges, is_training)
     if options.standardize_features and np.size(edges) > 1:
-        return _add_prefix("edges_", measure_columns(np.reshape(edges, (len(edges), -1)), seen))
+        return _add_prefix(
+            "edges_", measure_columns(np.reshape(edges, (len(edges), -1)), is_training)
+        )
     return {}
 
 
@@ -118,6 +124,7 @@ def _scale_nodes(
         nodes = as_stored(joined(side_by_side(of_types), encodings))
     if _is_integer(nodes):
         return nodes  # for a model that embeds them itself
+    # A heterogeneous graph has no such statistics, so for it this only chooses the storage.
     statistics = _get_statistics(scaling, "")
     nodes = scale_columns(nodes, statistics, keep_storage=not options.encode_features)
     if options.normalize_features:
@@ -142,7 +149,7 @@ def _scale_edges(
     statistics = _get_statistics(scaling, "edges_")
     if not statistics:
         return edges
-    table = np.asarray(edges[:, None] if edges.ndim == 1 else edges)
+    table = np.reshape(np.asarray(edges), (len(edges), math.prod(edges.shape[1:])))
     scaled = scale_columns(table, statistics, keep_storage=True)
     return np.reshape(np.asarray(scaled), edges.shape)
 
@@ -187,10 +194,13 @@ def _is_integer(table: object) -> bool:
     return isinstance(table, Tensor) and np.issubdtype(table.dtype, np.integer)
 
 
-def _list_categories(name: str, table: Any, seen: np.ndarray) -> Scaling:
-    """Lists the values in the rows `seen` of each integer column of the "nodes" or "edges"."""
+def _list_categories(name: str, table: Any, is_training: np.ndarray) -> Scaling:
+    """Returns each integer column's distinct values in the training rows, as "NAME_type_INDEX"."""
     columns = np.atleast_2d(np.asarray(table).T)
-    return {f"{name}_type_{index}": np.unique(column[seen]) for index, column in enumerate(columns)}
+    return {
+        f"{name}_type_{index}": np.unique(column[is_training])
+        for index, column in enumerate(columns)
+    }
 
 
 def _encode_categories(name: str, table: Any, scaling: Scaling) -> Any:

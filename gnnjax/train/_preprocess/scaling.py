@@ -32,15 +32,15 @@ class _Fences(NamedTuple):
     width: float | np.ndarray
 
 
-def measure_columns(features: Features, seen: np.ndarray) -> ColumnStatistics:
-    """Measures each column in the rows `seen`, for `scale_columns`.
+def measure_columns(features: Features, is_training: np.ndarray) -> ColumnStatistics:
+    """Measures each column in the rows `is_training`, for `scale_columns`.
 
     Zeros and ones stay as they are. A column that is mostly zero keeps its zeros, and gets a
     largest magnitude of 1. Any other gets mean 0 and variance 1. Outliers are clipped first.
     """
     matrix = to_matrix(features)
-    if not seen.all():
-        matrix = matrix[seen]
+    if not is_training.all():
+        matrix = matrix[is_training]
     num_rows, num_columns = matrix.shape
     scale = np.ones(num_columns)
     shift = np.zeros(num_columns)

@@ -14,7 +14,11 @@ _NODES_PER_BATCH = 4000  # by default, in a batch of whole graphs
 
 
 def choose_source(
-    recipe: Recipe, data: Preprocessed, of: str, mesh: Mesh | None, seen: np.ndarray | None = None
+    recipe: Recipe,
+    data: Preprocessed,
+    of: str,
+    mesh: Mesh | None,
+    is_training: np.ndarray | None = None,
 ) -> tuple[Source, Inputs]:
     """Returns the `graph` and the `inputs` to give `fit`: the whole graph, or a sampler of it.
 
@@ -23,7 +27,7 @@ def choose_source(
         data: The preprocessed graph and inputs.
         of: What an example is, as in `Task`.
         mesh: The devices that share each batch, if there are several.
-        seen: A mask of the graphs that decide the size of a batch of graphs. By default all do.
+        is_training: A mask of the graphs that decide the size of a batch. By default all do.
     """
     graph = data.graph
     context = data.inputs.get("context")
@@ -54,19 +58,19 @@ def choose_source(
             return graph, data.inputs
 
     # Where the examples are graphs, all count, so that every split has one shape and one compile.
-    if seen is None or of == "graphs":
-        seen = np.ones(len(graph.n_node), bool)
+    if is_training is None or of == "graphs":
+        is_training = np.ones(len(graph.n_node), bool)
     if not batch_size:
         num_devices = getattr(mesh, "size", 1)
-        batch_size = _choose_graphs_per_device(graph, seen) * num_devices
+        batch_size = _choose_graphs_per_device(graph, is_training) * num_devices
     sampler = GraphSampler(graph, batch_size=batch_size, context=context)
-    sampler._size_batches_for(seen)
+    sampler._size_batches_for(is_training)
     return sampler, others
 
 
-def _choose_graphs_per_device(graph: jraph.GraphsTuple, seen: np.ndarray) -> int:
+def _choose_graphs_per_device(graph: jraph.GraphsTuple, is_training: np.ndarray) -> int:
     """Chooses a number of graphs that has about `_NODES_PER_BATCH`, and leaves four batches."""
-    num_graphs = seen.sum()
-    num_nodes = np.asarray(graph.n_node)[seen].sum()
+    num_graphs = is_training.sum()
+    num_nodes = np.asarray(graph.n_node)[is_training].sum()
     by_nodes = _NODES_PER_BATCH * num_graphs // max(1, num_nodes)
     return int(np.clip(by_nodes, 1, max(1, num_graphs // 4)))

@@ -86,9 +86,9 @@ class Pretrainer:
         """Runs the recipe's stages of pre-training in turn, on the graphs that training reads."""
         graph = data.graph
         inputs = data.inputs
-        seen = mask_training_graphs(dataset)
-        if not seen.all():
-            graph = select_graphs(graph, seen)
+        is_training = mask_training_graphs(dataset)
+        if not is_training.all():
+            graph = select_graphs(graph, is_training)
             inputs = make_context_inputs(make_preprocess_options(recipe), graph, self.progress)
         batch_size = recipe.pretrain_batch_size or recipe.batch_size
 
@@ -130,7 +130,9 @@ def has_same_features(pretrained: Predictor, recipe: Recipe, dataset: Dataset) -
         return False
     if pretrained.schema != dataset.schema:
         return False
-    encodings = ("eigenvectors", "walk_steps", "identities")
+    encodings = ["eigenvectors", "walk_steps", "identities"]
+    if recipe.eigenvectors or recipe.walk_steps:
+        encodings.append("keep_edges")  # without edges, those two are left out
     return all(getattr(recipe, name) == getattr(pretrained.recipe, name) for name in encodings)
 
 

@@ -114,7 +114,8 @@ def tune(
             best = runner.find_best(done)
             if folder is not None:
                 folder.write(done, None if best is None else _apply_trial(recipe, best))
-            if len(done) % _TRIALS_BEFORE_CLEARING == 0 and search_space.needs_recompiles:
+            is_due = len(done) % _TRIALS_BEFORE_CLEARING < count  # a group may step over the mark
+            if is_due and search_space.needs_recompiles:
                 forget_programs()  # thousands of programs would exhaust the memory maps
             bar.set_postfix(best=None if best is None else best.val)
             bar.update(count)
