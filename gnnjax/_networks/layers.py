@@ -242,7 +242,10 @@ def _average_real_nodes(
 
 
 def _scale_and_shift(weights: Weights, name: str, rows: jax.Array) -> jax.Array:
-    """Applies the learned scale and bias of the norm `name` to normalised rows."""
+    """Applies the learned scale and bias of the norm `name` to normalised rows.
+
+    They are `weights[f"{name}_scale"]` and `weights[f"{name}_bias"]`, each [D] for `rows` [N, D].
+    """
     scale = weights[f"{name}_scale"].astype(rows.dtype)
     return add_bias(rows * scale[None], weights[f"{name}_bias"])
 

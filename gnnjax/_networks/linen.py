@@ -19,7 +19,11 @@ class Shell(nn.Module):
     """
 
     def _run(self, network: Callable[..., Output], plan: Plan, train: Any, *inputs: Any) -> Output:
-        """Makes the plan's weights, and calls `network(scope, settings, *inputs)`."""
+        """Makes the plan's weights, and calls `network(scope, settings, *inputs)`.
+
+        It returns the network's output. `settings` is this module, or if `train` is traced, a copy
+        whose dropout rates are multiplied by `train`.
+        """
         settings = self
         if is_traced(train):
             # Python cannot branch on `train`, as under `linen.remat`. So dropout stays in the
@@ -30,7 +34,11 @@ class Shell(nn.Module):
 
     @nn.compact
     def _scope(self, plan: Plan, train: Any) -> "_LinenScope":
-        """Builds this module's scope in a compact method, where Linen lets variables be made."""
+        """Builds this module's scope in a compact method, where Linen lets variables be made.
+
+        A scope is how a network reaches its weights, its mode and its random keys. `plan` lists the
+        weights to make, and `train` is a bool, which may be traced.
+        """
         return _LinenScope(self, plan, train)
 
 
@@ -137,7 +145,11 @@ class _LinenScope(Scope):
 def _apply_frozen(
     module: nn.Module, train: bool, variables: dict, rngs: dict, masks: dict, x: Any
 ) -> Any:
-    """Applies a module inside an ODE solve, and discards the variables that it updates."""
+    """Applies a module inside an ODE solve, and discards the variables that it updates.
+
+    It returns the output of `module` for `x`, in the mode `train`. `variables` and `rngs` are as in
+    `module.apply`, and `masks` are passed as keyword arguments.
+    """
     with in_mode(train):
         output, _ = module.apply(variables, x, **masks, rngs=rngs, mutable=list(variables))
     return output

@@ -132,7 +132,10 @@ def _find_highest_score(
     loop_scores: jax.Array,
     edge_mask: Tensor | None,
 ) -> jax.Array:
-    """Returns for each node the largest score of any edge, self-loop and head in its graph."""
+    """Returns for each node the largest score of any edge, self-loop and head in its graph.
+
+    `edge_scores` [E, H] and `loop_scores` [N, H] give [N]. Edges whose mask is 0 are left out.
+    """
     loop_highest = loop_scores.max(axis=1)
     # A maximum over no edges is 0, which could pass for a score. As an excess over the receiver's
     # self-loop, 0 changes nothing.

@@ -161,7 +161,11 @@ def _check_diffrax_types(solver: Any, controller: Any, adjoint: Any) -> None:
 def _choose_solver(
     solver: str | diffrax.AbstractSolver, *, uses_tolerances: bool
 ) -> diffrax.AbstractSolver:
-    """Looks a solver up by name, and checks that it can adapt if the tolerances set the steps."""
+    """Looks a solver up by name, and checks that it can adapt if the tolerances set the steps.
+
+    An instance is returned as it is. With `uses_tolerances`, "dopri5" gives its adaptive form, and
+    a solver that estimates no error raises ValueError.
+    """
     if isinstance(solver, str):
         check_choice("solver", solver, SOLVERS)
         if solver == "dopri5" and uses_tolerances:
@@ -176,7 +180,11 @@ def _choose_solver(
 
 
 def _explain_failure(result: Any, field: Callable, x0: jax.Array) -> None:
-    """Tells `ops.explain` why the solve failed, if it did, and what the user can change."""
+    """Tells `ops.explain` why the solve failed, if it did, and what the user can change.
+
+    `result` is the solve's diffrax result, and `field.causes`, if it exists, is the advice. Nothing
+    is reported if `x0` was not finite to begin with.
+    """
     advice = getattr(field, "causes", "lower t1, or damp the field")
     started_finite = jnp.isfinite(x0).all()  # a start that is already NaN is not the solve's fault
     out_of_steps = result == _RESULTS.max_steps_reached
@@ -207,7 +215,8 @@ def _make_kept_times(t1: Any, ts: Any, dtype: np.dtype) -> tuple[jax.Array, jax.
     """Returns the times at which to keep the state, which end at `t1`, and whether they are valid.
 
     Concrete times that are invalid raise. Traced ones can only be checked on the device, which is
-    what the second array is for.
+    what the second array is for. `ts` of None gives `[t1]`. If both are concrete, `t1` is appended
+    to a `ts` that stops short of it; otherwise `ts` must end at `t1` already.
     """
     check_number("t1", t1, may_be_zero=True)
     if ts is None:
@@ -244,7 +253,9 @@ def _solve_to_times(
 ) -> diffrax.Solution:
     """Solves from `x0`, and keeps the state at each of the times.
 
-    Each time gets a diffrax solve of its own, since `SaveAt(ts=...)` needs a host callback.
+    Each time gets a diffrax solve of its own, since `SaveAt(ts=...)` needs a host callback. The
+    solve starts at time 0, and `ys` is [len(times), N, D]. `structure` and `node_mask` are as in
+    `Piece`. The states are NaN from the first failure on, or all NaN if not `times_are_valid`.
     """
 
     def advance(carry: tuple, t1: jax.Array) -> tuple[tuple, tuple]:
@@ -279,7 +290,11 @@ def _solve_by_steps(
     times_are_valid: jax.Array,
     settings: SolverSettings,
 ) -> diffrax.Solution:
-    """Solves from `x0` towards the one time in `times`, and keeps the state after each step."""
+    """Solves from `x0` towards the one time in `times`, and keeps the state after each step.
+
+    The arguments are as in `_solve_to_times`. If the solve fails, or `times_are_valid` is False,
+    every state is NaN.
+    """
     x = masked(node_mask, x0)
     t0 = jnp.zeros((), x0.dtype)
     piece = Piece(field, structure, node_mask, x, t0, times[0], settings)
@@ -302,7 +317,10 @@ def _detect_overflow(structure: jraph.GraphsTuple, x: jax.Array, result: Any) ->
 
 
 def _finish_state(x: jax.Array, x0: jax.Array, node_mask: Any, result: Any) -> jax.Array:
-    """Gives padding, which was solved as zeros, its rows of `x0` back; a failure makes all NaN."""
+    """Gives padding, which was solved as zeros, its rows of `x0` back; a failure makes all NaN.
+
+    `node_mask` [N] is False for padding, or is None. `result` is the solve's diffrax result.
+    """
     if node_mask is not None:
         x = jnp.where(node_mask[:, None], x, x0)
     # A product, so that the gradient of a failed solve is NaN as well.
@@ -312,7 +330,11 @@ def _finish_state(x: jax.Array, x0: jax.Array, node_mask: Any, result: Any) -> j
 def _make_solution(
     ts: jax.Array, ys: jax.Array, result: Any, counts: dict, settings: SolverSettings
 ) -> diffrax.Solution:
-    """Builds one diffrax solution for all the pieces, with their step counts added up."""
+    """Builds one diffrax solution for all the pieces, with their step counts added up.
+
+    A piece is the solve up to one kept time. `counts` maps the name of each of diffrax's step
+    counts to an array of the pieces' counts, and `stats` gets their sums and "max_steps".
+    """
     stats = jax.tree.map(jnp.sum, counts) | {"max_steps": settings.max_steps}
     return diffrax.Solution(
         t0=jnp.zeros_like(ts[0]),

@@ -51,7 +51,11 @@ def call_in_every_mode(fast: Function, general: Function, arguments: Any) -> tup
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _call(fast: Callable, general: Callable, leaves: list) -> tuple[jax.Array, Any]:
-    """Calls the fast function on a list of arrays. Only the derivative rule uses `general`."""
+    """Calls the fast function on a list of arrays. Only the derivative rule uses `general`.
+
+    Both map `leaves` to the same `(array, auxiliary)`, and only the array has a derivative. A
+    gradient goes through `fast`; forward mode and higher derivatives go through `general`.
+    """
     with ignoring_manual_meshes():
         return fast(leaves)
 
@@ -177,12 +181,19 @@ def _apply_linear_map(
 def _evaluate_linear(
     *operands: jax.Array, forward: Callable, num_residuals: int, **_: Any
 ) -> jax.Array:
-    """Runs the linear map forward."""
+    """Runs the linear map forward.
+
+    It returns `forward(residuals, tangents)`, where the first `num_residuals` operands are the
+    residuals and the rest are the tangents.
+    """
     return forward(operands[:num_residuals], operands[num_residuals:])
 
 
 def _differentiate_linear(operands: Sequence, tangents: Sequence, **params: Any) -> tuple:
-    """Differentiates the linear map as its forward implementation, for a higher derivative."""
+    """Differentiates the linear map as its forward implementation, for a higher derivative.
+
+    It returns the output and its tangent. `params` are those of `_evaluate_linear`.
+    """
     tangents = [ad.instantiate_zeros(tangent) for tangent in tangents]
     return jax.jvp(partial(_evaluate_linear, **params), list(operands), tangents)
 
@@ -190,7 +201,10 @@ def _differentiate_linear(operands: Sequence, tangents: Sequence, **params: Any)
 def _transpose_linear(
     cotangent: Any, *operands: Any, backward: Callable, num_residuals: int, **_: Any
 ) -> list:
-    """Runs the linear map backward, and returns a cotangent or None for each operand."""
+    """Runs the linear map backward, and returns a cotangent or None for each operand.
+
+    The first `num_residuals` operands get None, as does any other that is not an undefined primal.
+    """
     gradients = backward(operands[:num_residuals], ad.instantiate_zeros(cotangent))
     cotangents = [None] * num_residuals
     for operand, gradient in zip(operands[num_residuals:], gradients, strict=True):
@@ -210,7 +224,10 @@ def _batch_linear(
     num_residuals: int,
     output_type: Any,
 ) -> tuple:
-    """Batches the linear map as another of its kind, so that it still has both implementations."""
+    """Batches the linear map as another of its kind, so that it still has both implementations.
+
+    `axes` holds each operand's mapped axis, or None. It returns the output and its mapped axis, 0.
+    """
     operands_and_axes = list(zip(operands, axes, strict=True))
     size = next(x.shape[axis] for x, axis in operands_and_axes if axis is not None)
     # `backward` gives every cotangent a leading batch axis, so every tangent must have one too.

@@ -296,7 +296,11 @@ def compute_candidates(
 def _decode(
     scope: Scope, settings: ACMPSettings, graph: jraph.GraphsTuple, solution: diffrax.Solution
 ) -> jax.Array:
-    """Maps a solution's states [times, N, D] to logits [times, N, C] in the features' dtype."""
+    """Maps a solution's states [times, N, D] to logits [times, N, C] in the features' dtype.
+
+    It applies a ReLU and then the linear layer "decoder", with `output_dropout`. It also sows the
+    last state as "embedding".
+    """
     features = layers.cast_features(settings, graph).nodes
     states = jnp.asarray(solution.ys)
     scope.sow("embedding", states[-1])
@@ -368,7 +372,11 @@ def solve_trajectory(
 
 
 def _choose_final_time(scope: Scope, settings: ACMPSettings) -> Scalar:
-    """Returns `t1` in training, and otherwise the time that validation selected, if any."""
+    """Returns `t1` in training, and otherwise the time that validation selected, if any.
+
+    Training means `scope.updates_statistics`. The selected time is `scope.weights["time"]`, and
+    without that entry the result is always `settings.t1`.
+    """
     if "time" not in scope.weights or scope.updates_statistics is True:
         return settings.t1
     # The mode is False, or traced.
@@ -385,6 +393,7 @@ def _make_paper_or_mixing_field(
     """Builds the paper's field, or the one that mixes the paper's interaction with the state.
 
     `terms` holds "alpha", "delta" and "beta", and "reaction" if the user gave one.
+    `settings.equation` chooses between them. The field maps `(t, graph)` to dx/dt.
     """
     edge_features = None
     if settings.use_edges:
@@ -425,7 +434,11 @@ def _make_paper_or_mixing_field(
 
 
 def _plan_coefficient(settings: ACMPSettings, name: str, shape: tuple[int, ...]) -> Plan:
-    """Plans the parameter behind "alpha", "delta" or "beta", if that coefficient is learned."""
+    """Plans the parameter behind "alpha", "delta" or "beta", if that coefficient is learned.
+
+    It is learned if its setting names a range, such as "sigmoid". The plan then has one parameter
+    of `shape`, named after both, as "alpha_logit" is. Otherwise the plan is empty.
+    """
     range_name = getattr(settings, name)
     if not isinstance(range_name, str):  # it is a fixed value, or a function
         return {}
@@ -451,7 +464,11 @@ def _plan_coefficient(settings: ACMPSettings, name: str, shape: tuple[int, ...])
 def _get_coefficient(
     scope: Scope, settings: ACMPSettings, name: str, graph: jraph.GraphsTuple, masks: Masks
 ) -> Any:
-    """Returns "alpha", "delta" or "beta": a learned or fixed value, or a function of the graph."""
+    """Returns "alpha", "delta" or "beta": a learned or fixed value, or a function of the graph.
+
+    A learned value is its parameter mapped into the range that the setting names. A module for
+    "beta" is bound to the `masks`, and any other setting is returned as it is.
+    """
     setting = getattr(settings, name)
     if isinstance(setting, str):
         value_range = _RANGES[setting]
@@ -465,7 +482,11 @@ def _get_coefficient(
 def _make_coupling(
     scope: Scope, settings: ACMPSettings, graph: jraph.GraphsTuple, masks: Masks
 ) -> Any:
-    """Returns the masked coupling: an array, or a function of the graph if it follows the state."""
+    """Returns the masked coupling: an array, or a function of the graph if it follows the state.
+
+    The coupling is the edges' weights. `settings.coupling` gives an array if it is "gcn",
+    "frozen_gat" or an array, and a function if it is "gat" or a function.
+    """
     coupling = settings.coupling
     if not isinstance(coupling, str):
         if callable(coupling):
@@ -486,7 +507,11 @@ def _make_coupling(
 def _mask_edge_term(
     name: str, term: Any, edge_mask: Tensor | None, graph: jraph.GraphsTuple
 ) -> Any:
-    """Multiplies a coupling or a beta by the edge mask. A function of the graph stays one."""
+    """Multiplies a coupling or a beta by the edge mask. A function of the graph stays one.
+
+    `name` is "beta" for a beta and "weights" for a coupling. Without a mask `term` is returned as
+    it is; with one, its values are first broadcast to a row for each edge.
+    """
     if edge_mask is None:
         return term
     if callable(term):
@@ -501,7 +526,10 @@ def _mask_edge_term(
 def _call_and_mask(
     name: str, term: Coupling, edge_mask: Tensor, graph: jraph.GraphsTuple
 ) -> jax.Array:
-    """Calls a coupling or a beta on the graph, and multiplies the result by the edge mask."""
+    """Calls a coupling or a beta on the graph, and multiplies the result by the edge mask.
+
+    The result has a row for each edge. `name` is what errors call `term`.
+    """
     values = broadcast_to_edges(f"{name}(graph)", term(graph), len(edge_mask), graph.nodes)
     return gated(edge_mask, values)
 
@@ -515,7 +543,9 @@ def _make_authors_field(
 ) -> Callable:
     """Builds the field of the authors' code, whose coupling and source are taken at x(0).
 
-    `shifted` is as in `authors_coupling`.
+    `shifted` is as in `authors_coupling`. x(0) is `graph.nodes`, and the field maps `(t, graph)` to
+    dx/dt. `weights` holds "query", "key" and "source", and `terms` holds "alpha", "delta" and
+    "beta", and "reaction" if there is one.
     """
     x0 = graph.nodes
     queries = layers.add_bias(ops.project(x0, weights["query"]["kernel"]), weights["query"]["bias"])
@@ -529,7 +559,11 @@ def _make_authors_field(
 def _evaluate_authors_field(
     couplings: Any, options: dict[str, Any], t: jax.Array, graph: jraph.GraphsTuple
 ) -> jax.Array:
-    """Calls `authors_field` with the `(t, graph)` that `integrate` passes to a field."""
+    """Calls `authors_field` with the `(t, graph)` that `integrate` passes to a field.
+
+    `couplings` is what `authors_coupling` returned, and `options` holds the keyword arguments. `t`
+    is not used.
+    """
     return authors_field(graph, *couplings, **options)
 
 

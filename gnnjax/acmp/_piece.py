@@ -122,12 +122,18 @@ class _TracedField:
 
 
 def _solve_with_direct_adjoint(piece: Piece) -> Outcome:
-    """Solves a piece with the slow adjoint that has every derivative."""
+    """Solves a piece with the slow adjoint that has every derivative.
+
+    It returns `(state at t1, (result, counts))`, as `_read_outcome` does.
+    """
     return _read_outcome(_run_diffrax(piece, diffrax.DirectAdjoint()))
 
 
 def _solve_with_reverse_adjoint(piece: Piece) -> Outcome:
-    """Solves a piece with one of diffrax's adjoints that have only gradients."""
+    """Solves a piece with one of diffrax's adjoints that have only gradients.
+
+    It returns `(state at t1, (result, counts))`, as `_read_outcome` does.
+    """
     return _read_outcome(_run_diffrax(piece, _choose_reverse_adjoint(piece)))
 
 
@@ -140,14 +146,21 @@ def _choose_reverse_adjoint(piece: Piece) -> diffrax.AbstractAdjoint:
 
 @eqx.filter_custom_vjp
 def _solve_with_replay(piece: Piece) -> Outcome:
-    """Solves a piece by adaptive Dopri5, with a gradient that replays the accepted steps."""
+    """Solves a piece by adaptive Dopri5, with a gradient that replays the accepted steps.
+
+    It returns `(state at t1, (result, counts))`, as `_read_outcome` does.
+    """
     # Nothing differentiates this loop, and `ForwardMode` makes it a plain `while_loop`.
     return _read_outcome(_run_diffrax(_remove_overflow_guard(piece), diffrax.ForwardMode()))
 
 
 @_solve_with_replay.def_fwd
 def _record_tape(_: Any, piece: Piece) -> tuple[Outcome, Tape]:
-    """Solves a piece as `_solve_with_replay` does, and also returns the tape of its steps."""
+    """Solves a piece as `_solve_with_replay` does, and also returns the tape of its steps.
+
+    The tape holds the number and the times of the accepted steps, and the states at some of them.
+    The first argument, Equinox's `perturbed`, is not used.
+    """
     saveat = diffrax.SaveAt(t1=True, controller_state=True)
     solution: Any = _run_diffrax(_remove_overflow_guard(piece), diffrax.ForwardMode(), saveat)
     _, tape = solution.controller_state
@@ -156,7 +169,18 @@ def _record_tape(_: Any, piece: Piece) -> tuple[Outcome, Tape]:
 
 @_solve_with_replay.def_bwd
 def _replay_tape(tape: Tape, cotangents: Outcome, perturbed: Any, piece: Piece) -> Piece:
-    """Computes the gradient with respect to the piece's leaves for which `perturbed` is True."""
+    """Computes the gradient with respect to a piece, by taking its accepted steps again.
+
+    Args:
+        tape: The record of those steps' times and of some of their states, from `_record_tape`.
+        cotangents: The outcome's cotangents. Only the final state's is read, and None means zeros.
+        perturbed: A `Piece` of booleans, True for each leaf that needs a gradient.
+        piece: The piece that was solved.
+
+    Returns:
+        A `Piece` with the gradients of the perturbed leaves, and None for the others. `x0` gets its
+        gradient whatever `perturbed` says.
+    """
     # x0 is no parameter of a step: its gradient is the cotangent that comes out of the first.
     is_parameter = dataclasses.replace(perturbed, x0=False)
     parameters, constants = eqx.partition(piece, is_parameter)
@@ -206,7 +230,11 @@ def _checkpoints(piece: Piece) -> int:
 
 
 def _read_outcome(solution: diffrax.Solution) -> Outcome:
-    """Takes the first saved state, the result and the step counts from a diffrax solution."""
+    """Takes the first saved state, the result and the step counts from a diffrax solution.
+
+    It returns `(state, (result, counts))`, where `counts` has the keys "num_steps",
+    "num_accepted_steps" and "num_rejected_steps".
+    """
     counts = {name: solution.stats[name] for name in _STEP_COUNTS}
     return jnp.asarray(solution.ys)[0], (solution.result, counts)
 
@@ -214,7 +242,12 @@ def _read_outcome(solution: diffrax.Solution) -> Outcome:
 def _run_diffrax(
     piece: Piece, adjoint: diffrax.AbstractAdjoint, saveat: diffrax.SaveAt = _AT_THE_END
 ) -> diffrax.Solution:
-    """Calls `diffeqsolve` on a piece. If `saveat` keeps the controller's state, it has a tape."""
+    """Calls `diffeqsolve` on a piece, and reports a failure in the solution's `result`.
+
+    The steps follow the settings' `controller`, or else their `step_size`, or else their
+    tolerances. In the last case only, if `saveat` keeps the controller's state, the second part of
+    that is a `Tape`, the record of the accepted steps.
+    """
     settings = piece.settings
     first_step = None
     if settings.controller is not None:

@@ -106,7 +106,8 @@ def _choose_slot(step: jax.Array, stored_steps: jax.Array) -> jax.Array:
 
     The first choice is the slot that holds `step` already, after a rejected try. The second is an
     empty slot. Otherwise it evicts the checkpoint whose neighbours are closest together, which
-    keeps the rest evenly spread. Step 0 is never evicted, since it cannot be computed again.
+    keeps the rest evenly spread. Step 0 is never evicted, since it cannot be computed again. It
+    returns an index into `stored_steps`, in which a negative entry marks an empty slot.
     """
     others = stored_steps[None]
     own = stored_steps[:, None]

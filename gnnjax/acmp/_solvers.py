@@ -69,7 +69,10 @@ class Dopri5(diffrax.Dopri5):
 
 
 def _compute_growth_limit(y: jax.Array) -> jax.Array:
-    """Returns the magnitude at which a step from `y` counts as overflowing."""
+    """Returns the magnitude at which a step from `y` counts as overflowing.
+
+    That is the scalar 1000 * (1 + max |y|), which has no derivative.
+    """
     largest = jnp.abs(jax.lax.stop_gradient(y)).max(initial=0)
     return steering(1e3 * (1 + largest))
 

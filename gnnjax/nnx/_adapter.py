@@ -126,7 +126,11 @@ class Constructor:
         return self._definitions[widths]
 
     def _read_widths(self, graph: Any) -> tuple[tuple[str, int], ...]:
-        """Reads `in_features` and `edge_features` off the graph, each if the class takes it."""
+        """Reads `in_features` and `edge_features` off the graph, each if the class takes it.
+
+        It returns `(name, width)` pairs. Features with one axis have width 1, and those that are no
+        array are left out. Anything but a `GraphsTuple` gives `()`.
+        """
         if not isinstance(graph, jraph.GraphsTuple):
             return ()
         parameters = inspect.signature(self.kind.__init__).parameters  # type: ignore[misc]
@@ -175,7 +179,12 @@ class Adapter(nn.Module):
 
     @nn.nowrap
     def _call_method(self, name: str, arguments: tuple, train: bool, options: dict) -> Any:
-        """Builds the NNX module, calls its method `name`, and stores what it updated or sowed."""
+        """Builds the NNX module, calls its method `name`, and stores what it updated or sowed.
+
+        It returns the method's output. `arguments` are positional, with the graph first, and
+        `options` are keywords. During `init` it stores the initial variables, and not the call's
+        changes.
+        """
         graph = arguments[0] if arguments else None
         definition = self.definition(graph)
         if self.is_initializing() and not self.variables:
@@ -209,7 +218,10 @@ class Adapter(nn.Module):
         return output
 
     def _put_variables(self, variables: Mapping[str, Any]) -> None:
-        """Stores those of the variables whose collections are mutable in this call."""
+        """Stores those of the variables whose collections are mutable in this call.
+
+        `variables` has Linen's form, `{collection: {name: value}}`.
+        """
         for collection, parts in variables.items():
             if self.is_mutable_collection(collection):
                 for name, value in parts.items():
@@ -217,7 +229,11 @@ class Adapter(nn.Module):
 
 
 def _has_dropout(node: Any) -> bool:
-    """Tells whether a node of a module's graph itself drops entries in training."""
+    """Tells whether a node of a module's graph itself drops entries in training.
+
+    That holds for an `nnx.Dropout` or one of this library's modules, with a rate above 0. The
+    node's children are not looked at.
+    """
     if isinstance(node, nnx.Dropout):
         return is_nonzero(node.rate)
     if isinstance(node, _Shell):  # one of ours keeps a stream only if it has a rate above 0

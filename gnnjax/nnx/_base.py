@@ -85,7 +85,11 @@ class _Shell(nnx.Module):
             self.use_running_average = use_running_average
 
     def _scope(self, train: bool | None, sow: bool) -> Scope:
-        """Builds the scope of one call. If `train` is None, the module's own mode holds."""
+        """Builds the scope of one call. If `train` is None, the module's own mode holds.
+
+        A scope is how a network reaches its weights, its mode and its random keys. `sow` says
+        whether the call keeps the intermediate values that the network sows.
+        """
         return _NNXScope(self, self, train, sow)
 
 
@@ -94,7 +98,11 @@ class Part(nnx.Module):
 
 
 def _make_weights(module: Any, plan: Plan, rngs: nnx.Rngs, param_dtype: Any) -> None:
-    """Makes each of the plan's weights and parts, as an attribute of `module`."""
+    """Makes each of the plan's weights and parts, as an attribute of `module`.
+
+    A `Parameter` becomes an `nnx.Param` of `param_dtype`, a `Statistic` a float32 variable of its
+    collection, and a nested plan a `Part`. The names are recorded in `module._planned`.
+    """
     module._planned = tuple(plan)  # to tell them from what is sown, or what a subclass adds
     for name, entry in plan.items():
         if isinstance(entry, Parameter):
@@ -178,7 +186,11 @@ class _NNXScope(Scope):
     def _split_in_mode(
         self, module: nnx.Module, masks: dict[str, Any]
     ) -> tuple[Any, Any, dict[str, Any]]:
-        """Returns a user's module's graphdef, state and keyword arguments, in this call's mode."""
+        """Returns a user's module's graphdef, state and keyword arguments, in this call's mode.
+
+        The mode is training or evaluation, and `module` itself is left unchanged. The keyword
+        arguments are those of `masks`, and those for the mode, that its `__call__` takes.
+        """
         if self.train is not None:
             module = nnx.clone(module)  # the mode of one call must not stay on the user's module
             set_mode(module, self.train)
@@ -201,5 +213,8 @@ def _merge_copy(graphdef: Any, state: Any) -> Any:
 
 
 def _call_frozen(graphdef: Any, state: Any, options: dict, argument: Any) -> Any:
-    """Calls a copy of a module inside an ODE solve, and discards the variables that it updates."""
+    """Calls a copy of a module inside an ODE solve, and discards the variables that it updates.
+
+    The copy is merged from `graphdef` and `state`, and the result is `copy(argument, **options)`.
+    """
     return _merge_copy(graphdef, state)(argument, **options)

@@ -153,7 +153,10 @@ def from_linen(
 
 
 def _infer_input_sizes(variables: Mapping[str, Any]) -> dict[str, int]:
-    """Reads `in_features`, and `edge_features` if there are any, off the parameters' shapes."""
+    """Reads `in_features`, and `edge_features` if there are any, off the parameters' shapes.
+
+    The result has those names as its keys. `in_features` is 1 if no parameter shows it.
+    """
     params = {
         "/".join(path[1:]): array
         for path, array in _flatten_variables(variables).items()
@@ -188,13 +191,21 @@ def _make_adapter(module: nnx.Module) -> Adapter:
 
 
 def _read_settings(linen_class: Any, module: Any) -> dict[str, Any]:
-    """Reads the settings that `linen_class` takes from a module of that class, or from its twin."""
+    """Reads the settings that `linen_class` takes from a module of that class, or from its twin.
+
+    The result maps each dataclass field, except `parent` and `name`, to its value in `module`. The
+    twin is the NNX class of the same network.
+    """
     names = [field.name for field in dataclasses.fields(linen_class)]
     return {name: getattr(module, name) for name in names if name not in ("parent", "name")}
 
 
 def _collect_weights(module: nnx.Module) -> dict[Slot, Any]:
-    """Returns the module's weights, by slot."""
+    """Returns the module's weights, by slot.
+
+    A slot is an array's path in Linen's variables, with its shape and dtype. Statistics count as
+    weights. Random streams, intermediates, losses and our modules' array settings do not.
+    """
     if not isinstance(module, nnx.Module):
         raise TypeError(f"module must be an instance of nnx.Module, got {type(module).__name__}")
 
@@ -210,7 +221,10 @@ def _collect_weights(module: nnx.Module) -> dict[Slot, Any]:
 
 
 def _flatten_variables(variables: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
-    """Returns Linen variables by path, after checking that they are a dict of collections."""
+    """Returns Linen variables by path, after checking that they are a dict of collections.
+
+    A path is a tuple that starts with the collection, such as `("params", "kernel")`.
+    """
     if not isinstance(variables, Mapping) or not all(
         isinstance(parts, Mapping) for parts in variables.values()
     ):

@@ -47,7 +47,11 @@ def recover_settings(module: nnx.Module, as_linen: Callable) -> dict[str, Any]:
 
 
 def _are_alike(first: nnx.Module, second: nnx.Module) -> bool:
-    """Tells whether two modules differ only as two draws from the same initializers would."""
+    """Tells whether two modules differ only as two draws from the same initializers would.
+
+    Their settings and their weights' paths, shapes and dtypes must be equal, and each weight's two
+    norms must be close, within a ratio that is wider for a small array.
+    """
     first_definition = Definition.of(first)
     second_definition = Definition.of(second)
     if first_definition.settings != second_definition.settings:

@@ -98,7 +98,11 @@ def is_loss(_path: Any, variable: Any) -> bool:
 
 
 def _find_collection(variable: Any) -> str:
-    """Returns the name of the Linen collection in which a variable or a bare array belongs."""
+    """Returns the name of the Linen collection in which a variable or a bare array belongs.
+
+    A bare array gives "constants". A variable of no class in `COLLECTIONS` gives its own class's
+    name, except that a class named `Loss` gives "losses".
+    """
     if not isinstance(variable, nnx.Variable):
         return CONSTANTS
     for name, kind in COLLECTIONS.items():

@@ -128,7 +128,11 @@ def reduce_messages(
 
 
 def _widen_and_gate(messages: jax.Array, gates: jax.Array | None, reduce: str) -> jax.Array:
-    """Casts messages to the dtype that they are reduced in, and multiplies them by their gates."""
+    """Casts messages to the dtype that they are reduced in, and multiplies them by their gates.
+
+    `gates` are the numbers of a floating-point edge mask, one for each message, or None. Integers
+    without gates stay integers if `reduce` is "sum", "max" or "min"; all else becomes floats.
+    """
     if gates is None and not is_float(messages):
         if reduce == "sum":
             # Narrow integers would overflow, so they are widened as `jnp.sum` widens them.
@@ -144,7 +148,11 @@ def _widen_and_gate(messages: jax.Array, gates: jax.Array | None, reduce: str) -
 def _weighted_degrees(
     edges: Edges, gates: jax.Array | None, into: Place, count: int, fused: bool
 ) -> jax.Array:
-    """Sums the gates of each node's edges, or without gates counts those edges."""
+    """Sums the gates of each node's edges, or without gates counts those edges.
+
+    The result is floats [count]. `into` is the endpoint to sum at, `count` is its number of nodes,
+    and `gates` [E] are the numbers of a floating-point edge mask.
+    """
     weights = jnp.ones(edges.count, jnp.float32) if gates is None else gates
     inputs = NO_INPUTS.plus(edge={"weight": weights.astype(sum_dtype(weights))})
     return fold(edges, lambda rows: rows.edge["weight"], inputs, into, count, fused=fused)

@@ -168,7 +168,8 @@ def _prepare_scores(
 ) -> _Scores:
     """Checks the arguments of attention, traces its score, and scores the self-loops.
 
-    The self-loops are scored only if `self_loops` is set.
+    The self-loops are scored only if `self_loops` is set. The arguments are as in `attend`, but
+    `values` may be None.
     """
     edges, gates = masked_edges(graph, edge_mask)
     check_not_negative("edge_mask", edge_mask)
@@ -207,7 +208,11 @@ def _check_logits(logits: Any, values: Any) -> None:
 def _score_self_loops(
     score: TracedFunction, edges: Edges, gates: jax.Array | None, num_nodes: int
 ) -> jax.Array:
-    """Returns each node's logits for itself, with the mean of its incoming edges as the edge."""
+    """Returns each node's logits for itself, with the mean of its incoming edges as the edge.
+
+    The result is [num_nodes, H]. `gates`, the numbers of a floating-point edge mask or None, weigh
+    that mean. An edge table that is not floating-point raises TypeError.
+    """
     inputs = score.inputs
     edge_tables = jax.tree.leaves(inputs.edge)
     if not all(is_float(table) for table in edge_tables):
@@ -235,7 +240,11 @@ def _score_self_loops(
 def _draw_dropout(
     key: jax.Array | None, rate: Scalar, edges: Edges, self_logits: jax.Array
 ) -> tuple[dict[str, Any], Any]:
-    """Returns the inputs that `apply_dropout` reads for the edges, and the self-loops' factors."""
+    """Returns the inputs that `apply_dropout` reads for the edges, and the self-loops' factors.
+
+    The inputs are `{"edge": {"id": ...}, "shared": {"draws": ...}}`, and the factors have the shape
+    and dtype of `self_logits`. Without a key, or with a rate of 0, it returns `({}, 1)`.
+    """
     check_rate("dropout", rate)
     if key is None or not is_nonzero(rate):
         return {}, 1
@@ -248,7 +257,11 @@ def _draw_dropout(
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _quotient(fused: bool, sums: jax.Array, totals: jax.Array, self_loop: Any) -> jax.Array:
-    """Computes (sums + term * values) / totals, where `self_loop` is (term, values) or None."""
+    """Computes (sums + term * values) / totals, where `self_loop` is (term, values) or None.
+
+    `sums` and `values` are [N, H, D], and `totals` and `term` are [N, H]. The result is 0 where a
+    total is 0. `fused` is as in `map_rows`.
+    """
 
     def divide_rows(rows: tuple, _: None) -> jax.Array:
         """Computes the quotient for some nodes."""

@@ -81,14 +81,21 @@ def from_dense(graph: jraph.GraphsTuple, dense: Tensor) -> jax.Array:
 
 
 def _count_slots_needed(n_node: np.ndarray, real: np.ndarray) -> int:
-    """Returns the smallest `size` for `to_dense` that holds every real node, and at least 1."""
+    """Returns the smallest `size` for `to_dense` that holds every real node, and at least 1.
+
+    `n_node` [G] counts each graph's nodes, and `real` [N] is False for padding. Padding that lies
+    before a real node of its graph takes a slot too.
+    """
     starts = np.cumsum(n_node) - n_node
     slots = np.arange(len(real)) - np.repeat(starts, n_node)
     return int(slots[real].max(initial=0)) + 1
 
 
 def _locate_nodes(graph: jraph.GraphsTuple) -> tuple[jax.Array, jax.Array]:
-    """Returns the index of each node's graph, and the node's index within that graph."""
+    """Returns the index of each node's graph, and the node's index within that graph.
+
+    Both are int32 [N]. A graph that is spread over a mesh raises ValueError.
+    """
     if share_of(graph) is not None:
         raise ValueError("a dense batch needs whole graphs, and a mesh has spread this one")
     owners = spread(graph, jnp.arange(len(graph.n_node), dtype=jnp.int32))

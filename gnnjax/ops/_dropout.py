@@ -85,7 +85,10 @@ def factors(key: jax.Array, rate: Scalar, shape: tuple[int, ...], dtype: np.dtyp
 
 
 def _mix(bits: jax.Array) -> jax.Array:
-    """Applies MurmurHash3's finaliser, a bijection in which each bit affects every other."""
+    """Applies MurmurHash3's finaliser, a bijection in which each bit affects every other.
+
+    It maps each entry of the uint32 array `bits` on its own.
+    """
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
     return bits ^ (bits >> 16)

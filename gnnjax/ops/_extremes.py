@@ -74,7 +74,9 @@ def reduce_to_extremes(
 def _rank_by_gap(id_mask: np.uint32, ids: jax.Array, x: jax.Array, best: jax.Array) -> jax.Array:
     """Returns words whose high bits hold each entry's gap to the best, and low bits its edge's id.
 
-    So the least word at a node names the closest edge.
+    So the least word at a node names the closest edge. The words are uint32 in the shape of the
+    messages `x`. `ids` holds each row's edge id, `best` the extreme at that edge's node, and
+    `id_mask` has ones in the low bits that the ids take.
     """
     # The bits of floats that are not negative sort as those do. The shift drops the sign bit.
     gap = lax.bitcast_convert_type(abs(best - x).astype(jnp.float32), jnp.uint32) << 1
@@ -86,20 +88,35 @@ def _rank_by_gap(id_mask: np.uint32, ids: jax.Array, x: jax.Array, best: jax.Arr
 def _mark_winners(
     id_mask: np.uint32, ids: jax.Array, x: jax.Array, best: jax.Array, closest: jax.Array
 ) -> jax.Array:
-    """Returns a bit for each entry of `x`, set if it equals the best or its edge is the closest."""
+    """Returns a bit for each entry of `x`, set if it equals the best or its edge is the closest.
+
+    `closest` holds the least word of `_rank_by_gap` at each row's node, and the other arguments are
+    as there. The bits are packed by `_pack_bits`, as uint32 [rows, words].
+    """
     is_best = x == best
     is_closest = expand_to(ids, x.ndim) == (closest & id_mask)
     return _pack_bits(is_best | is_closest)
 
 
 def _keep_winners(x: jax.Array, bits: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Returns `x` with 0 in the entries that lost, and an array with 1 in those that won."""
+    """Returns `x` with 0 in the entries that lost, and an array with 1 in those that won.
+
+    `bits` is what `_mark_winners` returned for `x`. Both results have the shape and dtype of `x`.
+    """
     won = _unpack_bits(bits, x.shape)
     return masked(won, x), won.astype(x.dtype)
 
 
 def _attach_derivative(best: jax.Array, closest: jax.Array, ties: tuple) -> jax.Array:
-    """Gives the extremes the derivative of their winners' mean, and a node without messages 0."""
+    """Gives the extremes the derivative of their winners' mean, and a node without messages 0.
+
+    Args:
+        best: Each node's largest or smallest message, entry by entry. Its values are returned.
+        closest: For each entry, the least word of `_rank_by_gap` at the node. The largest uint32
+            means that the node has no message.
+        ties: The sum and the number of the messages that won each entry. They are not read unless
+            `best` is floating-point.
+    """
     if is_float(best):
         winners_sum, num_winners = ties
         best = with_derivative_of(best, winners_sum / jnp.maximum(num_winners, 1))
@@ -108,7 +125,11 @@ def _attach_derivative(best: jax.Array, closest: jax.Array, ties: tuple) -> jax.
 
 
 def _pack_bits(flags: jax.Array) -> jax.Array:
-    """Packs each row of booleans into words of 32 bits."""
+    """Packs each row of booleans into words of 32 bits.
+
+    `flags` [rows, ...] gives uint32 [rows, words]. Entry i of a flattened row is bit i % 32 of word
+    i // 32, counted from the lowest, and the spare bits are 0.
+    """
     num_rows = flags.shape[0]
     width = math.prod(flags.shape[1:])
     num_words = -(-width // 32)  # rounded up

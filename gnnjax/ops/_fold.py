@@ -186,7 +186,11 @@ class FoldCall:
 
 
 def _fold_jvp(operands: Sequence, tangents: Sequence, *, call: FoldCall) -> tuple[list, list]:
-    """Differentiates a fold forwards, by a second fold that reads the tables and their tangents."""
+    """Differentiates a fold forwards, by a second fold that reads the tables and their tangents.
+
+    It returns the outputs and their tangents. A tangent is `ad.Zero` if its output is not
+    floating-point, or if no table has a tangent.
+    """
     _, table_tangents = call.split(tangents)
     perturbed = _nonzero_indices(table_tangents)
     # An integer or boolean output has no tangent.
@@ -208,6 +212,7 @@ def _linearize_pass(primal: EdgePass, perturbed: Sequence[int]) -> EdgePass:
     """Builds the pass that gives the tangents of `primal`'s outputs.
 
     It reads all of `primal`'s tables, and then a tangent for each table that is `perturbed`.
+    `perturbed` holds indices into `primal.reads`, in the order of those tangents.
     """
     num_tables = len(primal.reads)
 
@@ -225,7 +230,11 @@ def _linearize_pass(primal: EdgePass, perturbed: Sequence[int]) -> EdgePass:
 
 
 def _fold_transpose(cotangents: Sequence, *operands: Any, call: FoldCall) -> list[Any]:
-    """Transposes a fold that is linear in some tables, by a fold that sums their cotangents."""
+    """Transposes a fold that is linear in some tables, by a fold that sums their cotangents.
+
+    The linear tables are the operands that are undefined primals. The result has a cotangent for
+    each of those and None for every other operand, or only None if all `cotangents` are `ad.Zero`.
+    """
     edge_arrays, tables = call.split(operands)
     # JAX marks the operands whose cotangents it wants as undefined.
     linear = [i for i, table in enumerate(tables) if ad.is_undefined_primal(table)]
@@ -258,7 +267,9 @@ def _transpose_pass(
 ) -> EdgePass:
     """Builds the pass that gives the cotangents of `forward`'s `linear` tables, as `writes`.
 
-    It reads the `fixed` tables, and then a cotangent for each of `forward`'s outputs.
+    It reads the `fixed` tables, and then a cotangent for each of `forward`'s outputs. `linear` and
+    `fixed` hold indices into `forward.reads`, and `writes` has one output for each index in
+    `linear`.
     """
     fixed_places = [forward.reads[i] for i in fixed]
     cotangent_places = [output.place for output in forward.writes]
@@ -284,7 +295,11 @@ def _transpose_pass(
 def _fold_batch(
     operands: Sequence, axes: Sequence[int | None], *, call: FoldCall
 ) -> tuple[list, list]:
-    """Batches a fold, by moving the mapped axes to the front and recording one more `vmap`."""
+    """Batches a fold, by moving the mapped axes to the front and recording one more `vmap`.
+
+    `axes` holds each operand's mapped axis, or None. It returns the outputs and their mapped axes,
+    which are all 0.
+    """
     sizes = []
     moved = []
     for operand, axis in zip(operands, axes, strict=True):
@@ -333,7 +348,11 @@ def _fold_lowering(context: Any, *operands: Any, call: FoldCall, platform: str) 
 def _run_kernel(
     *operands: jax.Array, call: FoldCall, platform: str, portable: bool = False
 ) -> list[jax.Array]:
-    """Runs the platform's kernel on a fold's operands, under the `vmap`s that were recorded."""
+    """Runs the platform's kernel on a fold's operands, under the `vmap`s that were recorded.
+
+    `platform` is a backend's name, such as "cpu". `portable` rules out native kernels, which an
+    exported program could not call.
+    """
     # A size that is symbolic, as under jax.export, counts as 1.
     copies = math.prod(level.size for level in call.vmaps if isinstance(level.size, int))
     copies = max(copies, 1)
@@ -356,7 +375,12 @@ def _run_kernel(
 def _as_function_of(
     edge_pass: EdgePass, indices: Sequence[int], rows: Sequence[Any], counted: jax.Array | None
 ) -> Callable[[list], list]:
-    """Returns a pass's message as a function of the tables at `indices`, with other rows fixed."""
+    """Returns a pass's message as a function of the tables at `indices`, with other rows fixed.
+
+    `rows` has an entry for every table, and those at `indices` are ignored: the function takes a
+    list of their replacements, and returns a list with an array for each output. `counted` is
+    passed on to `edge_pass.message`.
+    """
 
     def message(chosen_rows: list) -> list:
         """Calls the pass's message with `chosen_rows` in their places among `rows`."""

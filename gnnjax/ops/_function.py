@@ -79,12 +79,19 @@ def trace_row_function(
 
 
 def _user_tables(rows: Inputs) -> tuple[Any, Any, Any]:
-    """Returns the three arguments of a user's function, out of all that a message gets."""
+    """Returns the three arguments of a user's function, out of all that a message gets.
+
+    They are the rows of `sender`, `receiver` and `edge`, each None if it was not passed.
+    """
     return rows.sender["given"], rows.receiver["given"], rows.edge["given"]
 
 
 def _trace_with_prime_rows(name: str, call: Message, inputs: Inputs) -> tuple[tuple, Any]:
-    """Returns a function's jaxpr for each of `_PRIMES` rows, and the first one's result shapes."""
+    """Returns a function's jaxpr for each of `_PRIMES` rows, and the first one's result shapes.
+
+    The result is `((first, second), shapes)`, with closed jaxprs. `call` also runs once on two rows
+    of zeros, and `name` is what errors call it. Changing a module's state raises ValueError.
+    """
     try:
         # It first runs in the caller's own trace, where a Flax module can make its parameters.
         # Its zeros may well give a NaN, which is not an error.
@@ -106,7 +113,10 @@ def _trace_with_prime_rows(name: str, call: Message, inputs: Inputs) -> tuple[tu
 
 
 def _trace_one_edge(call: Message, inputs: Inputs, result: Any) -> Any:
-    """Returns a function's closed jaxpr for one edge, whose results are one row of `result`."""
+    """Returns a function's closed jaxpr for one edge, whose results are one row of `result`.
+
+    `result` is the pytree of result shapes that `_trace_with_prime_rows` gave.
+    """
     expected_shapes = jax.tree.map(lambda x: (1, *x.shape[1:]), result)
     traced, one_result = jax.make_jaxpr(call, return_shape=True)(gathered_shapes(inputs))
     if jax.tree.map(jnp.shape, one_result) == expected_shapes:
@@ -122,7 +132,11 @@ def _trace_one_edge(call: Message, inputs: Inputs, result: Any) -> Any:
 
 
 def _vectorize(jaxpr: Any, result_tree: Any) -> Message:
-    """Makes a message for any number of edges from a jaxpr for one edge."""
+    """Makes a message for any number of edges from a jaxpr for one edge.
+
+    `jaxpr` is open, and its constants must be in the inputs as `shared["given"]`. `result_tree` is
+    the pytree structure that the message gives to the jaxpr's outputs.
+    """
 
     def message(rows: Inputs) -> Any:
         """Maps the jaxpr over the rows, with its constants taken from the shared inputs."""
@@ -150,7 +164,11 @@ def _check_result_has_rows(name: str, result: Any) -> None:
 
 
 def _check_rows_stay_apart(name: str, traces: tuple) -> None:
-    """Requires that a function treat its rows independently, given its jaxprs for `_PRIMES`."""
+    """Requires that a function treat its rows independently, given its jaxprs for `_PRIMES`.
+
+    It raises ValueError, which calls the function `name`, if that mixes rows, draws random numbers
+    that they would share, or reads their number.
+    """
     first, second = traces
     suspects = _find_mixing_primitives(first, _PRIMES[0])
     # With one prime alone, the cause may be another axis that happens to have that size.
@@ -171,7 +189,10 @@ def _check_rows_stay_apart(name: str, traces: tuple) -> None:
 
 
 def _find_mixing_primitives(trace: Any, prime: int) -> list[str]:
-    """Names the primitives that may mix the `prime` rows of a jaxpr, and that its results need."""
+    """Names the primitives that may mix the `prime` rows of a jaxpr, and that its results need.
+
+    `trace` is a closed jaxpr that was traced with `prime` rows.
+    """
     needed, _ = dce_jaxpr(trace.jaxpr, [True] * len(trace.out_avals))
     return [eqn.primitive.name for eqn in steps(needed) if not keeps_rows_apart(eqn, [prime])]
 

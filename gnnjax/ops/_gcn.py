@@ -63,7 +63,12 @@ def gcn_loop_weights(
 def _weigh_edges(
     graph: jraph.GraphsTuple, edge_mask: Tensor | None, weighted_degrees: Tensor | None
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Returns the edges' weights, and the nodes' incoming weights here and in the whole graph."""
+    """Returns the edges' weights, and the nodes' incoming weights here and in the whole graph.
+
+    The weights [E] are `graph.edges`, or ones, times the mask, with 0 for self-loops. The second
+    array [N] is their sum at each receiver. The third is `weighted_degrees`, or the second again if
+    that is None.
+    """
     weights = jnp.ones(count_edges(graph)) if graph.edges is None else graph.edges
     if getattr(weights, "shape", ())[1:] == (1,):
         weights = weights[:, 0]

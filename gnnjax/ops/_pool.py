@@ -96,7 +96,11 @@ def sum_over_devices(graph: jraph.GraphsTuple, value: Any) -> Any:
 def _reduce_extremes_over_devices(
     own: jax.Array, n_node: jax.Array, axis: str, reduce: str
 ) -> jax.Array:
-    """Returns each graph's "max" or "min" over the devices, from this device's `own` extremes."""
+    """Returns each graph's "max" or "min" over the devices, from this device's `own` extremes.
+
+    `own` is [G, ...], `n_node` [G] counts each graph's nodes on this device, and `axis` names the
+    mesh axis. A graph with no node on any device gets 0.
+    """
     # A device that has none of a graph's nodes holds 0 for it, which must not compete.
     own = masked(n_node > 0, own, EXTREMES[reduce].identity(own.dtype))
     by_device = lax.all_gather(own, axis)

@@ -83,7 +83,11 @@ def project(
 def _project_sparse(
     features: SparseFeatures, layout: Any, kernel: jax.Array, draws: Draws | None, fused: bool
 ) -> jax.Array:
-    """Projects sparse features, by propagating from each feature to the nodes that have it."""
+    """Projects sparse features, by propagating from each feature to the nodes that have it.
+
+    Features [N, F] and a `kernel` [F, H, D] give [N, H, D]. `layout` holds the features' entries
+    sorted as edges, or is None. `draws` gives each head a dropout mask, or is None for no dropout.
+    """
     if layout is None:
         rows = features.rows()
         is_fresh = None
@@ -99,7 +103,10 @@ def _project_sparse(
 def _project_by_head(
     features: jax.Array, kernel: jax.Array, draws: Draws, fused: bool
 ) -> jax.Array:
-    """Projects dense features with a dropout mask for each head."""
+    """Projects dense features with a dropout mask for each head.
+
+    `features` [N, F] and `kernel` [F, H, D] give [N, H, D]. `fused` allows the native CPU kernel.
+    """
     num_nodes, width = features.shape
     heads = kernel.shape[1]
 
@@ -129,7 +136,11 @@ def _sum_over_entries(
     draws: Draws | None,
     fused: bool,
 ) -> jax.Array:
-    """Multiplies a matrix by `kernel`, given its entries as edges from columns to rows."""
+    """Multiplies a matrix by `kernel`, given its entries as edges from columns to rows.
+
+    The matrix is [num_nodes, F], with an entry of `values` for each edge. With `kernel` [F, H, D]
+    the result is [num_nodes, H, D]. `draws` gives each head a dropout mask, or is None for none.
+    """
     width, heads, _ = kernel.shape
     inputs = NO_INPUTS.plus(sender={"kernel": kernel}, edge={"value": values.astype(kernel.dtype)})
     if draws is not None:
@@ -153,7 +164,10 @@ def _sum_over_entries(
 
 
 def _find_rows_by_search(features: SparseFeatures) -> jax.Array:
-    """Computes `features.rows()` without the scatter that is in `jnp.repeat`."""
+    """Computes `features.rows()` without the scatter that is in `jnp.repeat`.
+
+    That is each stored entry's row, as int32. Entries beyond the rows' counts get the last row.
+    """
     entries = jnp.arange(features.values.shape[0])
     row_ends = jnp.cumsum(features.counts)
     rows = jnp.searchsorted(row_ends, entries, side="right", method="scan_unrolled")

@@ -52,7 +52,11 @@ def propagate(
 def _propagate(
     edges: Edges, values: jax.Array, weights: jax.Array | None, fused: bool
 ) -> jax.Array:
-    """Computes `propagate`, after its checks."""
+    """Computes `propagate`, after its checks.
+
+    Each receiver gets the sum of its senders' `values` [N, ...], each times its edge's weight, or
+    times 1 if `weights` is None. The result has the shape and dtype of `values`.
+    """
     dtype = sum_dtype(values, weights)
 
     def weigh(rows: Inputs) -> jax.Array:

@@ -69,12 +69,19 @@ def keeps_rows_apart(eqn: Any, primes: Collection[int]) -> bool:
 
 
 def _holds_rows(size: Any, primes: Collection[int]) -> bool:
-    """Tells whether an axis of this size holds rows, alone or merged with other axes."""
+    """Tells whether an axis of this size holds rows, alone or merged with other axes.
+
+    `primes` are the numbers of rows that were traced with, so it does if `size` is a multiple of
+    one of them, other than 0.
+    """
     return bool(size) and any(size % prime == 0 for prime in primes)
 
 
 def _row_axes(atom: Any, primes: Collection[int]) -> list[int]:
-    """Returns the axes of a jaxpr variable that hold rows. An axis of symbolic size holds none."""
+    """Returns the axes of a jaxpr variable that hold rows. An axis of symbolic size holds none.
+
+    Those are the axes whose size is a nonzero multiple of one of `primes`.
+    """
     shape = getattr(atom.aval, "shape", ())
     return [
         axis
@@ -92,7 +99,11 @@ def _changes_number_of_rows(eqn: Any, primes: Collection[int]) -> bool:
 
 
 def _reshapes_within_rows(eqn: Any, axis_before: int, axis_after: int) -> bool:
-    """Tells whether a reshape keeps the rows as the slowest part of the axis that holds them."""
+    """Tells whether a reshape keeps the rows as the slowest part of the axis that holds them.
+
+    `axis_before` and `axis_after` are that axis in the operand and in the result. A reshape that
+    also transposes gives False.
+    """
     if eqn.params["dimensions"] is not None:  # it transposes too
         return False
     leading_before = math.prod(eqn.invars[0].aval.shape[:axis_before])
@@ -101,7 +112,11 @@ def _reshapes_within_rows(eqn: Any, axis_before: int, axis_after: int) -> bool:
 
 
 def _leaves_row_axes_alone(eqn: Any, operand_axes: list[list[int]]) -> bool:
-    """Tells whether an equation works only along other axes than its operands' axes of rows."""
+    """Tells whether an equation works only along other axes than its operands' axes of rows.
+
+    `operand_axes` lists, for each operand, the axes that hold rows. An unknown primitive gives
+    False.
+    """
     name = eqn.primitive.name
     params = eqn.params
     if name == "conv_general_dilated":
@@ -126,7 +141,11 @@ def _leaves_row_axes_alone(eqn: Any, operand_axes: list[list[int]]) -> bool:
 
 
 def _moved_axes(name: str, params: dict, rank: int) -> Iterable[int] | None:
-    """Returns the axes along which a primitive moves or combines entries, or None if unknown."""
+    """Returns the axes along which a primitive moves or combines entries, or None if unknown.
+
+    `name` and `params` are the equation's, and `rank` is the number of its first operand's axes. An
+    elementwise primitive gives no axes.
+    """
     if name in ELEMENTWISE or name in _BY_SHAPE or name.startswith(("random_", "threefry")):
         return params.get("axes", ())
     if name.startswith("cum") or name in ("sort", "top_k", "lu_pivots_to_permutation"):

@@ -55,7 +55,11 @@ def edge_softmax(
 
 @partial(jax.jit, static_argnums=3)
 def _edge_softmax(edges: Edges, logits: jax.Array, gates: Any, count: int) -> jax.Array:
-    """Computes `edge_softmax` for `count` receivers, after its checks."""
+    """Computes `edge_softmax` for `count` receivers, after its checks.
+
+    The weights have the shape and dtype of `logits` [E, ...]. `gates` are the numbers [E] of a
+    floating-point edge mask, or None.
+    """
     wide = logits.astype(sum_dtype(logits))
     no_self_logits = jnp.full((count, *wide.shape[1:]), -jnp.inf, wide.dtype)
     weights, _ = softmax_weights(edges, wide, no_self_logits, gates)
@@ -146,5 +150,8 @@ class Softmax:
 
 
 def _match_to_logits(gates: jax.Array, logits: jax.Array) -> jax.Array:
-    """Gives the edges' gates the rank and the dtype of their logits."""
+    """Gives the edges' gates the rank and the dtype of their logits.
+
+    `gates` [E] becomes [E, 1, ...], with axes of size 1 at the end.
+    """
     return expand_to(gates, logits.ndim).astype(logits.dtype)

@@ -53,7 +53,12 @@ def _weigh_values(rows: Inputs, terms: jax.Array) -> jax.Array:
 
 
 def _sum_terms(softmax: Softmax, shift: jax.Array, min_term: float = 0.0) -> Sums:
-    """Computes both sums in one pass. In the denominator, a term counts as at least `min_term`."""
+    """Computes both sums in one pass. In the denominator, a term counts as at least `min_term`.
+
+    It returns each node's Σ term * values [N, H, D] and Σ term [N, H] over its incoming edges. A
+    term is exp(logit - shift) times any gate, with `shift` [N, H] read at the receiver. Dropout
+    applies only to the first sum.
+    """
 
     def message(rows: Inputs) -> Sums:
         """Gives each edge's part of the numerator and of the denominator."""
@@ -65,7 +70,10 @@ def _sum_terms(softmax: Softmax, shift: jax.Array, min_term: float = 0.0) -> Sum
 
 
 def _by_maximum(softmax: Softmax) -> tuple[Sums, jax.Array]:
-    """Returns the sums and the shift, with each node's largest logit as the shift."""
+    """Returns the sums and the shift, with each node's largest logit as the shift.
+
+    The result is `((numerator, denominator), shift)`, as `_sum_terms` gives and takes them.
+    """
     shift = softmax.largest_logits()
     return _sum_terms(softmax, shift), shift
 
@@ -73,7 +81,9 @@ def _by_maximum(softmax: Softmax) -> tuple[Sums, jax.Array]:
 def _by_guess(softmax: Softmax) -> tuple[Sums, jax.Array]:
     """Returns the sums and the shift, trying first a guess that saves the pass for the maximum.
 
-    The guess is the self-loop's logit, or 0 without one. It is usually near enough.
+    The guess is the self-loop's logit, or 0 without one. It is usually near enough. If any node's
+    denominator is then out of range, all nodes get the result of `_by_maximum`, whose structure
+    this one has either way.
     """
     # A while loop has no reverse derivative, so the sums get theirs at the end.
     fixed = lax.stop_gradient(softmax)
@@ -99,7 +109,11 @@ def _by_guess(softmax: Softmax) -> tuple[Sums, jax.Array]:
 
 
 def _is_any_out_of_range(totals: jax.Array, softmax: Softmax) -> jax.Array:
-    """Tells whether any node's denominator, on any device, is too small or too large to trust."""
+    """Tells whether any node's denominator, on any device, is too small or too large to trust.
+
+    The result is one boolean array. A total is trusted if it is 0, or if its logarithm lies within
+    ±`_MAX_LOG_TOTAL`. `softmax` only says whether the edges are on a mesh.
+    """
     low = math.exp(-_MAX_LOG_TOTAL)
     high = math.exp(_MAX_LOG_TOTAL)
     is_safe = (totals == 0) | ((totals > low) & (totals < high))

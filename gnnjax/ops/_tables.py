@@ -54,7 +54,10 @@ def check_tables(name: str, tables: Any, axis: str, count: int | None) -> None:
 
 
 def _count_rows(tables: Any) -> int | None:
-    """Returns the number of rows of the first array in a pytree, or None if it has no array."""
+    """Returns the number of rows of the first array in a pytree, or None if it has no array.
+
+    Scalars are skipped, and sparse features count as one array.
+    """
     for table in jax.tree.leaves(tables, is_leaf=is_sparse):
         shape = getattr(table, "shape", ())
         if shape:
@@ -68,6 +71,8 @@ def _check_bipartite_edges(
     """Raises if a bipartite graph's edges do not fit the counts, as when its ends are swapped.
 
     Swapped ends would give finite numbers. The indices show them, or under `jit` a layout does.
+    `num_senders` is None if it is unknown. Nothing is checked if a count is symbolic, or if the
+    edges are traced and have no layout.
     """
     counts = (num_senders, num_receivers)
     if not all(isinstance(count, int | np.integer | None) for count in counts):

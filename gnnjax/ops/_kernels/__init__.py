@@ -85,7 +85,11 @@ def run_in_edge_order(
 def _run_with_xla(
     edge_pass: EdgePass, edges: Edges, tables: Sequence[jax.Array], max_edges: int, on_cpu: bool
 ) -> list[jax.Array]:
-    """Computes a pass with XLA's operations: by tiles where it can, and else in edge order."""
+    """Computes a pass with XLA's operations: by tiles where it can, and else in edge order.
+
+    It returns an array for each of `edge_pass.writes`. `max_edges` is how many edges' rows fit in a
+    block. With `on_cpu` it uses no tiles, and float sums by the tiles of a stale layout are NaN.
+    """
     schedule = None
     if not on_cpu:
         schedule = _schedule_tiles(edge_pass, edges, tables, max_edges)
@@ -154,7 +158,10 @@ def _group_outputs_by_tiles(edge_pass: EdgePass, edges: Edges) -> dict[Place | N
 
 
 def _tiled_end(output: Output, edges: Edges) -> Place | None:
-    """Returns an output's place if the layout has tiles there, for as many nodes as it has rows."""
+    """Returns an output's place if the layout has tiles there, for as many nodes as it has rows.
+
+    Otherwise it returns None, as it always does for an output at the edges or a shared one.
+    """
     if output.place not in (Place.SENDER, Place.RECEIVER):
         return None
     end_tiles = tiles.tiles_at(edges, output.place)

@@ -46,7 +46,10 @@ def store(x: jax.Array) -> jax.Array:
 
 
 def _evaluate_equation(jaxpr: core.Jaxpr, eqn: core.JaxprEqn, read: Callable) -> list[jax.Array]:
-    """Evaluates one equation of `jaxpr`, in its faster form if it has one."""
+    """Evaluates one equation of `jaxpr`, in its faster form if it has one.
+
+    `read` maps a variable or a literal to its value. The result has an array for each output.
+    """
     if eqn.primitive is lax.exp_p:
         x = read(eqn.invars[0])
         if jnp.ndim(x) and x.size != 0:
@@ -68,7 +71,11 @@ def _unfused_exp(x: jax.Array) -> jax.Array:
 
 
 def _is_short_sum(x: Any, axes: tuple[int, ...]) -> bool:
-    """Tells whether a sum is over the short last axis of a float32 array [rows, heads, width]."""
+    """Tells whether a sum is over the short last axis of a float32 array [rows, heads, width].
+
+    `x` is the array and `axes` are the summed axes. Short means 2 to `_SHORT_AXIS` entries. More
+    than three axes pass too, but an empty or symbolic axis does not.
+    """
     if jnp.ndim(x) < 3 or not all(isinstance(size, int) and size for size in x.shape):
         return False
     is_last_axis = tuple(axes) == (x.ndim - 1,)

@@ -268,14 +268,21 @@ class EdgePass:
 def _redirect_invalid_edges(
     at: dict[Place, jax.Array | Block], valid: jax.Array
 ) -> dict[Place, jax.Array]:
-    """Returns the indices `at` each place, with each invalid edge's replaced by a valid edge's."""
+    """Returns the indices `at` each place, with each invalid edge's replaced by a valid edge's.
+
+    `valid` has a boolean for each edge, and the replacement is the first valid edge, or the first
+    edge if none is valid. A `Block` comes back as an array of indices.
+    """
     first_valid = jnp.argmax(valid)
     indices = {place: as_indices(rows) for place, rows in at.items()}
     return {place: jnp.where(valid, rows, rows[first_valid]) for place, rows in indices.items()}
 
 
 def _pad_to_tpu_tile(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Rounds the last two axes of a shape up, as a TPU does in its memory."""
+    """Rounds the last two axes of a shape up, as a TPU does in its memory.
+
+    The last becomes a multiple of 128, and the one before it, if there is one, a multiple of 8.
+    """
     padded = list(shape)
     for axis in (-1, -2)[: len(shape)]:
         padded[axis] += -padded[axis] % _TPU_TILE[axis]

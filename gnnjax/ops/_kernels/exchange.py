@@ -67,7 +67,12 @@ def _fetch_tables(
     offered: jax.Array,
     share: Share,
 ) -> list[jax.Array]:
-    """Returns the tables that one round reads, with the remote senders' rows fetched."""
+    """Returns the tables that one round reads, with the remote senders' rows fetched.
+
+    A senders' table gets the other devices' rows after its own, and `offered` indexes the rows that
+    this device sends in return. An edges' table is replaced by its entry in `edge_tables`, which
+    holds this round's rows. Any other table is unchanged.
+    """
     round_tables = []
     for place, table, edge_rows in zip(edge_pass.reads, tables, edge_tables, strict=True):
         if place is Place.SENDER:
@@ -83,7 +88,11 @@ def _fetch_tables(
 def _start_totals(
     edge_pass: EdgePass, carried: Sequence[Any], num_edges: int, num_remote: int
 ) -> list[jax.Array]:
-    """Returns the totals that one round adds to, with rows for its edges and remote senders."""
+    """Returns the totals that one round adds to, with rows for its edges and remote senders.
+
+    `carried` holds each output's total so far, or None for an output at the edges, which starts
+    afresh with `num_edges` rows. A senders' total gets `num_remote` fresh rows after its own.
+    """
     totals = []
     for output, total in zip(edge_pass.writes, carried, strict=True):
         num_rows = num_edges if output.place is Place.EDGE else num_remote
@@ -100,7 +109,11 @@ def _start_totals(
 def _finish_totals(
     edge_pass: EdgePass, totals: Sequence[jax.Array], offered: jax.Array, share: Share
 ) -> tuple[list, list]:
-    """Sends the remote senders' sums home, and returns the totals to carry and those to stack."""
+    """Sends the remote senders' sums home, and returns the totals to carry and those to stack.
+
+    Both lists have an entry for each output: one at the edges is None in the first, and any other
+    is None in the second. The sums that come home join this device's rows at the indices `offered`.
+    """
     carried: list[jax.Array | None] = []
     stacked: list[jax.Array | None] = []
     for output, total in zip(edge_pass.writes, totals, strict=True):
@@ -117,7 +130,11 @@ def _finish_totals(
 
 
 def _swap(rows: jax.Array, share: Share) -> jax.Array:
-    """Gives each device its part of every device's rows."""
+    """Gives each device its part of every device's rows.
+
+    `rows` is cut along axis 0 into an equal part for each device along `share.axis`. The result has
+    the same shape, and its part i is what device i held for this one.
+    """
     if not rows.size:
         return rows
     return lax.all_to_all(rows, share.axis, 0, 0, tiled=True)

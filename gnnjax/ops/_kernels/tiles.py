@@ -97,17 +97,29 @@ def tiles_at(edges: Edges, end: Place) -> Tiles | None:
 
 
 def _read_flat(table: Tensor, corner: tuple, grid: tuple[int, int]) -> jax.Array:
-    """Reads a rectangle of a table [slots, tiles], as a flat array."""
+    """Reads a rectangle of a table [slots, tiles], as a flat array.
+
+    `corner` is its first (slot, tile), and `grid` is its (number of slots, number of tiles). The
+    result is in row-major order.
+    """
     return lax.dynamic_slice(table, corner, grid, allow_negative_indices=False).ravel()
 
 
 def _repeat_for_slots(by_tile: jax.Array, grid: tuple[int, int]) -> jax.Array:
-    """Repeats each tile's value for each of its slots, as a flat array."""
+    """Lays one copy of `by_tile` [tiles] for each slot end to end, as `np.tile` does.
+
+    `grid` is (number of slots, number of tiles). So `[a, b]` with (2, 2) gives `[a, b, a, b]`, in
+    the order of `_read_flat`.
+    """
     return jnp.broadcast_to(by_tile[None], grid).ravel()
 
 
 def _reduce_over_slots(reduction: Reduction, rows: jax.Array, valid: jax.Array) -> jax.Array:
-    """Reduces `rows` [slots, ...] over the slots that are `valid`."""
+    """Reduces `rows` [slots, ...] over the slots that are `valid`.
+
+    `valid` is boolean, and matches the leading axes of `rows`. The result lacks axis 0, and holds
+    the reduction's identity where no slot is valid.
+    """
     rows = masked(valid, rows, reduction.identity(rows.dtype))
     if len(rows) == 1:
         return rows[0]

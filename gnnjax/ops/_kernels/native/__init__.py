@@ -80,7 +80,11 @@ def _run_one_loop(
     edges: Edges,
     tables: Sequence[jax.Array],
 ) -> list[jax.Array]:
-    """Compiles and calls the kernel for the outputs at `indices`, given one edge's `message`."""
+    """Compiles and calls the kernel for the outputs at `indices`, given one edge's `message`.
+
+    `message` is a closed jaxpr, and `end` is the endpoint whose nodes the loop goes through, or
+    None to go in edge order. The result has an array for each index, with float32 for bfloat16.
+    """
     writes = [edge_pass.writes[index] for index in indices]
     is_wanted = [index in indices for index in range(len(edge_pass.writes))]
     jaxpr, is_read = dce_jaxpr(message.jaxpr, is_wanted)
@@ -124,7 +128,11 @@ def _run_one_loop(
 
 
 def _index_operands(edges: Edges, end: Place | None, num_nodes: int) -> list[Any]:
-    """Returns a kernel's first four operands, which list the edges as `KernelSpec` describes."""
+    """Returns a kernel's first four operands, which list the edges as `KernelSpec` describes.
+
+    `end` is the endpoint to group the edges by, which has `num_nodes` nodes, or None to keep their
+    order. The edges are sorted here unless they are complete or their layout fits.
+    """
     state = jnp.full(1, IN_PAIRS, jnp.int8)
     # No operand may be empty, so those that a kernel will not read have one row.
     unused = jnp.zeros(1, jnp.int32)

@@ -21,7 +21,10 @@ I1, I8, I32, I64 = map(ir.IntType, (1, 8, 32, 64))
 
 
 def _operator(instruction: str, *options: str) -> Callable[["Word", Any], "Word"]:
-    """Makes a method of `Word` that writes a binary instruction, named as in llvmlite's builder."""
+    """Makes a method of `Word` that writes a binary instruction, named as in llvmlite's builder.
+
+    `options` go to the builder before the two operands, as "<" does for "icmp_signed".
+    """
 
     def apply(self: "Word", other: Any) -> "Word":
         """Writes the instruction for this word and another, or a Python integer."""
@@ -121,7 +124,10 @@ class VectorConstant(ir.Value):
 
 
 def _spell_number(number: Any) -> str:
-    """Returns LLVM's text for a number, or for None that of an undefined value."""
+    """Returns LLVM's text for a number, or for None that of an undefined value.
+
+    A float is written as the 64 bits of a double in hexadecimal, and an int or a bool in decimal.
+    """
     if number is None:
         return "undef"
     if isinstance(number, float):  # the bits of a double, which lose nothing

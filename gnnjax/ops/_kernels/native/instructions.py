@@ -89,7 +89,11 @@ class Instructions:
         raise NotImplementedError(f"{name} of {dtype}")
 
     def _compare(self, name: str, dtype: np.dtype, left: ir.Value, right: ir.Value) -> ir.Value:
-        """Compares two vectors. With a NaN, only "ne" holds."""
+        """Compares two vectors. With a NaN, only "ne" holds.
+
+        `name` is "eq", "ne", "lt", "le", "gt" or "ge", and `dtype` is that of the operands. The
+        result is a vector of booleans.
+        """
         if dtype.kind == "f" and name == "ne":
             compare = self.code.fcmp_unordered
         elif dtype.kind == "f":
@@ -101,7 +105,11 @@ class Instructions:
         return compare(_COMPARISONS[name], left, right)
 
     def _shift(self, name: str, dtype: np.dtype, x: ir.Value, amount: ir.Value) -> ir.Value:
-        """Shifts in two steps, since XLA lets a shift pass the last bit and LLVM does not."""
+        """Shifts in two steps, since XLA lets a shift pass the last bit and LLVM does not.
+
+        `name` is "shift_left", "shift_right_logical" or "shift_right_arithmetic". An `amount` of
+        the width of `dtype` or more shifts every bit of `x` out.
+        """
         shift = getattr(self.code, _SHIFTS[name])
         last_bit = self.full_like(8 * dtype.itemsize - 1, x)
         is_beyond = self.code.icmp_unsigned(">", amount, last_bit)
@@ -131,7 +139,10 @@ class Instructions:
         return code.trunc(x, out_type)
 
     def _call_intrinsic(self, name: str, out_dtype: np.dtype, x: ir.Value) -> ir.Value:
-        """Calls one of LLVM's own functions of a vector, such as `llvm.sqrt.v8f32`."""
+        """Calls one of LLVM's own functions of a vector, such as `llvm.sqrt.v8f32`.
+
+        `name` has neither the prefix nor the types, so for that example it is "sqrt".
+        """
         out_type = self.vector_type(out_dtype)
         # The name ends with the result's type, and then the argument's if that differs.
         elements = dict.fromkeys([out_type.element.intrinsic_name, x.type.element.intrinsic_name])

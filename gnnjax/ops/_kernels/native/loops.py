@@ -89,7 +89,10 @@ class KernelSpec:
 
 
 def _spell_in_full(part: Any) -> Any:
-    """Replaces an array by its shape, dtype and bytes, since its `repr` leaves entries out."""
+    """Replaces an array by its shape, dtype and bytes, since its `repr` leaves entries out.
+
+    A str, an int or a `ShapedArray` is returned as it is. Anything else counts as an array.
+    """
     if isinstance(part, str | int | ShapedArray):
         return part
     return np.shape(part), np.result_type(part), np.asarray(part).tobytes()
@@ -168,7 +171,11 @@ class KernelWriter:
                 )
 
     def _first_node_of(self, chunk: Word, num_nodes: Word) -> Word:
-        """Finds a chunk's first node, so that all chunks have about as many nodes plus edges."""
+        """Finds a chunk's first node, so that all chunks have about as many nodes plus edges.
+
+        A chunk is the range of nodes that one task handles, and `chunk` is its index. The index
+        `num_chunks` gives `num_nodes`, where the last chunk stops.
+        """
         if self.spec.is_complete:  # every node has as many edges
             return num_nodes * chunk // self.num_chunks
         work_before = (num_nodes + self.pairs.rows) * chunk // self.num_chunks
@@ -182,7 +189,11 @@ class KernelWriter:
         return low.value
 
     def _run_of(self, node: Word) -> tuple[Any, Word]:
-        """Returns the positions among the sorted edges where a node's run starts and stops."""
+        """Returns the positions among the sorted edges where a node's run starts and stops.
+
+        A run is the node's edges, and the stop is exclusive. With complete edges, every run goes
+        from 0 to the number of nodes at the other end.
+        """
         if self.spec.is_complete:
             return 0, self.first.rows
         start = self.second.row(node).read(I32).clamp(self.pairs.rows)
@@ -190,13 +201,20 @@ class KernelWriter:
         return start, stop
 
     def _rows_of_edge(self, edge: Word) -> EdgeRows:
-        """Returns the rows of an edge that is given by its index."""
+        """Returns the rows of an edge that is given by its index.
+
+        They are row numbers, under the keys `Place.EDGE`, `Place.SENDER` and `Place.RECEIVER`.
+        """
         sender = self.first.row(edge).read(I32)
         receiver = self.second.row(edge).read(I32)
         return {Place.EDGE: edge, Place.SENDER: sender, Place.RECEIVER: receiver}
 
     def _rows_in_run(self, end: Place, num_nodes: Word, position: Word) -> EdgeRows:
-        """Returns the rows of the edge at a position in the current node's run, but that node's."""
+        """Returns the rows of the edge at a position in the current node's run, but that node's.
+
+        They are row numbers, under the keys `Place.EDGE` and `end.opposite`. `position` lies in the
+        range that `_run_of` gives, and `num_nodes` counts the nodes at `end`.
+        """
         if self.spec.is_complete:
             # The position is the other endpoint, and the edges are in the order of the receivers.
             if end is Place.SENDER:
@@ -214,7 +232,11 @@ class KernelWriter:
         return {Place.EDGE: edge, end.opposite: (pair + 4).read(I32)}
 
     def _process_edge(self, rows: EdgeRows, upcoming_rows: EdgeRows) -> None:
-        """Writes the body of the loop, for the edge that has these `rows`."""
+        """Writes the body of the loop, for the edge that has these `rows`.
+
+        An edge that counts adds its messages, and any other only has its own output rows blanked.
+        `upcoming_rows` are a later edge's, which are prefetched if the spec says so.
+        """
         if self.spec.prefetch:
             self._prefetch(upcoming_rows)
         counts = self._edge_counts(rows)
@@ -233,7 +255,11 @@ class KernelWriter:
                     (address + offset).prefetch()
 
     def _edge_counts(self, rows: EdgeRows) -> Word:
-        """Tells whether an edge takes part in the pass."""
+        """Writes the test of whether an edge takes part in the pass, and returns its result.
+
+        It fails for an edge that is masked, that the sort marked as out of range, or that is a
+        self-loop where the spec leaves those out.
+        """
         edge = rows[Place.EDGE]
         counts = edge >= 0  # the sort marks an edge whose node is out of range
         if not self.spec.self_loops:
@@ -259,13 +285,20 @@ class KernelWriter:
                 self._write_total(index, total)
 
     def _blank_edge_outputs(self, edge: Word) -> None:
-        """Fills the output rows of an edge that is left out, since XLA does not clear a result."""
+        """Fills the output rows of an edge that is left out, since XLA does not clear a result.
+
+        They get the reduction's identity. A negative `edge` is the sort's mark for the edge
+        `~edge`.
+        """
         for index in self._outputs_at(Place.EDGE):
             row = (edge < 0).choose(edge ^ -1, edge)  # without the sort's mark
             self.vectors.store(self._identity_row(index), self.outputs[index].row(row))
 
     def _load_rows(self, place: Place, row: Any) -> None:
-        """Loads this row of each table that is read at `place`."""
+        """Loads this row of each table that is read at `place`.
+
+        The rows are kept in `self.loaded`, by the table's index.
+        """
         for index, table in enumerate(self.tables):
             if self.spec.reads[index] is place:
                 like = self.table_rows[index]

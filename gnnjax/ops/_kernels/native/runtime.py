@@ -149,7 +149,11 @@ def _libc(code: Code, name: str) -> Word:
 
 
 def _read_task_counts(frame: Word) -> tuple[Word, Word, Word]:
-    """Reads a call's chunks, its levels of `vmap`, and a shape that begins with their sizes."""
+    """Reads a call's chunks, its levels of `vmap`, and a shape that begins with their sizes.
+
+    `frame` is the address of XLA's call frame. The results are the number of chunks, the number of
+    levels, and the address of the first result's shape.
+    """
     marker = frame[_OPERANDS][frame[_NUM_OPERANDS] - 1]
     num_levels = marker[_RANK] - 1
     num_chunks = marker[_SHAPE][num_levels]
@@ -158,7 +162,10 @@ def _read_task_counts(frame: Word) -> tuple[Word, Word, Word]:
 
 
 def _product(shape: Word, count: Word) -> Word:
-    """Multiplies the first `count` sizes of a shape."""
+    """Multiplies the first `count` sizes of a shape.
+
+    `shape` is the address of the sizes, which are 64-bit words. A `count` of 0 gives 1.
+    """
     total = shape.code.words(1)
     with shape.code.for_loop(0, count) as axis:
         total[0] *= shape[axis]
@@ -187,6 +194,9 @@ def _find_copy(buffer: Word, call_copy: Word, num_levels: Word, level_sizes: Wor
     """Finds which copy of a buffer belongs to a copy of the call, and returns that word's address.
 
     They differ where the buffer is broadcast along a level of `vmap`, and so has a size of 1 there.
+    A copy is one element of the batch under `vmap`, numbered in row-major order, so `result[0]` is
+    the buffer's number for `call_copy`. `level_sizes` is the address of the call's `num_levels`
+    batch sizes.
     """
     code = buffer.code
     remainder = code.words(call_copy)
@@ -272,7 +282,11 @@ def _answer_version_query(code: Code, frame: Word) -> None:
 
 
 def _call_xla(frame: Word, function: int, *arguments: Any) -> Word:
-    """Calls one of XLA's functions on the call's context, and tells whether it failed."""
+    """Calls one of XLA's functions on the call's context, and tells whether it failed.
+
+    `function` is the function's index in XLA's table, such as `_SCHEDULE`, and `arguments` are the
+    words that follow the context in its struct. The error of a failed call is freed.
+    """
     code = frame.code
     address = frame[_API][function]
     # Each takes one struct, which begins with its own size and an empty extension.

@@ -49,7 +49,10 @@ class _SortWriter:
         self._sort_by_counting()
 
     def _return_if_sorted(self) -> None:
-        """Writes code that finds the starts and returns, if the edges are in order already."""
+        """Writes code that finds the starts and returns, if the edges are in order already.
+
+        It sets the state to `IN_ORDER` if they are, and otherwise to `IN_PAIRS` and goes on.
+        """
         code = self.code
         num_edges = self.nodes.rows
         last_node = code.words(0)
@@ -74,7 +77,11 @@ class _SortWriter:
             code.return_()
 
     def _sort_by_counting(self) -> None:
-        """Writes code that counts each node's edges, adds up the counts, and places the edges."""
+        """Writes code that counts each node's edges, adds up the counts, and places the edges.
+
+        Each edge is placed in `pairs` as its index and its neighbour. One whose node is out of
+        range goes to a node that is in range, and is marked by the index `~edge`.
+        """
         code = self.code
         self._clear_starts()
         with code.for_loop(0, self.nodes.rows) as edge:

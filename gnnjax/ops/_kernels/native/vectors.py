@@ -154,7 +154,11 @@ class Vectors:
         return result.with_slots(np.broadcast_to(result.slots, shape))
 
     def _evaluate_equation(self, eqn: Any, xs: list[LaneArray]) -> list[LaneArray]:
-        """Writes the code for one equation, given its operands."""
+        """Writes the code for one equation, given its operands.
+
+        It returns an array for each output, or raises NotImplementedError if it has no code for
+        them.
+        """
         name = eqn.primitive.name
         if name in CALLS:
             inner = called_jaxpr(eqn)
@@ -210,7 +214,10 @@ class Vectors:
         return product
 
     def _reduce(self, name: str, array: LaneArray, axes: Sequence[int]) -> LaneArray:
-        """Reduces `axes` by the primitive `name`, folding each in half until one entry is left."""
+        """Reduces `axes` by the primitive `name`, folding each in half until one entry is left.
+
+        `name` is an elementwise primitive of two operands, such as "add". The result lacks `axes`.
+        """
         for axis in sorted(axes):
             while array.slots.shape[axis] > 1:
                 half = array.slots.shape[axis] // 2
@@ -220,7 +227,11 @@ class Vectors:
         return array.with_slots(np.asarray(array.slots.squeeze(tuple(axes))))
 
     def _dot(self, left: LaneArray, right: LaneArray, summed: tuple, batch: tuple) -> LaneArray:
-        """Computes a `dot_general`, as all the products and then their sums."""
+        """Computes a `dot_general`, as all the products and then their sums.
+
+        `summed` and `batch` are each `(left_axes, right_axes)`, as in its `dimension_numbers`. More
+        than `_MAX_PRODUCT` products raise NotImplementedError.
+        """
         # Each axis gets a label, as in an einsum. Paired axes share the left one's.
         left_labels = [("left", axis) for axis in range(left.slots.ndim)]
         right_labels = [("right", axis) for axis in range(right.slots.ndim)]
@@ -267,14 +278,22 @@ class Vectors:
     def _shuffle(
         self, first: ir.Value, lanes: Sequence[int], second: ir.Value | None = None
     ) -> ir.Value:
-        """Returns a whole vector that begins with these lanes of `first` followed by `second`."""
+        """Returns a whole vector that begins with these lanes of `first` followed by `second`.
+
+        `lanes` are indices into the two vectors laid end to end, and `second` defaults to `first`.
+        The result's later lanes are undefined.
+        """
         if first.type.count == self.lanes and list(lanes) == list(range(len(lanes))):
             return first
         open_lanes = [None] * (self.lanes - len(lanes))
         return self.code.shuffle(first, second or first, [*lanes, *open_lanes])
 
     def _gather(self, slots: np.ndarray) -> ir.Value:
-        """Returns a whole vector that begins with the entries in these slots."""
+        """Returns a whole vector that begins with the entries in these slots.
+
+        A slot is a vector's number times the lanes, plus a lane. `slots` is flat, and holds at
+        least one of them and at most a vector's worth.
+        """
         sources, lanes = np.divmod(slots, self.lanes)
         first, *others = dict.fromkeys(sources.tolist())
         vector = self._made[first]
@@ -290,7 +309,11 @@ class Vectors:
 
 
 def _move_slots(name: str, params: dict, slots: list[np.ndarray]) -> list[np.ndarray] | None:
-    """Applies a primitive that only moves entries to its operands' slots, or else returns None."""
+    """Applies a primitive that only moves entries to its operands' slots, or else returns None.
+
+    `slots` holds each operand's `LaneArray.slots`, and the result holds each output's. Negative or
+    interior padding raises NotImplementedError.
+    """
     if not slots:
         return None
     x = slots[0]
@@ -326,7 +349,10 @@ def _move_slots(name: str, params: dict, slots: list[np.ndarray]) -> list[np.nda
 
 
 def _align_axes(array: LaneArray, own_labels: list, labels: list) -> LaneArray:
-    """Puts an array's axes in the order of `labels`, with an axis of size 1 for each it lacks."""
+    """Puts an array's axes in the order of `labels`, with an axis of size 1 for each it lacks.
+
+    `own_labels` names the array's present axes, as in an einsum. Each must be among `labels`.
+    """
     order = [own_labels.index(label) for label in labels if label in own_labels]
     missing = [axis for axis, label in enumerate(labels) if label not in own_labels]
     return array.with_slots(np.expand_dims(array.slots.transpose(order), missing))
@@ -341,5 +367,8 @@ def _memory_type(dtype: Any, count: int) -> ir.VectorType:
 
 @functools.cache
 def _trace_function(name: str) -> Any:
-    """Returns the closed jaxpr of one of `functions`, for a float32 scalar."""
+    """Returns the closed jaxpr of one of `functions`, for a float32 scalar.
+
+    `name` is a key of `functions.BY_NAME`, such as "exp".
+    """
     return jax.make_jaxpr(functions.BY_NAME[name])(jax.ShapeDtypeStruct((), np.float32))
