@@ -101,7 +101,11 @@ class Classes(Task):
     def _compute_multi_label_losses(
         self, outputs: Tensor, labels: Tensor, weights: jax.Array | None
     ) -> jax.Array:
-        """Gives each example's mean loss over those of its labels that are not missing."""
+        """Gives each example's mean loss over those of its labels that are not missing.
+
+        `outputs` and `labels` are [M, C], with a negative label for a missing one, and the result
+        is [M]. `weights` [C], if given, multiply the losses of the labels that are 1.
+        """
         loss: Callable = self.loss or optax.sigmoid_binary_cross_entropy
         is_known = labels >= 0
         targets = (labels == 1).astype(outputs.dtype)

@@ -56,6 +56,10 @@ class Metric:
         return score
 
     def _on_host(self, *arrays: Tensor) -> np.float32:
+        """Applies `function` in NumPy to the rows of (outputs, labels, mask) that the mask keeps.
+
+        The score is NaN if an output in those rows is not finite.
+        """
         outputs, labels, mask = map(np.asarray, arrays)
         if not np.isfinite(outputs[mask]).all():  # training reports that better than it would
             return np.float32(np.nan)

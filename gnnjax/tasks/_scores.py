@@ -134,7 +134,11 @@ def ndcg(ranked: Tensor, labels: Tensor, *, k: int, mask: Tensor | None = None) 
 
 
 def _by_node(gains: Any, ranked: Tensor, mask: Tensor | None) -> jax.Array:
-    """The total of the links' gains, over the number of their nodes."""
+    """Sums the links' `gains` [M], and divides by the number of their distinct first nodes.
+
+    `ranked` [M, 3] holds each link's score, its rank, and how many links share its first node. A
+    link is left out if that count is 0 or `mask` is false. Any NaN score makes the result NaN.
+    """
     check_array("the ranked links", ranked, "floating-point", M=None, C=3)
     counted = _mask_of(ranked, mask) & (ranked[:, 2] > 0)
     nodes = jnp.sum(1 / jnp.maximum(ranked[:, 2], 1), where=counted)
@@ -208,17 +212,25 @@ def r2(
 
 
 def _over_targets(scores: jax.Array, known: jax.Array) -> jax.Array:
+    """Averages the targets' `scores` [T] over the columns of `known` [N, T] with a true entry."""
     return scores.mean(where=known.any(axis=0))
 
 
 def _predicted_and_true(logits: Tensor, labels: Tensor) -> tuple[jax.Array, jax.Array]:
-    """For labels [N, C]. Both are false where the label is missing."""
+    """Returns two masks [N, C]: where the logit is above 0, and where the label is.
+
+    Both are false where the label is missing, which means negative or NaN.
+    """
     labels = jnp.asarray(labels, jnp.float32)
     return (jnp.asarray(logits, jnp.float32) > 0) & (labels >= 0), labels > 0
 
 
 def _by_column(score: Callable, logits: Tensor, labels: Tensor, mask: Tensor | None) -> jax.Array:
-    """For labels [N, C]: the mean over the columns that have both classes."""
+    """Averages a binary `score` over the columns of `labels` [N, C] that have both a 0 and a 1.
+
+    It calls `score(logits [N, 1], labels [N], mask=mask)` for each column, with -1 for a NaN label.
+    Only the rows in `mask` count, and the result is NaN if no column has both classes.
+    """
     check_array("logits", logits, "floating-point", N=len(labels), C=labels.shape[1])
     rows, classes = _mask_of(logits, mask), jnp.nan_to_num(jnp.asarray(labels, float), nan=-1)
     each = jax.vmap(lambda x, y: score(x[:, None], y.astype(int), mask=rows), 1)(logits, classes)
@@ -227,20 +239,29 @@ def _by_column(score: Callable, logits: Tensor, labels: Tensor, mask: Tensor | N
 
 
 def _mask_of(outputs: Tensor, mask: Tensor | None) -> jax.Array:
+    """Returns `mask` after checking that it is boolean [len(outputs)], or all true for None."""
     mask = jnp.ones(len(outputs), bool) if mask is None else mask
     check_array("mask", mask, "boolean", N=len(outputs))
     return jnp.asarray(mask)
 
 
 def _widest(*arrays: Tensor) -> list[Any]:
-    """In NumPy's float64 where their values can be seen, since JAX would round them first."""
+    """Returns a list of the arrays, converted to one float dtype that loses no precision.
+
+    They become NumPy float64 if any is a NumPy array and none is traced, since JAX would round
+    them. Otherwise they become JAX arrays of their widest float dtype, and at least float32.
+    """
     if is_traced(arrays) or not any(isinstance(x, np.ndarray) for x in arrays):
         return [jnp.asarray(x, sum_dtype(*arrays)) for x in arrays]
     return [np.asarray(x, np.float64) for x in arrays]
 
 
 def _errors(values: Tensor, labels: Tensor, mask: Tensor | None) -> tuple[jax.Array, ...]:
-    """As [N, T]: the errors, each label less one of its target's, and which of those count."""
+    """Returns (values - labels, offsets, known), each [N, T], where inputs [N] count as [N, 1].
+
+    `known` is true where the row is in `mask` and the label is not NaN. The offsets are the labels
+    less their column's largest known one, so that their variance survives float32.
+    """
     values, labels = (x[:, None] if x.ndim == 1 else x for x in _widest(values, labels))
     check_array("values", values, "floating-point", N=None, T=None)
     check_array("labels", labels, "floating-point", N=len(values), T=values.shape[1])
@@ -251,7 +272,12 @@ def _errors(values: Tensor, labels: Tensor, mask: Tensor | None) -> tuple[jax.Ar
 
 
 def _ranked(logits: Tensor, labels: Tensor, mask: Tensor | None) -> tuple[jax.Array, ...]:
-    """What ranks the examples, and which are of class 1 and of class 0."""
+    """Returns (margin, is_positive, is_negative), each [N], for a binary task's examples.
+
+    The margin orders the examples: it is the logit for `logits` [N, 1], and class 1's less class
+    0's for [N, 2]. For NumPy logits outside a trace, it is that value's rank among the distinct
+    ones. The two masks mark the labels 1 and 0, and are false outside `mask`.
+    """
     alone = getattr(logits, "shape", ())[1:] == (1,)
     check_array("logits", logits, "floating-point", N=None, C=1 if alone else 2)
     check_array("labels", labels, "integer", N=len(logits))
@@ -263,17 +289,28 @@ def _ranked(logits: Tensor, labels: Tensor, mask: Tensor | None) -> tuple[jax.Ar
 
 
 def _count_below(margin: jax.Array, among: jax.Array, ties: str) -> jax.Array:
-    """For each example, how many of `among` are lower; with `ties` "right", or equal."""
+    """Counts for each example those in the mask `among` with a lower `margin`, as float32 [N].
+
+    `ties` is "left" to leave out equal margins, or "right" to count them too.
+    """
     below = jnp.searchsorted(jnp.sort(jnp.where(among, margin, jnp.inf)), margin, ties)
     return jnp.minimum(below, among.sum()).astype(jnp.float32)
 
 
 def _if_ranked(score: jax.Array, margin: jax.Array, *classes: jax.Array) -> jax.Array:
+    """Returns `score`, or NaN if either class has no example or has one whose `margin` is NaN.
+
+    `classes` are two masks [N], of the positive examples and of the negative ones.
+    """
     defined = [each.any() & ~jnp.any(jnp.isnan(margin), where=each) for each in classes]
     return jnp.where(defined[0] & defined[1], score, jnp.nan)
 
 
 def _ratio(above: jax.Array, below: jax.Array, logits: Tensor, mask: Tensor | None) -> jax.Array:
+    """Returns sum(above) / max(sum(below), 1), over the rows in `mask` of two arrays [N, C].
+
+    The result is NaN if `mask` keeps no row, or if `logits` has a NaN in a row that it keeps.
+    """
     rows = _mask_of(logits, mask)[:, None]
     above, below = (jnp.sum(x.astype(jnp.float32), where=rows) for x in (above, below))
     undefined = jnp.any(jnp.isnan(logits), where=rows) | ~rows.any()

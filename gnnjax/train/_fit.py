@@ -286,7 +286,11 @@ def fit_many(
 def _train_with_warnings(
     jobs: list[Job], group_size: int | None, progress: bool
 ) -> list[Fit | Diverged]:
-    """Trains the jobs, warns of misleading labels or scores, and returns the outcomes in order."""
+    """Trains the jobs, warns of misleading labels or scores, and returns the outcomes in order.
+
+    A job that diverged gives its `Diverged` error, which is not raised. `group_size` is how many
+    jobs to train at once, or None to choose that automatically.
+    """
     warn_of_odd_labels(jobs[0])
     outcomes = dict(train_jobs(jobs, group_size, progress))
     for index, job in enumerate(jobs):
@@ -304,7 +308,10 @@ def _select_run(settings: Mapping[str, Sequence[float]], run: int) -> dict[str, 
 
 
 def _list_masks(name: str, mask: Tensor | None, num_runs: int) -> list:
-    """Returns a mask for each run: the rows of a 2-D `mask`, or else the same one for all."""
+    """Returns a mask for each run: the rows of a 2-D `mask`, or else the same one for all.
+
+    A 2-D mask must have `num_runs` rows, and `name` is what the ValueError calls it otherwise.
+    """
     if mask is None or np.ndim(mask) != 2:
         return [mask] * num_runs
     if len(mask) != num_runs:

@@ -119,7 +119,11 @@ def best_links(
 def _resolve_model(
     model: Module, variables: Variables | None, task: Task | None, mesh: Mesh | None
 ) -> tuple[nn.Module, Variables]:
-    """Returns the model as a Linen module, with variables that have been checked to suit it."""
+    """Returns the model as a Linen module, with variables that have been checked to suit it.
+
+    `variables` may be None only for an NNX model, which holds its own. If there is a `mesh`, they
+    are copied to the host. Variables that include a readout are refused if `task` is None.
+    """
     linen, variables = as_linen(model, variables)
     if not isinstance(variables, Mapping):
         raise TypeError(
@@ -141,7 +145,10 @@ def _prepare_prediction(
     mesh: Mesh | None,
     check: bool,
 ) -> tuple[Objective, Batches]:
-    """Returns the objective and the batches to predict with, after any checks of the module."""
+    """Returns the objective and the batches to predict with, after any checks of the module.
+
+    With `check` false, a module that would be wrong on these batches is not refused.
+    """
     batches = make_batches(model, task, source, inputs, mesh)
     if batches.num_nodes == 0:
         raise ValueError("the graph has no nodes")

@@ -97,5 +97,9 @@ def find_best_partners(
 
 @partial(jax.jit, static_argnums=2)
 def _take_top(scores: Tensor, excluded: Tensor, top: int) -> tuple[jax.Array, jax.Array]:
-    """Returns the `top` scores in each row that are not `excluded`, and their columns."""
+    """Returns the `top` scores in each row that are not `excluded`, and their columns.
+
+    Both results are [rows, top], with the highest score first. A row with too few entries left is
+    filled up with excluded columns, whose scores are -inf.
+    """
     return jax.lax.top_k(jnp.where(excluded, -jnp.inf, scores.astype(jnp.float32)), top)

@@ -160,7 +160,11 @@ def _as_softmax_shift(shift: Flow) -> Flow:
 
 
 def _follow_inner_jaxprs(eqn: JaxprEqn, flows: list[Flow], caller: Any) -> list[Flow] | None:
-    """Returns the result flows of a call, a branch or a loop, and None for other equations."""
+    """Returns the result flows of a call, a branch or a loop, and None for other equations.
+
+    `flows` has one entry for each operand, and `caller` is as in `follow`. A scan along an axis of
+    rows also gives None.
+    """
     name = eqn.primitive.name
     params = eqn.params
     function_name = params.get("name", "")
@@ -221,6 +225,9 @@ def _follow_loop(
     caller: Any,
 ) -> list[Flow]:
     """Follows a loop's body until the carry stops changing, or for its `length` if that is known.
+
+    `body` is a jaxpr that takes `consts + carry + scanned`. If `length` is None or above
+    `_MAX_ITERATIONS`, hops that keep growing are set to infinity.
 
     Returns:
         The flows of the final carry, and then those of the body's other outputs.
@@ -327,7 +334,12 @@ class _EquationRules:
         return joined.replace(blank=blank)
 
     def _follow_reduction(self, flow: Flow, row_kind: str) -> Flow:
-        """Returns the flow of a total over the rows of an array that has this `flow`."""
+        """Returns the flow of a total over the rows of an array that has this `flow`.
+
+        `row_kind` is the key of `ROWS` that is reduced away. The result's `totals` gain a "real"
+        mixing if the padding is blank, or an "all" mixing for unmasked features. In any other case,
+        or if the flow depends on the rows' layout, it is marked as unknown.
+        """
         if flow.comes_from(*_LAYOUT_SOURCES):
             # The layout may have selected rows, so that the total is each graph's own.
             return self._mark_unknown(flow)
@@ -342,7 +354,12 @@ class _EquationRules:
         return flow.without("mask").replace(hops=0, blank=False, totals=flow.totals | {total})
 
     def _follow_gather(self, table: Flow, index: Flow, indexed: Sequence[str]) -> Flow:
-        """Returns the flow of `table[index]`. `indexed` names the kinds of rows that it indexes."""
+        """Returns the flow of `table[index]`. `indexed` names the kinds of rows that it indexes.
+
+        Reading nodes at the senders adds a hop. Reading them at the receivers, or reading a
+        context's members, each row's own graph or a table with no rows, adds none. Any other index
+        is marked as unknown.
+        """
         rows = _after_moving_rows(table)
         if table.comes_from("position"):
             # A position that has been moved still depends on the order of the rows.
@@ -367,7 +384,11 @@ class _EquationRules:
         return self._mark_unknown(join([table, index]))
 
     def _follow_scatter(self, updates: Flow, index: Flow, indexed: Sequence[str]) -> Flow:
-        """Returns the flow of `updates` summed at `index`, into rows of the `indexed` kinds."""
+        """Returns the flow of `updates` summed at `index`, into rows of the `indexed` kinds.
+
+        A sum by graph adds a "graph" mixing to `totals`. A sum into the receivers has at least one
+        hop, and one into the senders infinitely many. Any other index is marked as unknown.
+        """
         sums = _after_moving_rows(updates)
         if _is_graph_ids(index) and indexed in ([], ["graphs"]):
             pooling = Mixing("graph", "nodes", "pooling", self.source)
@@ -383,9 +404,10 @@ class _EquationRules:
         return self._mark_unknown(join([updates, index]))
 
     def _follow_fold(self, out: Any, flows: list[Flow]) -> Flow:
-        """Returns the flow of a fold's result, as that of gathers and then a scatter.
+        """Returns the flow of a `gnnjax_fold`'s result `out`, as that of gathers and a scatter.
 
-        A fold's message is checked when it is traced, so only its tables are followed.
+        A fold computes a message on each edge, and `flows` begins with those of its senders and
+        receivers. The message is checked when it is traced, so only its tables are followed.
         """
         call = self.eqn.params["call"]
         endpoints = {Place.SENDER: flows[0], Place.RECEIVER: flows[1]}
@@ -408,7 +430,10 @@ class _EquationRules:
         return messages
 
     def _mark_unknown(self, flow: Flow) -> Flow:
-        """Records in a flow that this equation may have mixed its rows in any way."""
+        """Returns a copy of a flow that says this equation may have mixed its rows in any way.
+
+        The copy has "unknown" among its sources and its mixings, and is not blank.
+        """
         mixings = flow.mixings | {Mixing("unknown", "nodes", self.name, self.source)}
         return flow.replace(sources=flow.sources | {"unknown"}, blank=False, mixings=mixings)
 
@@ -433,7 +458,10 @@ def _after_moving_rows(flow: Flow) -> Flow:
 
 
 def _stays_blank(primitive: str, flows: list[Flow]) -> bool:
-    """Tells whether the padding rows of a primitive's result are blank, given its operands."""
+    """Tells whether the padding rows of a primitive's result are blank, given its operands.
+
+    Blank rows hold 0, or a value that a maximum ignores. An unlisted primitive gives False.
+    """
     if primitive in ("mul", "and", "dot_general"):
         return any(flow.blank for flow in flows)
     if primitive == "select_n":
@@ -447,7 +475,11 @@ def _stays_blank(primitive: str, flows: list[Flow]) -> bool:
 
 
 def _flow_of_literal(value: Any) -> Flow:
-    """Returns the flow of a literal, which may be a number of rows or a filler for padding."""
+    """Returns the flow of a literal, which may be a number of rows or a filler for padding.
+
+    A number made from a row count has the source "size". Any other literal has no source, and is
+    blank if it is all zero or is a scalar of magnitude 1e4 or more.
+    """
     if np.ndim(value) or not jnp.issubdtype(np.asarray(value).dtype, jnp.number):
         return Flow(blank=not np.any(value))
     magnitude = abs(np.asarray(value).item())
@@ -503,5 +535,9 @@ def _row_kinds(atom: Any) -> list[str]:
 
 
 def _row_kinds_of_sizes(sizes: Iterable[int]) -> list[str]:
-    """Returns the kinds of rows that axes of these sizes hold, even if merged with other axes."""
+    """Returns the kinds of rows that axes of these sizes hold, even if merged with other axes.
+
+    A size holds each kind whose prime in `ROWS` divides it, so `[2 * ROWS["nodes"], 16]` gives
+    `["nodes"]`. A kind is repeated for each axis that holds it.
+    """
     return [kind for size in sizes for kind, prime in ROWS.items() if size and size % prime == 0]

@@ -50,7 +50,10 @@ def check_module(
 
 
 def _check_dropout(objective: Objective, forward: ForwardPass) -> None:
-    """Refuses a model that has dropout, yet draws no random bits in its training pass."""
+    """Refuses a model that has dropout, yet draws no random bits in its training pass.
+
+    A model whose `__call__` takes the mode, such as `train`, is never refused.
+    """
     draws_bits = any(step.primitive.name == "random_bits" for step in steps(forward.jaxpr))
     if forward.has_dropout and not draws_bits and not takes_mode(objective.module):
         raise ValueError(
@@ -66,7 +69,12 @@ def _check_mixing(
     division: Division,
     forward: ForwardPass,
 ) -> None:
-    """Refuses a module whose forward pass mixes rows, or reads hops, that the division breaks."""
+    """Refuses a module whose forward pass mixes rows, or reads hops, that the division breaks.
+
+    A division is a way to hand the graph over: padded, sampled or sharded. A mixing that the trace
+    cannot classify is settled by running the module on a small graph. `given` holds the model's
+    variables, or is None if it has none yet.
+    """
     jaxpr = forward.jaxpr
     flows = forward.flows
     train = forward.train
@@ -132,7 +140,10 @@ def _refuse(
     advice: str,
     error: Exception | None = None,
 ) -> NoReturn:
-    """Raises the error that says that the module gives another result under the division."""
+    """Raises the error that says that the module gives another result under the division.
+
+    The ValueError's message ends with "`cause`; `advice`", and it is raised from `error`.
+    """
     subject = get_class_name(objective.module)
     if has_user_code(objective.task.readout):
         subject += f", with its readout {get_class_name(objective.task.readout)},"

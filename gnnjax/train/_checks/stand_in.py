@@ -60,7 +60,11 @@ def make_stand_in(batches: Batches, batch: DeviceBatch) -> tuple[DeviceBatch, li
 
 
 def _resize_graph(graph: jraph.GraphsTuple, sizes: dict[str, int]) -> jraph.GraphsTuple:
-    """Returns a graph of abstract arrays, with the numbers of rows in `sizes`."""
+    """Returns a graph of abstract arrays, with the numbers of rows in `sizes`.
+
+    `sizes` has the keys "nodes", "edges" and "graphs". Each leaf of the result is an
+    `_AbstractArray`, which holds a shape, a dtype and a `Flow`.
+    """
     senders = _resize(graph.senders, sizes["edges"], _SENDERS)
     if isinstance(senders, RemoteSenders):
         # A shard also lists the nodes that it sends to other devices, which are not edges.
@@ -84,7 +88,11 @@ def _resize_graph(graph: jraph.GraphsTuple, sizes: dict[str, int]) -> jraph.Grap
 
 
 def _resize_input(name: str, value: Any, num_rows: int | None) -> Any:
-    """Returns the abstract arrays of one of the model's keyword arguments."""
+    """Returns the abstract arrays of one of the model's keyword arguments.
+
+    They have `num_rows` rows, or with None their own shapes. Their flow is that of a mask for the
+    masks in `OFFERS`, of members for a context's `node_ids`, and otherwise of features.
+    """
     if name in OFFERS and name.endswith("_mask"):
         return _resize(value, num_rows, _MASK)
     resized = _resize(value, num_rows, _FEATURES)
@@ -95,7 +103,11 @@ def _resize_input(name: str, value: Any, num_rows: int | None) -> Any:
 
 
 def _resize(tree: Any, num_rows: int | None, flow: Flow) -> Any:
-    """Replaces each array by an abstract one with `num_rows` rows, or with None its own shape."""
+    """Replaces each array by an abstract one with `num_rows` rows, or with None its own shape.
+
+    Each is an `_AbstractArray` that carries `flow`. A scalar keeps its shape. In `SparseFeatures`
+    only the counts are resized, and the flow is always that of features.
+    """
 
     def resize_leaf(array: Any) -> Any:
         if isinstance(array, SparseFeatures):

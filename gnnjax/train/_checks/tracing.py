@@ -123,7 +123,12 @@ def trace_anew(function: Any, **options: Any) -> Any:
 def _trace_pass(
     objective: Objective, batches: Batches, batch: DeviceBatch, variables: Any, train: bool
 ) -> ForwardPass:
-    """Traces the forward pass on the stand-in if the graph is divided, and else on the `batch`."""
+    """Traces the forward pass on the stand-in if the graph is divided, and else on the `batch`.
+
+    The graph is divided if it is padded, sampled or sharded, and the stand-in is the batch with the
+    prime row counts of `ROWS`. Only a trace of the stand-in has `flows`. If that trace fails, the
+    result is the trace of `batch`, with the exception in `size_error`.
+    """
     if find_division(batches) is None:
         return _trace_forward(objective, batches, batch, variables, train)
     stand_in, flows = make_stand_in(batches, batch)
@@ -159,7 +164,10 @@ def _trace_forward(
 
 
 def _applies_dropout(module: nn.Module, graph: Any) -> bool:
-    """Tells whether this module itself has a dropout rate above 0."""
+    """Tells whether this module itself has a dropout rate above 0.
+
+    Linen submodules are not searched. `graph` is used only to build a wrapped NNX module.
+    """
     if isinstance(module, Shell):
         return any(map(is_nonzero, dropout_rates(module).values()))
     is_nnx_adapter = hasattr(type(module), "definition") and hasattr(module, "nnx_class")

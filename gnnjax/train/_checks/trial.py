@@ -68,7 +68,11 @@ def changes_when_divided(
 
 
 def _are_apart(expected: Any, found: Any, solves_ode: bool) -> bool:
-    """Tells whether two arrays differ by more than rounding, or than a solver's error."""
+    """Tells whether two arrays differ by more than rounding, or than a solver's error.
+
+    The norm of the difference is compared with that of `expected`, with NaN taken as 0. The
+    tolerance is `_LOOSE` if `solves_ode` or for a dtype below 32 bits, and otherwise `_TIGHT`.
+    """
     tolerance = _LOOSE if solves_ode or expected.dtype.itemsize < 4 else _TIGHT
     expected = np.nan_to_num(np.asarray(expected, np.float64))
     found = np.nan_to_num(np.asarray(found, np.float64))
@@ -217,13 +221,17 @@ def _predict_rows(
 
 
 def _forward_in_training(objective: Objective, batch: DeviceBatch, variables: Variables) -> Any:
-    """Returns the real examples' outputs in training mode, and the updated collections."""
+    """Returns (outputs, updated collections) in training mode, with 0 in the padding's outputs."""
     _, outputs, updated = objective.forward(batch, variables, jax.random.key(0))
     return jax.tree.map(lambda x: masked(batch.mask, x), outputs), updated
 
 
 def _randomize_padding(batch: DeviceBatch, rng: np.random.Generator) -> DeviceBatch:
-    """Returns the batch with random features in the rows of its padding."""
+    """Returns the batch with random features in the rows of its padding.
+
+    Only NumPy float arrays of the nodes and the edges change. The last graph that has nodes is
+    taken to be the padding.
+    """
     graph = batch.graph
     padding_graph = np.flatnonzero(graph.n_node)[-1]  # only empty graphs follow it
 

@@ -206,7 +206,11 @@ class Batches:
     def _iterate_mini_batches(
         self, examples: Examples, rng: np.random.Generator | None
     ) -> Iterator[DeviceBatch]:
-        """Yields the sampler's mini-batches, each divided evenly among the devices."""
+        """Yields the sampler's mini-batches, each divided evenly among the devices.
+
+        `rng` shuffles the examples and seeds the sampling. With None, the batches are the same in
+        every call.
+        """
         size = self.source.batch_size // self.num_devices
         groups = self.group_examples(examples, size, rng)
         seed = 0 if rng is None else int(rng.integers(2**63))
@@ -223,7 +227,10 @@ class Batches:
             yield self._stack_by_device(partial(cut, first))
 
     def _can_cut(self, examples: Examples) -> bool:
-        """Tells whether the cutter is used for these examples."""
+        """Tells whether a batch of these examples can be cut out of the graph by `self.sampler`.
+
+        That needs a sampler or a cutter, and either examples that are single nodes or a mesh.
+        """
         if self.sampler is None:
             return False
         # Pairs and whole graphs touch most nodes, so cutting pays only as a way to use a mesh.
@@ -254,7 +261,10 @@ class Batches:
     def _make_sharded_batch(
         self, mesh: Mesh, examples: Examples, example_ids: np.ndarray
     ) -> DeviceBatch:
-        """Makes one batch of the chosen examples on the graph that is sharded over the mesh."""
+        """Makes one batch of the chosen examples on the graph that is sharded over the mesh.
+
+        `example_ids` index `examples`. Each device's share of them is padded to the largest share.
+        """
         placement, graph, inputs = self._whole_on_mesh
         if examples.rows.ndim == 1:
             # A node is an example of the device that holds it.
@@ -276,7 +286,11 @@ class Batches:
     def _cut_batch(
         self, examples: Examples, example_ids: np.ndarray, size: int, rng: np.random.Generator
     ) -> DeviceBatch:
-        """Has the sampler cut one device's small graph around the chosen examples."""
+        """Has the sampler cut one device's small graph around the chosen examples.
+
+        `example_ids` index `examples`, and may be empty. They are padded to `size`, or for single
+        nodes to the small graph's number of targets if that is larger.
+        """
         sampler: Any = self.sampler
         # A device with no example runs on one that is masked out, since a norm of no rows is NaN.
         rows = examples.rows[example_ids if len(example_ids) else [0]]
@@ -317,7 +331,11 @@ class Batches:
 
     @cached_property
     def _whole_on_mesh(self) -> tuple[Placement, jraph.GraphsTuple, Inputs]:
-        """Where each node lies on the mesh, and the devices' shards of the graph and its inputs."""
+        """The tuple (placement, graph, inputs), with the graph and its inputs sharded on the mesh.
+
+        The placement gives each node's device and row. An input with a row for neither each node
+        nor each edge is copied to every device.
+        """
         assert self.mesh is not None
         kinds = self.row_kinds
         of_nodes = {name: self.inputs[name] for name in kinds if kinds[name] == "nodes"}
@@ -387,7 +405,11 @@ def collect_rows(parts: Iterator[tuple], count: int) -> np.ndarray:
 
 
 def _locate_targets(batch: Batch, nodes: np.ndarray) -> np.ndarray:
-    """Converts indices of the whole graph's nodes to their rows among a batch's targets."""
+    """Converts indices of the whole graph's nodes to their rows among a batch's targets.
+
+    The targets are `batch.nodes`, and each of `nodes` must be a real one. The result has the shape
+    of `nodes`.
+    """
     targets = np.asarray(batch.nodes)
     real_rows = np.flatnonzero(batch.mask)
     rows_by_node = real_rows[np.argsort(targets[real_rows])]
@@ -397,7 +419,11 @@ def _locate_targets(batch: Batch, nodes: np.ndarray) -> np.ndarray:
 def _pad_examples(
     examples: Examples, example_ids: np.ndarray, rows: np.ndarray, size: int
 ) -> dict[str, Any]:
-    """Returns the fields of a `DeviceBatch` that have a row for each example, padded to `size`."""
+    """Returns the fields of a `DeviceBatch` that have a row for each example, padded to `size`.
+
+    The keys are "rows", "example_ids", "mask" and "labels", which is None if there are none.
+    `example_ids` index `examples`, and `rows` says where those examples lie in the batch's graph.
+    """
     padded_ids = extend(example_ids.astype(np.int32), size)
     return {
         "rows": extend(rows.astype(np.int32), size),

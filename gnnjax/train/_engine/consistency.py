@@ -45,7 +45,10 @@ def sum_consistency_loss(
 
 
 def _mask_training_graphs(batch: DeviceBatch, num_nodes: int) -> jax.Array:
-    """Returns a mask [N] of the real nodes of the graphs that hold one of the batch's examples."""
+    """Returns a mask [N] of the real nodes of the graphs that hold one of the batch's examples.
+
+    If the batch has only one graph, all its real nodes count. `num_nodes` includes the padding.
+    """
     graph = batch.graph
     is_real = batch.inputs.get("node_mask", jnp.ones(num_nodes, bool))
     if len(graph.n_node) == 1:

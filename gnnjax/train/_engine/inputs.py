@@ -96,7 +96,10 @@ def infer_row_kind(
 
 
 def _read_masks(graph: jraph.GraphsTuple, inputs: Inputs) -> tuple[Any, Any]:
-    """Checks and returns the user's node mask and edge mask. Either may be None."""
+    """Checks and returns the user's node mask and edge mask. Either may be None.
+
+    If `inputs` has a node mask but no edge mask, the edge mask keeps the edges between real nodes.
+    """
     senders, receivers = ends_of(graph)
     node_mask = inputs.get("node_mask")
     edge_mask = inputs.get("edge_mask")
@@ -114,7 +117,12 @@ def _read_masks(graph: jraph.GraphsTuple, inputs: Inputs) -> tuple[Any, Any]:
 def _make_offer(
     name: str, graph: jraph.GraphsTuple, node_mask: Any, edge_mask: Tensor | None
 ) -> Tensor:
-    """Computes the offer called `name` for the whole graph. A mask of None means no padding."""
+    """Computes the offer called `name` for the whole graph. A mask of None means no padding.
+
+    An offer is a keyword argument that a model gets by naming it, and `name` is a key of `OFFERS`.
+    "degrees" counts each node's real incoming edges. "weighted_degrees" sums their weights, or 1
+    for each if there are none, and leaves out self-loops.
+    """
     num_nodes = count_nodes(graph)
     senders, receivers = ends_of(graph)
     if name == "node_ids":
@@ -138,7 +146,10 @@ def _make_offer(
 
 
 def _find_real_graphs(graph: jraph.GraphsTuple, node_mask: np.ndarray | None) -> np.ndarray:
-    """Returns a mask [G] that is false for each graph whose nodes are all padding."""
+    """Returns a mask [G] that is false for each graph whose nodes are all padding.
+
+    A graph with no nodes counts as real, and so does every graph if `node_mask` is None.
+    """
     num_graphs = len(graph.n_node)
     if node_mask is None:
         return np.ones(num_graphs, bool)

@@ -130,13 +130,13 @@ class Job:
 
     @cached_property
     def _full_val_batch(self) -> DeviceBatch | None:
-        """One batch of all the validation examples, if there are any."""
+        """One batch of all the validation examples, or None if the job has no validation."""
         if self.val is None:
             return None
         return self.batches.make_full_batch(self.val, self.val_size)
 
     def _iterate_steps(self, rng: np.random.Generator) -> Iterator[StepInputs]:
-        """Draws one epoch's examples with `rng`, and yields the inputs of each of its updates."""
+        """Draws an epoch's examples with `rng`, and returns an iterator of the updates' inputs."""
         objective = self.objective
         every_node = objective.task.needs_every_node or objective.consistency is not None
         batches = draw_epoch(

@@ -81,7 +81,11 @@ def count_runs_that_fit(jobs: list[Job], memory: int) -> int:
 
 
 def _train_group(jobs: list[Job], size: int, progress: bool) -> list[Fit | Diverged]:
-    """Trains jobs that share a program, in a group with room for `size`, until all are over."""
+    """Trains jobs that share a program, in a group with room for `size`, until all are over.
+
+    It returns each job's `Fit` in order, or its `Diverged` error, which is not raised. `progress`
+    shows a bar. The runs' checkpoints are saved even if training is interrupted.
+    """
     runs = [Progress(job) for job in jobs]
     group: RunGroup
     if size == 1:
@@ -113,7 +117,11 @@ def _train_group(jobs: list[Job], size: int, progress: bool) -> list[Fit | Diver
 
 
 def _run_epochs_on_device(group: RunGroup, runs: list[Progress]) -> Iterator[None]:
-    """Advances full-batch runs, and yields after each call of about `_SECONDS_PER_CALL`."""
+    """Advances full-batch runs, and yields after each call of about `_SECONDS_PER_CALL`.
+
+    The results are recorded in `runs`. The generator never ends, so the caller must stop when every
+    run is over.
+    """
     run_epochs, fixed = group.bind(steps.run_epochs)
     step = group.stack_steps([run.job.first_step for run in runs])
     if len(runs) == 1 and runs[0].job.batches.mesh is None:
@@ -145,7 +153,11 @@ def _run_epochs_on_device(group: RunGroup, runs: list[Progress]) -> Iterator[Non
 
 
 def _run_epochs_from_host(group: RunGroup, runs: list[Progress]) -> Iterator[None]:
-    """Advances runs whose batches the host makes, and yields after each epoch."""
+    """Advances runs whose batches the host makes, and yields after each epoch.
+
+    The results are recorded in `runs`. The generator never ends, so the caller must stop when every
+    run is over.
+    """
     run_update, fixed = group.bind(steps.run_update)
     keys = group.stack([run.key for run in runs])
     while True:
@@ -198,7 +210,11 @@ def _identify_program(job: Job) -> tuple:
 
 
 def _choose_group_size(jobs: list[Job]) -> int:
-    """Chooses how many of the jobs to train at once, for the highest speed."""
+    """Chooses how many of the jobs to train at once, for the highest speed.
+
+    That is one job for each CPU device, or as many as fit in the accelerators' memory, and never
+    more than there are jobs.
+    """
     devices = jax.local_devices()
     if len(jobs) == 1 or devices[0].platform == "cpu":
         return min(len(jobs), len(devices))  # a CPU gains nothing from vmap
@@ -207,5 +223,9 @@ def _choose_group_size(jobs: list[Job]) -> int:
 
 
 def _format_last_epoch(run: Progress) -> dict[str, str]:
-    """Returns the latest losses and score as text, for the progress bar."""
+    """Returns the latest losses and score as text, for the progress bar.
+
+    The keys are those of `run.history`, and each value has three decimals. The dict is empty before
+    the first epoch.
+    """
     return {name: f"{values[-1]:.3f}" for name, values in run.history.items() if len(values)}

@@ -199,6 +199,8 @@ class Objective:
         """Runs a method on each device's part of the batch, and stacks the results by device.
 
         The method gets the `key`, if there is one: a different one on each device, unless `shared`.
+        It is called unbound, as `method(objective, batch, variables[, key])`. With no mesh, the
+        results still gain a first axis, of length 1.
         """
 
         def on_device(batch: DeviceBatch, objective: Objective, variables: Any, key: Any) -> Any:
@@ -238,7 +240,11 @@ class Objective:
         return choices, (outputs, batch.labels, batch.mask)
 
     def _init_on_device(self, batch: DeviceBatch, given: Variables | None, key: Key) -> tuple:
-        """Initialises whichever of the model and the readout has no variables yet."""
+        """Initialises whichever of the model and the readout has no variables yet.
+
+        It returns (all the variables, the examples' outputs). `given` is None for a new model, or
+        else holds the model's variables, with or without the readout's.
+        """
         if given is None:
             output, given = init_module(self.model, key, (batch.graph,), self._select_inputs(batch))
         else:
@@ -258,9 +264,11 @@ class Objective:
         return variables, outputs
 
     def _sum_loss_terms(self, batch: DeviceBatch, variables: Variables, key: Key) -> tuple:
-        """Returns each term of the loss as a (total, count), and the updated collections.
+        """Returns a list of the loss's terms, each a (total, count), and the updated collections.
 
-        The terms are left undivided so that their means can be taken over all the devices.
+        The task's loss comes first, then the modules' auxiliary losses and the consistency loss, if
+        there are any. The terms are left undivided so that their means can be taken over all the
+        devices.
         """
         rows, outputs, updated = self.forward(batch, variables, key)
         total = self.task.total_loss(outputs, batch.labels, batch.mask, self.measured)
@@ -275,7 +283,11 @@ class Objective:
         return terms, updated
 
     def _predict_on_device(self, batch: DeviceBatch, variables: Variables, *, embed: bool) -> tuple:
-        """Computes what `predict_batch` returns, for one device's part of the batch."""
+        """Computes what `predict_batch` returns, for one device's part of the batch.
+
+        That is (results, example ids, mask). The results are the readout's outputs for graphs, and
+        otherwise the model's rows at the examples. With `embed`, the rows are the sown "embedding".
+        """
         if embed:
             _, sown = self._apply_model(batch, variables, mutable=["intermediates"])
             if "embedding" not in sown.get("intermediates", ()):
@@ -298,7 +310,11 @@ class Objective:
         mutable: Collection[str] = (),
         method: str | None = None,
     ) -> tuple[Any, Variables]:
-        """Applies the model to the batch, and returns its output and its `mutable` collections."""
+        """Applies the model to the batch, and returns its output and its `mutable` collections.
+
+        A `key` selects training mode, and None evaluation mode. `method` names a method to call in
+        place of `__call__`.
+        """
         own, _ = split_variables(self.task, variables)
         inputs = self._select_inputs(batch)
         return apply_module(self.model, own, (batch.graph,), inputs, key, mutable, method)
@@ -309,7 +325,11 @@ class Objective:
         return select_named_arguments(self.module, **batch.inputs) | required
 
     def _read_rows(self, output: Any, batch: DeviceBatch) -> jax.Array:
-        """Extracts the rows from the model's output, and checks that there are enough of them."""
+        """Extracts the rows from the model's output, and checks that there are enough of them.
+
+        The result has a row for each node, or at least for the first `batch.num_targets` if that is
+        set. For a task of graphs with no readout, it has a row for each graph.
+        """
         # Without this check, JAX would clamp an index beyond the last row and say nothing.
         rows = self.task.read(output)
         if self.task.of == "graphs" and self.task.readout is None:
@@ -327,7 +347,11 @@ class Objective:
         key: Key | None = None,
         mutable: Collection[str] = (),
     ) -> tuple[jax.Array, Variables]:
-        """Turns the model's rows into the examples' outputs, with the readout's new collections."""
+        """Turns the model's rows into the examples' outputs, with the readout's new collections.
+
+        It returns (outputs, the updated `mutable` collections), which is `(rows[batch.rows], {})`
+        if the task has no readout. A `key` selects training mode.
+        """
         if self.task.readout is None:
             return rows[batch.rows], {}
         arguments, options = self._make_readout_arguments(batch, rows)
@@ -354,7 +378,11 @@ class Objective:
         return outputs, updates[0]
 
     def _make_readout_arguments(self, batch: DeviceBatch, rows: jax.Array) -> tuple[tuple, Inputs]:
-        """Returns the positional and the keyword arguments with which the readout is called."""
+        """Returns the positional and the keyword arguments with which the readout is called.
+
+        For a task of graphs, the one positional argument is the graph with `rows` as its nodes.
+        Otherwise there is one array of rows for each node of an example, so two for pairs.
+        """
         if self.task.of == "graphs":
             return (batch.graph._replace(nodes=rows),), select_named_arguments(
                 self.task.readout, **batch.inputs
@@ -392,7 +420,11 @@ def _concatenate_devices(stacked: Any) -> Any:
 
 
 def _average_devices(counts: jax.Array, stacked: jax.Array) -> jax.Array:
-    """Averages the devices' copies of a statistic, weighted by their numbers of examples."""
+    """Averages the devices' copies of a statistic, weighted by their numbers of examples.
+
+    `counts` is [devices] and `stacked` is [devices, ...]. A statistic that is not floating-point is
+    taken from the first device.
+    """
     if len(stacked) == 1 or not jnp.issubdtype(stacked.dtype, jnp.floating):
         return stacked[0]
     mean = jnp.tensordot(counts / counts.sum(), masked(counts > 0, stacked), 1, precision="highest")
@@ -400,6 +432,9 @@ def _average_devices(counts: jax.Array, stacked: jax.Array) -> jax.Array:
 
 
 def _check_row_count(module: str, rows: jax.Array, kind: str, expected: int) -> None:
-    """Raises an error unless the model or the readout gave the `expected` number of rows."""
+    """Raises an error unless the model or the readout gave the `expected` number of rows.
+
+    `module`, which is "model" or "readout", and `kind`, such as "nodes", only word the ValueError.
+    """
     if len(rows) != expected:
         raise ValueError(f"the {module} gives {len(rows)} rows of logits for {expected} {kind}")

@@ -100,7 +100,11 @@ def make_pair_scorer(
 def _predict_in_batches(
     objective: Objective, batches: Batches, variables: Variables, rows: np.ndarray, embed: bool
 ) -> np.ndarray:
-    """Collects `Objective.predict_batch` over batches that cover the nodes or graphs `rows`."""
+    """Collects `Objective.predict_batch` over batches that cover the nodes or graphs `rows`.
+
+    The array has one result for each of `rows`, in order: a graph's outputs, or the model's row for
+    a node, before any readout. With `embed`, embeddings replace the model's rows.
+    """
 
     def predict_each() -> Iterator[tuple]:
         for index, batch in enumerate(prefetch(batches.iterate(Examples(rows, None)))):
@@ -162,7 +166,10 @@ def _read_out_examples(
 def _read_out_block(
     objective: Objective, variables: Variables, node_rows: Tensor, rows: Tensor
 ) -> jax.Array:
-    """Applies the readout to one block of examples, given the model's rows for all the nodes."""
+    """Applies the readout to one block of examples, given the model's rows for all the nodes.
+
+    `rows` holds indices into `node_rows`: [M] for nodes, or [M, 2] for pairs.
+    """
     return _call_readout(objective, variables, *gather_example_rows(node_rows, rows))
 
 
@@ -176,7 +183,10 @@ def _score_all_pairs(
 
 
 def _call_readout(objective: Objective, variables: Variables, *rows: Tensor) -> jax.Array:
-    """Applies the task's readout, in evaluation mode, to rows that have no padding."""
+    """Applies the task's readout, in evaluation mode, to rows that have no padding.
+
+    `rows` is one array [M, D] for examples that are nodes, or two for the ends of pairs.
+    """
     options = select_named_arguments(
         objective.task.readout, example_mask=jnp.ones(len(rows[0]), bool)
     )

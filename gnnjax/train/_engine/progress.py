@@ -146,7 +146,12 @@ class Progress:
     def _record_failed_epoch(
         self, state: TrainState, history: History, entries: History, epoch: int
     ) -> None:
-        """Ends the run with an error that names what was not finite in the last of `entries`."""
+        """Ends the run with an error that names what was not finite in the last of `entries`.
+
+        The error is stored in `self.error`, not raised. `entries` holds the latest epochs' losses
+        and scores, ending with the failed `epoch`, and `history` those of all the epochs before
+        that one.
+        """
         in_order = ("train_loss", "val_loss", "val_score")
         name = next(name for name in in_order if not np.isfinite(entries[name][-1]))
         if name == "val_score":
@@ -157,7 +162,10 @@ class Progress:
         self._set_error(name, entries[name][-1], epoch, advice, _make_fit(state, history))
 
     def _set_error(self, name: str, value: float, epoch: int, advice: str, so_far: Fit) -> None:
-        """Ends the run with a `Diverged` error, which says that `name` became `value`."""
+        """Ends the run with a `Diverged` error, which says that `name` became `value`.
+
+        The error is stored in `self.error`, not raised. Its `fit` is `so_far`, unless `epoch` is 0.
+        """
         kind = "NaN" if np.isnan(value) else "infinite"
         self.error = Diverged(f"{name} became {kind} in epoch {epoch}: {advice}")
         if epoch > 0:

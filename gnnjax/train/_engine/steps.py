@@ -162,7 +162,11 @@ def derive_key(run_key: Key, *counters: int | jax.Array) -> Key:
 def _apply_gradient(
     policy: Policy, step: StepInputs, state: TrainState, key: Key
 ) -> tuple[TrainState, jax.Array]:
-    """Takes one optimizer step on the training batch, and returns the new state and the loss."""
+    """Takes one optimizer step on the training batch, and returns the new state and the loss.
+
+    If the loss is not finite, or the state had already failed, the new state has `failed` set and
+    keeps the old variables.
+    """
 
     def compute_loss(params: optax.Params) -> tuple[jax.Array, Variables]:
         variables = policy.set_trainable(state.variables, params)
@@ -188,7 +192,9 @@ def _end_epoch(
 ) -> tuple[TrainState, Scalars]:
     """Counts an epoch and applies early stopping. It returns the new state and the epoch's log.
 
-    `validation` and `selected` are what `Objective.select_candidate` returned, or are empty.
+    `validation` and `selected` are what `Objective.select_candidate` returned, or are empty. The
+    log is `validation` with `loss` added as "train_loss". The state is marked `failed`, and keeps
+    its earlier best epoch, if a loss is not finite or the score is NaN.
     """
     variables = state.variables | selected
     scalars = {"train_loss": loss} | validation
@@ -206,7 +212,12 @@ end_epoch = jax.jit(_end_epoch, static_argnums=0)
 def _update_best(
     policy: Policy, best: BestEpoch, variables: Variables, epoch: jax.Array, scalars: Scalars
 ) -> BestEpoch:
-    """Compares an epoch with the best so far by the policy's monitor, and returns the new best."""
+    """Compares an epoch with the best so far by the policy's monitor, and returns the new best.
+
+    The monitor "last" keeps every epoch, "loss" one with a lower `scalars["val_loss"]`, and "score"
+    one with a better `scalars["val_score"]`, with ties going to the lower loss. "both" keeps one
+    that matches or beats both records. A score is stored negated if lower is better.
+    """
     if policy.monitor == "last":
         return best._replace(variables=variables, epoch=epoch)
     loss = scalars["val_loss"]

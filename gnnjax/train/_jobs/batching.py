@@ -89,7 +89,11 @@ def make_context_sampler(
 def _check_context(
     model: nn.Module, hooks: Hooks, source: Source, inputs: Inputs, mesh: Mesh | None
 ) -> None:
-    """Refuses a context that is missing, is of another graph, or would have to be sliced."""
+    """Refuses a context that is missing, is of another graph, or would have to be sliced.
+
+    A context is a `graph_bert.Context`, the table of the nodes that each node attends to. Only a
+    model whose `hooks` say `context_only` must have one, in `inputs` or in its sampler.
+    """
     is_whole = not isinstance(source, Sampler)
     if is_whole:
         for value in inputs.values():

@@ -142,7 +142,12 @@ def _make_objective(
     traced_settings: Sequence[str],
     check: bool,
 ) -> Objective:
-    """Makes the traced and checked objective of a model and a task, with no metric yet."""
+    """Makes the traced and checked objective of a model and a task, with no metric yet.
+
+    `traced_settings` names the model's numeric fields to pass as data, so that runs which differ
+    only in those share a compiled program. They stay fixed if a user's code needs plain numbers.
+    With `check` false, a module that would be wrong on these batches is not refused.
+    """
     batch = next(draw_epoch(task, batches, train, np.random.default_rng(0)))
 
     def inspect(objective: Objective) -> Objective:

@@ -115,7 +115,12 @@ def score_heuristic(
 def _score_ranking_heuristic(
     objective: Objective, graph: jraph.GraphsTuple, train: Examples, parts: dict[str, Examples]
 ) -> tuple[str, dict[str, float]] | None:
-    """Does what `score_heuristic` does, for a metric that needs ranks."""
+    """Scores the task's method with no learning, by a metric that needs ranks.
+
+    It returns (the method's name, {part: score}), or None if the task has no such method. `parts`
+    maps "val" and "test", in that order, to their examples. Each is ranked with `train` and the
+    earlier parts as known links.
+    """
     heuristic = objective.task.ranking_heuristic(graph)
     if heuristic is None:
         return None
@@ -156,7 +161,11 @@ def _apply_metrics(
 def _apply_metrics_on_device(
     metrics: Static, objective: Objective, outputs: Tensor, labels: Tensor
 ) -> list[jax.Array]:
-    """Scores outputs by each metric in the way that validation does, in one compiled program."""
+    """Scores outputs by each metric in the way that validation does, in one compiled program.
+
+    `metrics` wraps a tuple of `Metric`s, in which None stands for the loss. The result has one
+    scalar for each.
+    """
     mask = np.ones(len(outputs), bool)
     scores = []
     for metric in metrics.value:

@@ -76,9 +76,11 @@ def add_encodings(
 def _match_nodes(
     positions: Positions, matrix: Any, ids: tuple | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Finds the nodes that a graph shares with the training graph, by id, and refuses a stranger.
+    """Finds the nodes that a graph shares with the training graph, by their `ids`.
 
     It returns their indices in this graph, whose adjacency is `matrix`, and in the training graph.
+    It raises a ValueError if the graph has under half of the training graph's nodes, or under 80%
+    of the saved edges between those that it has.
     """
     hashes = hash_ids(ids, matrix.shape[0])
     _, known, saved = np.intersect1d(hashes, positions["ids"], return_indices=True)
@@ -103,7 +105,12 @@ def _match_nodes(
 def _look_up_eigenvectors(
     positions: Positions, matrix: Any, known: np.ndarray, saved: np.ndarray
 ) -> np.ndarray:
-    """Gives each `known` node its `saved` eigenvector row, and a new one its neighbours' mean."""
+    """Gives each `known` node its `saved` eigenvector row, and a new one its neighbours' mean.
+
+    `known` and `saved` are what `_match_nodes` returns, and `matrix` is the adjacency. The result
+    has a row for each node. A new node's row is scaled to length 1, and is zero if no known node
+    lies within `_MAX_HOPS`.
+    """
     num_nodes = matrix.shape[0]
     rows = np.zeros((num_nodes, positions["rows"].shape[1]), np.float32)
     rows[known] = positions["rows"][saved]
@@ -117,7 +124,11 @@ def _look_up_eigenvectors(
 def _look_up_identities(
     positions: Positions, matrix: Any, known: np.ndarray, saved: np.ndarray
 ) -> Any:
-    """Gives each `known` node its `saved` one-hot row, and each new one its neighbours' mean."""
+    """Gives each `known` node its `saved` one-hot row, and each new one its neighbours' mean.
+
+    `known` and `saved` are what `_match_nodes` returns, and `matrix` is the adjacency. The result
+    is a sparse matrix [nodes, training nodes], in whose means a new neighbour counts as zeros.
+    """
     num_nodes = matrix.shape[0]
     ones = np.ones(len(known), np.float32)
     one_hot = scipy.sparse.csr_array((ones, (known, saved)), (num_nodes, len(positions["ids"])))

@@ -77,7 +77,12 @@ def apply_scaling(
 def _measure_nodes(
     options: PreprocessOptions, nodes: Features, is_training: np.ndarray, types: Types | None
 ) -> Scaling:
-    """Measures the nodes' features in the rows `is_training`."""
+    """Measures the nodes' features in the rows `is_training`.
+
+    It returns integer features' categories if `options.encode_features`, other features' column
+    statistics if `options.standardize_features`, and otherwise {}. With `types`, each node type is
+    measured on all its rows, under keys such as "block0_scale".
+    """
     if _is_integer(nodes):
         return _list_categories("nodes", nodes, is_training) if options.encode_features else {}
     if not options.standardize_features:
@@ -92,7 +97,11 @@ def _measure_nodes(
 
 
 def _measure_edges(options: PreprocessOptions, edges: Tensor, is_training: np.ndarray) -> Scaling:
-    """Measures the edges' weights or features in the training rows, if the model reads them."""
+    """Measures the edges' weights or features in the training rows, if the model reads them.
+
+    It returns the statistics of weights or floats under keys such as "edges_scale", the categories
+    of integers under keys such as "edges_type_0", or {} if nothing is to be changed.
+    """
     if options.edge_weights and are_weights(edges):
         statistics = measure_weights(np.asarray(edges)[is_training])
         if statistics:
@@ -113,7 +122,11 @@ def _measure_edges(options: PreprocessOptions, edges: Tensor, is_training: np.nd
 def _scale_nodes(
     options: PreprocessOptions, nodes: Features, scaling: Scaling, types: Types | None
 ) -> Features:
-    """Applies the measured scaling to the nodes' features."""
+    """Applies the measured scaling to the nodes' features.
+
+    Integers become one-hot if `scaling` lists their categories, and are otherwise returned as they
+    are. With `options.normalize_features`, the rows are normalized last.
+    """
     nodes = _encode_categories("nodes", nodes, scaling)
     if types is not None:
         blocks = []
@@ -135,7 +148,11 @@ def _scale_nodes(
 def _scale_edges(
     options: PreprocessOptions, edges: Tensor | None, scaling: Scaling
 ) -> Tensor | None:
-    """Scales the edges' features, or drops them if the model cannot use them."""
+    """Scales the edges' features, or drops them if the model cannot use them.
+
+    It returns None if `edges` is None, or, with a warning, if the model takes weights and these are
+    not weights. Integers become one-hot if `scaling` lists their categories.
+    """
     edges = _encode_categories("edges", edges, scaling)
     if edges is None:
         return None
@@ -195,7 +212,10 @@ def _is_integer(table: object) -> bool:
 
 
 def _list_categories(name: str, table: Any, is_training: np.ndarray) -> Scaling:
-    """Returns each integer column's distinct values in the training rows, as "NAME_type_INDEX"."""
+    """Returns each integer column's distinct values in the training rows, as "NAME_type_INDEX".
+
+    `name` is "nodes" or "edges", so a key is such as "nodes_type_0". Each value is a sorted array.
+    """
     columns = np.atleast_2d(np.asarray(table).T)
     return {
         f"{name}_type_{index}": np.unique(column[is_training])
@@ -204,7 +224,11 @@ def _list_categories(name: str, table: Any, is_training: np.ndarray) -> Scaling:
 
 
 def _encode_categories(name: str, table: Any, scaling: Scaling) -> Any:
-    """Makes the "nodes" or "edges" one-hot, if training listed their categories."""
+    """Makes the "nodes" or "edges" one-hot, if training listed their categories.
+
+    `name` says which of the two `table` holds. The result is float32, with the columns' encodings
+    side by side and zeros for an unseen value. With no categories, `table` is returned as it is.
+    """
     num_columns = sum(key.startswith(f"{name}_type_") for key in scaling)
     if num_columns == 0:
         return table

@@ -126,7 +126,11 @@ class Preprocessor:
         )
 
     def _check_features(self, data: Dataset | jraph.GraphsTuple) -> jraph.GraphsTuple:
-        """Checks that new data has the training data's features, and returns its graph."""
+        """Checks that new data has the training data's features, and returns its graph.
+
+        If both have a schema, the graph's missing values are filled with training's means. Other
+        types, another schema or another number of features raise a ValueError.
+        """
         graph = data.graph if isinstance(data, Dataset) else data
         width = count_features(graph)
         types = getattr(data, "types", None)
@@ -152,7 +156,11 @@ class Preprocessor:
     def _scale_and_add_inputs(
         self, graph: jraph.GraphsTuple, data: Dataset | jraph.GraphsTuple, progress: bool
     ) -> Preprocessed:
-        """Scales a graph that has its encodings, and gathers the model's keyword arguments."""
+        """Scales a graph that has its encodings, and gathers the model's keyword arguments.
+
+        `data` is what `graph` came from, and supplies only the `inputs` and `types` of a `Dataset`.
+        `progress` shows the progress of computing a context, for a model that needs one.
+        """
         offered = getattr(data, "inputs", {})
         types = getattr(data, "types", None)
         graph = apply_scaling(self.options, graph, self.scaling, types, offered.get("edge_types"))
@@ -184,7 +192,11 @@ def mask_training_graphs(dataset: Dataset) -> np.ndarray:
 
 
 def _select_inputs(options: PreprocessOptions, offered: Inputs) -> Inputs:
-    """Returns those of a data set's inputs that the model names."""
+    """Returns those of a data set's inputs that the model names.
+
+    Names in `OFFERS` are left out. Unless `options.keep_edges`, an input whose name starts with
+    "edge" is cut to zero rows.
+    """
     candidates = {name: value for name, value in offered.items() if name not in OFFERS}
     selected = select_named_arguments(options.module, **candidates)
     if not options.keep_edges:

@@ -152,7 +152,8 @@ def _iterate_numeric_columns(matrix: Matrix) -> Iterator[tuple[int, np.ndarray]]
 def _compute_fences(values: np.ndarray, reach: float, include_zero: bool) -> _Fences:
     """Computes the fences that lie `reach` interquartile ranges beyond sorted values' quartiles.
 
-    With `include_zero` they are widened to hold 0, so that zeros are never clipped.
+    With `include_zero` they are widened to hold 0, so that zeros are never clipped. The fences are
+    the (low, high, width) of soft clipping, where the width is half that range.
     """
     first, median, third = values[[(len(values) - 1) * k // 4 for k in (1, 2, 3)]]
     spread = third - first
@@ -178,7 +179,11 @@ def _clip_softly(values: np.ndarray, fences: _Fences) -> np.ndarray:
 def _clip_columns(
     values: np.ndarray, statistics: ColumnStatistics, columns: np.ndarray | slice
 ) -> np.ndarray:
-    """Clips values softly by the fences of their `columns`, if the statistics have any."""
+    """Clips values softly by the fences of their `columns`, if the statistics have any.
+
+    `columns` indexes the statistics: a slice for a dense matrix, or each value's column for the
+    stored values of a sparse one.
+    """
     if "low" not in statistics:
         return values
     fences = _Fences(*(statistics[name][columns] for name in _Fences._fields))

@@ -136,7 +136,9 @@ def _make_targets(
 ) -> TargetTable:
     """Computes what each of the `tasks` should reproduce, for embeddings of that `width`.
 
-    `recovered` names the matrix for "structure", which is sampled if `in_mini_batches`.
+    `tasks` may hold "attributes", "structure" and "diffusion", and the target of an absent one is
+    None. For "structure", the matrix is the context's scores if `recovered` is "intimacy", and
+    otherwise the normalized adjacency. It is sampled if `in_mini_batches`.
     """
     if set(tasks) != {"structure"}:
         check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)

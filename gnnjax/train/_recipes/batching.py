@@ -69,7 +69,10 @@ def choose_source(
 
 
 def _choose_graphs_per_device(graph: jraph.GraphsTuple, is_training: np.ndarray) -> int:
-    """Chooses a number of graphs that has about `_NODES_PER_BATCH`, and leaves four batches."""
+    """Chooses how many training graphs hold about `_NODES_PER_BATCH` nodes between them.
+
+    `is_training` is a mask of the graphs. The result is at most a quarter of those, and at least 1.
+    """
     num_graphs = is_training.sum()
     num_nodes = np.asarray(graph.n_node)[is_training].sum()
     by_nodes = _NODES_PER_BATCH * num_graphs // max(1, num_nodes)

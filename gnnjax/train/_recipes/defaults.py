@@ -89,7 +89,12 @@ def enable_edge_features(recipe: Recipe, dataset: Dataset) -> Recipe:
 def _apply_table(
     start: Recipe, tables: dict[str, Any], name: str, dataset: str | None, conditions: list[str]
 ) -> Recipe:
-    """Changes a recipe by the table `name`, with its special cases for the data set."""
+    """Changes a recipe by the table `name`, with its special cases for the data set.
+
+    It returns a new recipe. The table that `tables[name]` "extends" applies first, with no
+    conditions; then its own values; then each "when" entry whose words are all in `conditions`;
+    then each "on" entry that names `dataset`. A data set outside its "only" list is refused.
+    """
     table = dict(tables[name])
     only = table.pop("only", None)
     if only is not None and dataset not in only:
@@ -109,7 +114,11 @@ def _apply_table(
 
 
 def _list_conditions(dataset: Dataset) -> list[str]:
-    """Lists the conditions of a recipe's `when` tables that the data set meets."""
+    """Lists the conditions of a recipe's `when` tables that the data set meets.
+
+    The first is "many-labels", "few-labels" or "some-labels". Any that apply follow: one of
+    "few-features", "many-features" and "no-features"; "many-graphs"; and "two-sided" or "hubs".
+    """
     conditions = []
     num_labels = np.count_nonzero(dataset.train_mask)
     if num_labels >= _MANY_LABELS:
@@ -140,7 +149,7 @@ def _list_conditions(dataset: Dataset) -> list[str]:
 
 
 def _has_hubs(dataset: Dataset) -> bool:
-    """Tells whether a tenth of the nodes have nearly half of the training links' endpoints."""
+    """Tells whether the busiest tenth of the nodes have over 45% of the training links' ends."""
     endpoints = np.asarray(dataset.pairs)[dataset.train_mask].ravel()
     degrees = np.sort(np.bincount(endpoints, minlength=np.sum(dataset.graph.n_node)))[::-1]
     return bool(degrees[: len(degrees) // 10].sum() > 0.45 * len(endpoints))

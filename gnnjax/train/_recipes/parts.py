@@ -116,7 +116,11 @@ def list_traced_settings(recipe: Recipe, model: nn.Module) -> list[str]:
 
 
 def _adapt_user_task(task: Task, of: str, directed: bool, sides: Sides | None) -> Task:
-    """Checks a user's task against the data, and gives `Links` the data's direction and sides."""
+    """Checks a user's task against the data, and gives `Links` the data's direction and sides.
+
+    `of` is the data's kind of example: "nodes", "pairs" or "graphs". Only a `Links` task's fields
+    that are None are filled in, in a copy. Any other task is returned as it is.
+    """
     if not isinstance(task, Task):
         raise TypeError(f"task must be a tasks.Task, got {task!r}")
     if task.of != of:

@@ -191,7 +191,10 @@ class Recipe:
             raise ValueError(f"{path} is not a recipe: {error}") from error
 
     def _build_module(self, num_outputs: int | None) -> nn.Module:
-        """Builds the Linen module as `module` does, without checking the recipe first."""
+        """Builds the Linen module as `module` does, without checking the recipe first.
+
+        `num_outputs` becomes the model's `num_classes`, and is ignored if it has no such setting.
+        """
         settings = {name: _make_hashable(value) for name, value in self.settings.items()}
         if "num_classes" in self._blueprint.setting_names:
             settings["num_classes"] = num_outputs
@@ -285,7 +288,10 @@ def recipe_from_table(table: Mapping[str, Any], model: Model | None, task: Task 
 
 
 def _list_saved_fields(recipe: Recipe) -> list[str]:
-    """Lists the fields that identify a recipe: all of format 1's, and newer ones that are set."""
+    """Lists the fields that identify a recipe: all of format 1's, and newer ones that are set.
+
+    It returns their names. Format 1 is the first format of saved runs, and lacks `_NEWER_FIELDS`.
+    """
     names = [field.name for field in dataclasses.fields(recipe)]
     return [name for name in names if name not in _NEWER_FIELDS or is_set(recipe, name)]
 
@@ -307,7 +313,11 @@ def _check_settings(recipe: Recipe) -> None:
 
 
 def _check_like_default(name: str, value: Any, default: Any) -> None:
-    """Refuses a value of another type than its default, as a slip on the command line makes."""
+    """Refuses a value of another type than its default, as a slip on the command line makes.
+
+    Only three cases raise the TypeError: a non-bool for a bool, anything but a tuple, list or array
+    for a tuple, and text for a default that is not text.
+    """
     if isinstance(default, bool) and not isinstance(value, bool):
         raise TypeError(f"{name} must be true or false, got {value!r}")
     if isinstance(default, tuple) and not isinstance(value, tuple | list | np.ndarray):
@@ -317,7 +327,11 @@ def _check_like_default(name: str, value: Any, default: Any) -> None:
 
 
 def _to_json_value(name: str, value: Any) -> Any:
-    """Converts the value of the field or setting `name` to JSON's types, or refuses it."""
+    """Converts the value of the field or setting `name` to JSON's types, or refuses it.
+
+    Tuples become lists, NumPy scalars become Python's, and a dtype becomes its name if `name` ends
+    with "dtype". A value that JSON cannot hold raises a TypeError.
+    """
     if name.endswith("dtype") and value is not None:
         value = jax.numpy.dtype(value).name
     try:

@@ -78,7 +78,11 @@ def _is_link_prediction(dataset: Dataset) -> bool:
 
 
 def _identify_examples(dataset: Dataset) -> np.ndarray:
-    """Returns an integer for each row of the labels, equal for rows of the same example."""
+    """Returns an integer for each row of the labels, equal for rows of the same example.
+
+    Nodes and graphs get their row numbers. A pair gets a key made from its two nodes, in either
+    order for undirected links, except that each non-link gets a negative key of its own.
+    """
     row_numbers = np.arange(len(dataset.labels), dtype=np.int64)
     if dataset.pairs is None:
         return row_numbers
@@ -96,7 +100,8 @@ def _hash_edges_and_examples(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Hashes each edge, whatever its direction, and each example, by the ids that they have.
 
     The hashes come from the user's `node_ids` and `graph_ids`, so they survive a reordering. A pair
-    that is an example hashes as an edge between its nodes does.
+    that is an example hashes as an edge between its nodes does. The result is (a hash for each
+    edge, a hash for each row of the labels).
     """
     nodes = hash_ids(distinct_ids(dataset), count_nodes(dataset.graph))
     senders, receivers = ends_of(dataset.graph)

@@ -201,7 +201,11 @@ def make_dataset_task(recipe: Recipe, dataset: Dataset) -> Task:
 
 
 def _add_schedule(job: Job, recipe: Recipe) -> Job:
-    """Gives a job's optimizer the recipe's learning-rate schedule, over all the job's updates."""
+    """Gives a job's optimizer the recipe's learning-rate schedule, over all the job's updates.
+
+    For "cosine" it returns a copy of the job with a new optimizer, and for "constant" the job
+    itself.
+    """
     check_choice("schedule", recipe.schedule, ("constant", "cosine"))
     if recipe.schedule == "constant":
         return job
@@ -216,7 +220,11 @@ def _add_schedule(job: Job, recipe: Recipe) -> Job:
 
 
 def _name_subjects(dataset: Dataset) -> tuple[str, ...]:
-    """Names the two sides of a data set's links, or else the node types that have labels."""
+    """Names the two sides of a data set's links, or else the node types that have labels.
+
+    Sides are named by their node types, or ("first", "second") in a graph with no types. The result
+    is () if there are no sides, unless the examples are the nodes of a typed graph.
+    """
     if dataset.types is None:
         return ("first", "second") if dataset.sides else ()
     if dataset.sides:

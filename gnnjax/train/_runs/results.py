@@ -80,7 +80,11 @@ def evaluate_run(
 
 
 def _add_test_scores(run: Run, job: Job, test: Examples) -> Run:
-    """Returns the run with its test scores, its constant baseline, and its scores by class."""
+    """Returns the run with its test scores, its constant baseline, and its scores by class.
+
+    The copy has `test`, `test_scores`, `baseline` and `per_class` set, the last to None unless the
+    task is `Classes`. Outputs that are not finite raise a FloatingPointError.
+    """
     objective = job.objective
     variables = run.fit.variables
     if any(metric.ranked for metric in list_metrics(objective, test, "test_mask")):
@@ -105,7 +109,11 @@ def _add_test_scores(run: Run, job: Job, test: Examples) -> Run:
 
 
 def _add_heuristic(run: Run, job: Job, dataset: Dataset, test: Examples | None) -> Run:
-    """Returns the run with the heuristic's test score, and warns if that validates as well."""
+    """Returns the run with the heuristic's test score, and warns if that validates as well.
+
+    The heuristic is the task's method with no learning, and `run.heuristic` becomes (its name, its
+    score). The run is returned unchanged if the task has none, or if `test` is None.
+    """
     parts = {name: x for name, x in (("val", job.val), ("test", test)) if x is not None}
     heuristic = score_heuristic(job.objective, dataset.graph, job.train, parts)
     if heuristic is None:
@@ -124,7 +132,11 @@ def _add_heuristic(run: Run, job: Job, dataset: Dataset, test: Examples | None) 
 
 
 def _score_each_class(logits: np.ndarray, labels: np.ndarray, names: Sequence[object]) -> dict:
-    """Returns each class's precision, recall and number of examples, by the class's name."""
+    """Returns each class's precision, recall and number of examples, by the class's name.
+
+    Each value is a dict with the keys "precision", "recall" and "count". `logits` is [M, C], and
+    `labels` is [M] classes, or [M, C] of 0 and 1 with -1 for a missing label.
+    """
     if labels.ndim == 1:
         predicted = logits.argmax(axis=1)
         num_right = np.bincount(labels[predicted == labels], minlength=len(names))

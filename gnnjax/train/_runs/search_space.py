@@ -70,7 +70,11 @@ class SearchSpace:
         return study
 
     def _to_optuna_trial(self, changes: Changes, merit: float) -> object:
-        """Converts a finished trial to Optuna's record of one."""
+        """Converts a finished trial to Optuna's record of one.
+
+        `changes` holds the settings that it tried, and `merit` is its result, where higher is
+        better.
+        """
         params = {
             name: json.dumps(value) if isinstance(self._space[name], list) else value
             for name, value in changes.items()
@@ -80,7 +84,11 @@ class SearchSpace:
         )
 
     def _from_optuna_value(self, name: str, value: Any) -> Any:
-        """Converts a value that Optuna proposed for the setting `name` to a recipe's."""
+        """Converts a value that Optuna proposed for the setting `name` to a recipe's.
+
+        A choice is decoded from JSON, and an integer is kept. A float is rounded to three
+        significant digits, and clipped to its range.
+        """
         values = self._space[name]
         if isinstance(values, list):
             return json.loads(value)

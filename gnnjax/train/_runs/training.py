@@ -168,9 +168,11 @@ def run_pretraining(
 
 
 def _accept_outcome(job: Job, outcome: Fit | Diverged, failure: str | None) -> Fit | None:
-    """Returns the fit to keep, with any warning, or None for a run that diverged unlearned.
+    """Returns the fit to keep from a run's outcome, or None if there is none worth keeping.
 
-    `failure` is the message for a run that diverged.
+    A `Fit` is always kept, with a warning if it did not learn. A `Diverged` run's best earlier
+    epoch is kept only if validation shows that it learned, with a warning that begins with the text
+    `failure`.
     """
     if isinstance(outcome, Fit):
         warning = describe_failure_to_learn(job, outcome)

@@ -134,7 +134,11 @@ def _apply_trial(recipe: Recipe, trial: Trial) -> Recipe:
 def _open_folder(
     path: Path, recipe: Recipe, space: Mapping[str, Any], seed: int, datasets: Sequence[Dataset]
 ) -> SearchFolder:
-    """Returns a search's folder, which knows the search by all that it reads but no test label."""
+    """Returns the `SearchFolder` at `path`, for the search that these arguments identify.
+
+    The identity covers the recipe, the space, the seed, the graphs, and the training and validation
+    examples, but no test label. A recipe that cannot be saved is refused.
+    """
     recipe_to_table(recipe)  # which refuses a recipe that cannot be saved
     examples = []
     for dataset in datasets:
@@ -215,7 +219,11 @@ class _TrialRunner:
         return trials
 
     def _is_behind(self, scores: list[float], earlier: list[Trial]) -> bool:
-        """Tells whether a trial's first runs are worse than the same runs of the median trial."""
+        """Tells whether a trial's first runs are worse than the same runs of the median trial.
+
+        It compares the mean of `scores` with the median of the `earlier` trials' means over as many
+        runs. It is False with no scores, or if under `_TRIALS_BEFORE_PRUNING` trials got that far.
+        """
         count = len(scores)
         if count == 0:
             return False
@@ -227,7 +235,11 @@ class _TrialRunner:
     def _train_runs(
         self, runs: list[tuple[Changes, int]], group_size: int | None
     ) -> list[float | None]:
-        """Trains each (changes, run), and returns its validation score, or None if it diverged."""
+        """Trains each (changes, run), and returns its validation score, or None if it diverged.
+
+        `run` indexes `self.datasets`, and is added to the seed. The scores are in the order of
+        `runs`. `group_size` is how many to train at once, or None to choose that automatically.
+        """
         jobs = []
         positions = []
         for position, (changes, run) in enumerate(runs):

@@ -247,7 +247,12 @@ class Predictor:
         )
 
     def _find_sides(self, types: Types | None, graph: jraph.GraphsTuple | None) -> Sides | None:
-        """Finds the two sides in new data, if the run was trained on links between two sides."""
+        """Finds the two sides in new data, if the run was trained on links between two sides.
+
+        It returns (the nodes that may be a link's first end, those that may be its second), from
+        `types` if given, and otherwise from the edges of `graph`. It returns None if the run had no
+        sides, if both arguments are None, or if the edges do not show two sides.
+        """
         if self.of != "pairs" or not self.subjects:
             return None
         if types is not None:
@@ -260,12 +265,17 @@ class Predictor:
     def _choose_source(
         self, data: Dataset | jraph.GraphsTuple, mesh: Mesh | None
     ) -> tuple[Source, Inputs]:
-        """Preprocesses new data, and returns the graph or sampler and the inputs for it."""
+        """Preprocesses new data, and returns (the graph or a sampler of it, the model's inputs)."""
         ready = self._preprocessor.transform(data)
         return choose_source(self._adapt_batching(), ready, self.of, mesh)
 
     def _adapt_batching(self) -> Recipe:
-        """Returns the recipe with the `batch_size` and `fanout` that prediction should use."""
+        """Returns the recipe with the `batch_size` and `fanout` that prediction should use.
+
+        For nodes or pairs, a `context_only` model keeps both, and a sampled model with a known
+        number of layers has its last fan-out repeated until each layer has one. In every other case
+        both are cleared.
+        """
         recipe = self.recipe
         hooks = recipe._hooks
         if self.of != "graphs" and hooks.context_only:
@@ -291,7 +301,10 @@ def make_predictor(recipe: Recipe, preprocessor: Preprocessor, **fields: Any) ->
 
 
 def _check_pairs_join(pairs: np.ndarray, sides: Sides, side_names: tuple[str, ...]) -> None:
-    """Refuses a pair that does not have a node on each of the two sides, in either order."""
+    """Refuses a pair that does not have a node on each of the two sides, in either order.
+
+    `pairs` is [M, 2], and `sides` holds each side's nodes. `side_names` only words the ValueError.
+    """
     on_first = np.isin(pairs, sides[0])
     on_second = np.isin(pairs, sides[1])
     joins = (on_first & on_second[:, ::-1]).any(axis=1)
