@@ -177,6 +177,9 @@ def _add_scoring_to_digest(
     """Extends the objective's `code_digest` by the user's loss and metric, if there are any.
 
     A change to either, or to a value that it closes over, then compiles anew.
+
+    They are traced on the shapes of `val`, and a user's `Task` class counts as a loss. Without
+    `val`, only a loss is traced, on `train`, and only if the task keeps the default `total_loss`.
     """
     task = objective.task
     has_user_loss = task.loss is not None or is_user_class(task)
