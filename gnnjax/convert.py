@@ -89,7 +89,7 @@ def from_networkx(
         weight: The edge attribute that holds the weight, if any edge has it. The others weigh 1.
         schema: From an earlier data set or a `Predictor`: make the features as then.
     """
-    from gnnjax.data._tables._networkx import read_networkx  # here, since pyarrow is slow to import
+    from gnnjax.data._networkx import read_networkx  # here, since pyarrow is slow to import
 
     names = [features] if isinstance(features, str) else list(features)
     return read_networkx(graph, names, label, weight, schema)

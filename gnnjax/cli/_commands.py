@@ -96,8 +96,11 @@ def info(arguments: Namespace) -> None:
     """Show what a data set or your files hold."""
     (dataset,) = _sources.load(arguments)
     found = data.describe(dataset)
+    layout = dataset.schema.layout if dataset.schema else None
     if arguments.json:
-        print(json.dumps(found | {"notes": dataset.notes, "reading": dataset.reading}))
+        tables = [] if layout is None else dataclasses.asdict(layout)["tables"]
+        about = {"notes": dataset.notes, "reading": dataset.reading, "layout": tables}
+        print(json.dumps(found | about))
         return
     sizes, types = found.pop("class_sizes"), found.pop("types", {})
     found |= {f"  in {_report.escaped(name)}": size for name, size in list(sizes.items())[:30]}
@@ -108,6 +111,10 @@ def info(arguments: Namespace) -> None:
         print(f"{name.replace('multi_label', 'multi-label'):<27} {shown:>11}")
     for line in dataset.reading:
         print(_report.escaped(line))
+    if layout is not None:
+        print("\nThe layout, with the evidence for each decision:")
+        for line in layout.list_lines():
+            print(_report.escaped(line))
 
 
 def pretrain(arguments: Namespace) -> None:

@@ -18,16 +18,18 @@ _COLUMNS = {
     "label": "the classes or numbers; repeat it for several 0/1 columns or targets",
     "categorical": "treat as categories",
     "numeric": "treat as quantities, though they look like codes",
+    "text": "treat as free text, whose words are the features",
     "ignore": "leave out of the features",
     "node_id": "by default the one named like id, or the one that the edges refer to",
     "sender": "by default the one named like source, or the first",
     "receiver": "by default its counterpart, or the second",
     "weight": "by default the one named weight; or none",
     "split_column": "holds train, val or test; by default the one that does",
-    "time": "of --edges: split the links in its order",
+    "time": "of --edges: split the links in its order; repeat it if the tables' names differ",
     "graph_id": "says which graph, in --nodes and in --graphs",
     "edge_features": "of --edges; by default none, or with --graph-id all the others",
 }
+_REPEATABLE = ("label", "categorical", "numeric", "text", "ignore", "edge_features", "time")
 _YES_OR_NO = ("yes|no", {"yes": True, "no": False}.__getitem__)
 _FORMAT: dict[str, tuple[str, Any]] = {
     "separator": ("CHAR", lambda text: {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)),
@@ -56,13 +58,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--largest-component", action="store_true", help="keep only that of a citation graph")
 
     add = parser.add_argument_group("your own files").add_argument
-    add("--edges", metavar="FILE", action="append", help="repeat it for several relations")
+    add("--edges", metavar="[NAME=]FILE", action="append", help="repeat it for several relations")
     for name in ("nodes", "features"):
         add(_flag(name), metavar="[TYPE=]FILE", action="append", help="repeat it for each type")
     add("--graphs", metavar="FILE")
     add("--types", metavar="A,B", action="append", help="of the two ends, for each of --edges")
     for name, about in _COLUMNS.items():
-        several = name in ("label", "categorical", "numeric", "ignore", "edge_features")
+        several = name in _REPEATABLE
         add(_flag(name), metavar="COLUMN", action="append" if several else "store", help=about)
     add("--label-separator", metavar="TEXT", help="between several labels in one cell")
     add("--unlabelled", metavar="LABEL", action="append", help="a label that means none")
@@ -211,18 +213,20 @@ def _file(arguments: argparse.Namespace, which: str) -> Any:
                 except (KeyError, ValueError):
                     raise ValueError(f"{_flag(name)} takes {shown}, got {text!r}") from None
     files = [(name, data.File(path, **options)) for name, path in _paths(arguments, which)]
-    if which == "edges" or not files:
-        return [file for _, file in files] or None
+    if not files:
+        return None
+    if which == "edges":
+        return [file if name is None else {name: file} for name, file in files]
     if len(dict(files)) < len(files) or (len(files) > 1 and None in dict(files)):
         raise ValueError(f"give {_flag(which)} once, or once for each type as TYPE=FILE")
     return files[0][1] if files[0][0] is None else dict(files)
 
 
 def _paths(arguments: argparse.Namespace, which: str) -> list[tuple[str | None, str]]:
-    """Each file of that flag, with the type that TYPE=FILE gives it."""
+    """Each file of that flag, with the name that TYPE=FILE or NAME=FILE gives it."""
     given, found = getattr(arguments, which, None) or [], list[tuple[str | None, str]]()
     for text in [given] if isinstance(given, str) else given:
-        typed = which in ("nodes", "features") and re.fullmatch(r"([\w -]+)=(.+)", text)
+        typed = which in ("edges", "nodes", "features") and re.fullmatch(r"([\w -]+)=(.+)", text)
         found.append((typed[1], typed[2]) if typed and not Path(text).exists() else (None, text))
     return found
 

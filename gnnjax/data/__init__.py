@@ -3,10 +3,11 @@
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._describe import describe
 from gnnjax.data._file import File
-from gnnjax.data._generate import generate
 from gnnjax.data._graphs import from_graphs
+from gnnjax.data._layout import Layout
 from gnnjax.data._links import split_links
-from gnnjax.data._load import NAMES, count_splits, load
+from gnnjax.data._named.generate import generate
+from gnnjax.data._named.load import NAMES, count_splits, load
 from gnnjax.data._npz import read_npz
 from gnnjax.data._read import read, read_pairs
 from gnnjax.data._relations import from_relations
@@ -19,6 +20,7 @@ __all__ = [
     "NAMES",
     "Dataset",
     "File",
+    "Layout",
     "Schema",
     "Types",
     "count_splits",

@@ -1,6 +1,6 @@
 """Your own graph, from tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,18 +36,21 @@ def read(
     edge_features: Sequence[Key] | None = None,
     numeric: Sequence[Key] = (),
     types: Sequence[str] | Sequence[Sequence[str]] | None = None,
-    time: Key | None = None,
+    time: Key | Sequence[Key] | None = None,
+    text: Sequence[Key] = (),
 ) -> Dataset:
     r"""Reads an edge table and a node table, from files or pandas frames; or a graph's own file.
 
     A file is a path, or a `File` to override what is detected. A column is given by its name, or by
     its position from 0, or from -1 for the last. Whatever is merged, filled in or left out is
-    logged as a warning and kept in `.notes`, and `.reading` has each column's role. A fault is
-    refused with its file, line and value.
+    logged as a warning and kept in `.notes`, and `.schema.layout` has each column's role with
+    the evidence. A fault is refused with its file, line and value, and so is a table that could be
+    read in two ways.
 
     Args:
         edges: A row for each edge, or a Matrix Market file. A GraphML, GML, GEXF or Pajek file
-            also serves as `nodes`. With several types of node, a list has a table a relation.
+            also serves as `nodes`. With several types of node, a list has a table for each
+            relation, which is named after its file; or a dict gives the names.
         nodes: A row for each node. Its columns are features, unless they have another job. Without
             it the nodes are those that the other files name. With types, this and `features`
             are dicts by type.
@@ -76,7 +79,9 @@ def read(
         numeric: Columns to treat as quantities, though they look like codes.
         types: The types of the two ends of `edges`, as ("user", "item"), or a pair for each table.
             By default, those that the headers of several tables name.
-        time: The column of `edges`, of numbers or dates, by which `split_links` splits.
+        time: The column of `edges`, of numbers or dates, by which `split_links` splits; or its
+            several names, if the tables differ.
+        text: Columns to treat as free text, whose words are the features.
 
     Examples:
         >>> _ = (tmp_path / "edges.csv").write_text("source,target\nann,bo\nbo,007\n")
@@ -85,41 +90,35 @@ def read(
         >>> print(data.node_ids, data.class_names, data.labels, data.graph.nodes.ravel())
         ('ann', 'bo', '007') ('cook', 'spy') [ 0 -1  1] [1.5 4.  7. ]
     """
-    from gnnjax.data._tables._assemble import Reader  # here, since pyarrow is slow to import
-    from gnnjax.data._tables._typed import TypedReader
+    from gnnjax.data import _reader  # here, since pyarrow is slow to import
 
-    tables = list(edges) if isinstance(edges, list | tuple) else [edges]
-    stated: Any = [types] if types and isinstance(types[0], str) else types or ()
-    ends = [each.split(",") if isinstance(each, str) else list(each) for each in stated]
-    is_one_kind = len(ends) == 1 and ends[0] == ends[0][:1] * 2
-    typed = len(tables) != 1 or any(isinstance(each, Mapping) for each in (nodes, features))
-    typed = typed or bool(schema.types if schema else ends and not is_one_kind)
-    if not tables:
-        raise ValueError("edges must list at least one table")
-    if typed and ((schema and not schema.types) or graphs is not None):
-        raise ValueError("types do not go with a table of graphs, or a schema that has none")
-    of_edges = [key for key in _as_list(edge_features) if key != "none"]
-    asked = {"categorical": categorical, "numeric": numeric, "ignore": ignore}
-    reader = (TypedReader if typed else Reader)(
-        label=_as_list(label),
+    options = _reader.Options(
+        label=_as_tuple(label),
         label_separator=label_separator,
-        unlabelled=None if unlabelled is None else list(map(str, _as_list(unlabelled))),
-        chosen=(node_id, sender, receiver, weight),
+        unlabelled=None if unlabelled is None else tuple(map(str, _as_tuple(unlabelled))),
+        node_id=node_id,
+        sender=sender,
+        receiver=receiver,
+        weight=weight,
         split_column=split_column,
-        asked=[(name, key) for name, keys in asked.items() for key in _as_list(keys)],
+        categorical=_as_tuple(categorical),
+        numeric=_as_tuple(numeric),
+        text=_as_tuple(text),
+        ignore=_as_tuple(ignore),
         directed=directed,
-        given=schema,
+        saved=schema,
         graph_id=graph_id,
         regression=regression,
-        edge_features=None if edge_features is None else of_edges,
-        time=time,
-        is_one_kind=is_one_kind,
+        edge_features=None if edge_features is None else _as_tuple(edge_features),
+        time=_as_tuple(time),
+        types=_as_type_pairs(types),
     )
     with escaping_errors():
-        if isinstance(reader, TypedReader):
-            return reader.read_typed(tables, nodes, features, ends)
-        dataset = reader.read(tables[0], nodes, features, graphs)
-    return dataset if schema else filled_from_training(dataset)
+        sources, inferred = _reader.infer_schema(edges, nodes, features, graphs, options)
+        dataset = _reader.build_dataset(sources, inferred, options)
+    if schema is None:
+        return filled_from_training(dataset)
+    return dataset
 
 
 def read_pairs(
@@ -139,11 +138,25 @@ def read_pairs(
         >>> gnnjax.data.read_pairs(tmp_path / "pairs.csv", gnnjax.data.generate()).tolist()
         [[7, 3], [0, 1]]
     """
-    from gnnjax.data._tables._pairs import pairs_in  # here, since pyarrow is slow to import
+    from gnnjax.data import _reader  # here, since pyarrow is slow to import
 
     with escaping_errors():
-        return pairs_in(pairs, dataset, (sender, receiver))
+        return _reader.read_pair_table(pairs, dataset, sender, receiver)
 
 
-def _as_list(keys: Any) -> list[Any]:
-    return [] if keys is None else [keys] if isinstance(keys, str | int) else list(keys)
+def _as_tuple(keys: Any) -> tuple[Any, ...]:
+    """Returns an argument that may be None, one name or position, or several, as a tuple."""
+    if keys is None:
+        return ()
+    if isinstance(keys, str | int):
+        return (keys,)
+    return tuple(keys)
+
+
+def _as_type_pairs(types: Any) -> tuple[tuple[str, ...], ...]:
+    """Returns `read`'s `types`, which may be one pair, as a tuple with a pair for each table."""
+    if not types:
+        return ()
+    if isinstance(types, str) or (isinstance(types[0], str) and "," not in types[0]):
+        types = [types]
+    return tuple(tuple(x.split(",")) if isinstance(x, str) else tuple(x) for x in types)

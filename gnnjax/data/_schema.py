@@ -4,23 +4,41 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from gnnjax.data._layout import Layout, layout_from_json
+
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """A numeric column is one feature, and a categorical one is a feature for each category."""
+    """How one column of a table becomes features. By default it is one number.
+
+    Attributes:
+        name: The column's header.
+        categories: If it is categorical, its values. Each gets a feature.
+        fill: The mean, which stands in for a missing number.
+        flagged: Whether one more feature says that the number was missing.
+        origins: What is subtracted from its numbers, if float32 would blur them.
+        day_first: If it holds dates, which become days since 1970, whether the day comes first.
+        width: If it holds vectors, their length.
+        words: If it holds free text, its vocabulary. Each word gets a feature.
+    """
 
     name: str
     categories: tuple[str, ...] | None = None
-    # The mean, which stands in for a missing value. A saved run fills flagged gaps with its own.
-    fill: float = dataclasses.field(default=0.0, compare=False)
-    flagged: bool = False  # whether one more feature says that the value was missing
-    origins: tuple[float, ...] = ()  # subtracted from its numbers, if float32 would blur them
-    day_first: bool | None = None  # None unless it holds dates, which become days since 1970
-    width: int | None = None  # None unless it holds vectors
+    fill: float = dataclasses.field(default=0.0, compare=False)  # a saved run uses its own
+    flagged: bool = False
+    origins: tuple[float, ...] = ()
+    day_first: bool | None = None
+    width: int | None = None
+    words: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
 
     @property
     def num_features(self) -> int:
-        return self.width or 1 + self.flagged if self.categories is None else len(self.categories)
+        """The number of features that the column becomes."""
+        if self.categories is not None:
+            return len(self.categories)
+        if self.words is not None:
+            return len(self.words)
+        return self.width or 1 + self.flagged
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +60,8 @@ class Schema:
         earlier_rules: Read files as the releases did that saved runs in format 1 or 2.
         types: For several types of node, each one's name and its own schema.
         relations: For those, each edge table's senders' type, name and receivers' type.
+        relation_columns: For each of those relations, its table's feature columns.
+        layout: Each column's role in the tables that were read, with the evidence.
     """
 
     columns: tuple[Column, ...] = ()
@@ -58,28 +78,44 @@ class Schema:
     earlier_rules: bool = dataclasses.field(default=False, compare=False)
     types: tuple[tuple[str, "Schema"], ...] = ()
     relations: tuple[tuple[str, str, str], ...] = ()
+    relation_columns: tuple[tuple[Column, ...], ...] = ()
+    layout: Layout | None = dataclasses.field(default=None, compare=False, repr=False)
 
     @property
     def all_columns(self) -> tuple[Column, ...]:
+        """The feature columns of the node table, the features file and the edge table."""
         return self.columns + self.file_columns + self.edge_columns
 
-
-_OF_COLUMNS = ("columns", "file_columns", "edge_columns")
+    def get_edge_columns(self, relation: int) -> tuple[Column, ...]:
+        """Returns the feature columns of the edge table of the relation with this index."""
+        return self.relation_columns[relation] if self.relation_columns else self.edge_columns
 
 
 def agrees(saved: Schema, now: Schema) -> bool:
-    """The first release left networkx's vectors out of a schema."""
+    """Tells whether data with the schema `now` has the features of a run with the `saved` one."""
+    # The first release left networkx's vectors out of a schema.
     scalars = tuple(column for column in now.columns if column.width is None)
     return saved in (now, dataclasses.replace(now, columns=scalars))
 
 
-def schema_from_json(fields: Mapping[str, Any]) -> Schema:
-    def frozen(each: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: tuple(x) if isinstance(x, list) else x for name, x in each.items()}
+def schema_from_json(saved: Mapping[str, Any]) -> Schema:
+    """Rebuilds a schema from `dataclasses.asdict` of it, as any release has saved that in JSON."""
+    fields = {"earlier_rules": True} | _lists_to_tuples(saved)  # formats 1 and 2 lack the flag
+    for name in ("columns", "file_columns", "edge_columns"):
+        fields[name] = _columns_from_json(saved.get(name, ()))
+    fields["relation_columns"] = tuple(map(_columns_from_json, saved.get("relation_columns", ())))
+    fields["types"] = tuple((name, schema_from_json(x)) for name, x in saved.get("types", ()))
+    fields["relations"] = tuple(map(tuple, saved.get("relations", ())))
+    if saved.get("layout") is not None:
+        fields["layout"] = layout_from_json(saved["layout"])
+    return Schema(**fields)
 
-    columns = {x: [Column(**frozen(each)) for each in fields.get(x, ())] for x in _OF_COLUMNS}
-    typed = {
-        "types": [(name, schema_from_json(each)) for name, each in fields.get("types", ())],
-        "relations": [tuple(each) for each in fields.get("relations", ())],
-    }
-    return Schema(**frozen({"earlier_rules": True, **fields, **columns, **typed}))
+
+def _columns_from_json(saved: Any) -> tuple[Column, ...]:
+    """Rebuilds a table's feature columns from a list of their fields."""
+    return tuple(Column(**_lists_to_tuples(fields)) for fields in saved)
+
+
+def _lists_to_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the fields with each list among them, as JSON has, turned into a tuple."""
+    return {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}

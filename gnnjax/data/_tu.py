@@ -48,7 +48,7 @@ def read_tu(
             two options above say.
         regression: Predict the graphs' attributes, or else their labels as numbers.
     """
-    from gnnjax.data._tables._tu import assemble  # here, since pyarrow is slow to import
+    from gnnjax.data._tu_tables import assemble  # here, since pyarrow is slow to import
 
     check_count("split", split, minimum=0)
     if split >= FOLDS:

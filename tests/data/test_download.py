@@ -7,7 +7,9 @@ import threading
 import pytest
 
 import gnnjax
-from gnnjax.data import _download, _load, _planetoid
+from gnnjax.data._named import download as _download
+from gnnjax.data._named import load as _load
+from gnnjax.data._named import planetoid as _planetoid
 
 BODY = b"0123456789" * 1000
 NAMES = ["data/one", "data/two"]

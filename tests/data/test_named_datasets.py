@@ -6,7 +6,7 @@ import pytest
 
 import gnnjax
 from gnnjax import data
-from gnnjax.data import _planetoid
+from gnnjax.data._named import planetoid as _planetoid
 
 
 def distinct_pairs(graph):

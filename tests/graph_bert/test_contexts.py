@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gnnjax
-from gnnjax.data import _planetoid
+from gnnjax.data._named import planetoid as _planetoid
 from gnnjax.graph_bert import context
 from tests.graph_bert import oracle
 from tests.support import assert_close, random_graph

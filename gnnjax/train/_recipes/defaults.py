@@ -77,7 +77,8 @@ def enable_edge_features(recipe: Recipe, dataset: Dataset) -> Recipe:
     has_features = np.ndim(edges) == 2 or np.issubdtype(getattr(edges, "dtype", "f"), np.integer)
     if dataset.of == "nodes" and not dataset.regression:
         # For node classification they are used only if the user named their columns.
-        has_features &= dataset.schema is not None and bool(dataset.schema.edge_columns)
+        schema = dataset.schema
+        has_features &= schema is not None and bool(schema.edge_columns or schema.relation_columns)
     # Edge types matter only if some node type receives several of them.
     receiver_types = [receiver for _, _, receiver in dataset.types.edges] if dataset.types else []
     has_mixed_types = len(set(receiver_types)) < len(receiver_types)
@@ -139,7 +140,7 @@ def _list_conditions(dataset: Dataset) -> list[str]:
             conditions.append("no-features")
         if not is_one_graph:
             conditions.append("many-graphs")
-        is_bipartite = is_one_graph and are_two(dataset.sides)
+        is_bipartite = is_one_graph and dataset.of == "pairs" and are_two(dataset.sides)
 
     if is_bipartite:
         conditions.append("two-sided")

@@ -226,7 +226,7 @@ def _name_subjects(dataset: Dataset) -> tuple[str, ...]:
     is () if there are no sides, unless the examples are the nodes of a typed graph.
     """
     if dataset.types is None:
-        return ("first", "second") if dataset.sides else ()
+        return ("first", "second") if dataset.sides and dataset.of == "pairs" else ()
     if dataset.sides:
         return tuple(dataset.types.of([side[0] for side in dataset.sides]))
     if dataset.of != "nodes":

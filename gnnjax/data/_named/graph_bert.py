@@ -1,0 +1,31 @@
+"""Cora in the order of the LINQS release, with the split of Graph-Bert's authors."""
+
+import numpy as np
+
+from gnnjax.data._dataset import Dataset, mask_of
+from gnnjax.data._named.download import Source, fetch
+from gnnjax.graph._build import make_graph
+
+NAME = "cora-graph-bert"
+_SOURCE = Source.on_github(
+    "graph-bert", "jwzhanggy/Graph-Bert", "235c140d44678f275452c1328a22df83d10127ae"
+)
+_TRAIN, _VAL, _TEST = np.arange(140), np.arange(1200, 1500), np.arange(200, 1200)
+
+
+def load_graph_berts_cora() -> Dataset:
+    node_file, link_file = fetch(_SOURCE, ["data/cora/node", "data/cora/link"])
+    rows = [line.split() for line in node_file.read_text("ascii").splitlines()]
+    papers = [int(row[0]) for row in rows]
+    features = np.array([row[1:-1] for row in rows], np.float32)
+    names, labels = np.unique([row[-1] for row in rows], return_inverse=True)
+    order = np.argsort(papers)
+    ends = order[np.searchsorted(papers, np.loadtxt(link_file, np.int64).T, sorter=order)]
+    return Dataset(
+        make_graph(features, *np.unique(np.sort(ends, axis=0), axis=1), undirected=True),
+        labels.astype(np.int32),
+        *(mask_of(part, len(rows)) for part in (_TRAIN, _VAL, _TEST)),
+        name=NAME,
+        node_ids=tuple(papers),
+        class_names=tuple(names.tolist()),
+    )

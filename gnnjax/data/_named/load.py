@@ -1,0 +1,100 @@
+"""Data sets by name."""
+
+import dataclasses
+
+from gnnjax._arrays import check_choice, check_count
+from gnnjax._files import PathLike
+from gnnjax.data._dataset import Dataset
+from gnnjax.data._file import File, as_file
+from gnnjax.data._named import geom_gcn as _geom_gcn
+from gnnjax.data._named import graph_bert as _graph_bert
+from gnnjax.data._named.download import Source, fetch
+from gnnjax.data._named.generate import generate
+from gnnjax.data._named.planetoid import load_planetoid
+from gnnjax.data._named.protocols import keep_largest_component, split_at_random
+from gnnjax.data._npz import count_in, read_npz
+from gnnjax.data._schema import Schema
+from gnnjax.data._splits import FOLDS
+from gnnjax.data._tu import is_tu, read_tu
+
+_CITATIONS = ("cora", "citeseer", "pubmed")
+_HETEROPHILOUS = ("minesweeper", "tolokers", "chameleon-filtered")
+_HETEROPHILOUS_SOURCE = Source.on_github(
+    "heterophilous-graphs",
+    "yandex-research/heterophilous-graphs",
+    "a431395582e929d88271309716bea4fe24ce6318",
+)
+_TU = ("mutag", "proteins", "nci1")
+_TU_SOURCE = Source.on_github("tu", "bknyaz/graph_nn", "72eaa1c6bd70a90fde772ad4a21049ccd6bc97a2")
+NAMES = ("generated", *_CITATIONS, _graph_bert.NAME, *_geom_gcn.UPSTREAM, *_HETEROPHILOUS, *_TU)
+
+
+def load(
+    name: str,
+    *,
+    split: int = 0,
+    random_split: bool = False,
+    largest_component: bool = False,
+    schema: Schema | None = None,
+) -> Dataset:
+    """Loads one of `NAMES`, downloading it the first time.
+
+    A folder named by the environment variable GNNJAX_DATA is read first. Downloads go to
+    GNNJAX_CACHE, or by default to the user's cache folder.
+
+    Args:
+        name: "generated" is `generate()` and needs no download.
+        split: Which of the data set's splits to take, or the seed of a random one.
+        random_split: For a citation graph: draw 1,500 nodes, of which 20 a class train and the
+            others validate. All other labelled nodes test.
+        largest_component: For a citation graph: keep only its largest connected component.
+        schema: For a TU data set: make the features as an earlier one's were; see `read_tu`.
+
+    Examples:
+        >>> gnnjax.data.load("generated").graph.nodes.shape
+        (1000, 32)
+    """
+    check_choice("data set", name, NAMES)
+    check_count("split", split, minimum=0)
+    if (random_split or largest_component) and name not in _CITATIONS:
+        raise ValueError(
+            f"random_split and largest_component are for {', '.join(_CITATIONS)}, not for {name}"
+        )
+    if schema is not None and name not in _TU:
+        raise ValueError(f"schema is for {', '.join(_TU)}, not for {name}")
+    if not random_split and split >= (count := count_splits(name)):
+        raise ValueError(f"split must be below {count}, the number that {name} has; got {split}")
+    if name == "generated":
+        return generate()
+    if name == _graph_bert.NAME:
+        return _graph_bert.load_graph_berts_cora()
+    if name in _TU:
+        (path,) = fetch(_TU_SOURCE, [f"data/{name.upper()}.zip"])
+        dataset = read_tu(path, split=split, node_attributes=False, schema=schema)
+        return dataclasses.replace(dataset, name=name)
+    if name in _HETEROPHILOUS:
+        (path,) = fetch(_HETEROPHILOUS_SOURCE, [f"data/{name.replace('-', '_')}.npz"])
+        return dataclasses.replace(read_npz(path, split=split), name=name)
+    if name not in _CITATIONS:
+        return _geom_gcn.load_geom_gcn(name, split)
+    dataset = load_planetoid(name)
+    if largest_component:
+        dataset = keep_largest_component(dataset)
+    return split_at_random(dataset, split) if random_split else dataset
+
+
+def count_splits(source: PathLike | File) -> int:
+    """How many splits one of `NAMES` or an .npz file has; or the folds of a TU zip or folder.
+
+    Examples:
+        >>> gnnjax.data.count_splits("cora"), gnnjax.data.count_splits("mutag")
+        (1, 10)
+    """
+    if source in NAMES:
+        return 10 if source in (*_geom_gcn.UPSTREAM, *_HETEROPHILOUS, *_TU) else 1
+    file = as_file("source", source)
+    if str(file.path).lower().endswith(".npz"):
+        return count_in(file)
+    if not is_tu(file):
+        raise ValueError(f"{file.path} is not a data set's name, an .npz file, a zip or a folder")
+    return FOLDS

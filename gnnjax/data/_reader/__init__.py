@@ -1,0 +1,28 @@
+"""From tables to a data set, in two steps.
+
+First `infer_schema` opens the tables and decides what they hold. Every decision is made there, on
+evidence, and is frozen in a `Schema` and its `Layout`. Where the evidence leaves two readings that
+give different graphs, it refuses and names the option that settles the matter.
+
+    infer         the order of the decisions. Start here.
+    nodes         a node table's ids, labels and features
+    edges         an edge table's weight, split, time and features
+    endpoints     which two columns are an edge table's senders and receivers
+    node_types    whether those are one type of node or two, and which
+    relations     each relation's name, and matching tables to a saved run's relations
+    headers       what conventional column names say
+    shared_ids    what the ids in two columns say
+    split_columns, feature_file, membership    the split, a file of features, and whole graphs
+
+Then `build_dataset`, in `build` and `build_edges`, follows the schema and decides nothing. A graph
+with no types is the case of one node type and one relation, whose names are None.
+
+This package imports pyarrow, so it is itself imported only when a table is read.
+"""
+
+from gnnjax.data._reader.build import build_dataset
+from gnnjax.data._reader.infer import infer_schema
+from gnnjax.data._reader.options import Options
+from gnnjax.data._reader.pairs import read_pair_table
+
+__all__ = ["Options", "build_dataset", "infer_schema", "read_pair_table"]

@@ -1,1 +1,0 @@
-"""Graphs from tables. It imports pyarrow, so it is itself imported only when needed."""
