@@ -35,7 +35,7 @@ class TableLayout:
         has_header: Whether its first row names the columns.
         roles: The job of each of its columns.
         node_type: In a heterogeneous graph, the type of the nodes that its rows describe.
-        relation: In a heterogeneous graph, the senders' type, name and receivers' type of its edges.
+        relation: In a heterogeneous graph, its edges' senders' type, name and receivers' type.
         type_evidence: For edges, why their endpoints are of one node type, or of two.
         bipartite: For edges of a graph with no types: no node is in both of their columns.
         keeps_repeats: Rows that repeat a pair are parallel edges, as the file's format says.
@@ -136,7 +136,7 @@ def layout_from_json(fields: Mapping[str, Any]) -> Layout:
 
 
 def _describe_table(table: TableLayout) -> str:
-    """Says in a few words what a table's rows are, and for edges why their nodes have those types."""
+    """Says what a table's rows are, and for edges why their nodes have those types."""
     if table.kind != "edges":
         return table.kind if table.node_type is None else f"{table.kind} of {table.node_type}"
     if table.relation is not None:

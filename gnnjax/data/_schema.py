@@ -100,7 +100,8 @@ def agrees(saved: Schema, now: Schema) -> bool:
 
 def schema_from_json(saved: Mapping[str, Any]) -> Schema:
     """Rebuilds a schema from `dataclasses.asdict` of it, as any release has saved that in JSON."""
-    fields = {"earlier_rules": True} | _lists_to_tuples(saved)  # formats 1 and 2 lack the flag
+    fields = _lists_to_tuples(saved)
+    fields.setdefault("earlier_rules", True)  # formats 1 and 2 lack the flag
     for name in ("columns", "file_columns", "edge_columns"):
         fields[name] = _columns_from_json(saved.get(name, ()))
     fields["relation_columns"] = tuple(map(_columns_from_json, saved.get("relation_columns", ())))

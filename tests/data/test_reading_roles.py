@@ -77,8 +77,8 @@ def test_a_frames_index_is_the_id_if_the_edges_use_it(index):
         ("index,p,q\n0,1,2\n1,2,3\n", None),
         ("head,relation,tail\n1,likes,2\n2,knows,3\n", None),
         ("person_a,person_b,start,end\n1,2,2001,2005\n2,3,2005,2009\n", None),
-        ("caller,callee,start,end\n1,2,10,20\n2,3,15,30\n", None),
-        ("caller,callee,start_time,end_time\n1,2,10,20\n2,3,20,10\n", None),
+        ("phone1,phone2,start,end\n1,2,10,20\n2,3,15,30\n", None),
+        ("phone1,phone2,start_time,end_time\n1,2,10,20\n2,3,20,10\n", None),
         ("start,end,p,q\n2020-01-05,2020-02-01,1,2\n2020-02-01,2020-03-01,2,3\n", None),
         ("score,p,q\n0.5,1,2\n0.25,2,3\n", None),
         ("% asym\n1 2 3\n2 3 5\n", [3, 5]),
@@ -139,7 +139,7 @@ def test_ends_in_doubt_are_refused_until_they_are_named(read, edges):
     formats = {"header": True} if edges.startswith(("who", ",a")) else {}
     with pytest.raises(ValueError, match=r"hold the edges' ends, with sender \(--sender\)"):
         read(edges, formats=formats)
-    assert edges_of(read(edges, formats=formats, sender=0, receiver=1, weight="none"))
+    assert edges_of(read(edges, formats=formats, sender=0, receiver=1, weight="none", types="a,a"))
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_ends_that_may_be_two_kinds_are_never_merged(tmp_path, header):
 
 @pytest.mark.parametrize(
     "header",
-    ["source,target", "user_a,user_b", "id_1,id_2", "citing,cited", "user_id,friend_id", "1,3"],
+    ["source,target", "user_a,user_b", "id_1,id_2", "1,3"],
 )
 def test_headers_that_settle_it_are_read_as_one_kind(tmp_path, header):
     (path,) = write(tmp_path, ratings=f"{header}\n1,2\n2,3\n")

@@ -1,4 +1,4 @@
-"""Free text as a sparse bag of words. Arrow does the work, so it takes time in step with the text."""
+"""Free text as a sparse bag of words. Arrow does the work, in time linear in the text."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def has_phrases(table: Table, column: int) -> bool:
     """Tells whether many of a column's distinct values have several words, as a code does not."""
     texts = pa.array(table.sample(column, 1000), pa.string())
     is_phrase = pc.match_substring_regex(texts, rf"\S\s+\S|[{_UNSPACED}]{{3}}")
-    return 4 * np.count_nonzero(is_phrase) > len(texts)
+    return bool(4 * np.count_nonzero(is_phrase) > len(texts))
 
 
 def choose_vocabulary(table: Table, column: int) -> tuple[str, ...]:
@@ -38,7 +38,7 @@ def choose_vocabulary(table: Table, column: int) -> tuple[str, ...]:
 
 
 def encode_words(table: Table, column: int, vocabulary: tuple[str, ...]) -> scipy.sparse.csr_array:
-    """Returns a matrix [rows, words] that is 1 where a row has the word. Other words are dropped."""
+    """Returns a matrix [rows, words] that is 1 where a row has the word. Others are dropped."""
     known = pa.array(vocabulary, pa.string())
     blocks = [scipy.sparse.csr_array((0, len(vocabulary)), dtype=np.float32)]
     for index, tokens in enumerate(_tokenize_blocks(table, column)):
@@ -54,7 +54,7 @@ def encode_words(table: Table, column: int, vocabulary: tuple[str, ...]) -> scip
 
 
 def _tokenize_blocks(table: Table, column: int) -> Iterator[pa.Table]:
-    """Yields for each block of rows a table of its lower-case "word"s and each one's "row" there."""
+    """Yields a table for each block of rows, of its lower-case "word"s and each one's "row"."""
     cells = table.text(column)
     for start in range(0, len(cells), _ROWS_PER_BLOCK):
         texts = cells[start : start + _ROWS_PER_BLOCK].combine_chunks()

@@ -4,15 +4,20 @@ First `infer_schema` opens the tables and decides what they hold. Every decision
 evidence, and is frozen in a `Schema` and its `Layout`. Where the evidence leaves two readings that
 give different graphs, it refuses and names the option that settles the matter.
 
-    infer         the order of the decisions. Start here.
-    nodes         a node table's ids, labels and features
-    edges         an edge table's weight, split, time and features
-    endpoints     which two columns are an edge table's senders and receivers
-    node_types    whether those are one type of node or two, and which
-    relations     each relation's name, and matching tables to a saved run's relations
-    headers       what conventional column names say
-    shared_ids    what the ids in two columns say
-    split_columns, feature_file, membership    the split, a file of features, and whole graphs
+    infer           the order of the decisions. Start here.
+    homogeneous     the endpoints and the node ids of a graph with no types
+    heterogeneous   the same with types, and each table's relation
+    features        how the other columns become features
+
+Those decide one table at a time, in a `draft`, with these:
+
+    nodes, edges    the roles of a node table's columns, and of an edge table's
+    endpoints       which two columns are the senders and the receivers
+    node_types      whether those are one type of node or two, and which
+    relations       each relation's name, and matching tables to a saved run's relations
+    headers         what conventional column names say
+    shared_ids      what the ids in two columns say
+    split_columns, feature_file, membership   the split, a file of features, and whole graphs
 
 Then `build_dataset`, in `build` and `build_edges`, follows the schema and decides nothing. A graph
 with no types is the case of one node type and one relation, whose names are None.

@@ -138,7 +138,7 @@ def _assemble_homogeneous(
         node_ids=node_ids,
         class_names=targets.class_names,
         regression=options.regression,
-        inputs=edges.inputs,
+        inputs=dict(edges.inputs),
     )
     first_side = sources.edges[0].table.first_side
     if schema.relations and first_side:

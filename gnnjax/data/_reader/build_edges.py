@@ -173,7 +173,7 @@ def _merge_repeats(
     values: np.ndarray | None,
     num_nodes: int,
 ) -> jraph.GraphsTuple:
-    """Returns a featureless graph with each distinct pair both ways; a pair's `values` must agree."""
+    """Returns a featureless graph with each distinct pair both ways, whose `values` must agree."""
     no_features = np.zeros((num_nodes, 0), np.float32)
     try:
         return make_graph(no_features, senders, receivers, undirected=True, weights=values)

@@ -30,7 +30,7 @@ class Draft:
         self._decisions[column] = (role, evidence)
 
     def assign_option(self, name: str, key: Key, role: str) -> int:
-        """Gives a role to the column `key` that the option `name` names, and returns its position."""
+        """Gives a role to the column `key`, by the option `name`, and returns its position."""
         column = self.table.find(name, key)
         self.assign(column, role, f"set by {option(name)}")
         return column
@@ -75,7 +75,7 @@ class Draft:
         return tuple(features)
 
     def match_features(self, saved: Sequence[Column]) -> None:
-        """Gives a saved schema's feature columns their roles, and refuses a table that lacks one."""
+        """Gives a saved schema's feature columns their roles, or refuses if one is missing."""
         for column in self.find(*FEATURE_KINDS):
             self.assign(column, "not used", "the saved run has no such feature")
         for feature, column in zip(saved, locate_columns(self.table, saved), strict=True):

@@ -69,11 +69,9 @@ def open_edge_table(
     ids: Ids | None = None,
     types: Collection[str] = (),
 ) -> EdgeDraft:
-    """Opens a table of "edges" or "pairs". A node table's `ids`, or `types`, help find its header."""
-    keys = (options.sender, options.receiver, options.weight)
-    if types:
-        keys = keys[:2]  # only some of the tables need have the weight
-    stated = {plain(key) for key in keys if key not in (None, "none") and not is_position(key)}
+    """Opens a table of "edges" or "pairs". Node `ids` or `types` help to find its header."""
+    stated = _list_names([options.sender, options.receiver])
+    of_some_tables = _list_names([options.weight, *options.time, *(options.edge_features or ())])
     saved = [
         {plain(layout.get_header(column)) for column in layout.endpoints}
         for layout in list_saved_edge_tables(options)
@@ -87,6 +85,8 @@ def open_edge_table(
             return True
         if stated:
             return stated <= names
+        if of_some_tables & names:
+            return True
         if ids and all(cell in ids for cell in row[:2]):
             return False
         return any(each <= names for each in saved) or _has_conventional_names(row[:256])
@@ -230,6 +230,11 @@ def read_times(table: Table, column: int, day_first: bool | None) -> np.ndarray:
     if row is not None:
         table.refuse_cell(row, column, "is no time")
     return times
+
+
+def _list_names(keys: Sequence[Key | None]) -> set[str]:
+    """Returns the plain spellings of those options' values that are names of columns."""
+    return {plain(key) for key in keys if key not in (None, "none") and not is_position(key)}
 
 
 def _has_conventional_names(row: list[str]) -> bool:

@@ -69,7 +69,7 @@ def assign_endpoints(
 
 
 def _match_saved_names(table: Table, saved: Sequence[TableLayout]) -> tuple[Endpoints, str] | None:
-    """Finds the columns that are named as a saved table's endpoints were, and gives the evidence."""
+    """Returns the columns named as a saved table's endpoints were, with the evidence; or None."""
     if not table.has_header:
         return None
     matches = set()
@@ -154,7 +154,7 @@ class _Values:
         return min(lengths, default=-1) >= 0
 
     def are_triples(self, columns: Sequence[int]) -> bool:
-        """Tells whether three columns look like (head, relation, tail) more than (from, to, weight)."""
+        """Tells whether three columns look like (head, relation, tail), and not like weights."""
         heads, relations, tails = map(self.sample, columns)
         if heads & relations:
             return False
@@ -162,7 +162,7 @@ class _Values:
         return has_padded_ids or (bool(heads & tails) and len(relations) <= len(tails))
 
     def find_better_pairs(self, first: Endpoints, free: list[int]) -> list[Endpoints]:
-        """Lists the pairs of `free` columns that share clearly more values than the `first` pair."""
+        """Lists the pairs of `free` columns that share clearly more values than the `first`."""
         table = self.table
         leading = as_whole_numbers(table.text(first[0], np.arange(min(len(table), 99))))
         counts_rows = leading is not None and (np.diff(leading) == 1).all()
@@ -181,7 +181,7 @@ class _Values:
 
 
 def _infer_from_marks_and_values(draft: Draft, ids: Ids | None) -> tuple[Endpoints, str]:
-    """Finds the endpoints by marks such as from and to, or else by the values; with the evidence."""
+    """Finds the endpoints by marks such as from and to, or else by values; with the evidence."""
     table = draft.table
     values = _Values(table, ids)
     free = _list_free_columns(draft)

@@ -90,7 +90,7 @@ def open_feature_file(file: File, ids: Ids, may_add_nodes: bool, notes: list[str
 
 
 def add_listed_nodes(file: FeatureFile, ids: Ids) -> Ids:
-    """Returns the edges' `ids` with those that only the file names, for a type with no node table."""
+    """Returns the edges' `ids` with those that only the file names, for want of a node table."""
     if file.listed_nodes is not None:
         mentions = [Mentions(ids.texts), Mentions(file.listed_nodes.text(0))]
         return Ids.mentioned_in(mentions, ids.origin)
@@ -117,7 +117,11 @@ def infer_file_features(file: FeatureFile, ids: Ids, schema: Schema) -> Schema:
         row = np.argmax(codes == len(names) - 1)
         check_width(f"{file.name}, {table.place(row)}: the feature id {names[-1]}", width)
         schema = dataclasses.replace(schema, file_width=width)
-    return schema
+    if len(table.names) == 2:
+        return schema  # the values are all 1, and so need no origins
+    return dataclasses.replace(
+        schema, file_origins=origins_of(_encode_long_table(table, ids, schema))
+    )
 
 
 def encode_feature_file(file: FeatureFile, ids: Ids, schema: Schema) -> Any:
@@ -218,7 +222,7 @@ def _put_node_column_first(table: Table, ids: Ids) -> Table:
 
 
 def _infer_form(table: Table, ids: Ids, may_add_nodes: bool) -> str:
-    """Returns whether a table of features is "long", "wide" or an "array", or refuses if in doubt."""
+    """Returns whether a table of features is "long", "wide" or an "array"; or refuses."""
     first = table.text(0)
     distinct = pc.unique(first).to_pylist()
     has_repeats = len(distinct) < len(table)
@@ -261,8 +265,9 @@ def _check_array_rows(file: FeatureFile, ids: Ids) -> None:
         raise ValueError(
             f"{file.name} has {num_rows:,} rows, for the {len(ids):,} nodes of {ids.origin}"
         )
-    could_be_rows = ids.whole is not None and ids.whole.max(initial=0) < num_rows
-    if could_be_rows and (np.diff(ids.whole) < 0).any():
+    if ids.whole is None or ids.whole.max(initial=0) >= num_rows:
+        return  # the ids cannot be row numbers
+    if (np.diff(ids.whole) < 0).any():
         raise ValueError(
             f"a row of {file.name} may belong to the node with that id or to that row of "
             f"{ids.origin}; sort that table by id"

@@ -80,7 +80,7 @@ def are_placeholders(headers: Sequence[str]) -> bool:
 
 
 def name_one_type(headers: Sequence[str]) -> bool:
-    """Tells whether two names are the same but for the marks of endpoints, as `user_a,user_b` are."""
+    """Tells whether two names differ only in the marks of endpoints, as `user_a,user_b` do."""
     first, second = headers
     if _get_id_space(first) != _get_id_space(second):
         return False

@@ -44,7 +44,7 @@ class Membership:
         return bool((owner_of_id[codes] != self.owners).any())
 
     def is_copied_to_nodes(self, graph_column: int, node_column: int) -> bool:
-        """Tells whether a column of the node table repeats each node's graph's value of a column."""
+        """Tells whether a column of the node table repeats one of the table of graphs."""
         of_graphs = self.graphs.text(graph_column).take(self.owners)
         return self.nodes.text(node_column).equals(of_graphs)
 

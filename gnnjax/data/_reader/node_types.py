@@ -134,7 +134,7 @@ def check_inferred_types(
         types: Each one's senders' and receivers' types.
         with_files: The types that have a node table or a file of features, and so are certain.
     """
-    ids = collections.defaultdict(set)
+    ids: dict[str, set[str]] = collections.defaultdict(set)
     for draft, pair in zip(drafts, types, strict=True):
         for side, name in enumerate(pair):
             ids[name] |= draft.sample_ids(side)
@@ -172,7 +172,10 @@ def check_inferred_types(
 def find_header_type(
     header: str, known: Sequence[str], node_tables: Mapping[str, Table], options: Options
 ) -> str | None:
-    """Returns the known type that a header names: directly, as in the saved run, or as an id column."""
+    """Returns the known type that a header names, or None.
+
+    It may name it directly, or as it did in the saved run, or as that type's table's first column.
+    """
     name = find_named_type(header, known)
     if name is not None:
         return name
@@ -215,5 +218,6 @@ def _refuse_shared_ids(draft: EdgeDraft, is_named: bool) -> NoReturn:
     raise ValueError(
         f"{draft.table.name}: the columns {listed(draft.headers)} share ids such as "
         f"{draft.shared_ids.list_shared()[0]!r}, which may or may not be one node; set "
-        f"{option('types')} to {first},{second} for two kinds of node, or to {first},{first} for one"
+        f"{option('types')} to {first},{second} for two kinds of node, "
+        f"or to {first},{first} for one"
     )

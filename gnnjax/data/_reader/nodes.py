@@ -27,7 +27,7 @@ def make_header_rule(*keys: Key | None) -> HeaderRule:
 def open_node_table(
     source: Any, options: Options, saved: Schema | None, names: Collection[Key | None], notes: list
 ) -> Table:
-    """Opens a node table, whose header may have the `names` or the `saved` schema's first feature."""
+    """Opens a node table, whose header may have the `names` or a `saved` schema's features."""
     first_feature = [column.name for column in saved.columns[:1]] if saved else []
     rule = make_header_rule(*names, options.node_id, *first_feature, *ID_NAMES)
     table = open_table("nodes", source, rule, notes)
@@ -130,7 +130,7 @@ def find_id_column(draft: Draft, wanted: Collection[str], advice: str) -> int | 
 
 
 def has_meaningful_index(table: Table) -> bool:
-    """Tells whether a frame has no id column, and an unnamed index that is more than row numbers."""
+    """Tells whether a frame has no id column, and an index that is more than row numbers."""
     if table.frame is None or table.known_as(ID_NAMES) is not None:
         return False
     index = table.frame.index

@@ -50,7 +50,7 @@ def read_pair_table(
 def _look_up_by_type(
     draft: EdgeDraft, node_ids: Any, types: Types, options: Options
 ) -> list[np.ndarray]:
-    """Returns the nodes in each column, of the types that the headers name or the first relation's."""
+    """Returns the nodes in each column, of the headers' types or else the first relation's."""
     names = [find_header_type(header, types.nodes, {}, options) for header in draft.headers]
     if None in names:
         names = [types.edges[0][0], types.edges[0][2]]

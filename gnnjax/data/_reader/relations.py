@@ -77,8 +77,9 @@ def match_saved_relations(
         candidates = named or fitting
         if len(candidates) > 1 or candidates[0] not in unmatched:
             raise ValueError(
-                f"{table.name} may be any of the model's relations {listed([x[1] for x in fitting])}"
-                f"; give the files the names that they had in training, or {_HOW_TO_NAME}"
+                f"{table.name} may be any of the model's relations, "
+                f"{listed([x[1] for x in fitting])}; give the files the names that they had in "
+                f"training, or {_HOW_TO_NAME}"
             )
         (relation,) = candidates
         unmatched.remove(relation)

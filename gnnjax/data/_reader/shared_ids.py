@@ -61,7 +61,7 @@ class SharedIds:
         shorter, longer = sorted(numbers, key=np.max)
         if len(shorter) < _ENOUGH // 2 or shorter.min() > 1 or longer.min() > shorter.max():
             return False
-        num_beyond = np.count_nonzero(longer > shorter.max())
+        num_beyond = int(np.count_nonzero(longer > shorter.max()))
         has_no_gaps = _measure_coverage(shorter) == _measure_coverage(longer) == 1
         is_counted_apart = has_no_gaps and num_beyond > 0 and shorter.min() == longer.min()
         is_lopsided = _measure_coverage(shorter) >= 0.9 and num_beyond >= 0.1 * len(longer)
