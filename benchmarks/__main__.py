@@ -24,6 +24,7 @@ WORKLOADS = {
     "graph-bert-epoch": "graph_bert_epoch.epoch",
     "graph-bert-batch": "graph_bert_epoch.batch",
     "reading": "reading.edges",
+    "reading-text": "reading.text",
     "sampler": "sampling.neighbours",
     "prepare": "scale.prepare",
     "h100": "h100.report",

@@ -45,3 +45,42 @@ def _best_seconds(reader: str, path: Path, rounds: int) -> float:
     logging.getLogger("gnnjax").disabled = True  # its notes would break up the table
     read = gnnjax.data.read if reader == "gnnjax" else pandas.read_csv
     return min(timed(lambda: read(path))[0] for _ in range(rounds))
+
+
+def text(rounds: int) -> None:
+    print("\nA node table with a title of eight words in each row, beside scikit-learn\n")
+    print("| rows | gnnjax, s | scikit-learn, s | gnnjax's peak, GB |\n|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "edges.csv").write_text("source,target\n0,1\n")
+        for rows in (100_000, 1_000_000):
+            _write_titles(folder / "nodes.csv", rows)
+            ours, peak = in_new_process(_time_our_words, folder, rounds)
+            theirs, _ = in_new_process(_time_count_vectorizer, folder, rounds)
+            print(f"| {rows:,} | {ours:.2f} | {theirs:.2f} | {peak:.2f} |", flush=True)
+
+
+def _write_titles(path: Path, rows: int) -> None:
+    """Writes a node table whose titles draw their words by Zipf's law."""
+    words = np.random.default_rng(0).zipf(1.2, size=(rows, 8)) % 100_000
+    titles = [" ".join(f"w{word}" for word in title) for title in words.tolist()]
+    pandas.DataFrame({"id": np.arange(rows), "title": titles}).to_csv(path, index=False)
+
+
+def _time_our_words(folder: Path, rounds: int) -> float:
+    logging.getLogger("gnnjax").disabled = True
+
+    def read() -> None:
+        gnnjax.data.read(folder / "edges.csv", folder / "nodes.csv")
+
+    return min(timed(read)[0] for _ in range(rounds))
+
+
+def _time_count_vectorizer(folder: Path, rounds: int) -> float:
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    def read() -> None:
+        titles = pandas.read_csv(folder / "nodes.csv")["title"]
+        CountVectorizer(binary=True, min_df=2, max_features=20_000).fit_transform(titles)
+
+    return min(timed(read)[0] for _ in range(rounds))

@@ -51,7 +51,7 @@ def check_one_type(draft: EdgeDraft, options: Options, has_node_table: bool) -> 
         draft.bipartite = len(draft.table) > 0 and (has_cycles or (is_named and not is_one_by_name))
         return
     if is_one_by_name:
-        draft.type_evidence = "the headers differ only as endpoints' do"
+        draft.type_evidence = "the headers mark them as endpoints of one type"
         return
 
     shared_ids = draft.shared_ids
@@ -113,7 +113,7 @@ def infer_endpoint_types(
     first, second = (name or derive_type_name(x) for name, x in zip(named, headers, strict=True))
     draft.type_evidence = "the headers name the types"
     if None in named and first != second:
-        evidence = "the headers differ only as endpoints' do"
+        evidence = "the headers mark them as endpoints of one type"
         if not name_one_type(headers):
             evidence = draft.shared_ids.find_evidence_of_one_type() or ""
         if evidence:
