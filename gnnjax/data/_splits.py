@@ -1,7 +1,7 @@
 """Dividing nodes, or whole graphs, into training, validation and test."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jraph
@@ -17,6 +17,29 @@ Masks = tuple[np.ndarray, np.ndarray, np.ndarray]
 FRACTIONS = (0.6, 0.2, 0.2)
 GRAPH_FRACTIONS = (0.8, 0.1, 0.1)
 FOLDS = 10
+
+
+def make_default_masks(
+    labels: np.ndarray, of: str = "nodes", regression: bool = False, seed: int = 0
+) -> Masks:
+    """Returns the training, validation and test masks for data that brings no split of its own.
+
+    Nodes are split 60/20/20 and whole graphs 80/10/10, within each class if they have classes.
+
+    Args:
+        labels: As a `Dataset` holds them. A row that has none joins no part.
+        of: What they are of: "nodes" or "graphs".
+        regression: Whether they are numbers, and not classes.
+        seed: The same seed gives the same masks.
+    """
+    fractions = GRAPH_FRACTIONS if of == "graphs" else FRACTIONS
+    return stratified(strata(labels, regression), fractions, seed)
+
+
+def replace_masks(dataset: Dataset, masks: Iterable[np.ndarray]) -> Dataset:
+    """Returns the data set with these training, validation and test masks."""
+    train, val, test = masks
+    return dataclasses.replace(dataset, train_mask=train, val_mask=val, test_mask=test)
 
 
 def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int = 0) -> Dataset:
@@ -37,12 +60,11 @@ def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int
     if dataset.of == "pairs":
         raise ValueError("a data set of pairs cannot be split anew; use split_links on its source")
     classes = strata(np.asarray(dataset.labels), dataset.regression)
-    train, val, test = stratified(classes, fractions, seed)
+    masks = stratified(classes, fractions, seed)
     if dataset.of == "graphs" or dataset.regression:
         whole = f"{np.count_nonzero(classes >= 0):,} labelled {dataset.of}"
-        check_filled([mask.sum() for mask in (train, val, test)], shares, whole)
-    masks: dict[str, Any] = {"train_mask": train, "val_mask": val, "test_mask": test}
-    return filled_from_training(dataclasses.replace(dataset, **masks))
+        check_filled([mask.sum() for mask in masks], shares, whole)
+    return filled_from_training(replace_masks(dataset, masks))
 
 
 def few_labels(dataset: Dataset, per_class: int, *, seed: int = 0) -> Dataset:
@@ -63,6 +85,7 @@ def few_labels(dataset: Dataset, per_class: int, *, seed: int = 0) -> Dataset:
     if dataset.regression or dataset.of == "pairs" or labels.ndim != 1:
         raise ValueError("only a data set with one class an example has labels per class")
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(dataset.train_mask))
+    # Sorted by class, a row's rank in its class is its distance from the class's first row.
     rows = rows[np.argsort(labels[rows], kind="stable")]
     ranks = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
     kept = mask_of(rows[ranks < per_class], len(labels))
@@ -70,6 +93,7 @@ def few_labels(dataset: Dataset, per_class: int, *, seed: int = 0) -> Dataset:
 
 
 def check_fractions(fractions: Sequence[float]) -> np.ndarray:
+    """Returns the fractions as an array [3], and refuses any that are no shares of a whole."""
     shares = np.asarray(fractions, float)
     if shares.shape != (3,) or not ((shares >= 0).all() and shares.sum() <= 1 + 1e-9):
         raise ValueError(f"fractions must be three shares that total 1 at most, got {fractions}")
@@ -77,6 +101,13 @@ def check_fractions(fractions: Sequence[float]) -> np.ndarray:
 
 
 def check_filled(sizes: Sequence[int], shares: np.ndarray, whole: str) -> None:
+    """Refuses a split in which a part that has a share would be empty.
+
+    Args:
+        sizes: Of the training, validation and test parts.
+        shares: The fractions that were asked for.
+        whole: What was divided, for the message, such as "12 labelled graphs".
+    """
     for part, size, share in zip(("training", "validation", "test"), sizes, shares, strict=True):
         if share > 0 and size == 0:
             raise ValueError(
@@ -86,52 +117,81 @@ def check_filled(sizes: Sequence[int], shares: np.ndarray, whole: str) -> None:
 
 
 def labelled(labels: np.ndarray, regression: bool = False) -> np.ndarray:
+    """Returns the mask [M] of the rows that have a label, or at least one of several."""
     if regression:
-        return np.asarray(~np.isnan(labels) if labels.ndim == 1 else ~np.isnan(labels).all(axis=1))
-    return np.asarray(labels >= 0 if labels.ndim == 1 else (labels >= 0).any(axis=1))
+        is_known = ~np.isnan(labels)
+    else:
+        is_known = labels >= 0
+    if labels.ndim > 1:
+        is_known = is_known.any(axis=1)
+    return np.asarray(is_known)
 
 
 def strata(labels: np.ndarray, regression: bool) -> np.ndarray:
-    """The groups that a split keeps in proportion: the classes, or just one. -1 is in none."""
+    """Returns each row's stratum [M], which a split keeps in proportion, or -1 if it has no label.
+
+    The strata are the classes. With numbers or several labels a row, there is only one.
+    """
     if labels.ndim == 1 and not regression:
         return labels
     return np.where(labelled(labels, regression), 0, -1)
 
 
-def fold(classes: np.ndarray, index: int) -> Masks:
-    """One of ten fixed stratified folds tests, and a stratified tenth of the rest validates."""
+def make_fold_masks(classes: np.ndarray, index: int) -> Masks:
+    """Returns masks in which fold `index` of ten tests, and a tenth of the rest validates.
 
-    def deal(members: np.ndarray, seed: int) -> np.ndarray:
-        rows = np.random.default_rng(seed).permutation(np.flatnonzero(members))
-        hands = np.full(len(classes), -1)
-        hands[rows[np.argsort(classes[rows], kind="stable")]] = np.arange(len(rows)) % FOLDS
-        return hands
-
-    test = deal(classes >= 0, 0) == index
-    rest = deal((classes >= 0) & ~test, 1 + index)
+    `classes` has each row's stratum, or -1 for a row that joins no part.
+    """
+    has_label = classes >= 0
+    test = _deal_into_folds(classes, has_label, seed=0) == index
+    rest = _deal_into_folds(classes, has_label & ~test, seed=1 + index)
     return rest > 0, rest == 0, test
 
 
-def stratified(labels: np.ndarray, fractions: Any = FRACTIONS, seed: int = 0) -> Masks:
-    nodes = np.random.default_rng(seed).permutation(np.flatnonzero(labelled(labels)))
-    classes = labels[nodes] if labels.ndim == 1 else np.zeros(len(nodes), int)
-    order = np.argsort(classes, kind="stable")
-    _, starts, sizes = np.unique(classes[order], return_index=True, return_counts=True)
-    ends, end = [], np.zeros(len(sizes))
-    for share, total in zip(fractions, np.cumsum(fractions), strict=True):
-        ends.append(end := np.maximum(np.round(total * sizes), end + (share > 0)))
-    if fractions[2]:  # leave one for the test where the class allows it
-        ends[:2] = [
-            np.maximum(np.minimum(ends[i], sizes - 2 + i), np.minimum(ends[i], i + 1))
-            for i in (0, 1)
-        ]
-    ranks, parts = np.arange(len(nodes)) - np.repeat(starts, sizes), np.full(len(labels), 3)
-    parts[nodes[order]] = sum(ranks >= np.repeat(end, sizes) for end in ends)
+def _deal_into_folds(classes: np.ndarray, is_dealt: np.ndarray, seed: int) -> np.ndarray:
+    """Returns each row's fold, or -1 if it is not dealt. Each class is spread evenly over them."""
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(is_dealt))
+    rows = rows[np.argsort(classes[rows], kind="stable")]
+    folds = np.full(len(classes), -1)
+    folds[rows] = np.arange(len(rows)) % FOLDS
+    return folds
+
+
+def stratified(classes: np.ndarray, fractions: Sequence[float] = FRACTIONS, seed: int = 0) -> Masks:
+    """Returns three masks that divide each class at random by `fractions`.
+
+    `classes` has each row's stratum, or -1 for a row that joins no part.
+    """
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(classes >= 0))
+    rows = rows[np.argsort(classes[rows], kind="stable")]
+    _, starts, sizes = np.unique(classes[rows], return_index=True, return_counts=True)
+    ranks = np.arange(len(rows)) - np.repeat(starts, sizes)
+
+    # A row's part is the number of parts that end at or before its rank. Part 3 is none.
+    parts = np.full(len(classes), 3)
+    parts[rows] = sum(ranks >= np.repeat(end, sizes) for end in _find_part_ends(sizes, fractions))
     return parts == 0, parts == 1, parts == 2
 
 
+def _find_part_ends(sizes: np.ndarray, fractions: Sequence[float]) -> list[np.ndarray]:
+    """Returns, for each of the three parts, the rank at which it ends in classes of these sizes."""
+    ends = []
+    end = np.zeros(len(sizes))
+    for share, total in zip(fractions, np.cumsum(fractions), strict=True):
+        # A part with a share gets at least one member.
+        end = np.maximum(np.round(total * sizes), end + (share > 0))
+        ends.append(end)
+    if fractions[2]:
+        # Leave a member for each later part, unless that takes an earlier part's only one.
+        for part in (0, 1):
+            leaving_room = np.minimum(ends[part], sizes - 2 + part)
+            keeping_one = np.minimum(ends[part], part + 1)
+            ends[part] = np.maximum(leaving_room, keeping_one)
+    return ends
+
+
 def join(*, train: Sequence[tuple], val: Sequence[tuple], test: Sequence[tuple] = ()) -> Dataset:
-    """One data set of many graphs, for inductive learning: each graph is wholly in one part.
+    """Joins many graphs into one data set for inductive learning, each wholly in one part.
 
     Each argument lists (graph, labels) pairs. `train.run` and `sample.GraphSampler` then train on
     batches of the training graphs alone.
@@ -143,29 +203,46 @@ def join(*, train: Sequence[tuple], val: Sequence[tuple], test: Sequence[tuple] 
         >>> print(data.graph.n_node, data.train_mask.sum())
         [20 30 40] 50
     """
-    graphs, labels, parts, first = [], [], [], None
+    graphs = []
+    labels = []
+    parts = []
+    first_layout = None
     for part, (name, pairs) in enumerate({"train": train, "val": val, "test": test}.items()):
         for index, pair in enumerate(pairs):
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
-                raise TypeError(f"{name}[{index}] must be a pair (graph, labels)")
-            graph, own = pair[0], np.asarray(pair[1])
-            check(graph)
-            if len(own) != count_nodes(graph):
-                raise ValueError(
-                    f"{name}[{index}] has {len(own)} labels for {count_nodes(graph)} nodes"
-                )
-            layout = {
-                "features": (type(graph.nodes) is SparseFeatures, graph.nodes.shape[1:]),
-                "edge features": getattr(graph.edges, "shape", (0, "none"))[1:],
-                "labels": own.shape[1:],
-            }
-            for what, shape in (first := first or layout).items():
-                if layout[what] != shape:
+            graph, own_labels = _check_pair(f"{name}[{index}]", pair)
+            layout = _get_layout(graph, own_labels)
+            if first_layout is None:
+                first_layout = layout
+            for what, expected in first_layout.items():
+                if layout[what] != expected:
                     raise ValueError(f"{name}[{index}] has other {what} than the first graph has")
             graphs.append(graph._replace(globals=None))
-            labels.append(own)
-            parts.append(np.where(labelled(own), part, -1))
+            labels.append(own_labels)
+            parts.append(np.where(labelled(own_labels), part, -1))
     if not graphs:
         raise ValueError("train must list at least one graph")
-    masks = (np.concatenate(parts) == part for part in range(3))
+    node_parts = np.concatenate(parts)
+    masks = [node_parts == part for part in range(3)]
     return Dataset(jraph.batch_np(graphs), np.concatenate(labels), *masks)
+
+
+def _check_pair(name: str, pair: Any) -> tuple[jraph.GraphsTuple, np.ndarray]:
+    """Returns the graph and the labels of one of `join`'s pairs, which errors call `name`."""
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TypeError(f"{name} must be a pair (graph, labels)")
+    graph = pair[0]
+    labels = np.asarray(pair[1])
+    check(graph)
+    if len(labels) != count_nodes(graph):
+        raise ValueError(f"{name} has {len(labels)} labels for {count_nodes(graph)} nodes")
+    return graph, labels
+
+
+def _get_layout(graph: jraph.GraphsTuple, labels: np.ndarray) -> dict[str, Any]:
+    """Returns what must be equal in the graphs that are joined, by its name in an error."""
+    edge_shape = getattr(graph.edges, "shape", None)
+    return {
+        "features": (type(graph.nodes) is SparseFeatures, graph.nodes.shape[1:]),
+        "edge features": None if edge_shape is None else edge_shape[1:],
+        "labels": labels.shape[1:],
+    }
