@@ -8,13 +8,13 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
+import jraph
 import numpy as np
 import scipy.sparse
 
 from gnnjax._arrays import check_array, check_count
 from gnnjax._files import PathLike
 from gnnjax._memory import check_fits
-from gnnjax.data import _splits
 from gnnjax.data._dataset import Dataset, degree_features
 from gnnjax.data._file import (
     File,
@@ -25,6 +25,7 @@ from gnnjax.data._file import (
     listed,
     report,
 )
+from gnnjax.data._splits import Masks, make_default_masks
 from gnnjax.graph._build import make_graph
 from gnnjax.graph._origins import as_floats
 
@@ -46,9 +47,9 @@ def read_npz(path: PathLike | File, *, split: int = 0, directed: bool = False) -
         arrays = load_arrays(file, content_of(file))
         try:
             if "adj_indptr" in arrays or "adj_matrix.indptr" in arrays:
-                dataset = _gnn_benchmark(arrays, split, directed)
+                dataset = _read_gnn_benchmark(arrays, split, directed)
             elif "edges" in arrays:
-                dataset = _heterophilous(arrays, split, directed)
+                dataset = _read_heterophilous(arrays, split, directed)
             else:
                 _refuse_pickles(arrays)
                 raise ValueError(f"it has neither 'adj_indptr' nor 'edges': {listed([*arrays])}")
@@ -58,25 +59,32 @@ def read_npz(path: PathLike | File, *, split: int = 0, directed: bool = False) -
     return dataclasses.replace(dataset, name=str(file.path), **notes)
 
 
-def count_in(file: File) -> int:
-    """The number of splits that it stores, or 1."""
+def count_npz_splits(file: File) -> int:
+    """Returns the number of splits that an .npz file stores, or 1 if it stores none."""
     masks = load_arrays(file, content_of(file)).get("train_masks")
-    return max(len(masks), 1) if masks is not None and masks.ndim == 2 else 1
+    if masks is None or masks.ndim != 2:
+        return 1
+    return max(len(masks), 1)
 
 
 class _Arrays(dict):
-    """An array that would need pickle is None."""
+    """A file's arrays by name. One that would need pickle is None, which only `get` returns."""
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if (array := self.get(name)) is None:
-            _refuse_pickles({name: None} if name in self else self)
-            raise ValueError(f"the array {name!r} is missing")
-        return array
+        """Returns an array, or raises a ValueError that says whether it is missing or pickled."""
+        array = self.get(name)
+        if array is not None:
+            return array
+        if name in self:
+            _refuse_pickles({name: None})
+        _refuse_pickles(self)  # what the file seems to lack may be inside another pickle
+        raise ValueError(f"the array {name!r} is missing")
 
 
 def _refuse_pickles(arrays: Mapping[str, Any]) -> None:
-    """What a file seems to lack may be in its pickles."""
-    if pickled := [name or "the array" for name, array in arrays.items() if array is None]:
+    """Raises an error that names the arrays that are pickled, if any are."""
+    pickled = [name or "the array" for name, array in arrays.items() if array is None]
+    if pickled:
         raise ValueError(
             f"{listed(pickled)} is pickled, and pickles are never read; save plain arrays of "
             "numbers or text, and a sparse matrix as its data, indices, indptr and shape"
@@ -84,36 +92,43 @@ def _refuse_pickles(arrays: Mapping[str, Any]) -> None:
 
 
 def load_arrays(file: File, content: bytes) -> Mapping[str, np.ndarray]:
-    """Those of an .npz file, or an .npy file's one under ""."""
+    """Returns the arrays of an .npz file by name, or the array of an .npy file under "".
+
+    Looking up one that is missing or pickled raises a ValueError.
+    """
     try:
         if content.startswith(b"\x93NUMPY"):
-            return _Arrays({"": _array(content)})
+            return _Arrays({"": _load_array(content)})
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             members = [each for each in archive.infolist() if each.filename.endswith(".npy")]
             check_unpacked(file, len(content), sum(each.file_size for each in members))
-            return _Arrays({m.filename[:-4]: _array(archive.read(m)) for m in members})
+            return _Arrays(
+                {x.filename.removesuffix(".npy"): _load_array(archive.read(x)) for x in members}
+            )
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(
             f"{file.path} is damaged, or is not one of NumPy's files: {error}"
         ) from error
 
 
-def _array(content: bytes) -> np.ndarray | None:
+def _load_array(content: bytes) -> np.ndarray | None:
+    """Returns the array in the bytes of an .npy file, or None if it is pickled."""
     try:
         return np.load(io.BytesIO(content), allow_pickle=False)
     except (ValueError, MemoryError, SyntaxError, tokenize.TokenError) as error:
         if "pickle" in str(error):
             return None
-        raise EOFError(str(error)) from error
+        raise EOFError(str(error)) from error  # which the caller reports as damage
 
 
 def features_in(name: str, arrays: Mapping[str, np.ndarray]) -> Any:
-    """The one matrix of an .npy or .npz file, dense or as SciPy saves it."""
+    """Returns the one matrix among a file's arrays, dense or SciPy's. Errors begin with `name`."""
     try:
         if "format" in arrays and "shape" in arrays:
-            if (kind := arrays["format"].astype(str).item()) != "csr":
+            kind = arrays["format"].astype(str).item()
+            if kind != "csr":
                 raise ValueError(f"it is a {kind} matrix; save it after .tocsr()")
-            return _csr(arrays, "")
+            return _read_csr(arrays, "")
         if len(arrays) != 1:
             _refuse_pickles(arrays)
             raise ValueError(f"it must hold one array, and has {', '.join(arrays) or 'none'}")
@@ -128,12 +143,14 @@ def features_in(name: str, arrays: Mapping[str, np.ndarray]) -> Any:
 
 
 def check_width(cause: str, width: int) -> None:
+    """Refuses more features than a model could hold. `cause` names what asks for so many."""
     if width > 2**31 - 1:
         raise ValueError(f"{cause} is more than int32 can index; number them from 0, or use text")
     check_fits(f"{cause} gives {width:,} features, whose weights", _BYTES_A_FEATURE * width)
 
 
-def _csr(arrays: Mapping[str, np.ndarray], prefix: str) -> scipy.sparse.csr_array:
+def _read_csr(arrays: Mapping[str, np.ndarray], prefix: str) -> scipy.sparse.csr_array:
+    """Returns the checked CSR matrix whose four arrays have names that begin with `prefix`."""
     shape = arrays[f"{prefix}shape"]
     check_array(f"{prefix}shape", shape, "integer", axes=2)
     check_width(f"{prefix}shape", int(shape[1]))
@@ -143,74 +160,106 @@ def _csr(arrays: Mapping[str, np.ndarray], prefix: str) -> scipy.sparse.csr_arra
     return matrix
 
 
-def _matrix(arrays: Mapping[str, np.ndarray], name: str) -> Any:
-    """gnn-benchmark has stored a matrix in three ways."""
+def _read_matrix(arrays: Mapping[str, np.ndarray], name: str) -> Any:
+    """Returns a matrix in any of gnn-benchmark's three forms, or None if the file has none."""
     for prefix in (f"{name}_", f"{name}_matrix."):
         if f"{prefix}indptr" in arrays:
-            return _csr(arrays, prefix)
-    key = f"{name}_matrix"
-    return arrays[key] if key in arrays else None  # noqa: SIM401 - `get` would hide a pickle
+            return _read_csr(arrays, prefix)
+    if f"{name}_matrix" not in arrays:
+        return None
+    return arrays[f"{name}_matrix"]  # `get` would hide a pickle
 
 
-def _gnn_benchmark(arrays: Mapping[str, np.ndarray], seed: int, directed: bool) -> Dataset:
-    entries, features = _matrix(arrays, "adj").tocoo(), _matrix(arrays, "attr")
+def _read_gnn_benchmark(arrays: Mapping[str, np.ndarray], seed: int, directed: bool) -> Dataset:
+    """Returns the data set in a file of gnn-benchmark, with the default split for `seed`."""
+    entries = _read_matrix(arrays, "adj").tocoo()
     entries.eliminate_zeros()
     num_nodes = entries.shape[0]
+    features = _read_matrix(arrays, "attr")
     if features is not None and features.shape[0] != num_nodes:
         raise ValueError(f"it has features for {features.shape[0]} of its {num_nodes} nodes")
-    labels = _matrix(arrays, "labels").toarray() if "labels_indptr" in arrays else arrays["labels"]
-    weights = None if (entries.data == 1).all() else entries.data.astype(np.float32)
-    stored = np.zeros((num_nodes, 0)) if features is None else as_floats(features)
-    graph = make_graph(stored, entries.row, entries.col, undirected=not directed, weights=weights)
-    graph = graph._replace(nodes=degree_features(graph)) if features is None else graph
-    labels = _checked(labels, num_nodes)
-    names: dict[str, Any] = {
-        field: tuple(arrays[key].astype(str).tolist())
-        for field, key in (("node_ids", "node_names"), ("class_names", "class_names"))
-        if arrays.get(key) is not None
-    }
-    if len(names.get("node_ids", labels)) != num_nodes:
-        raise ValueError(f"it has {len(names['node_ids'])} node_names for {num_nodes} nodes")
-    notes = tuple(f"{k!r} is pickled, and was not read" for k, v in arrays.items() if v is None)
-    merged = 0 if directed else _merged(entries.nnz, graph)
-    masks = _splits.stratified(labels, seed=seed)
-    return Dataset(graph, labels, *masks, **names, notes=notes, merged_edges=merged)
+    if "labels_indptr" in arrays:
+        labels = _read_matrix(arrays, "labels").toarray()
+    else:
+        labels = arrays["labels"]
+
+    weights = None
+    if (entries.data != 1).any():
+        weights = entries.data.astype(np.float32)
+    nodes = np.zeros((num_nodes, 0)) if features is None else as_floats(features)
+    graph = make_graph(nodes, entries.row, entries.col, undirected=not directed, weights=weights)
+    if features is None:
+        graph = graph._replace(nodes=degree_features(graph))
+
+    labels = _check_classes(labels, num_nodes)
+    node_ids = _read_names(arrays, "node_names")
+    if node_ids is not None and len(node_ids) != num_nodes:
+        raise ValueError(f"it has {len(node_ids)} node_names for {num_nodes} nodes")
+    pickled = [name for name, array in arrays.items() if array is None]
+    return Dataset(
+        graph,
+        labels,
+        *make_default_masks(labels, seed=seed),
+        node_ids=node_ids,
+        class_names=_read_names(arrays, "class_names"),
+        notes=tuple(f"{name!r} is pickled, and was not read" for name in pickled),
+        merged_edges=_count_merged(entries.nnz, graph, directed),
+    )
 
 
-def _heterophilous(arrays: Mapping[str, np.ndarray], split: int, directed: bool) -> Dataset:
+def _read_names(arrays: Mapping[str, np.ndarray], key: str) -> tuple[str, ...] | None:
+    """Returns an array of names as strings, or None if it is missing or pickled."""
+    names = arrays.get(key)
+    if names is None:
+        return None
+    return tuple(names.astype(str).tolist())
+
+
+def _read_heterophilous(arrays: Mapping[str, np.ndarray], split: int, directed: bool) -> Dataset:
+    """Returns the data set in a file of heterophilous-graphs, with that split of it."""
     check_array("edges", arrays["edges"], "integer", E=None, ends=2)
     features = as_floats(arrays["node_features"])
     graph = make_graph(features, *arrays["edges"].T, undirected=not directed)
-    labels = _checked(arrays["node_labels"], len(features))
-    masks = _splits.stratified(labels, seed=split)
+    labels = _check_classes(arrays["node_labels"], len(features))
     if any(part in arrays for part in _PARTS):
-        count = len(arrays["train_masks"])
-        for part in _PARTS:
-            check_array(part, arrays[part].astype(bool), "boolean", splits=count, N=len(labels))
-        if split >= count:
-            raise ValueError(f"split must be below {count}, the number that it has; got {split}")
-        train, val, test = (arrays[part][split].astype(bool) for part in _PARTS)
-        masks = train, val, test
-    metric = "roc_auc" if labels.ndim == 1 and labels.max(initial=0) == 1 else None
-    merged = 0 if directed else _merged(len(arrays["edges"]), graph)
-    return Dataset(graph, labels, *masks, metric=metric, merged_edges=merged)
+        masks = _read_masks(arrays, split, len(labels))
+    else:
+        masks = make_default_masks(labels, seed=split)
+    is_binary = labels.ndim == 1 and labels.max(initial=0) == 1
+    metric = "roc_auc" if is_binary else None  # as the benchmark scores them
+    num_merged = _count_merged(len(arrays["edges"]), graph, directed)
+    return Dataset(graph, labels, *masks, metric=metric, merged_edges=num_merged)
 
 
-def _checked(labels: np.ndarray, num_nodes: int) -> np.ndarray:
-    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+def _read_masks(arrays: Mapping[str, np.ndarray], split: int, num_nodes: int) -> Masks:
+    """Returns the training, validation and test masks of one of the stored splits."""
+    count = len(arrays["train_masks"])
+    for part in _PARTS:
+        check_array(part, arrays[part].astype(bool), "boolean", splits=count, N=num_nodes)
+    if split >= count:
+        raise ValueError(f"split must be below {count}, the number that it has; got {split}")
+    train, val, test = (arrays[part][split].astype(bool) for part in _PARTS)
+    return train, val, test
+
+
+def _check_classes(labels: np.ndarray, num_nodes: int) -> np.ndarray:
+    """Checks stored labels, and returns them as int32 [N] or [N, C] with -1 in place of NaN."""
+    if labels.shape[1:] == (1,):
+        labels = labels[:, 0]
     if labels.ndim not in (1, 2) or len(labels) != num_nodes or labels.dtype.kind not in "biuf":
         raise ValueError(
             f"its labels are {labels.dtype} {list(labels.shape)}, for {num_nodes} nodes"
         )
     labels = np.nan_to_num(labels, nan=-1)
-    if (
-        wrong := (labels.astype(float) % 1 != 0)
-        | (labels.astype(float) < -1)
-        | (labels.astype(float) >= max(num_nodes, 2**16))
-    ).any():
+    values = labels.astype(float)
+    wrong = (values % 1 != 0) | (values < -1) | (values >= max(num_nodes, 2**16))
+    if wrong.any():
         raise ValueError(f"the label {labels[wrong][0]} is not a class from 0 up, or -1 for none")
     return labels.astype(np.int32)
 
 
-def _merged(stored: int, graph: Any) -> int:
-    return stored - int(np.count_nonzero(graph.senders <= graph.receivers))
+def _count_merged(num_stored: int, graph: jraph.GraphsTuple, directed: bool) -> int:
+    """Returns how many of the file's edges repeated a pair, and so are not in `graph`."""
+    if directed:
+        return 0
+    return num_stored - int(np.count_nonzero(graph.senders <= graph.receivers))

@@ -7,9 +7,7 @@ import threading
 import pytest
 
 import gnnjax
-from gnnjax.data._named import download as _download
-from gnnjax.data._named import load as _load
-from gnnjax.data._named import planetoid as _planetoid
+from gnnjax.data._named import download, load, planetoid
 
 BODY = b"0123456789" * 1000
 NAMES = ["data/one", "data/two"]
@@ -43,19 +41,19 @@ def server(monkeypatch):
 @pytest.fixture
 def source(server, monkeypatch):
     hashes = {f"toy/{name}": hashlib.sha256(BODY).hexdigest() for name in NAMES}
-    monkeypatch.setattr(_download, "_known_hashes", lambda: hashes)
+    monkeypatch.setattr(download, "_read_known_hashes", lambda: hashes)
     monkeypatch.delenv("GNNJAX_DATA", raising=False)
-    return _download.Source("toy", server.url)
+    return download.Source("toy", server.url)
 
 
 def contents(source):
-    return [path.read_bytes() for path in _download.fetch(source, NAMES)]
+    return [path.read_bytes() for path in download.fetch(source, NAMES)]
 
 
 def test_files_are_downloaded_once_and_again_if_damaged(server, source):
     assert contents(source) == contents(source) == [BODY, BODY]
     assert server.requests == ["/data/one", "/data/two"]
-    _download.fetch(source, NAMES)[1].write_bytes(b"damaged")
+    download.fetch(source, NAMES)[1].write_bytes(b"damaged")
     assert contents(source) == [BODY, BODY]
     assert server.requests[2:] == ["/data/two"]
 
@@ -91,7 +89,7 @@ def test_the_users_folder_is_read_first_and_never_changed(server, source, tmp_pa
     own.parent.mkdir(parents=True)
     own.write_bytes(BODY)
     monkeypatch.setenv("GNNJAX_DATA", str(tmp_path / "own"))
-    assert _download.fetch(source, NAMES)[0] == own
+    assert download.fetch(source, NAMES)[0] == own
     assert server.requests == ["/data/two"]
 
     own.write_bytes(b"edited")
@@ -104,7 +102,7 @@ def test_cora_loads_from_a_mirror(server, real_data, monkeypatch):
     mirror = real_data("planetoid")
     server.read = lambda path: (mirror / path.lstrip("/")).read_bytes()
     monkeypatch.delenv("GNNJAX_DATA")
-    monkeypatch.setattr(_planetoid, "SOURCE", _download.Source("planetoid", server.url))
+    monkeypatch.setattr(planetoid, "SOURCE", download.Source("planetoid", server.url))
     assert gnnjax.data.load("cora").graph.nodes.shape == (2708, 1433)
     assert len(server.requests) == 7
 
@@ -113,6 +111,6 @@ def test_mutag_loads_from_a_mirror(server, real_data, monkeypatch):
     mirror = real_data("tu")
     server.read = lambda path: (mirror / path.lstrip("/")).read_bytes()
     monkeypatch.delenv("GNNJAX_DATA")
-    monkeypatch.setattr(_load, "_TU_SOURCE", _download.Source("tu", server.url))
+    monkeypatch.setattr(load, "_TU_SOURCE", download.Source("tu", server.url))
     assert len(gnnjax.data.load("mutag").labels) == 188
     assert server.requests == ["/data/MUTAG.zip"]

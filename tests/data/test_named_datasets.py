@@ -6,7 +6,7 @@ import pytest
 
 import gnnjax
 from gnnjax import data
-from gnnjax.data._named import planetoid as _planetoid
+from gnnjax.data._named import planetoid
 
 
 def distinct_pairs(graph):
@@ -147,7 +147,7 @@ def test_the_unpickler_runs_nothing_off_its_list(tmp_path):
 
     (tmp_path / "file").write_bytes(pickle.dumps(MakesAFile(), protocol=2))
     with pytest.raises(ValueError, match="open, which is not allowed"):
-        _planetoid.unpickle(tmp_path / "file")
+        planetoid.unpickle(tmp_path / "file")
     assert not marker.exists()
 
 

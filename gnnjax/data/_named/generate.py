@@ -56,16 +56,18 @@ def generate(
     member, labels = np.divmod(np.arange(num_nodes), num_classes)
     sizes = np.bincount(labels)
     senders = rng.integers(num_nodes, size=round(num_nodes * degree / 2))
-    same = rng.random(len(senders)) < homophily
-    step = np.where(same, 0, rng.integers(1, num_classes, len(senders)))
-    classes = (labels[senders] + step) % num_classes
-    # An offset of at least 1 within a class makes no loops.
-    others = (member[senders] + rng.integers(same, sizes[classes])) % sizes[classes]
-    receivers = others * num_classes + classes
+    is_within_class = rng.random(len(senders)) < homophily
+    class_step = np.where(is_within_class, 0, rng.integers(1, num_classes, len(senders)))
+    receiver_class = (labels[senders] + class_step) % num_classes
+    # Within a class the step is at least 1, so that there are no loops.
+    member_step = rng.integers(is_within_class, sizes[receiver_class])
+    receiver_member = (member[senders] + member_step) % sizes[receiver_class]
+    receivers = receiver_member * num_classes + receiver_class
 
     means = rng.normal(size=(num_classes, num_features)).astype(np.float32)
     means *= signal / np.linalg.norm(means, axis=1, keepdims=True)
     features = means[labels] + rng.standard_normal((num_nodes, num_features), np.float32)
+    # A class's first fifth trains, its second validates, and the rest tests.
     part = np.minimum(member // np.maximum(1, sizes[labels] // 5), 2)
 
     new_id = rng.permutation(num_nodes)

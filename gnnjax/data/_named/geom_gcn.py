@@ -13,6 +13,7 @@ _CURRENT = Source.on_github("geom-gcn", _REPOSITORY, "1124af17444d7fd09686504ec4
 # Until July 2022, Cornell's features and labels were Texas's. Most papers used that version.
 _OLD = Source.on_github("geom-gcn-2021", _REPOSITORY, "f1fc0d14b3b019c562737240d06ec83b07d16a8f")
 
+# Each data set's source, and its folder there.
 UPSTREAM = {
     "texas": (_CURRENT, "texas"),
     "wisconsin": (_CURRENT, "wisconsin"),
@@ -23,6 +24,7 @@ UPSTREAM = {
 
 
 def load_geom_gcn(name: str, split: int) -> Dataset:
+    """Returns one of the data sets in `UPSTREAM`, with one of its ten splits."""
     source, folder = UPSTREAM[name]
     files = [f"new_data/{folder}/out1_{part}.txt" for part in ("node_feature_label", "graph_edges")]
     node_file, edge_file = fetch(source, files)
@@ -37,6 +39,10 @@ def load_geom_gcn(name: str, split: int) -> Dataset:
 
 
 def _read_nodes(path: Path, *, lists_indices: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the features [N, F] and the labels [N] in a file of (id, features, label) lines.
+
+    With `lists_indices`, a line lists the features that are 1, and not every feature's value.
+    """
     rows = [line.split("\t") for line in path.read_text("ascii").splitlines()[1:]]
     rows.sort(key=lambda row: int(row[0]))
     labels = np.array([row[2] for row in rows], np.int32)

@@ -6,13 +6,12 @@ from gnnjax._arrays import check_choice, check_count
 from gnnjax._files import PathLike
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import File, as_file
-from gnnjax.data._named import geom_gcn as _geom_gcn
-from gnnjax.data._named import graph_bert as _graph_bert
+from gnnjax.data._named import geom_gcn, graph_bert
 from gnnjax.data._named.download import Source, fetch
 from gnnjax.data._named.generate import generate
 from gnnjax.data._named.planetoid import load_planetoid
 from gnnjax.data._named.protocols import keep_largest_component, split_at_random
-from gnnjax.data._npz import count_in, read_npz
+from gnnjax.data._npz import count_npz_splits, read_npz
 from gnnjax.data._schema import Schema
 from gnnjax.data._splits import FOLDS
 from gnnjax.data._tu import is_tu, read_tu
@@ -26,7 +25,7 @@ _HETEROPHILOUS_SOURCE = Source.on_github(
 )
 _TU = ("mutag", "proteins", "nci1")
 _TU_SOURCE = Source.on_github("tu", "bknyaz/graph_nn", "72eaa1c6bd70a90fde772ad4a21049ccd6bc97a2")
-NAMES = ("generated", *_CITATIONS, _graph_bert.NAME, *_geom_gcn.UPSTREAM, *_HETEROPHILOUS, *_TU)
+NAMES = ("generated", *_CITATIONS, graph_bert.NAME, *geom_gcn.UPSTREAM, *_HETEROPHILOUS, *_TU)
 
 
 def load(
@@ -62,12 +61,14 @@ def load(
         )
     if schema is not None and name not in _TU:
         raise ValueError(f"schema is for {', '.join(_TU)}, not for {name}")
-    if not random_split and split >= (count := count_splits(name)):
+    count = count_splits(name)
+    if not random_split and split >= count:
         raise ValueError(f"split must be below {count}, the number that {name} has; got {split}")
+
     if name == "generated":
         return generate()
-    if name == _graph_bert.NAME:
-        return _graph_bert.load_graph_berts_cora()
+    if name == graph_bert.NAME:
+        return graph_bert.load_graph_berts_cora()
     if name in _TU:
         (path,) = fetch(_TU_SOURCE, [f"data/{name.upper()}.zip"])
         dataset = read_tu(path, split=split, node_attributes=False, schema=schema)
@@ -75,26 +76,30 @@ def load(
     if name in _HETEROPHILOUS:
         (path,) = fetch(_HETEROPHILOUS_SOURCE, [f"data/{name.replace('-', '_')}.npz"])
         return dataclasses.replace(read_npz(path, split=split), name=name)
-    if name not in _CITATIONS:
-        return _geom_gcn.load_geom_gcn(name, split)
+    if name in geom_gcn.UPSTREAM:
+        return geom_gcn.load_geom_gcn(name, split)
     dataset = load_planetoid(name)
     if largest_component:
         dataset = keep_largest_component(dataset)
-    return split_at_random(dataset, split) if random_split else dataset
+    if random_split:
+        dataset = split_at_random(dataset, split)
+    return dataset
 
 
 def count_splits(source: PathLike | File) -> int:
-    """How many splits one of `NAMES` or an .npz file has; or the folds of a TU zip or folder.
+    """Returns how many splits one of `NAMES`, an .npz file, or a TU zip or folder has.
 
     Examples:
         >>> gnnjax.data.count_splits("cora"), gnnjax.data.count_splits("mutag")
         (1, 10)
     """
+    if source in (*geom_gcn.UPSTREAM, *_HETEROPHILOUS, *_TU):
+        return 10
     if source in NAMES:
-        return 10 if source in (*_geom_gcn.UPSTREAM, *_HETEROPHILOUS, *_TU) else 1
+        return 1
     file = as_file("source", source)
     if str(file.path).lower().endswith(".npz"):
-        return count_in(file)
+        return count_npz_splits(file)
     if not is_tu(file):
         raise ValueError(f"{file.path} is not a data set's name, an .npz file, a zip or a folder")
     return FOLDS

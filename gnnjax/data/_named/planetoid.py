@@ -19,6 +19,7 @@ _VALIDATION_NODES = 500
 
 
 def load_planetoid(name: str) -> Dataset:
+    """Returns "cora", "citeseer" or "pubmed" with its public split."""
     parts = ("allx", "ally", "tx", "ty", "y", "graph", "test.index")
     *pickles, index = fetch(SOURCE, [f"data/ind.{name}.{part}" for part in parts])
     known_x, known_y, test_x, test_y, train_y, neighbours = map(unpickle, pickles)
@@ -43,13 +44,13 @@ def load_planetoid(name: str) -> Dataset:
 
 
 def citations(neighbours: dict[int, list[int]]) -> tuple[np.ndarray, np.ndarray]:
-    """The two ends of each listed pair, without loops."""
+    """Returns the two ends of each pair in lists of neighbours, without loops."""
     pairs = np.array([(i, j) for i, others in neighbours.items() for j in others if i != j])
     return pairs[:, 0], pairs[:, 1]
 
 
 def unpickle(path: Path) -> Any:
-    """Reads a Python 2 pickle that holds only arrays, a CSR matrix or lists of neighbours."""
+    """Returns the array, CSR matrix or lists of neighbours in a Python 2 pickle."""
     with path.open("rb") as file:
         try:
             return _AllowListUnpickler(file, encoding="latin1").load()
@@ -58,7 +59,10 @@ def unpickle(path: Path) -> Any:
 
 
 class _AllowListUnpickler(pickle.Unpickler):
+    """An unpickler that builds only what Planetoid's files hold, and so runs no other code."""
+
     def find_class(self, module: str, name: str) -> Any:
+        """Returns the allowed class or function that a pickle names, and refuses any other."""
         allowed = {
             "__builtin__.list": list,
             "collections.defaultdict": collections.defaultdict,

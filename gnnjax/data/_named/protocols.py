@@ -14,19 +14,29 @@ _TRAINING_NODES_A_CLASS = 20
 
 
 def keep_largest_component(dataset: Dataset) -> Dataset:
-    graph, num_nodes = dataset.graph, len(dataset.labels)
+    """Returns the data set of the nodes in its largest connected component, in their order."""
+    graph = dataset.graph
+    num_nodes = len(dataset.labels)
     entries = (np.ones(len(graph.senders)), (graph.receivers, graph.senders))
     adjacency = scipy.sparse.csr_array(entries, shape=(num_nodes, num_nodes))
     _, component = scipy.sparse.csgraph.connected_components(adjacency, directed=False)
-    kept = component == np.bincount(component).argmax()
-    new_id, edges = np.cumsum(kept) - 1, kept[graph.senders]
-    ends = (new_id[end[edges]] for end in (graph.senders, graph.receivers))
+    kept_nodes = component == np.bincount(component).argmax()
+    kept_edges = kept_nodes[graph.senders]  # an edge's receiver is in its sender's component
+
+    new_index = np.cumsum(kept_nodes) - 1
+    senders = new_index[graph.senders[kept_edges]]
+    receivers = new_index[graph.receivers[kept_edges]]
+    graph = make_graph(graph.nodes[kept_nodes], senders, receivers)
     names = ("labels", "train_mask", "val_mask", "test_mask")
-    rows = {name: getattr(dataset, name)[kept] for name in names}
-    return dataclasses.replace(dataset, graph=make_graph(graph.nodes[kept], *ends), **rows)
+    rows = {name: getattr(dataset, name)[kept_nodes] for name in names}
+    return dataclasses.replace(dataset, graph=graph, **rows)
 
 
 def split_at_random(dataset: Dataset, seed: int) -> Dataset:
+    """Returns the data set with a random split of its labelled nodes.
+
+    Of 1,500 that are drawn, 20 a class train and the others validate. Those not drawn test.
+    """
     labels = np.asarray(dataset.labels)
     shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(labels >= 0))
     drawn, rest = np.split(shuffled, [_DEVELOPMENT_NODES])
