@@ -15,7 +15,7 @@ from gnnjax.graph._sparse import is_sparse
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
-    """The counts that `gnnjax info` prints.
+    """Returns the counts that `gnnjax info` prints.
 
     "edges" counts each direction. "pairs" are distinct unordered pairs, without loops. "repeats"
     are edges that repeat another, or that were merged on reading. "isolated" nodes have no edge to
@@ -28,18 +28,23 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         >>> gnnjax.data.describe(gnnjax.data.generate(homophily=1.0))["homophily"]
         1.0
     """
-    check(graph := dataset.graph)
-    labels, num_nodes = np.asarray(dataset.labels), count_nodes(graph)
+    graph = dataset.graph
+    check(graph)
+    labels = np.asarray(dataset.labels)
+    has_label = labelled(labels, dataset.regression)
+    has_classes = not dataset.regression
+    is_weighted = getattr(graph.edges, "ndim", None) == 1 and is_float(graph.edges)
+
+    # An edge is one int64 here, so that finding the distinct ones is a single sort.
+    num_nodes = count_nodes(graph)
     senders, receivers = (ends.astype(np.int64) for ends in ends_of(graph))
-    forward, backward = (
-        _distinct(receivers * num_nodes + senders),
-        _distinct(senders * num_nodes + receivers),
-    )
-    low, high = np.minimum(senders, receivers), np.maximum(senders, receivers)
-    low, high = np.divmod(_distinct((low * num_nodes + high)[low != high]), max(num_nodes, 1))
-    known, classes = labelled(labels, dataset.regression), not dataset.regression
-    touched = np.zeros(num_nodes, bool)
-    touched[low] = touched[high] = True
+    forward = _sort_distinct(receivers * num_nodes + senders)
+    backward = _sort_distinct(senders * num_nodes + receivers)
+    low, high = _find_unordered_pairs(senders, receivers, num_nodes)
+    has_neighbour = np.zeros(num_nodes, bool)
+    has_neighbour[low] = True
+    has_neighbour[high] = True
+
     counts = {
         "graphs": len(graph.n_node),
         "nodes": num_nodes,
@@ -47,58 +52,84 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "pairs": len(low),
         "repeats": len(senders) - len(forward) + dataset.merged_edges,
         "loops": np.sum(senders == receivers),
-        "isolated": np.sum(~touched),
-        "features": _width(graph.nodes),
-        "classes": dataset.num_classes if classes else 0,
-        "unlabelled": np.sum(~known),
-    } | {part: np.sum(getattr(dataset, f"{part}_mask")) for part in ("train", "val", "test")}
+        "isolated": np.sum(~has_neighbour),
+        "features": _count_features(graph.nodes),
+        "classes": dataset.num_classes if has_classes else 0,
+        "unlabelled": np.sum(~has_label),
+        "train": np.sum(dataset.train_mask),
+        "val": np.sum(dataset.val_mask),
+        "test": np.sum(dataset.test_mask),
+    }
     if dataset.regression:
         counts["targets"] = dataset.num_classes
-    edges = graph.edges
-    weights = getattr(edges, "ndim", None) == 1 and is_float(edges)
-    if edges is not None and not weights:
-        counts["edge_features"] = _width(edges)
-    typed = {} if dataset.types is None else {"types": _type_sizes(dataset, dataset.types)}
-    return (
-        {name: int(count) for name, count in counts.items()}
-        | typed
-        | {
-            "directed": not np.array_equal(forward, backward),
-            "weighted": weights,
-            "multi_label": classes and labels.ndim == 2,
-            "homophily": _homophily(labels, low, high)
-            if classes and dataset.of == "nodes"
-            else None,
-            "class_sizes": _class_sizes(dataset, labels[known]) if classes else {},
-        }
-    )
+    if graph.edges is not None and not is_weighted:
+        counts["edge_features"] = _count_features(graph.edges)
+
+    summary: dict[str, Any] = {name: int(count) for name, count in counts.items()}
+    if dataset.types is not None:
+        summary["types"] = _count_types(dataset, dataset.types)
+    summary["directed"] = not np.array_equal(forward, backward)
+    summary["weighted"] = is_weighted
+    summary["multi_label"] = has_classes and labels.ndim == 2
+    summary["homophily"] = None
+    summary["class_sizes"] = {}
+    if has_classes:
+        summary["class_sizes"] = _count_classes(dataset, labels[has_label])
+    if has_classes and dataset.of == "nodes":
+        summary["homophily"] = _measure_homophily(labels, low, high)
+    return summary
 
 
-def _type_sizes(dataset: Dataset, types: Types) -> dict[str, int]:
-    edges = np.bincount(dataset.inputs["edge_types"], minlength=len(types.edges)).tolist()
+def _find_unordered_pairs(
+    senders: np.ndarray, receivers: np.ndarray, num_nodes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the lower and the higher node of each distinct pair that an edge joins, bar loops."""
+    low = np.minimum(senders, receivers)
+    high = np.maximum(senders, receivers)
+    keys = (low * num_nodes + high)[low != high]
+    return np.divmod(_sort_distinct(keys), max(num_nodes, 1))
+
+
+def _count_types(dataset: Dataset, types: Types) -> dict[str, int]:
+    """Returns the number of nodes of each type and then of edges of each relation, by name."""
+    edge_counts = np.bincount(dataset.inputs["edge_types"], minlength=len(types.edges)).tolist()
     names = [*types.nodes, *map(" ".join, types.edges)]
-    return dict(zip(names, [*types.counts, *edges], strict=True))
+    return dict(zip(names, [*types.counts, *edge_counts], strict=True))
 
 
-def _width(features: Any) -> int:
+def _count_features(features: Any) -> int:
+    """Returns how many numbers a row has, over all the arrays of a pytree."""
     tables = jax.tree.leaves(features, is_leaf=is_sparse)
     return sum(math.prod(table.shape[1:]) for table in tables)
 
 
-def _homophily(labels: np.ndarray, low: np.ndarray, high: np.ndarray) -> float | None:
-    known = labelled(labels)
-    a, b = (labels[ends[known[low] & known[high]]] for ends in (low, high))
-    alike = a == b if labels.ndim == 1 else ((a > 0) & (b > 0)).any(axis=1)
-    return float(alike.mean()) if len(alike) else None
+def _measure_homophily(labels: np.ndarray, low: np.ndarray, high: np.ndarray) -> float | None:
+    """Returns the share of the pairs (low, high) of labelled nodes that have a class in common.
+
+    It is None if there are no such pairs.
+    """
+    has_label = labelled(labels)
+    counted = has_label[low] & has_label[high]
+    if not counted.any():
+        return None
+    first = labels[low[counted]]
+    second = labels[high[counted]]
+    if labels.ndim == 1:
+        return float((first == second).mean())
+    return float(((first > 0) & (second > 0)).any(axis=1).mean())
 
 
-def _class_sizes(dataset: Dataset, labels: np.ndarray) -> dict[str, int]:
-    count = dataset.num_classes
-    sizes = np.bincount(labels, minlength=count) if labels.ndim == 1 else (labels > 0).sum(0)
-    names = dataset.class_names or range(count)
+def _count_classes(dataset: Dataset, labels: np.ndarray) -> dict[str, int]:
+    """Returns each class's size by its name, from the rows of `labels` that have one."""
+    if labels.ndim == 1:
+        sizes = np.bincount(labels, minlength=dataset.num_classes)
+    else:
+        sizes = (labels > 0).sum(axis=0)
+    names = dataset.class_names or range(dataset.num_classes)
     return {str(name): int(size) for name, size in zip(names, sizes, strict=False)}
 
 
-def _distinct(keys: np.ndarray) -> np.ndarray:
+def _sort_distinct(keys: np.ndarray) -> np.ndarray:
+    """Sorts non-negative keys in place, and returns the distinct ones."""
     keys.sort()
     return keys[np.diff(keys, prepend=-1) != 0]

@@ -1,61 +1,86 @@
 """What stands in for a missing feature in a data set of whole graphs."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jraph
 import numpy as np
-import scipy.sparse
 
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._schema import Column, Schema
-from gnnjax.graph._sparse import dense, from_matrix, is_sparse, to_matrix
+from gnnjax.graph._sparse import as_stored, dense, is_sparse, to_matrix
 
 
 def filled_from_training(dataset: Dataset) -> Dataset:
-    """Fills the gaps with the means of the training graphs, so that no other graph informs them."""
-    graph, schema = dataset.graph, dataset.schema
+    """Returns the data set with its gaps filled by the means of the training graphs.
+
+    So no held-out graph informs them. A data set that is not of whole graphs is returned as it is.
+    """
+    graph = dataset.graph
+    schema = dataset.schema
     if dataset.of != "graphs" or schema is None or not any(x.flagged for x in schema.all_columns):
         return dataset
-    fills = {}
-    for (table, columns), counts in zip(_tables(graph, schema), graph[-2:], strict=True):
-        seen = np.repeat(dataset.train_mask, counts)
-        for column, place in _flagged(columns):
-            values, missing = dense(to_matrix(table)[:, [place, place + 1]]).T
-            known = values[seen & (missing == 0)].astype(np.float64)
-            fills[id(column)] = sum(column.origins) + (float(known.mean()) if len(known) else 0.0)
-    changes: dict[str, Any] = {
-        name: tuple(
-            dataclasses.replace(x, fill=fills.get(id(x), x.fill)) for x in getattr(schema, name)
-        )
-        for name in ("columns", "file_columns", "edge_columns")
-    }
-    schema = dataclasses.replace(schema, **changes)
+    node_columns = _refit_columns(
+        graph.nodes,
+        schema.columns + schema.file_columns,
+        np.repeat(dataset.train_mask, graph.n_node),
+    )
+    edge_columns = _refit_columns(
+        graph.edges, schema.edge_columns, np.repeat(dataset.train_mask, graph.n_edge)
+    )
+    schema = dataclasses.replace(
+        schema,
+        columns=node_columns[: len(schema.columns)],
+        file_columns=node_columns[len(schema.columns) :],
+        edge_columns=edge_columns,
+    )
     return dataclasses.replace(dataset, graph=filled(graph, schema), schema=schema)
 
 
 def filled(graph: jraph.GraphsTuple, schema: Schema) -> jraph.GraphsTuple:
-    """The graph, which was read by an equal schema, with this one's stand-ins in its gaps."""
-
-    def of_table(table: Any, columns: Sequence[Column]) -> Any:
-        for column, place in _flagged(columns):
-            matrix = to_matrix(table)
-            matrix = matrix.tolil() if scipy.sparse.issparse(matrix) else np.array(matrix)
-            gaps = np.flatnonzero(dense(matrix[:, [place + 1]]))
-            matrix[gaps, place] = column.fill - sum(column.origins)
-            table = from_matrix(matrix) if is_sparse(table) else matrix
-        return table
-
-    nodes, edges = (of_table(*each) for each in _tables(graph, schema))
+    """Returns the graph, which an equal schema has read, with this one's stand-ins in its gaps."""
+    nodes = _fill_table(graph.nodes, schema.columns + schema.file_columns)
+    edges = _fill_table(graph.edges, schema.edge_columns)
     return graph._replace(nodes=nodes, edges=edges)
 
 
-def _tables(graph: jraph.GraphsTuple, schema: Schema) -> list[tuple[Any, Sequence[Column]]]:
-    return [(graph.nodes, schema.columns + schema.file_columns), (graph.edges, schema.edge_columns)]
+def _refit_columns(
+    table: Any, columns: Sequence[Column], is_training: np.ndarray
+) -> tuple[Column, ...]:
+    """Returns the columns of a table of features, each with its training rows' mean as `fill`."""
+    refitted = list(columns)
+    for index, place in _find_flagged(columns):
+        values, is_missing = dense(to_matrix(table)[:, [place, place + 1]]).T
+        known = values[is_training & (is_missing == 0)].astype(np.float64)
+        mean = float(known.mean()) if len(known) else 0.0
+        # The features are stored less their origin, and `fill` is not.
+        fill = sum(columns[index].origins) + mean
+        refitted[index] = dataclasses.replace(columns[index], fill=fill)
+    return tuple(refitted)
 
 
-def _flagged(columns: Sequence[Column]) -> Iterator[tuple[Column, int]]:
-    """Those that have gaps, each with the place of its feature. Its flag comes next."""
-    places = np.cumsum([0, *(column.num_features for column in columns)])
-    return ((x, int(place)) for x, place in zip(columns, places, strict=False) if x.flagged)
+def _fill_table(table: Any, columns: Sequence[Column]) -> Any:
+    """Returns the nodes' or edges' features, dense or sparse, with each `fill` in its gaps."""
+    flagged = _find_flagged(columns)
+    if not flagged:
+        return table
+    if is_sparse(table):
+        matrix = to_matrix(table).tolil()  # the format in which new entries are cheap
+    else:
+        matrix = np.array(table)
+    for index, place in flagged:
+        gaps = np.flatnonzero(dense(matrix[:, [place + 1]]))
+        matrix[gaps, place] = columns[index].fill - sum(columns[index].origins)
+    return as_stored(matrix)
+
+
+def _find_flagged(columns: Sequence[Column]) -> list[tuple[int, int]]:
+    """Returns the index of each column with gaps, and its feature's place. Its flag comes next."""
+    flagged = []
+    place = 0
+    for index, column in enumerate(columns):
+        if column.flagged:
+            flagged.append((index, place))
+        place += column.num_features
+    return flagged

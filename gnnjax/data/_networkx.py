@@ -14,71 +14,119 @@ from gnnjax.data._columns.labels import read_labels
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import report
 from gnnjax.data._formats.table import Table
-from gnnjax.data._schema import Schema
-from gnnjax.data._splits import stratified
+from gnnjax.data._schema import Column, Schema
+from gnnjax.data._splits import make_default_masks
 from gnnjax.graph._build import make_graph
 
 
 def read_networkx(
     source: Any, features: list[str], label: str | None, weight: str | None, schema: Schema | None
 ) -> Dataset:
+    """Returns the data set of a networkx graph, as `convert.from_networkx` describes."""
     if not hasattr(source, "is_multigraph"):
         raise TypeError(f"graph must be a networkx graph, got {type(source).__name__}")
-    keys, notes = tuple(source), list[str]()
-    known = {column.name: column for column in (schema or Schema()).columns}
+    keys = tuple(source)
+    notes: list[str] = []
     if schema is not None:
-        # A schema of the first release lacks the vectors, so only `features` has their places.
-        vectors = [x for x in features if any(map(np.ndim, _attribute(source, x)))]
-        own = {str(name): name for name in features}
-        kept = [name for name in features if str(name) in known or name in vectors]
-        features = kept if {*map(str, vectors)} - {*known} else [own.get(x, x) for x in known]
-    columns = {name: _flat(keys, name, _attribute(source, name)) for name in features}
-    table = Table.of("the graph's nodes", columns, notes)
-    new = infer_columns(table, {i: None for i, name in enumerate(table.names) if name not in known})
-    known |= {x.column.name: x.column for x in new.values() if x.column is not None}
-    plans = tuple(known[name] for name in table.names if name in known)
+        features = _match_features(source, features, schema)
+    cells = {name: _flatten(keys, name, _get_attribute(source, name)) for name in features}
+    table = Table.of("the graph's nodes", cells, notes)
+    columns = _plan_columns(table, schema)
 
-    index = {key: place for place, key in enumerate(keys)}
+    senders, receivers, weights = _list_edges(source, weight)
+    if columns:
+        matrix = encode_columns(table, columns)
+    else:
+        matrix = np.zeros((len(keys), 0), np.float32)
+    graph = make_graph(matrix, senders, receivers, weights=weights)
+    graph = add_degrees_if_featureless(graph, notes)
+
+    labels, class_names = _read_classes(source, label, table.name, notes)
+    if schema is None and columns:
+        schema = Schema(columns)
+    return Dataset(
+        graph,
+        labels,
+        *make_default_masks(labels),
+        node_ids=keys,
+        class_names=class_names,
+        schema=schema,
+        **report(notes, list_features(table, columns)),
+    )
+
+
+def _match_features(source: Any, features: list[str], schema: Schema) -> list[str]:
+    """Returns the attributes that make the features of an earlier `schema`, in their order."""
+    known = [column.name for column in schema.columns]
+    vectors = [name for name in features if any(map(np.ndim, _get_attribute(source, name)))]
+    if any(str(name) not in known for name in vectors):
+        # A schema of the first release lacks the vectors, so only `features` has their places.
+        return [name for name in features if str(name) in known or name in vectors]
+    # An attribute's key may be no string, and a schema has only its text.
+    by_text = {str(name): name for name in features}
+    return [by_text.get(name, name) for name in known]
+
+
+def _plan_columns(table: Table, schema: Schema | None) -> tuple[Column, ...]:
+    """Returns how the table's columns become features: as in `schema`, or else as inferred."""
+    known = {}
+    if schema is not None:
+        known = {column.name: column for column in schema.columns}
+    new = {position: None for position, name in enumerate(table.names) if name not in known}
+    for choice in infer_columns(table, new).values():
+        if choice.column is not None:
+            known[choice.column.name] = choice.column
+    return tuple(known[name] for name in table.names if name in known)
+
+
+def _list_edges(source: Any, weight: str | None) -> tuple[list[int], list[int], list[Any] | None]:
+    """Returns the senders, the receivers, and the weights or None if no edge has one."""
+    index = {key: place for place, key in enumerate(source)}
     edges = [(index[a], index[b], about.get(weight)) for a, b, about in source.edges(data=True)]
     if not source.is_directed():
         edges += [(b, a, value) for a, b, value in edges if a != b]
-    senders, receivers, found = zip(*edges, strict=True) if edges else ((), (), ())
-    weights = (
-        [1.0 if x is None else x for x in found] if any(x is not None for x in found) else None
-    )
-    matrix = encode_columns(table, plans) if plans else np.zeros((len(keys), 0), np.float32)
-    graph = add_degrees_if_featureless(
-        make_graph(matrix, senders, receivers, weights=weights), notes
-    )
-
-    labels, names = np.full(len(keys), -1, np.int32), tuple[Any, ...]()
-    if label is not None:
-        given = _attribute(source, label)
-        given = [sorted(x, key=str) if isinstance(x, set | frozenset) else x for x in given]
-        labels, names = read_labels(Table.of(table.name, {label: given}, notes), [0], "", ())
-        if labels.ndim == 1:
-            examples = dict(zip(labels.tolist(), given, strict=True))
-            names = tuple(np.asarray(examples[place]).item() for place in range(len(names)))
-    schema = schema or (Schema(plans) if plans else None)
-    fields: dict[str, Any] = {"node_ids": keys, "class_names": names, "schema": schema}
-    return Dataset(
-        graph, labels, *stratified(labels), **fields | report(notes, list_features(table, plans))
-    )
+    senders = [sender for sender, _, _ in edges]
+    receivers = [receiver for _, receiver, _ in edges]
+    if all(value is None for _, _, value in edges):
+        return senders, receivers, None
+    return senders, receivers, [1.0 if value is None else value for _, _, value in edges]
 
 
-def _attribute(source: Any, name: str) -> list[Any]:
+def _read_classes(
+    source: Any, label: str | None, table_name: str, notes: list[str]
+) -> tuple[np.ndarray, tuple[Any, ...]]:
+    """Returns the labels in the attribute `label` and the classes' names. None gives no labels."""
+    if label is None:
+        return np.full(len(source), -1, np.int32), ()
+    values = _get_attribute(source, label)
+    values = [sorted(x, key=str) if isinstance(x, set | frozenset) else x for x in values]
+    labels, names = read_labels(Table.of(table_name, {label: values}, notes), [0], "", ())
+    if labels.ndim > 1:
+        return labels, names
+    # The table turned the classes into text, so take each one's own value from a node that has it.
+    examples = dict(zip(labels.tolist(), values, strict=True))
+    return labels, tuple(np.asarray(examples[index]).item() for index in range(len(names)))
+
+
+def _get_attribute(source: Any, name: str) -> list[Any]:
+    """Returns each node's value of an attribute, or None where it has none. Some node must."""
     values = [value for _, value in source.nodes(data=name)]
     if all(value is None for value in values):
         raise ValueError(f"no node has the attribute {name!r}")
     return values
 
 
-def _flat(keys: tuple, name: str, values: list[Any]) -> list[Any]:
-    """Arrays of any one shape become vectors."""
+def _flatten(keys: tuple, name: str, values: list[Any]) -> list[Any]:
+    """Returns an attribute's values, with arrays of any one shape as vectors.
+
+    `keys` are the nodes', and `name` is the attribute's, for the error if the shapes differ.
+    """
     shape = next((np.shape(value) for value in values if np.ndim(value)), ())
     for key, value in zip(keys, values, strict=True):
         if np.shape(value) != shape:
             raise ValueError(
                 f"node {key!r} has {name}={value!r}, and others have shape {list(shape)}"
             )
-    return list(np.asarray(values, np.float64).reshape(len(keys), -1)) if shape else values
+    if not shape:
+        return values
+    return list(np.asarray(values, np.float64).reshape(len(keys), -1))

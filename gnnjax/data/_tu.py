@@ -14,11 +14,16 @@ from gnnjax.data._gaps import filled_from_training
 from gnnjax.data._schema import Schema
 from gnnjax.data._splits import FOLDS
 
-_KEY = "graph_indicator"
+# A data set has a file NAME_PART.txt for some of these. The first two it always has.
 _PARTS = (
     "A",
-    _KEY,
-    *(f"{of}_{kind}" for of in ("node", "edge", "graph") for kind in ("labels", "attributes")),
+    "graph_indicator",
+    "node_labels",
+    "node_attributes",
+    "edge_labels",
+    "edge_attributes",
+    "graph_labels",
+    "graph_attributes",
 )
 
 
@@ -48,38 +53,46 @@ def read_tu(
             two options above say.
         regression: Predict the graphs' attributes, or else their labels as numbers.
     """
-    from gnnjax.data._tu_tables import assemble  # here, since pyarrow is slow to import
+    from gnnjax.data._tu_tables import build_tu_dataset  # here, since pyarrow is slow to import
 
     check_count("split", split, minimum=0)
     if split >= FOLDS:
         raise ValueError(f"split must be below {FOLDS}, the number of folds; got {split}")
     file = as_file("path", path)
     with escaping_errors():
-        parts = _in_folder(file) if Path(file.path).expanduser().is_dir() else _in_zip(file)
+        if Path(file.path).expanduser().is_dir():
+            parts = _read_folder(file)
+        else:
+            parts = _read_zip(file)
         if not node_attributes and schema is None:
             parts.pop("node_attributes", None)
-        dataset = assemble(str(file.path), parts, split, one_hot, regression, schema)
-    return dataset if schema else filled_from_training(dataset)
+        dataset = build_tu_dataset(str(file.path), parts, split, one_hot, regression, schema)
+    if schema is not None:
+        return dataset  # its gaps hold the means that the schema brought
+    return filled_from_training(dataset)
 
 
 def is_tu(file: File) -> bool:
+    """Tells whether a path is a folder or a zip, and so may hold a TU data set."""
     path = Path(file.path).expanduser()
     return path.is_dir() or path.suffix.lower() == ".zip"
 
 
-def _in_folder(file: File) -> dict[str, tuple[str, bytes]]:
+def _read_folder(file: File) -> dict[str, tuple[str, bytes]]:
+    """Returns the file name and the content of each part in a folder, or one level below it."""
     root = Path(file.path).expanduser()
-    names = [each.as_posix() for depth in ("", "*/") for each in root.glob(f"{depth}*.txt")]
-    return {part: (x, content_of(File(x))) for part, x in _choose(file, names).items()}
+    names = [path.as_posix() for path in (*root.glob("*.txt"), *root.glob("*/*.txt"))]
+    return {part: (name, content_of(File(name))) for part, name in _find_parts(file, names).items()}
 
 
-def _in_zip(file: File) -> dict[str, tuple[str, bytes]]:
+def _read_zip(file: File) -> dict[str, tuple[str, bytes]]:
+    """Returns the file name and the content of each part in a zip."""
     path = Path(file.path).expanduser()
     check_fits(f"reading {path}", 3 * path.stat().st_size)
     content = path.read_bytes()
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            names = _choose(file, archive.namelist())
+            names = _find_parts(file, archive.namelist())
             size = sum(archive.getinfo(name).file_size for name in names.values())
             check_unpacked(file, len(content), size)
             return {
@@ -90,9 +103,9 @@ def _in_zip(file: File) -> dict[str, tuple[str, bytes]]:
         raise ValueError(f"{file.path} is damaged, or is not a zip archive: {error}") from error
 
 
-def _choose(file: File, names: list[str]) -> dict[str, str]:
-    """The name of each part that is there."""
-    ending = f"_{_KEY}.txt"
+def _find_parts(file: File, names: list[str]) -> dict[str, str]:
+    """Returns the file name of each part that is among `names`, which must be of one data set."""
+    ending = "_graph_indicator.txt"
     visible = [x for x in names if not PurePosixPath(x).name.startswith("._")]  # macOS adds these
     stems = sorted(name.removesuffix(ending) for name in visible if name.endswith(ending))
     if len(stems) != 1:
@@ -100,7 +113,8 @@ def _choose(file: File, names: list[str]) -> dict[str, str]:
             f"{file.path} must hold one TU data set, with its NAME{ending}; "
             f"it has {', '.join(stems) or 'none'}"
         )
-    found = {part: name for part in _PARTS if (name := f"{stems[0]}_{part}.txt") in names}
+    possible = {part: f"{stems[0]}_{part}.txt" for part in _PARTS}
+    found = {part: name for part, name in possible.items() if name in names}
     if "A" not in found:
         raise ValueError(f"{file.path} lacks {PurePosixPath(stems[0]).name}_A.txt, with the edges")
     return found

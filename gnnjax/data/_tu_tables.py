@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import jraph
 import numpy as np
 
 from gnnjax.data._columns.features import (
@@ -22,80 +23,71 @@ from gnnjax.data._formats.table import Table, first_true
 from gnnjax.data._formats.text import to_utf8
 from gnnjax.data._graphs import group
 from gnnjax.data._schema import Column, Schema
-from gnnjax.data._splits import fold, strata
+from gnnjax.data._splits import make_fold_masks, strata
 from gnnjax.graph._build import make_graph
 
 
-def assemble(
+def build_tu_dataset(
     name: str,
     parts: Mapping[str, tuple[str, bytes]],
     split: int,
     one_hot: bool,
     regression: bool,
-    given: Schema | None,
+    schema: Schema | None,
 ) -> Dataset:
-    """`parts` maps "A", "node_labels" and so on to the name and the content of that file."""
-    notes: list[str] = []
-    tables = {part: _table(part, *each, notes) for part, each in parts.items()}
-    stated = max(len(tables.get(part, ())) for part in ("graph_labels", "graph_attributes"))
-    owners, ends = _structure(tables["graph_indicator"], tables["A"], stated)
-    counts = {"node": len(owners), "edge": len(ends[0]), "graph": int(owners.max()) + 1}
-    if stated > counts["graph"]:
-        notes.append(f"{name}: graphs from {counts['graph'] + 1} on have labels and no nodes")
-        counts["graph"] = stated
-    for part, table in tables.items():
-        if part not in ("A", "graph_indicator") and len(table) != counts[of := part.split("_")[0]]:
-            raise ValueError(f"{table.name} has {len(table):,} rows, for {counts[of]:,} {of}s")
+    """Returns the data set of whole graphs that the files of the TU format describe.
 
-    nodes, edges = (_side_by_side(name, tables, of, notes) for of in ("node", "edge"))
-    schema = given or Schema(
-        _plan(nodes),
-        directed=True,
-        edge_columns=_plan(edges),
-        integer_types=not one_hot and nodes.names == ["node_labels 0"],
-    )
-    features = np.zeros((len(owners), 0), np.float32)
-    if schema.columns and not schema.integer_types:
-        features = _encode(nodes, schema.columns)
-    rows = _encode(edges, schema.edge_columns) if schema.edge_columns else None
-    kept = np.arange(len(ends[0])) if schema.earlier_rules else _distinct(ends, rows)
-    if merged := len(ends[0]) - len(kept):
-        notes.append(f"{name}: {merged:,} edges repeat another, and count once")
-    ends, rows = [end[kept] for end in ends], None if rows is None else rows[kept]
-    graph = make_graph(features, *ends, weights=rows)
+    `parts` maps "A", "node_labels" and so on to the name and the content of that file. `name` is
+    the zip's or the folder's, and the other arguments are those of `read_tu`.
+    """
+    notes: list[str] = []
+    tables = {part: _parse_part(part, *file, notes) for part, file in parts.items()}
+    num_labelled = max(len(tables.get(part, ())) for part in ("graph_labels", "graph_attributes"))
+    owners, ends = _read_structure(tables["graph_indicator"], tables["A"], num_labelled)
+    num_graphs = int(owners.max()) + 1
+    if num_labelled > num_graphs:
+        notes.append(f"{name}: graphs from {num_graphs + 1} on have labels and no nodes")
+        num_graphs = num_labelled
+    _check_lengths(tables, {"node": len(owners), "edge": len(ends[0]), "graph": num_graphs})
+
+    nodes = _join_feature_tables(name, tables, "node", notes)
+    edges = _join_feature_tables(name, tables, "edge", notes)
+    if schema is None:
+        schema = Schema(
+            _plan_columns(nodes),
+            directed=True,
+            edge_columns=_plan_columns(edges),
+            integer_types=not one_hot and nodes.names == ["node_labels 0"],
+        )
+    graph = _build_graph(nodes, edges, len(owners), ends, schema)
+    num_merged = len(ends[0]) - len(graph.senders)
+    if num_merged:
+        notes.append(f"{name}: {num_merged:,} edges repeat another, and count once")
     if schema.integer_types:
-        graph = graph._replace(nodes=_types(nodes, schema.columns[0]))
+        graph = graph._replace(nodes=_read_node_types(nodes, schema.columns[0]))
     else:
         graph = add_degrees_if_featureless(graph, notes)
+    graph, _ = group(graph, owners, num_graphs)
 
-    labels, names, regression = _labels(tables, counts["graph"], regression)
+    labels, class_names, regression = _read_targets(tables, num_graphs, regression)
+    reading = list_features(nodes, schema.columns) + list_features(edges, schema.edge_columns)
     return Dataset(
-        group(graph, owners, counts["graph"])[0],
+        graph,
         labels,
-        *fold(strata(labels, regression), split),
+        *make_fold_masks(strata(labels, regression), split),
         name=name,
-        class_names=names,
+        class_names=class_names,
         schema=schema,
-        merged_edges=merged,
+        merged_edges=num_merged,
         of="graphs",
         regression=regression,
         graph_ids=tuple(range(1, len(labels) + 1)),
-        **report(
-            notes, list_features(nodes, schema.columns) + list_features(edges, schema.edge_columns)
-        ),
+        **report(notes, reading),
     )
 
 
-def _distinct(ends: list[np.ndarray], features: np.ndarray | None) -> np.ndarray:
-    """The first of each set of edges that have the same ends and features."""
-    keys = ends[0].astype(np.int64) << 32 | ends[1]
-    kept = np.unique(keys, return_index=True)[1]
-    if len(kept) < len(keys) and features is not None:
-        kept = np.unique(np.column_stack([*ends, features]), axis=0, return_index=True)[1]
-    return np.sort(kept)
-
-
-def _table(part: str, name: str, content: bytes, notes: list[str]) -> Table:
+def _parse_part(part: str, name: str, content: bytes, notes: list[str]) -> Table:
+    """Returns the table in one file, with its columns named "PART 0", "PART 1" and so on."""
     file = File(name, header=False, skip=0)
     # Arrow's fast reader takes only bare cells, and these files have a space after each comma.
     content = to_utf8(file, content, notes).replace(b", ", b",")
@@ -106,72 +98,135 @@ def _table(part: str, name: str, content: bytes, notes: list[str]) -> Table:
     return dataclasses.replace(table, names=[f"{part} {i}" for i in range(len(table.names))])
 
 
-def _whole(table: Table, column: int, what: str, least: int, most: int) -> np.ndarray:
+def _read_integers(table: Table, column: int, what: str, least: int, most: int) -> np.ndarray:
+    """Returns a column as int32, and refuses a cell outside [least, most] as not being `what`."""
     values = numbers(table, column)
-    if (row := first_true(~((values >= least) & (values <= most) & (values % 1 == 0)))) is not None:
+    is_valid = (values >= least) & (values <= most) & (values % 1 == 0)
+    row = first_true(~is_valid)
+    if row is not None:
         table.refuse(row, f"{table.cell(row, column)!r} is not {what} from {least} to {most:,}")
     return values.astype(np.int32)
 
 
-def _structure(indicator: Table, edges: Table, graphs: int) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Each node's graph, and the edges' ends, counted from 0."""
+def _read_structure(
+    indicator: Table, edges: Table, num_labelled: int
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Returns each node's graph, and the list of the senders and the receivers, counted from 0.
+
+    `num_labelled` is the number of graphs that have labels, some of which may have no nodes.
+    """
     for table, width in ((indicator, 1), (edges, 2)):
         if len(table.names) != width:
             raise ValueError(f"{table.name} has {len(table.names)} columns, and must have {width}")
-    owners = _whole(indicator, 0, "a graph's number", 1, max(graphs, len(indicator))) - 1
-    ends = [_whole(edges, end, "a node's number", 1, len(owners)) - 1 for end in (0, 1)]
-    if (row := first_true(owners[ends[0]] != owners[ends[1]])) is not None:
+    most_graphs = max(num_labelled, len(indicator))
+    owners = _read_integers(indicator, 0, "a graph's number", 1, most_graphs) - 1
+    ends = [_read_integers(edges, end, "a node's number", 1, len(owners)) - 1 for end in (0, 1)]
+    row = first_true(owners[ends[0]] != owners[ends[1]])
+    if row is not None:
         first, second = (f"node {end[row] + 1} of graph {owners[end[row]] + 1}" for end in ends)
         edges.refuse(row, f"the edge joins two graphs: {first} and {second}")
     return owners, ends
 
 
-def _side_by_side(name: str, tables: Mapping[str, Table], of: str, notes: list[str]) -> Table:
-    """The labels and then the attributes of the nodes or of the edges."""
+def _check_lengths(tables: Mapping[str, Table], counts: Mapping[str, int]) -> None:
+    """Refuses labels or attributes whose rows are not the `counts` of "node", "edge" or "graph"."""
+    for part, table in tables.items():
+        if part in ("A", "graph_indicator"):
+            continue
+        of = part.split("_")[0]
+        if len(table) != counts[of]:
+            raise ValueError(f"{table.name} has {len(table):,} rows, for {counts[of]:,} {of}s")
+
+
+def _join_feature_tables(
+    name: str, tables: Mapping[str, Table], of: str, notes: list[str]
+) -> Table:
+    """Returns one table with the labels and then the attributes `of` "node" or "edge".
+
+    If there are neither, it has no columns, and is called `name`.
+    """
     found = [tables[part] for part in (f"{of}_labels", f"{of}_attributes") if part in tables]
-    names, columns = [x for t in found for x in t.names], [x for t in found for x in t.columns]
+    names = [header for table in found for header in table.names]
+    columns = [column for table in found for column in table.columns]
     roles = {i: "categorical" if "_labels" in x else "numeric" for i, x in enumerate(names)}
-    line_of = found[0].line_of if found else None
-    name = found[0].name if found else name
+    line_of = None
+    if found:
+        name = found[0].name
+        line_of = found[0].line_of
     return Table(name, names, columns, notes, line_of=line_of, decimal=".", stated_roles=roles)
 
 
-def _plan(table: Table) -> tuple[Column, ...]:
+def _plan_columns(table: Table) -> tuple[Column, ...]:
+    """Returns how each column of a table of labels and attributes becomes features."""
     # Without its note: that labels become one-hot is the format's rule, and no guess.
     choices = infer_columns(dataclasses.replace(table, notes=[]), table.stated_roles)
     return tuple(choice.column for choice in choices.values() if choice.column is not None)
 
 
-def _check_has(table: Table, plans: tuple[Column, ...]) -> None:
-    if missing := [plan.name for plan in plans if plan.name not in table.names]:
+def _build_graph(
+    nodes: Table, edges: Table, num_nodes: int, ends: list[np.ndarray], schema: Schema
+) -> jraph.GraphsTuple:
+    """Returns all the graphs as one, without repeated edges. Integer node types are left out."""
+    node_features = np.zeros((num_nodes, 0), np.float32)
+    if schema.columns and not schema.integer_types:
+        node_features = _encode_features(nodes, schema.columns)
+    edge_features = None
+    if schema.edge_columns:
+        edge_features = _encode_features(edges, schema.edge_columns)
+    if not schema.earlier_rules:  # runs that were saved under those were trained on the repeats
+        kept = _find_distinct_edges(ends, edge_features)
+        ends = [end[kept] for end in ends]
+        if edge_features is not None:
+            edge_features = edge_features[kept]
+    return make_graph(node_features, *ends, weights=edge_features)
+
+
+def _find_distinct_edges(ends: list[np.ndarray], features: np.ndarray | None) -> np.ndarray:
+    """Returns the sorted indices of the first of each set of edges with equal ends and features."""
+    keys = ends[0].astype(np.int64) << 32 | ends[1]
+    _, kept = np.unique(keys, return_index=True)
+    # Comparing whole rows is slow, so it is done only if some ends repeat.
+    if len(kept) < len(keys) and features is not None:
+        _, kept = np.unique(np.column_stack([*ends, features]), axis=0, return_index=True)
+    return np.sort(kept)
+
+
+def _check_has_columns(table: Table, columns: tuple[Column, ...]) -> None:
+    """Refuses a table that lacks one of a schema's columns."""
+    missing = [column.name for column in columns if column.name not in table.names]
+    if missing:
         raise ValueError(f"the model's features need {listed(missing)}, which {table.name} lacks")
 
 
-def _encode(table: Table, plans: tuple[Column, ...]) -> np.ndarray:
-    _check_has(table, plans)
-    return encode_columns(table, plans, " (read_tu's one_hot=False keeps labels as integers)")
+def _encode_features(table: Table, columns: tuple[Column, ...]) -> np.ndarray:
+    """Returns the features [rows, F] that a schema's columns make of a table."""
+    _check_has_columns(table, columns)
+    return encode_columns(table, columns, " (read_tu's one_hot=False keeps labels as integers)")
 
 
-def _types(table: Table, plan: Column) -> np.ndarray:
-    _check_has(table, (plan,))
-    types = _whole(table, 0, "a type", 0, np.iinfo(np.int32).max)
-    known = np.array(plan.categories, float)
-    if (row := first_true(~np.isin(types, known))) is not None:
+def _read_node_types(table: Table, column: Column) -> np.ndarray:
+    """Returns the nodes' labels as integers [N], and refuses one that `column` does not list."""
+    _check_has_columns(table, (column,))
+    types = _read_integers(table, 0, "a type", 0, np.iinfo(np.int32).max)
+    known = np.array(column.categories, float)
+    row = first_true(~np.isin(types, known))
+    if row is not None:
         table.refuse(row, f"the model has never seen the node type {types[row]}")
     return types
 
 
-def _labels(
-    tables: Mapping[str, Table], count: int, regression: bool
+def _read_targets(
+    tables: Mapping[str, Table], num_graphs: int, regression: bool
 ) -> tuple[np.ndarray, tuple[Any, ...] | None, bool]:
-    """The labels, the names of their classes or targets, and whether they are for regression."""
+    """Returns the labels, the names of their classes or targets, and whether they are numbers."""
     table = tables.get("graph_labels")
     if table is None or regression:
         table = tables.get("graph_attributes", table)
-    elif (found := read_labels(table, range(len(table.names)), "", ["nan"])) and not fractional(
-        found[1]
-    ):
-        return found[0], tuple(int(x) if re.fullmatch(r"-?\d+", x) else x for x in found[1]), False
-    if table is not None:
-        return *read_values(table, range(len(table.names)), None), True
-    return np.full(count, -1, np.int32), (), False
+    else:
+        labels, names = read_labels(table, range(len(table.names)), "", ["nan"])
+        if not fractional(names):
+            return labels, tuple(int(x) if re.fullmatch(r"-?\d+", x) else x for x in names), False
+    if table is None:
+        return np.full(num_graphs, -1, np.int32), (), False
+    values, target_names = read_values(table, range(len(table.names)), None)
+    return values, target_names, True

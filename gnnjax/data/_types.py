@@ -41,24 +41,27 @@ class Types:
     edges: tuple[Relation, ...]
 
     def rows(self, name: str) -> range:
-        """The indices of that type's nodes."""
+        """Returns the indices of that type's nodes."""
         check_choice("node type", name, self.nodes)
-        start = sum(self.counts[: (index := self.nodes.index(name))])
+        index = self.nodes.index(name)
+        start = sum(self.counts[:index])
         return range(start, start + self.counts[index])
 
     def columns(self, name: str) -> range:
-        """Where that type's features lie in `graph.nodes`."""
+        """Returns the columns that hold that type's features in `graph.nodes`."""
         check_choice("node type", name, self.nodes)
-        start = sum(self.widths[: (index := self.nodes.index(name))]) + index
+        index = self.nodes.index(name)
+        start = sum(self.widths[:index]) + index  # each earlier type also has its column of ones
         return range(start, start + self.widths[index])
 
     def of(self, nodes: Any) -> list[str]:
-        """The type of each of those nodes."""
-        return [self.nodes[i] for i in np.searchsorted(np.cumsum(self.counts), nodes, "right")]
+        """Returns the name of the type of each of those node indices."""
+        indices = np.searchsorted(np.cumsum(self.counts), nodes, "right")
+        return [self.nodes[index] for index in indices]
 
 
 def side_by_side(blocks: Sequence[Any]) -> Any:
-    """A matrix with those on its diagonal, which is sparse if any of them is."""
+    """Returns a matrix with the blocks on its diagonal, which is sparse if any of them is."""
     matrix = scipy.sparse.block_diag([scipy.sparse.csr_array(x) for x in blocks], "csr")
     if any(map(scipy.sparse.issparse, blocks)):
         return matrix
@@ -67,7 +70,7 @@ def side_by_side(blocks: Sequence[Any]) -> Any:
 
 
 def joined(*matrices: Any) -> Any:
-    """Their columns one after another, sparse if any of them is."""
+    """Returns a matrix with their columns one after another, which is sparse if any of them is."""
     if any(map(scipy.sparse.issparse, matrices)):
         return scipy.sparse.hstack([scipy.sparse.csr_array(x) for x in matrices], "csr")
     return np.hstack(matrices)
