@@ -13,6 +13,7 @@ import scipy.sparse
 from gnnjax import data
 from gnnjax._arrays import check_array, is_float
 from gnnjax._extras import need
+from gnnjax._memory import check_fits
 from gnnjax.data._dataset import distinct_ids
 from gnnjax.data._pyg import as_numpy, read_pyg
 from gnnjax.data._splits import labelled
@@ -36,7 +37,7 @@ _PARTS = ("train", "val", "test")
 
 
 def from_adjacency(nodes: Any, adjacency: Any) -> jraph.GraphsTuple:
-    """A graph from features and a dense or SciPy matrix whose entry [i, j] is the edge i → j.
+    """Returns a graph from features and a dense or SciPy matrix whose [i, j] is the edge i → j.
 
     The entries become `graph.edges`, unless they are all 1.
 
@@ -46,27 +47,32 @@ def from_adjacency(nodes: Any, adjacency: Any) -> jraph.GraphsTuple:
         [0] [1] [2.]
     """
     count = make_graph(nodes, [], []).nodes.shape[0]
-    if (shape := np.shape(adjacency)) != (count, count):
+    shape = np.shape(adjacency)
+    if shape != (count, count):
         raise ValueError(f"adjacency must have shape [N={count}, N={count}], got {list(shape)}")
-    matrix = scipy.sparse.csr_array(
-        adjacency if scipy.sparse.issparse(adjacency) else np.asarray(adjacency),
-        dtype=np.float64,
-        copy=True,
-    )
+    if not scipy.sparse.issparse(adjacency):
+        adjacency = np.asarray(adjacency)
+    matrix = scipy.sparse.csr_array(adjacency, dtype=np.float64, copy=True)
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     entries = matrix.tocoo()
-    weights = None if (entries.data == 1).all() else as_floats(entries.data)
+    weights = None
+    if (entries.data != 1).any():
+        weights = as_floats(entries.data)
     return make_graph(nodes, entries.row, entries.col, weights=weights)
 
 
 def to_adjacency(graph: jraph.GraphsTuple) -> scipy.sparse.csr_array:
-    """The matrix whose entry [i, j] totals the weights of the edges i → j, or else counts them."""
+    """Returns the matrix whose [i, j] totals the weights of the edges i → j, or counts them."""
     check(graph)
-    ends, count = ends_of(graph), count_nodes(graph)
-    weights = np.ones(len(ends[0]), np.float32) if graph.edges is None else np.asarray(graph.edges)
-    check_array("graph.edges, as edge weights,", weights, "floating-point", E=len(ends[0]))
-    return scipy.sparse.csr_array((weights, ends), shape=(count, count))
+    senders, receivers = ends_of(graph)
+    count = count_nodes(graph)
+    if graph.edges is None:
+        weights = np.ones(len(senders), np.float32)
+    else:
+        weights = np.asarray(graph.edges)
+    check_array("graph.edges, as edge weights,", weights, "floating-point", E=len(senders))
+    return scipy.sparse.csr_array((weights, (senders, receivers)), shape=(count, count))
 
 
 def from_networkx(
@@ -77,14 +83,14 @@ def from_networkx(
     weight: str | None = "weight",
     schema: data.Schema | None = None,
 ) -> data.Dataset:
-    """A data set from any networkx graph, whose node keys become `.node_ids`.
+    """Returns a data set from any networkx graph, whose node keys become `.node_ids`.
 
     An undirected edge goes both ways, and a multigraph keeps its parallel edges. Attributes are
     treated as `data.read` treats columns, and the labelled nodes are split 60/20/20.
 
     Args:
         graph: Its nodes keep their order.
-        features: The node attributes that make the features: numbers, categories or vectors.
+        features: The node attributes that make the features: numbers, categories, text or vectors.
         label: The node attribute that holds the class, or a list of classes. A node may lack it.
         weight: The edge attribute that holds the weight, if any edge has it. The others weigh 1.
         schema: From an earlier data set or a `Predictor`: make the features as then.
@@ -96,57 +102,71 @@ def from_networkx(
 
 
 def to_networkx(dataset: data.Dataset) -> Any:
-    """A `MultiDiGraph` whose nodes have "x" and "label", and whose edges may have "weight"."""
+    """Returns a `MultiDiGraph` whose nodes have "x" and "label", and edges perhaps "weight"."""
     _check_of_nodes("to_networkx", dataset)
-    check(graph := dataset.graph)
-    result, ids = need("networkx", "convert").MultiDiGraph(), _ids(dataset)
-    for key, x, label in zip(ids, dense(to_matrix(graph.nodes)), _named(dataset), strict=True):
-        result.add_node(key, x=x, **({} if label is None else {"label": label}))
+    graph = dataset.graph
+    check(graph)
+    result = need("networkx", "convert").MultiDiGraph()
+    ids = _list_node_ids(dataset)
+    for key, x, label in zip(ids, _densify_features(graph), _name_labels(dataset), strict=True):
+        result.add_node(key, x=x)
+        if label is not None:
+            result.nodes[key]["label"] = label
     for edge, (sender, receiver) in enumerate(zip(*ends_of(graph), strict=True)):
-        weight = {} if graph.edges is None else {"weight": np.asarray(graph.edges[edge]).tolist()}
-        result.add_edge(ids[sender], ids[receiver], **weight)
+        attributes = {}
+        if graph.edges is not None:
+            attributes["weight"] = np.asarray(graph.edges[edge]).tolist()
+        result.add_edge(ids[sender], ids[receiver], **attributes)
     return result
 
 
 def to_pandas(dataset: data.Dataset) -> tuple[Any, Any]:
-    """The edge and node tables, as `data.read(..., label="label", directed=True)` takes.
+    """Returns the edge and node tables, as `data.read(..., label="label", directed=True)` takes.
 
     Several targets, or labels with gaps, become the columns "label_0", "label_1" and so on.
     """
     _check_of_nodes("to_pandas", dataset)
-    check(graph := dataset.graph)
-    pandas, ids = need("pandas", "convert"), _ids(dataset)
-    edges = {
-        name: [ids[i] for i in end]
-        for name, end in zip(("source", "target"), ends_of(graph), strict=True)
-    }
+    graph = dataset.graph
+    check(graph)
+    pandas = need("pandas", "convert")
+    ids = _list_node_ids(dataset)
+    senders, receivers = ends_of(graph)
+    edges = {"source": [ids[node] for node in senders], "target": [ids[node] for node in receivers]}
     if graph.edges is not None:
         check_array("graph.edges, as edge weights,", graph.edges, "floating-point", E=None)
         edges["weight"] = np.asarray(graph.edges).tolist()
-    split = np.select([getattr(dataset, f"{part}_mask") for part in _PARTS], _PARTS, "")
-    if not (dataset.regression or _has_gaps(dataset)):
-        labels = {"label": pandas.Series(_named(dataset), dtype=object)}
-    elif (values := _values(dataset)).ndim == 1:
-        labels = {"label": values}
+
+    nodes: dict[str, Any] = {"id": ids}
+    if not _needs_floats(dataset):
+        nodes["label"] = pandas.Series(_name_labels(dataset), dtype=object)
+    elif dataset.labels.ndim == 1:
+        nodes["label"] = _mark_gaps(dataset)
     else:
-        labels = {f"label_{index}": column for index, column in enumerate(values.T)}
-    nodes = pandas.DataFrame({"id": ids, **labels, "split": split})
-    return pandas.DataFrame(edges), nodes.join(
-        pandas.DataFrame(dense(to_matrix(graph.nodes))).add_prefix("x_")
-    )
+        for index, column in enumerate(_mark_gaps(dataset).T):
+            nodes[f"label_{index}"] = column
+    nodes["split"] = np.select([getattr(dataset, f"{part}_mask") for part in _PARTS], _PARTS, "")
+    features = pandas.DataFrame(_densify_features(graph)).add_prefix("x_")
+    return pandas.DataFrame(edges), pandas.DataFrame(nodes).join(features)
 
 
 def from_pyg(source: Any, *, split: int = 0, regression: bool = False) -> data.Dataset:
-    """A data set from PyG's x, edge_index, edge_weight or edge_attr, y and the three masks.
+    """Returns a data set from PyG's x, edge_index or adj_t, edge_weight or edge_attr, y and masks.
 
-    Any other array with a row for each node or edge, such as pos, pe or edge_type, goes to
-    `.inputs`. One graph's masks may also list indices.
+    Any other array with a row for each node or edge, such as pos, time or rating, goes to
+    `.inputs`, where an edge array's name begins with "edge". A note names whatever is not used.
+    One graph's masks may also list indices.
+
+    Masks of the edges become `inputs["edge_split"]`, which `data.split_links` follows. The links
+    in edge_label_index join the edges as its test part, without the pairs labelled 0 or less. The
+    masks of y are then empty, so that nothing trains on a graph that includes held-out links.
+
     Many graphs keep their boundaries, and an integer x or edge_attr stays so. Without x, each of
     their nodes gets 1 and log(1 + its degree). A y with a row a graph gives whole graphs.
     `HeteroData` is read as by `data.from_relations`.
 
     Args:
-        source: One graph's `Data` or `HeteroData`; or a `Dataset`, a list of `Data` or a `Batch`.
+        source: One graph's `Data` or `HeteroData`; or a `Dataset`, a list of `Data` or a `Batch`;
+            or the three graphs that `RandomLinkSplit` returns.
         split: Which column to take of masks that have several. Without masks it seeds a split:
             60/20/20 of nodes, or 80/10/10 of graphs.
         regression: y holds numbers to predict, and not classes.
@@ -155,20 +175,32 @@ def from_pyg(source: Any, *, split: int = 0, regression: bool = False) -> data.D
 
 
 def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
-    """The arrays of PyG's `Data`, for `Data(**{k: torch.tensor(v) for k, v in arrays.items()})`.
+    """Returns the arrays for PyG's `Data(**{k: torch.tensor(v) for k, v in arrays.items()})`.
 
     Whole graphs add "batch" and "ptr", as a `Batch` has. Pairs have "edge_label_index" and
     "edge_label" in place of "y". The masks have a row for each label.
+
+    Types add "node_type" and "edge_type", which `to_heterogeneous()` reads. As it requires, they
+    number only the types that have members. "node_types" and "edge_types" index `dataset.types`.
     """
-    check(graph := dataset.graph)
+    graph = dataset.graph
+    check(graph)
+    label_type = np.float32 if _needs_floats(dataset) else np.int64
     arrays = {
-        "x": dense(to_matrix(graph.nodes)),
+        "x": _densify_features(graph),
         "edge_index": np.stack(ends_of(graph)).astype(np.int64),
-        "y": _values(dataset).astype("f" if dataset.regression or _has_gaps(dataset) else np.int64),
-    } | {name: np.asarray(array) for name, array in dataset.inputs.items()}
+        "y": _mark_gaps(dataset).astype(label_type),
+    }
+    for name, array in dataset.inputs.items():
+        arrays[name] = np.asarray(array)
+    if dataset.types is not None:
+        for name in ("node_type", "edge_type"):
+            _, numbers = np.unique(arrays[f"{name}s"], return_inverse=True)
+            arrays[name] = numbers.astype(np.int64)
     if graph.edges is not None:
-        weights = graph.edges.ndim == 1 and (dataset.of == "nodes" or is_float(graph.edges))
-        arrays["edge_weight" if weights else "edge_attr"] = np.asarray(graph.edges)
+        # In whole graphs, integers [E] are types, such as a molecule's bonds.
+        are_weights = graph.edges.ndim == 1 and (dataset.of == "nodes" or is_float(graph.edges))
+        arrays["edge_weight" if are_weights else "edge_attr"] = np.asarray(graph.edges)
     if dataset.of == "graphs":
         sizes = np.asarray(graph.n_node, np.int64)
         arrays["batch"] = np.repeat(np.arange(len(sizes)), sizes)
@@ -176,58 +208,23 @@ def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
     if dataset.of == "pairs":
         arrays["edge_label_index"] = np.asarray(dataset.pairs, np.int64).T
         arrays["edge_label"] = arrays.pop("y")
-    return arrays | {
-        f"{part}_mask": np.asarray(getattr(dataset, f"{part}_mask")) for part in _PARTS
-    }
+    for part in _PARTS:
+        arrays[f"{part}_mask"] = np.asarray(getattr(dataset, f"{part}_mask"))
+    return arrays
 
 
 def gat_layer_from_pyg(conv: Any) -> tuple[GATLayer, dict[str, Any]]:
-    """The `nn.GATLayer` and the variables that compute what a `GATConv` or a `GATv2Conv` does."""
+    """Returns the `nn.GATLayer` and variables that compute what a `GATConv` or `GATv2Conv` does."""
     state = {name: as_numpy(value) for name, value in conv.state_dict().items()}
-    dynamic, edge_map = "att" in state, state.get("lin_edge.weight")
-    if ("lin_l.weight" if dynamic else "lin.weight") not in state:
-        raise ValueError("conv must be a GATv2Conv, or a GATConv with one number of input channels")
-    for name, usual in (("aggr", ("add", "sum")), ("flow", ("source_to_target",))):
-        if (value := getattr(conv, name, usual[0])) not in usual:
-            raise ValueError(f"only {name}={usual[0]!r} can be converted, got {value!r}")
-    if edge_map is not None and conv.add_self_loops and conv.fill_value != "mean":
-        raise ValueError(f"only fill_value='mean' can be converted, got {conv.fill_value!r}")
-    heads, width = conv.heads, conv.out_channels
-
-    def kernel(matrix: np.ndarray) -> np.ndarray:
-        return matrix.T.reshape(-1, heads, width)
-
-    def bias(name: str) -> np.ndarray:
-        rows = state.get(name, np.zeros(width, np.float32)).reshape(-1, width)
-        return np.broadcast_to(rows, (heads, width)).copy()
-
-    params = {"bias": bias("bias")}
-    if dynamic:
-        params |= {
-            "kernel": kernel(state["lin_l.weight"]),
-            "sender_bias": bias("lin_l.bias"),
-            "a": state["att"][0],
-        }
-        params |= {
-            "receiver_kernel": kernel(state["lin_r.weight"]),
-            "receiver_bias": bias("lin_r.bias"),
-        }
-    else:
-        params |= {"kernel": kernel(state["lin.weight"]), "score_bias": np.zeros(heads, np.float32)}
-        params |= {"a_sender": state["att_src"][0], "a_receiver": state["att_dst"][0]}
-    if edge_map is not None:
-        params["edge_kernel"] = (
-            kernel(edge_map) if dynamic else (kernel(edge_map) * state["att_edge"]).sum(-1)
-        )
-    if "res.weight" in state:
-        params["residual"] = state["res.weight"].T
+    _check_convertible(conv, state)
+    params = _convert_gat_weights(state, conv.heads, conv.out_channels)
     layer = GATLayer(
-        width,
-        heads,
+        conv.out_channels,
+        conv.heads,
         concat=conv.concat,
         residual="residual" in params,
-        dynamic=dynamic,
-        use_edges=edge_map is not None,
+        dynamic=_is_gatv2(state),
+        use_edges="edge_kernel" in params,
         self_loops=conv.add_self_loops,
         negative_slope=conv.negative_slope,
         attention_dropout=conv.dropout,
@@ -235,7 +232,60 @@ def gat_layer_from_pyg(conv: Any) -> tuple[GATLayer, dict[str, Any]]:
     return layer, {"params": params}
 
 
+def _is_gatv2(state: dict[str, np.ndarray]) -> bool:
+    """Tells whether a state dict is a `GATv2Conv`'s, which has one attention vector, not two."""
+    return "att" in state
+
+
+def _check_convertible(conv: Any, state: dict[str, np.ndarray]) -> None:
+    """Refuses a PyG layer, with the state dict `state`, that `nn.GATLayer` cannot reproduce."""
+    kernel_name = "lin_l.weight" if _is_gatv2(state) else "lin.weight"
+    if kernel_name not in state:
+        raise ValueError("conv must be a GATv2Conv, or a GATConv with one number of input channels")
+    for name, allowed in (("aggr", ("add", "sum")), ("flow", ("source_to_target",))):
+        value = getattr(conv, name, allowed[0])
+        if value not in allowed:
+            raise ValueError(f"only {name}={allowed[0]!r} can be converted, got {value!r}")
+    if "lin_edge.weight" in state and conv.add_self_loops and conv.fill_value != "mean":
+        raise ValueError(f"only fill_value='mean' can be converted, got {conv.fill_value!r}")
+
+
+def _convert_gat_weights(state: dict[str, np.ndarray], heads: int, width: int) -> dict[str, Any]:
+    """Returns `nn.GATLayer`'s parameters from the state dict of a layer of `width` a head."""
+
+    def get_kernel(name: str) -> np.ndarray:
+        """Returns torch's matrix [H * D, F] as [F, H, D]."""
+        return state[name].T.reshape(-1, heads, width)
+
+    def get_bias(name: str) -> np.ndarray:
+        """Returns a bias as [H, D]: zeros if there is none, and repeated if the heads share it."""
+        rows = state.get(name, np.zeros(width, np.float32)).reshape(-1, width)
+        return np.broadcast_to(rows, (heads, width)).copy()
+
+    params = {"bias": get_bias("bias")}
+    if _is_gatv2(state):
+        params["kernel"] = get_kernel("lin_l.weight")
+        params["sender_bias"] = get_bias("lin_l.bias")
+        params["a"] = state["att"][0]
+        params["receiver_kernel"] = get_kernel("lin_r.weight")
+        params["receiver_bias"] = get_bias("lin_r.bias")
+    else:
+        params["kernel"] = get_kernel("lin.weight")
+        params["score_bias"] = np.zeros(heads, np.float32)
+        params["a_sender"] = state["att_src"][0]
+        params["a_receiver"] = state["att_dst"][0]
+    if "lin_edge.weight" in state:
+        params["edge_kernel"] = get_kernel("lin_edge.weight")
+        if not _is_gatv2(state):
+            # GAT's score is linear in the edge's features, so its two maps fold into one.
+            params["edge_kernel"] = (params["edge_kernel"] * state["att_edge"]).sum(-1)
+    if "res.weight" in state:
+        params["residual"] = state["res.weight"].T
+    return params
+
+
 def _check_of_nodes(function: str, dataset: data.Dataset) -> None:
+    """Refuses a data set whose labels are not of nodes, in the name of `function`."""
     if dataset.of != "nodes":
         raise ValueError(
             f"{function} takes a data set of nodes, and this one's labels are of {dataset.of}; "
@@ -243,34 +293,51 @@ def _check_of_nodes(function: str, dataset: data.Dataset) -> None:
         )
 
 
-def _ids(dataset: data.Dataset) -> Sequence[Any]:
+def _densify_features(graph: jraph.GraphsTuple) -> np.ndarray:
+    """Returns the node features as a dense array, and refuses sparse ones that would not fit."""
+    matrix = to_matrix(graph.nodes)
+    if scipy.sparse.issparse(matrix):
+        num_nodes, width = matrix.shape
+        check_fits("the sparse features, made dense,", matrix.dtype.itemsize * num_nodes * width)
+    return dense(matrix)
+
+
+def _list_node_ids(dataset: data.Dataset) -> list[Any]:
+    """Returns a distinct id for each node: its name, a pair (type, name), or else its index."""
     return list(distinct_ids(dataset) or range(len(dataset.labels)))
 
 
 def _has_gaps(dataset: data.Dataset) -> bool:
-    """Whether an example has only some of its labels."""
+    """Tells whether an example has only some of its labels."""
     labels = np.asarray(dataset.labels)
     return labels.ndim == 2 and bool((labels[labelled(labels)] < 0).any())
 
 
-def _values(dataset: data.Dataset) -> np.ndarray:
-    """The labels, with NaN in any gaps."""
+def _needs_floats(dataset: data.Dataset) -> bool:
+    """Tells whether the labels must leave as floats, being numbers or having gaps for NaN."""
+    return dataset.regression or _has_gaps(dataset)
+
+
+def _mark_gaps(dataset: data.Dataset) -> np.ndarray:
+    """Returns the labels, with NaN in place of -1 if an example has only some of its labels."""
     labels = np.asarray(dataset.labels)
     if dataset.regression or not _has_gaps(dataset):
         return labels
     return np.where(labels < 0, np.nan, labels)
 
 
-def _named(dataset: data.Dataset) -> list[Any]:
-    """Each node's class, or its list of classes, or its values, or None."""
-    if dataset.regression or _has_gaps(dataset):
-        return [None if np.isnan(row).all() else row.tolist() for row in _values(dataset)]
-    labels, names = np.asarray(dataset.labels), dataset.class_names or range(dataset.num_classes)
-    return [
-        None
-        if not known
-        else names[row]
-        if labels.ndim == 1
-        else [names[c] for c in np.flatnonzero(row > 0)]
-        for row, known in zip(labels, labelled(labels), strict=True)
-    ]
+def _name_labels(dataset: data.Dataset) -> list[Any]:
+    """Returns each node's class, its list of classes, or its values; or None if it has none."""
+    if _needs_floats(dataset):
+        return [None if np.isnan(row).all() else row.tolist() for row in _mark_gaps(dataset)]
+    labels = np.asarray(dataset.labels)
+    names = dataset.class_names or range(dataset.num_classes)
+    named: list[Any] = []
+    for row, has_label in zip(labels, labelled(labels), strict=True):
+        if not has_label:
+            named.append(None)
+        elif labels.ndim == 1:
+            named.append(names[row])
+        else:
+            named.append([names[index] for index in np.flatnonzero(row > 0)])
+    return named

@@ -1,6 +1,7 @@
 """Data sets of whole graphs, which are held as one batch."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -9,9 +10,9 @@ import numpy as np
 
 from gnnjax._arrays import check_count, is_float
 from gnnjax.data._dataset import Dataset, degree_features
-from gnnjax.data._splits import GRAPH_FRACTIONS, strata, stratified
+from gnnjax.data._splits import make_default_masks
 from gnnjax.graph._check import check, ends_of
-from gnnjax.graph._sparse import from_matrix, is_sparse, to_matrix
+from gnnjax.graph._sparse import as_stored, is_sparse, to_matrix
 
 
 def from_graphs(
@@ -21,7 +22,7 @@ def from_graphs(
     regression: bool = False,
     seed: int = 0,
 ) -> Dataset:
-    """A data set with a label for each graph, split 80/10/10, within each class if it has classes.
+    """Returns a data set with a label for each graph, split 80/10/10 within any classes.
 
     Args:
         graphs: A list, or one batch without padding. Globals are kept, and integer node and edge
@@ -38,22 +39,28 @@ def from_graphs(
         graphs [2 3 4] 8
     """
     check_count("seed", seed, minimum=0)
-    graph = batch([graphs] if isinstance(graphs, jraph.GraphsTuple) else graphs)
+    if isinstance(graphs, jraph.GraphsTuple):
+        graphs = [graphs]
+    graph = batch_graphs(graphs)
     labels = as_labels("labels", labels, len(graph.n_node), "graphs", regression)
-    masks = stratified(strata(labels, regression), GRAPH_FRACTIONS, seed)
+    masks = make_default_masks(labels, "graphs", regression, seed)
     return Dataset(graph, labels, *masks, of="graphs", regression=regression)
 
 
-def batch(graphs: Iterable[jraph.GraphsTuple]) -> jraph.GraphsTuple:
-    """As `jraph.batch_np`, after checking each graph and that they are laid out alike."""
-    checked, first = [], None
+def batch_graphs(graphs: Iterable[jraph.GraphsTuple]) -> jraph.GraphsTuple:
+    """Returns the graphs as one batch, after checking each and that they are laid out alike.
+
+    If they have no node features, the nodes get features from their degrees.
+    """
+    checked = []
+    first_layout = None
     for index, graph in enumerate(graphs):
-        try:
-            checked.append(graph := _checked(graph))
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"graph {index}: {error}") from error
-        layout = {name: _layout(getattr(graph, name)) for name in ("nodes", "edges", "globals")}
-        for name, expected in (first := first or layout).items():
+        with naming_errors(f"graph {index}"):
+            checked.append(_check_graph(graph))
+        layout = {x: _describe_layout(getattr(graph, x)) for x in ("nodes", "edges", "globals")}
+        if first_layout is None:
+            first_layout = layout
+        for name, expected in first_layout.items():
             if layout[name] != expected:
                 raise ValueError(
                     f"the {name} of graph {index} are {layout[name]}, and those of graph 0 are "
@@ -61,15 +68,29 @@ def batch(graphs: Iterable[jraph.GraphsTuple]) -> jraph.GraphsTuple:
                 )
     if not checked:
         raise ValueError("there are no graphs")
-    whole = jraph.batch_np(checked)
-    if (empty := whole.n_node == 0).any():
-        raise ValueError(f"graph {np.argmax(empty)} has no nodes")
+
+    batch = jraph.batch_np(checked)
+    is_empty = batch.n_node == 0
+    if is_empty.any():
+        raise ValueError(f"graph {np.argmax(is_empty)} has no nodes")
     indices = ("senders", "receivers", "n_node", "n_edge")
-    whole = whole._replace(**{name: getattr(whole, name).astype(np.int32) for name in indices})
-    return whole._replace(nodes=degree_features(whole)) if whole.nodes is None else whole
+    batch = batch._replace(**{name: getattr(batch, name).astype(np.int32) for name in indices})
+    if batch.nodes is None:
+        return batch._replace(nodes=degree_features(batch))
+    return batch
 
 
-def _checked(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
+@contextlib.contextmanager
+def naming_errors(subject: str) -> Iterator[None]:
+    """Puts `subject`, such as "graph 3", before the message of a TypeError or a ValueError."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{subject}: {error}") from error
+
+
+def _check_graph(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
+    """Checks one graph of a batch, and returns it with int32 senders and receivers."""
     check(graph)
     count = len(graph.n_node)
     if any(np.shape(leaf)[:1] != (count,) for leaf in jax.tree.leaves(graph.globals)):
@@ -78,34 +99,58 @@ def _checked(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
     return graph._replace(senders=senders, receivers=receivers)
 
 
-def _layout(features: Any) -> str:
-    def shown(table: Any) -> str:
-        kind = "sparse" if is_sparse(table) else "floats" if is_float(table) else "integers"
-        return f"{kind} [{', '.join(['rows', *map(str, table.shape[1:])])}]"
+def _describe_layout(features: Any) -> str:
+    """Returns the kind and shape of each array in a pytree as text, such as "floats [rows, 3]"."""
 
-    return str(jax.tree.map(shown, features, is_leaf=is_sparse))
+    def describe(table: Any) -> str:
+        """Returns that text for one array."""
+        if is_sparse(table):
+            kind = "sparse"
+        elif is_float(table):
+            kind = "floats"
+        else:
+            kind = "integers"
+        axes = ["rows", *map(str, table.shape[1:])]
+        return f"{kind} [{', '.join(axes)}]"
+
+    return str(jax.tree.map(describe, features, is_leaf=is_sparse))
 
 
 def group(
     graph: jraph.GraphsTuple, owners: np.ndarray, count: int
 ) -> tuple[jraph.GraphsTuple, np.ndarray]:
-    """Cuts one graph into a batch, given each node's graph. Also gives the nodes' new order."""
-    nodes, edges = (np.argsort(x, kind="stable") for x in (owners, owners[graph.senders]))
-    places = np.empty(len(nodes), np.int32)
-    places[nodes] = np.arange(len(nodes))
-    features = None if graph.nodes is None else to_matrix(graph.nodes)[nodes]
-    return graph._replace(
-        nodes=from_matrix(features) if is_sparse(graph.nodes) else features,
-        edges=None if graph.edges is None else graph.edges[edges],
-        senders=places[graph.senders[edges]],
-        receivers=places[graph.receivers[edges]],
+    """Cuts one graph into a batch of `count`, given each node's graph in `owners` [N].
+
+    Returns the batch, and for each of its nodes the index that the node had before.
+    """
+    edge_owners = owners[graph.senders]
+    node_order = np.argsort(owners, kind="stable")
+    edge_order = np.argsort(edge_owners, kind="stable")
+    new_index = np.empty(len(node_order), np.int32)
+    new_index[node_order] = np.arange(len(node_order))
+    if graph.nodes is not None:
+        graph = graph._replace(nodes=as_stored(to_matrix(graph.nodes)[node_order]))
+    if graph.edges is not None:
+        graph = graph._replace(edges=graph.edges[edge_order])
+    batch = graph._replace(
+        senders=new_index[graph.senders[edge_order]],
+        receivers=new_index[graph.receivers[edge_order]],
         n_node=np.bincount(owners, minlength=count).astype(np.int32),
-        n_edge=np.bincount(owners[graph.senders], minlength=count).astype(np.int32),
-    ), nodes
+        n_edge=np.bincount(edge_owners, minlength=count).astype(np.int32),
+    )
+    return batch, node_order
 
 
 def as_labels(name: str, labels: Any, count: int, of: str, regression: bool) -> np.ndarray:
-    """An array of labels as a `Dataset` holds them. A single column becomes a vector."""
+    """Checks labels and returns them as a `Dataset` holds them. One column becomes a vector.
+
+    Args:
+        name: What errors call them.
+        labels: An array, or None if no row has a label.
+        count: How many rows they must have.
+        of: What the rows stand for, for errors.
+        regression: Return float64 with NaN in the gaps, and not int32 with -1.
+    """
     values = np.full(count, np.nan) if labels is None else np.asarray(labels)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold numbers, got dtype {values.dtype}")
@@ -113,9 +158,12 @@ def as_labels(name: str, labels: Any, count: int, of: str, regression: bool) -> 
         raise ValueError(
             f"{name} must have a row for each of the {count} {of}, got shape {list(values.shape)}"
         )
-    values = (values[:, 0] if values.shape[1:] == (1,) else values).astype(np.float64)
+    if values.shape[1:] == (1,):
+        values = values[:, 0]
+    values = values.astype(np.float64)
 
     def refuse(wrong: np.ndarray, fault: str) -> None:
+        """Raises an error that names the first value in the mask `wrong`, if there is one."""
         if wrong.any():
             raise ValueError(f"{name}[{np.argwhere(wrong)[0, 0]}] has {values[wrong][0]:g}{fault}")
 
@@ -125,8 +173,12 @@ def as_labels(name: str, labels: Any, count: int, of: str, regression: bool) -> 
     if values.ndim == 1 and set(np.unique(values)) == {-1, 1}:
         raise ValueError(f"{name} has only -1 and 1, and -1 means no label; number classes from 0")
     values[np.isnan(values)] = -1
-    most = 1 if values.ndim == 2 else max(count, 2**16)
-    wanted = "0 or 1" if values.ndim == 2 else "a class from 0 up"
+    if values.ndim == 2:
+        most = 1
+        wanted = "0 or 1"
+    else:
+        most = max(count, 2**16)  # a larger number is a quantity or an id, and no class
+        wanted = "a class from 0 up"
     wrong = (values % 1 != 0) | (values < -1) | (values > most)
     refuse(wrong, f", which is not {wanted}; to predict numbers, set regression=True")
     return values.astype(np.int32)

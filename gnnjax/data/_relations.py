@@ -1,6 +1,7 @@
 """A typed data set from each type's nodes and each relation's edges."""
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,15 +10,15 @@ import numpy as np
 
 from gnnjax._arrays import check_choice
 from gnnjax.data._dataset import Dataset, has_no_features
-from gnnjax.data._graphs import as_labels
-from gnnjax.data._splits import strata, stratified
+from gnnjax.data._graphs import as_labels, naming_errors
+from gnnjax.data._splits import make_default_masks, replace_masks
 from gnnjax.data._types import Relation, Types, joined, side_by_side
 from gnnjax.graph._build import make_graph, make_relation
 from gnnjax.graph._pairs import matrix_of
 from gnnjax.graph._sparse import as_stored, to_matrix
 
 # What an edge has in one of these inputs, if its relation does not say.
-_UNKNOWN = {"edge_time": np.nan, "edge_split": -1}
+_UNKNOWN = {"edge_time": np.nan, "edge_split": -1, "edge_label": np.nan}
 
 
 def from_relations(
@@ -31,7 +32,7 @@ def from_relations(
     inputs: Mapping[str, Mapping[Any, Any]] | None = None,
     directed: bool = False,
 ) -> Dataset:
-    """A data set with several types of node and edge in one graph, laid out as `Types` says.
+    """Returns a data set with several types of node and edge, laid out as `Types` says.
 
     Args:
         nodes: For each type, its features [N, F], dense or SciPy's; or else its number of nodes.
@@ -44,7 +45,7 @@ def from_relations(
         inputs: By name, a row for each node of some types or, if the name begins with "edge", for
             each edge of some relations. The others get zeros. `split_links` reads "edge_time".
         directed: Add no edges. Otherwise a relation between two types also runs back, as
-            "rev_NAME", unless another relation is its reverse.
+            "rev_NAME", unless another relation is its reverse or has that name.
 
     Examples:
         >>> shop = gnnjax.data.from_relations(
@@ -52,62 +53,70 @@ def from_relations(
         >>> print(shop.graph.senders, shop.inputs["edge_types"], shop.inputs["node_types"])
         [0 1 4 4] [0 0 1 1] [0 0 1 1 1]
     """
-    labels, node_ids = {} if labels is None else labels, {} if node_ids is None else node_ids
-    weights, inputs = {} if weights is None else weights, inputs or {}
-    blocks = {name: _features(name, each) for name, each in nodes.items()}
+    # Not `labels or {}`: an array that is given by mistake must reach the check of names.
+    labels = {} if labels is None else labels
+    node_ids = {} if node_ids is None else node_ids
+    weights = {} if weights is None else weights
+    inputs = inputs or {}
+    blocks = {name: _as_feature_matrix(name, given) for name, given in nodes.items()}
     counts = {name: block.shape[0] for name, block in blocks.items()}
-    _check_names(nodes, edges, [labels, node_ids], [weights], inputs)
-    types = Types((*counts,), (*counts.values(),), tuple(x.shape[1] for x in blocks.values()), ())
-    pairs = {relation: _pairs(relation, ends, types) for relation, ends in edges.items()}
-    origins = {relation: relation for relation in pairs}
-    for relation in () if directed else _lacking_a_reverse(pairs, sum(types.counts)):
-        origins[back := (relation[2], f"rev_{relation[1]}", relation[0])] = relation
-        pairs[back] = pairs[relation][:, ::-1]
-    lengths = [(origins[relation], len(each)) for relation, each in pairs.items()]
+    _check_names(nodes, edges, labels, node_ids, weights, inputs)
+    widths = tuple(block.shape[1] for block in blocks.values())
+    types = Types(tuple(counts), tuple(counts.values()), widths, edges=())
 
-    ends = np.concatenate([np.zeros((0, 2), np.int32), *pairs.values()]).T
-    graph = make_graph(_placed([*blocks.values()]), *ends, weights=_edge_features(weights, lengths))
-    rows = {
-        name: _stacked(name, each, lengths if name.startswith("edge") else [*counts.items()])
-        for name, each in inputs.items()
-    }
-    y = np.full(graph.n_node[0], -1, np.int32)
-    for name, each in labels.items():
-        own = as_labels(f"labels[{name!r}]", each, counts[name], f"nodes of {name!r}", regression)
-        y = _stacked("labels", {name: own}, [*counts.items()], np.nan if regression else -1)
-    for name, ids in node_ids.items():
-        if not len(ids) == len(set(ids)) == counts[name]:
-            raise ValueError(f"node_ids[{name!r}] must list {counts[name]:,} distinct ids")
+    pairs = {relation: _as_pairs(relation, ends, types) for relation, ends in edges.items()}
+    node_blocks = list(counts.items())
+    edge_blocks = [(relation, len(own)) for relation, own in pairs.items()]
+    if not directed:
+        for relation in _find_one_way_relations(pairs, sum(types.counts)):
+            pairs[_name_reverse(relation)] = pairs[relation][:, ::-1]
+            # Under the original's name, so that the reverse gets its weights and inputs.
+            edge_blocks.append((relation, len(pairs[relation])))
+
+    senders, receivers = np.concatenate([np.zeros((0, 2), np.int32), *pairs.values()]).T
+    features = _place_features(list(blocks.values()))
+    graph = make_graph(features, senders, receivers, weights=_stack_weights(weights, edge_blocks))
+    stacked_inputs = {}
+    for name, given in inputs.items():
+        own_blocks = edge_blocks if name.startswith("edge") else node_blocks
+        stacked_inputs[name] = _stack_rows(name, given, own_blocks, _UNKNOWN.get(name, 0))
+    edge_types = np.repeat(range(len(pairs)), [count for _, count in edge_blocks])
+
+    regression = regression and bool(labels)
+    all_labels = _stack_labels(labels, counts, regression)
     return Dataset(
         graph,
-        y,
-        *stratified(strata(y, regression and bool(labels))),
-        regression=regression and bool(labels),
-        node_ids=tuple(x for name in counts for x in node_ids.get(name, range(counts[name]))),
-        types=dataclasses.replace(types, edges=(*pairs,)),
-        inputs=rows
-        | _numbered(types.counts, np.repeat(range(len(pairs)), [n for _, n in lengths])),
+        all_labels,
+        *make_default_masks(all_labels, "nodes", regression),
+        regression=regression,
+        node_ids=_list_node_ids(node_ids, counts),
+        types=dataclasses.replace(types, edges=tuple(pairs)),
+        inputs=stacked_inputs | _make_type_inputs(types.counts, edge_types),
     )
 
 
 def with_split_of(dataset: Dataset, rows: range, masks: Sequence[Any]) -> Dataset:
-    """From the three masks of one type's nodes."""
-    around = (rows.start, len(dataset.labels) - rows.stop)
-    train, val, test = (np.pad(mask, around) for mask in masks)
-    return dataclasses.replace(dataset, train_mask=train, val_mask=val, test_mask=test)
+    """Returns the data set split by three masks of the nodes in `rows`. Others join no part."""
+    padding = (rows.start, len(dataset.labels) - rows.stop)
+    return replace_masks(dataset, [np.pad(mask, padding) for mask in masks])
 
 
 def with_two_sides(dataset: Dataset, first: int) -> Dataset:
-    """With that many nodes of the type "left", and the rest "right"."""
-    graph, names = dataset.graph, ("left", "right")
-    matrix = to_matrix(graph.nodes)[:, : 0 if has_no_features(graph) else None]
-    kinds, edge_types = np.unique(
-        2 * (graph.senders >= first) + (graph.receivers >= first), return_inverse=True
-    )
-    edges = tuple((names[kind // 2], "to", names[kind % 2]) for kind in kinds)
-    types = Types(names, (first, matrix.shape[0] - first), (matrix.shape[1],) * 2, edges)
-    nodes = as_stored(_placed([matrix[:first], matrix[first:]]))
-    inputs = dataset.inputs | _numbered(types.counts, edge_types)
+    """Returns the data set with its `first` nodes of the type "left", and the rest "right"."""
+    graph = dataset.graph
+    names = ("left", "right")
+    matrix = to_matrix(graph.nodes)
+    if has_no_features(graph):
+        matrix = matrix[:, :0]
+    num_nodes, width = matrix.shape
+
+    # An edge's code has its sender's side as the high bit, and its receiver's as the low one.
+    codes = 2 * (graph.senders >= first) + (graph.receivers >= first)
+    distinct_codes, edge_types = np.unique(codes, return_inverse=True)
+    relations = tuple((names[code // 2], "to", names[code % 2]) for code in distinct_codes)
+    types = Types(names, (first, num_nodes - first), (width, width), relations)
+    nodes = as_stored(_place_features([matrix[:first], matrix[first:]]))
+    inputs = dataset.inputs | _make_type_inputs(types.counts, edge_types)
     return dataclasses.replace(
         dataset, graph=graph._replace(nodes=nodes), types=types, inputs=inputs
     )
@@ -116,83 +125,151 @@ def with_two_sides(dataset: Dataset, first: int) -> Dataset:
 def _check_names(
     nodes: Mapping,
     edges: Mapping,
-    of_nodes: list[Mapping],
-    of_edges: list[Mapping],
+    labels: Mapping,
+    node_ids: Mapping,
+    weights: Mapping,
     inputs: Mapping,
 ) -> None:
+    """Refuses arguments of `from_relations` that name an unknown type or relation."""
+    by_type = [labels, node_ids]
+    by_relation = [weights]
     for relation in edges:
         if not (isinstance(relation, tuple) and len(relation) == 3):
             raise TypeError(
                 f"a relation is (senders' type, name, receivers' type), got {relation!r}"
             )
-        of_nodes = [*of_nodes, dict.fromkeys(relation[::2])]
-    for name, each in inputs.items():
-        (of_edges if name.startswith("edge") else of_nodes).append(each)
-    for each in (*of_nodes, *of_edges):
-        if not isinstance(each, Mapping):
-            raise TypeError(f"a dict by type or by relation is needed, got {type(each).__name__}")
-    for name in (name for each in of_nodes for name in each):
-        check_choice("node type", name, [*nodes])
-    for relation in (relation for each in of_edges for relation in each if relation not in edges):
-        raise ValueError(f"unknown relation {relation!r}; choose from {[*edges]}")
-    if len(of_nodes[0]) > 1:
-        raise ValueError(f"labels are for one type, and {[*of_nodes[0]]} have them")
+        by_type.append(dict.fromkeys([relation[0], relation[2]]))
+    for name, given in inputs.items():
+        if name.startswith("edge"):
+            by_relation.append(given)
+        else:
+            by_type.append(given)
+
+    for given in by_type + by_relation:
+        if not isinstance(given, Mapping):
+            raise TypeError(f"a dict by type or by relation is needed, got {type(given).__name__}")
+    for given in by_type:
+        for name in given:
+            check_choice("node type", name, list(nodes))
+    for given in by_relation:
+        for relation in given:
+            if relation not in edges:
+                raise ValueError(f"unknown relation {relation!r}; choose from {list(edges)}")
+    if len(labels) > 1:
+        raise ValueError(f"labels are for one type, and {list(labels)} have them")
 
 
-def _features(name: str, given: Any) -> Any:
-    given = np.zeros((given, 0), "f") if isinstance(given, numbers.Integral) else given
-    try:
+def _as_feature_matrix(name: str, given: Any) -> Any:
+    """Returns one type's checked features [N, F], dense or SciPy's. A count gives no columns."""
+    if isinstance(given, numbers.Integral):
+        given = np.zeros((int(given), 0), np.float32)
+    with naming_errors(f"the type {name!r}"):
         return to_matrix(make_graph(given, [], []).nodes)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"the type {name!r}: {error}") from error
 
 
-def _pairs(relation: Relation, ends: Any, types: Types) -> np.ndarray:
-    """[E, 2], among all the nodes."""
-    first, second = map(types.rows, relation[::2])
-    try:
+def _as_pairs(relation: Relation, ends: Any, types: Types) -> np.ndarray:
+    """Checks a relation's senders and receivers, and returns them as [E, 2] among all nodes."""
+    senders = types.rows(relation[0])
+    receivers = types.rows(relation[2])
+    with naming_errors(f"the relation {relation!r}"):
         if len(ends) != 2:
             raise ValueError("give the senders and the receivers, as two arrays or one [2, E]")
-        graph = make_relation(*ends, num_senders=len(first), num_receivers=len(second))
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"the relation {relation!r}: {error}") from error
-    return np.stack([graph.senders + first.start, graph.receivers + second.start], axis=1)
+        graph = make_relation(*ends, num_senders=len(senders), num_receivers=len(receivers))
+    return np.stack([graph.senders + senders.start, graph.receivers + receivers.start], axis=1)
 
 
-def _lacking_a_reverse(pairs: Mapping[Relation, np.ndarray], count: int) -> list[Relation]:
-    def has_reverse(one: Relation) -> bool:
-        back = matrix_of(pairs[one][:, ::-1], count)
-        others = (each for relation, each in pairs.items() if relation[::2] == one[::-2])
-        return any((back != matrix_of(each, count)).nnz == 0 for each in others)
-
-    return [one for one in pairs if one[0] != one[2] and not has_reverse(one)]
+def _name_reverse(relation: Relation) -> Relation:
+    """Returns the relation that runs the other way, named as PyG names it."""
+    senders, name, receivers = relation
+    return receivers, f"rev_{name}", senders
 
 
-def _placed(blocks: list[Any]) -> Any:
-    return side_by_side([joined(x, np.ones((x.shape[0], 1), np.float32)) for x in blocks])
+def _find_one_way_relations(pairs: Mapping[Relation, np.ndarray], num_nodes: int) -> list[Relation]:
+    """Returns the relations between two types that need a reverse."""
+
+    def has_reverse(relation: Relation) -> bool:
+        """Tells whether another relation has its reverse's name, or just its reversed edges."""
+        if _name_reverse(relation) in pairs:
+            return True  # a new reverse would overwrite that one's edges
+        reverse = matrix_of(pairs[relation][:, ::-1], num_nodes)
+        for other, other_pairs in pairs.items():
+            runs_back = (other[0], other[2]) == (relation[2], relation[0])
+            if runs_back and (reverse != matrix_of(other_pairs, num_nodes)).nnz == 0:
+                return True
+        return False
+
+    between_types = [relation for relation in pairs if relation[0] != relation[2]]
+    return [relation for relation in between_types if not has_reverse(relation)]
 
 
-def _numbered(counts: Sequence[int], edge_types: np.ndarray) -> dict[str, np.ndarray]:
+def _place_features(blocks: list[Any]) -> Any:
+    """Returns all nodes' features, in which each type has its own columns and then a 1."""
+    with_ones = [joined(block, np.ones((block.shape[0], 1), np.float32)) for block in blocks]
+    return side_by_side(with_ones)
+
+
+def _make_type_inputs(counts: Sequence[int], edge_types: np.ndarray) -> dict[str, np.ndarray]:
+    """Returns the inputs "node_types" and "edge_types", given each type's number of nodes."""
     node_types = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     return {"node_types": node_types, "edge_types": edge_types.astype(np.int32)}
 
 
-def _stacked(name: str, given: Mapping, lengths: list[tuple[Any, int]], fill: Any = 0) -> Any:
-    """One array with the rows of each type or relation in turn."""
-    given = {key: np.asarray(each) for key, each in given.items()}
-    if not given:
+def _list_node_ids(node_ids: Mapping[str, Sequence[Any]], counts: Mapping[str, int]) -> tuple:
+    """Returns every node's id, type after type. A type with no ids given counts from 0."""
+    for name, ids in node_ids.items():
+        if not len(ids) == len(set(ids)) == counts[name]:
+            raise ValueError(f"node_ids[{name!r}] must list {counts[name]:,} distinct ids")
+    all_ids: list[Any] = []
+    for name, count in counts.items():
+        all_ids.extend(node_ids.get(name, range(count)))
+    return tuple(all_ids)
+
+
+def _stack_labels(
+    labels: Mapping[str, Any], counts: Mapping[str, int], regression: bool
+) -> np.ndarray:
+    """Returns a row of labels for every node, from those of one type or of none."""
+    if not labels:
+        return np.full(sum(counts.values()), -1, np.int32)
+    ((name, given),) = labels.items()
+    own = as_labels(f"labels[{name!r}]", given, counts[name], f"nodes of {name!r}", regression)
+    missing = np.nan if regression else -1
+    return _stack_rows("labels", {name: own}, list(counts.items()), missing)
+
+
+def _stack_weights(given: Mapping, blocks: Sequence[tuple[Relation, int]]) -> Any:
+    """Returns all edges' weights [E] or features [E, Fe], or None if no relation has any."""
+    if all(np.ndim(own) == 1 for own in given.values()):
+        return _stack_rows("weights", given, blocks, fill=1)
+    # Features mean something else in each relation, so each gets columns of its own.
+    columns = []
+    for relation, own in given.items():
+        width = math.prod(np.shape(own)[1:])  # reshape cannot infer it for an empty relation
+        table = np.reshape(own, (len(own), width))
+        columns.append(_stack_rows("weights", {relation: table}, blocks, fill=0))
+    return np.hstack(columns)
+
+
+def _stack_rows(name: str, given: Mapping, blocks: Sequence[tuple[Any, int]], fill: float) -> Any:
+    """Returns one array with the rows of each type or relation in turn, or None if none has any.
+
+    Args:
+        name: What errors call the array.
+        given: The rows of some types or relations.
+        blocks: For each run of rows in the result, its key in `given` and its length.
+        fill: The value in the runs that `given` lacks.
+    """
+    arrays = {key: np.asarray(rows) for key, rows in given.items()}
+    if not arrays:
         return None
-    like, fill = next(iter(given.values())), _UNKNOWN.get(name, fill)
-    blank = np.full((1, *like.shape[1:]), fill, np.result_type(like, fill))
-    parts = [given[key] if key in given else blank.repeat(count, 0) for key, count in lengths]
-    for part, (key, count) in zip(parts, lengths, strict=True):
-        if part.shape != (wanted := (count, *like.shape[1:])):
-            raise ValueError(f"{name}[{key!r}] must have shape {[*wanted]}, got {[*part.shape]}")
+    first = next(iter(arrays.values()))
+    parts = []
+    for key, count in blocks:
+        shape = (count, *first.shape[1:])
+        part = arrays.get(key)
+        if part is None:
+            part = np.full(shape, fill, np.result_type(first, fill))
+        if part.shape != shape:
+            raise ValueError(f"{name}[{key!r}] must have shape {[*shape]}, got {[*part.shape]}")
+        parts.append(part)
     return np.concatenate(parts)
-
-
-def _edge_features(given: Mapping, lengths: list[tuple[Relation, int]]) -> Any:
-    if all(np.ndim(each) == 1 for each in given.values()):
-        return _stacked("weights", given, lengths, 1)
-    tables = {key: np.reshape(each, (len(each), -1)) for key, each in given.items()}
-    return np.hstack([_stacked("weights", {key: x}, lengths) for key, x in tables.items()])
