@@ -14,7 +14,10 @@ from gnnjax._arrays import check_choice, check_count
 from gnnjax._files import PathLike
 from gnnjax._memory import check_fits
 
-_ALWAYS_ALLOWED, _LARGEST_RATIO = 2**29, 100
+_ALWAYS_ALLOWED = 2**29  # bytes that any compressed file may unpack to
+_LARGEST_RATIO = 100  # of unpacked to packed size, beyond that
+_CHUNK_BYTES = 2**24
+_SEPARATOR = re.compile(r'[^"\r\n]|[^"\w\s]+')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +26,8 @@ class File:
 
     Attributes:
         path: The file.
-        separator: One character between cells. " " means any run of spaces and tabs.
+        separator: What stands between cells: one character, or several marks such as "::".
+            " " means any run of spaces and tabs.
         decimal: "." or ",". The other one may then group thousands.
         encoding: Python's name for it.
         header: Whether the first row names the columns.
@@ -32,7 +36,8 @@ class File:
             and its features in each row, or "array" for the features alone.
         max_bytes: The most that a compressed file may unpack to. By default 512 MiB, or 100 times
             its size if that is more.
-        day_first: Whether 01/02/2024 is the first of February.
+        day_first: Whether 01/02/2024 is the first of February. With False, 20-01-02 is the second
+            of January 2020.
         sheet: Of a workbook. By default the one named like the argument, or that has its header.
             Of a Pajek project, the network; by default the first.
     """
@@ -50,8 +55,11 @@ class File:
     sheet: str | None = None
 
     def __post_init__(self) -> None:
-        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise ValueError(f"separator must be one character, got {self.separator!r}")
+        if self.separator is not None and not _SEPARATOR.fullmatch(self.separator):
+            raise ValueError(
+                "separator must be one character, or several marks such as '::', "
+                f"got {self.separator!r}"
+            )
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', got {self.decimal!r}")
         for name in ("header", "day_first"):
@@ -59,39 +67,55 @@ class File:
                 raise TypeError(f"{name} must be True or False, got {getattr(self, name)!r}")
         check_choice("layout", self.layout or "long", ("long", "wide", "array"))
         check_count("skip", self.skip or 0, minimum=0)
-        check_count("max_bytes", 1 if self.max_bytes is None else self.max_bytes)
+        if self.max_bytes is not None:
+            check_count("max_bytes", self.max_bytes)
 
 
 @dataclasses.dataclass(frozen=True)
-class EarlierFile(File):
-    """A file for a run that was saved in format 1 or 2, which must be read as it was then."""
+class FileBeforeLayouts(File):
+    """A file for a run that was saved with no layout, which must be read as it was then."""
+
+
+@dataclasses.dataclass(frozen=True)
+class EarlierFile(FileBeforeLayouts):
+    """A file for a still older run, saved in format 1 or 2, which must be read as it was then."""
 
 
 def as_file(name: str, source: Any) -> File:
-    if not isinstance(source, File | str | os.PathLike):
-        raise TypeError(f"{name} must be a path or a data.File, got {type(source).__name__}")
-    return source if isinstance(source, File) else File(source)
+    """Returns a path or a `File` as a `File`. `name` is the argument that an error blames."""
+    if isinstance(source, File):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return File(source)
+    raise TypeError(f"{name} must be a path or a data.File, got {type(source).__name__}")
 
 
 def content_of(file: File) -> bytes:
-    """Unpacked, if it is compressed."""
+    """Returns a file's bytes, unpacked if it is compressed."""
     from xopen import xopen  # here, since few programs read a file
 
     path = Path(file.path).expanduser()
     check_fits(f"reading {path}", 3 * path.stat().st_size)
-    source = io.BytesIO(packed := path.read_bytes())
-    chunks, size = list[bytes](), 0
+    packed = path.read_bytes()
+    source = io.BytesIO(packed)
     with xopen(source, "rb", threads=0) as stream:
-        while stream is not source:
+        if stream is source:  # xopen found no compression
+            return packed
+        # In chunks, so that an archive is refused before it has filled the memory.
+        chunks: list[bytes] = []
+        size = 0
+        while True:
             with blaming(file, "or cut-off archive"):
-                chunks.append(stream.read(2**24))
-            if not chunks[-1]:
+                chunk = stream.read(_CHUNK_BYTES)
+            if not chunk:
                 return b"".join(chunks)
-            check_unpacked(file, len(packed), size := size + len(chunks[-1]))
-    return packed
+            chunks.append(chunk)
+            size += len(chunk)
+            check_unpacked(file, len(packed), size)
 
 
 def check_unpacked(file: File, packed: int, unpacked: int) -> None:
+    """Refuses a file of `packed` bytes if its `unpacked` bytes pass the limit or the memory."""
     limit = file.max_bytes or max(_ALWAYS_ALLOWED, _LARGEST_RATIO * packed)
     if unpacked > limit:
         raise ValueError(
@@ -102,23 +126,27 @@ def check_unpacked(file: File, packed: int, unpacked: int) -> None:
 
 
 def check_xml(content: bytes) -> None:
+    """Refuses XML whose declarations could make it grow while it is parsed."""
     if re.search(b"<!(ENTITY|ATTLIST)", content.replace(b"\0", b"")):  # also in UTF-16
         raise ValueError("it declares XML entities or defaults, which could expand without limit")
 
 
 def option(name: str) -> str:
-    """An option as Python and as the command line spell it."""
+    """Returns an option as Python and the command line spell it: "day_first (--day-first)"."""
     return f"{name} (--{name.replace('_', '-')})"
 
 
 def listed(names: Sequence[Any], most: int = 8) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
+    """Returns the first `most` names, quoted, for a message, and says how many more there are."""
+    text = ", ".join(map(repr, names[:most]))
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
+    return text
 
 
 @contextlib.contextmanager
 def blaming(file: File, kind: str) -> Iterator[None]:
-    """Around a library's reader, which may raise anything on a bad file."""
+    """Turns whatever a library's reader raises into a ValueError: "FILE is a damaged `kind`"."""
     try:
         yield
     except (ImportError, MemoryError):
@@ -130,23 +158,23 @@ def blaming(file: File, kind: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def escaping_errors() -> Iterator[None]:
-    """Around a public reader, whose errors quote the file."""
+    """Escapes the control characters in a ValueError, since a reader's errors quote the file."""
     try:
         yield
     except ValueError as error:
         if not str(error).isprintable():
-            error.args = (_escaped(str(error)),)
+            error.args = (_escape(str(error)),)
         raise
 
 
 def report(notes: Iterable[str], reading: Iterable[str] = ()) -> dict[str, Any]:
-    """Logs the notes, and gives these two fields of a `Dataset`."""
-    notes = tuple(map(_escaped, notes))
+    """Logs the notes, and returns a `Dataset`'s fields "notes" and "reading", fit to print."""
+    notes = tuple(map(_escape, notes))
     for note in notes:
         logging.getLogger("gnnjax").warning(note)
-    return {"notes": notes, "reading": tuple(map(_escaped, reading))}
+    return {"notes": notes, "reading": tuple(map(_escape, reading))}
 
 
-def _escaped(text: str) -> str:
-    """With nothing that a terminal would act on."""
+def _escape(text: str) -> str:
+    """Returns the text with a backslash escape for each character that a terminal would act on."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -5,7 +5,6 @@ import datetime
 import io
 import json
 
-import chardet
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +13,7 @@ import scipy.sparse
 import gnnjax
 from gnnjax import data
 from gnnjax._files import read_text
+from gnnjax.data._file import EarlierFile
 from gnnjax.data._schema import Column, schema_from_json
 from tests.data.tables import features_of, read_texts
 
@@ -174,15 +174,13 @@ def test_an_accent_far_down_a_file(tmp_path, encoding):
     assert read_text(tmp_path / "edges") == text
 
 
-knows_code_pages = pytest.mark.skipif(chardet.__version__ < "7", reason="needs chardet 7")
-
-
-@knows_code_pages
 @pytest.mark.parametrize(
     ("words", "encoding"),
     [
-        ("Łódź", "cp1250"),
-        ("Plzeň České Ústí", "cp1250"),
+        ("José Müller Åse", "cp1252"),
+        ("Åse", "cp1252"),
+        ("Åse", "utf-8"),
+        ("Søren João Inès Muñoz", "cp1252"),
         ("Москва", "cp1251"),
         ("Köln München Zürich", "cp1252"),
         ("Αθήνα Πάτρα", "cp1253"),
@@ -194,12 +192,18 @@ def test_a_code_page_is_detected(words, encoding):
     assert read_texts(content.encode(encoding)).node_ids == ("a", *words.split())
 
 
-@knows_code_pages
-def test_a_code_page_that_cannot_be_told_is_refused():
-    content = "source,target\na,Köln\na,München\na,Zürich\n".encode("mac_roman")
-    with pytest.raises(ValueError, match=r"may be .*MacRoman.*name its encoding"):
-        read_texts(content)
-    assert read_texts(content, formats={"encoding": "mac_roman"}).node_ids[1] == "Köln"
+@pytest.mark.parametrize(("word", "encoding"), [("Łódź", "cp1250"), ("Köln", "mac_roman")])
+def test_a_guessed_code_page_is_shown_and_can_be_named(word, encoding):
+    content = f"source,target\na,{word}\n".encode(encoding)
+    guessed = read_texts(content)
+    assert f"it has {guessed.node_ids[1]!r}; if that is wrong, name its" in guessed.notes[0]
+    assert read_texts(content, formats={"encoding": encoding}).node_ids[1] == word
+
+
+def test_an_earlier_runs_code_page_is_western():
+    with open("edges", "wb") as file:
+        file.write("source,target\na,Москва\n".encode("cp1251"))
+    assert data.read(EarlierFile("edges")).node_ids[1] == "Ìîñêâà"
 
 
 def test_quotes_keep_spaces_and_may_be_part_of_a_cell():

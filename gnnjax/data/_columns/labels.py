@@ -17,98 +17,137 @@ from gnnjax.data._formats.table import NUMBER, Table, factorize
 def read_labels(
     table: Table, columns: Sequence[int], separator: str | None, unlabelled: Sequence[str] | None
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    """[N] or [N, C], with -1 for a missing label; and the classes' names."""
+    """Returns the rows' classes and the classes' names.
+
+    The classes are int32 [rows], or [rows, C] of 0 and 1 if a row may have several. A missing label
+    is -1.
+
+    Args:
+        table: The table.
+        columns: The label columns. If there are several, each is one class.
+        separator: What stands between several labels in a cell. With "" a cell is one label, and
+            with None too, but one that looks like several is refused.
+        unlabelled: The texts that mean no label, besides "". With None, "NA" and the like do
+            among numbers.
+    """
     if len(columns) == 0:
         return np.full(len(table), -1, np.int32), ()
     if len(columns) > 1:
         values, names = read_values(table, columns, unlabelled)
-        return _from_indicators(table, columns, values), names or ()
+        return _encode_indicators(table, columns, values), names or ()
     (column,) = columns
     cells = table.columns[column]
     if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
-        return _from_lists(
-            [None if row is None else list(map(str, row)) for row in cells.to_pylist()]
-        )
+        lists = [None if row is None else list(map(str, row)) for row in cells.to_pylist()]
+        return _encode_lists(lists)
+
     codes, texts = factorize(table.words(column))
-    absent = {"", *(_usual_absences(table, texts) if unlabelled is None else unlabelled)}
+    if unlabelled is None:
+        unlabelled = _find_usual_absences(table, texts)
+    absent = {"", *unlabelled}
     if separator:
-        lists = [None if v in absent else [x.strip() for x in v.split(separator)] for v in texts]
-        labels, names = _from_lists(lists)
+        lists = [None if text in absent else _split_labels(text, separator) for text in texts]
+        labels, names = _encode_lists(lists)
         return labels[codes], names
     if separator is None:
         _refuse_lists(table, column, codes, texts)
-    index = _numbered([value for value in texts if value not in absent])
-    table.note_twins("labels", index)
-    return np.array([index.get(value, -1) for value in texts], np.int32)[codes], tuple(index)
+    classes = _number_classes([text for text in texts if text not in absent])
+    table.note_twins("labels", classes)
+    labels = np.array([classes.get(text, -1) for text in texts], np.int32)
+    return labels[codes], tuple(classes)
 
 
 def read_values(
     table: Table, columns: Sequence[int], unlabelled: Sequence[str] | None
 ) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    """Targets for regression, [M] or [M, T], with NaN for a missing one; and their names."""
+    """Returns the targets of a regression and their columns' names, or None if there are none.
+
+    The targets are float64 [rows], or [rows, T] for several columns. They are NaN where a cell is
+    missing or is one of the texts `unlabelled`.
+    """
     if len(columns) == 0:
         return np.full(len(table), np.nan), None
-    cells = list(table.columns)
-    for column in columns if unlabelled else ():
-        absent = pc.is_in(texts := table.text(column), pa.array(unlabelled, pa.string()))
-        cells[column] = pc.if_else(absent, "", texts)
+    if unlabelled:
+        table = dataclasses.replace(table, columns=list(table.columns))  # the caller's stays whole
+        for column in columns:
+            texts = table.text(column)
+            is_absent = pc.is_in(texts, pa.array(unlabelled, pa.string()))
+            table.columns[column] = pc.if_else(is_absent, "", texts)
     advice = f"; mend it, or if it means none, give it as {option('unlabelled')}"
-    values = [numbers(dataclasses.replace(table, columns=cells), i, advice) for i in columns]
+    values = [numbers(table, column, advice) for column in columns]
     names = tuple(table.names[column] for column in columns)
-    return np.stack(values, axis=1) if len(values) > 1 else values[0].copy(), names
+    if len(values) == 1:
+        return values[0].copy(), names  # Arrow's memory is read-only
+    return np.stack(values, axis=1), names
 
 
 def fractional(names: Sequence[str]) -> str | None:
-    """If all these classes are named by numbers, one that is not whole."""
+    """Returns a name that is no whole number, if all the names are numbers, and otherwise None."""
     if not all(map(NUMBER.fullmatch, names)):
         return None
     return next((name for name in names if re.search(r"[.,]\d*[1-9]", name)), None)
 
 
-def _numbered(names: list[str]) -> dict[str, int]:
-    return {name: i for i, name in enumerate(factorize(pa.chunked_array([names], pa.string()))[1])}
+def _split_labels(text: str, separator: str) -> list[str]:
+    """Returns the labels in one cell, without the spaces around them."""
+    return [part.strip() for part in text.split(separator)]
 
 
-def _usual_absences(table: Table, values: list[str]) -> list[str]:
-    """Among numbers, "NA" is no label. Among words it may be one."""
-    words = [value for value in values if value and value.casefold() in MISSING]
-    if all(NUMBER.fullmatch(value) for value in values if value and value not in words):
-        doubtful, absent = [v for v in values if v in ("-1", "-1.0") and len(values) > 2], words
+def _number_classes(names: list[str]) -> dict[str, int]:
+    """Returns each distinct name's class, in sorted order."""
+    _, distinct = factorize(pa.chunked_array([names], pa.string()))
+    return {name: index for index, name in enumerate(distinct)}
+
+
+def _find_usual_absences(table: Table, texts: list[str]) -> list[str]:
+    """Returns the texts that mean no label, and notes those that might, but are kept as classes.
+
+    Among numbers, "NA" is no label. Among words it may be one.
+    """
+    missing = [text for text in texts if text and text.casefold() in MISSING]
+    if all(NUMBER.fullmatch(text) for text in texts if text and text not in missing):
+        absent = missing
+        # With two classes, -1 is the usual name of the negative one.
+        doubtful = [text for text in texts if text in ("-1", "-1.0") and len(texts) > 2]
     else:
-        doubtful, absent = words, []
+        absent = []
+        doubtful = missing
     if doubtful:
         advice = f"if it means none, give it as {option('unlabelled')}"
         table.note(f"the label {listed(doubtful)} is a class; {advice}")
     return absent
 
 
-def _refuse_lists(table: Table, column: int, codes: np.ndarray, values: list[str]) -> None:
-    known = set(values)
+def _refuse_lists(table: Table, column: int, codes: np.ndarray, texts: list[str]) -> None:
+    """Refuses a label such as "a|b" if "a" is a label too. `codes` index the distinct `texts`."""
+    known = set(texts)
     for mark in "|;,":
-        for code, value in enumerate(values):
-            parts = {part.strip() for part in value.split(mark)} - {""}
+        for code, text in enumerate(texts):
+            parts = set(_split_labels(text, mark)) - {""}
             if len(parts) > 1 and parts & known:
                 advice = f"set {option('label_separator')} to {mark!r}, or to '' if it is one"
-                table.refuse_cell(
-                    np.argmax(codes == code), column, f"may be several labels; {advice}"
-                )
+                row = np.argmax(codes == code)
+                table.refuse_cell(row, column, f"may be several labels; {advice}")
 
 
-def _from_lists(lists: list[list[str] | None]) -> tuple[np.ndarray, tuple[str, ...]]:
-    index = _numbered([name for row in lists for name in row or () if name])
-    check_fits("the labels", 4 * len(lists) * len(index))
-    labels = np.zeros((len(lists), len(index)), np.int32)
-    for place, row in enumerate(lists):
-        if row is None:
-            labels[place] = -1
+def _encode_lists(lists: list[list[str] | None]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Returns lists of labels as 0 and 1 [rows, C], with -1 for None; and the classes' names."""
+    classes = _number_classes([name for names in lists for name in names or () if name])
+    check_fits("the labels", 4 * len(lists) * len(classes))
+    labels = np.zeros((len(lists), len(classes)), np.int32)
+    for row, names in enumerate(lists):
+        if names is None:
+            labels[row] = -1
         else:
-            labels[place, [index[name] for name in row if name]] = 1
-    return labels, tuple(index)
+            labels[row, [classes[name] for name in names if name]] = 1
+    return labels, tuple(classes)
 
 
-def _from_indicators(table: Table, columns: Sequence[int], values: np.ndarray) -> np.ndarray:
-    absent = np.isnan(values)
-    if (wrong := ~np.isin(values, (0, 1)) & ~absent).any():
-        row, place = np.argwhere(wrong)[0]
-        table.refuse_cell(row, columns[place], "must be 0 or 1: each label column is one class")
-    return np.where(absent, -1, values).astype(np.int32)
+def _encode_indicators(table: Table, columns: Sequence[int], values: np.ndarray) -> np.ndarray:
+    """Returns these columns' `values` as int32, with -1 for NaN, and refuses all but 0 and 1."""
+    is_absent = np.isnan(values)
+    is_wrong = ~np.isin(values, (0, 1)) & ~is_absent
+    if is_wrong.any():
+        row, index = np.argwhere(is_wrong)[0]
+        table.refuse_cell(row, columns[index], "must be 0 or 1: each label column is one class")
+    return np.where(is_absent, -1, values).astype(np.int32)

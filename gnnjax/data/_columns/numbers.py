@@ -7,104 +7,144 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnnjax.data._file import option
-from gnnjax.data._formats.table import Table
+from gnnjax.data._formats.table import Table, first_true
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", "\\n")
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_SPACES = "[ \u00a0\u202f\u2009'\u2019]"
-_PATTERNS = {
-    mark: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}(({re.escape(group)}|{_SPACES})\d{{3}})+)({re.escape(mark)}\d*)?"
-        rf"|{re.escape(mark)}\d+)([eE][+-]?\d+)?",
-        re.ASCII,
-    )
-    for mark, group in (".,", ",.")
-}
+_GROUPING = "[ \u00a0\u202f\u2009'\u2019]"  # spaces and apostrophes, which may group thousands
+_TYPESET_MINUS = "\u2212"
 # Meant as a number, though not readable as one: 12%, $5, (3), 1.2.3.
 _DECORATED = re.compile(r"[^\w]{0,3}\d[\d.,\s]*[^\w]{0,3}|[+-]?inf(inity)?", re.IGNORECASE)
 
 
+def _compile_number(decimal: str, thousands: str) -> re.Pattern[str]:
+    """Returns the pattern of a number with that decimal mark and perhaps that thousands mark."""
+    point = re.escape(decimal)
+    grouped = rf"[1-9]\d{{0,2}}(({re.escape(thousands)}|{_GROUPING})\d{{3}})+"
+    return re.compile(rf"[+-]?((\d+|{grouped})({point}\d*)?|{point}\d+)([eE][+-]?\d+)?", re.ASCII)
+
+
+_NUMBER_WITH_MARK = {".": _compile_number(".", ","), ",": _compile_number(",", ".")}
+
+
 def numbers(table: Table, column: int, advice: str = "") -> np.ndarray:
-    """float64, with NaN for a missing value. Any other cell that is no number is refused."""
-    values = _already_numbers(table, column)
+    """Returns a column as float64, with NaN for a missing value.
+
+    Any other cell that is no number is refused, with `advice` at the end of the message.
+    """
+    values = _cast_to_floats(table, column)
     if values is None:
-        cells = table.text(column)
-        distinct = pc.unique(cells)
-        texts = distinct.to_pylist()
-        mark = _decimal_mark(table, column, texts)
-        parsed = [_parse(text, mark) for text in texts]
-        which = np.asarray(pc.index_in(cells, distinct))
-        if None in parsed:
-            row = np.argmax(which == parsed.index(None))
-            table.refuse_cell(row, column, f"is not a number{advice}")
-        values = np.array(parsed, np.float64)[which]
-    if (huge := np.abs(values) > np.finfo(np.float32).max).any():
-        table.refuse_cell(np.argmax(huge), column, "is too large for a float32")
+        values = _parse_column(table, column, advice)
+    row = first_true(np.abs(values) > np.finfo(np.float32).max)
+    if row is not None:
+        table.refuse_cell(row, column, "is too large for a float32")
     return values
 
 
 def is_numeric(table: Table, column: int) -> bool:
-    """Whether most of its values are meant as numbers, so that the others are mistakes."""
-    if _already_numbers(table, column) is not None:
+    """Tells whether most of a column's values are meant as numbers, so the others are mistakes."""
+    if _cast_to_floats(table, column) is not None:
         return True
-    texts = [x for x in pc.unique(table.text(column)).to_pylist() if x.casefold() not in MISSING]
+    distinct = pc.unique(table.text(column)).to_pylist()
+    texts = [text for text in distinct if text.casefold() not in MISSING]
     if all(text.casefold() in TRUTHS for text in texts):
         return True
-    meant = sum(bool(_DECORATED.fullmatch(text) or _marks_that_fit(text)) for text in texts)
-    return 2 * meant >= len(texts)
+    num_meant = sum(bool(_DECORATED.fullmatch(text) or _find_fitting_marks(text)) for text in texts)
+    return 2 * num_meant >= len(texts)
 
 
-def _already_numbers(table: Table, column: int) -> np.ndarray | None:
+def _cast_to_floats(table: Table, column: int) -> np.ndarray | None:
+    """Returns a column as Arrow casts it to float64, or None if that fails or could be wrong."""
     cells = table.columns[column]
-    if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
-        grouped = table.decimal == "," or (table.decimal is None and table.separator == ";")
-        if grouped and pc.any(pc.match_substring(cells, ".")).as_py():
-            return None
-    elif pa.types.is_temporal(cells.type):
+    if pa.types.is_temporal(cells.type):
         return None
+    if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+        # Semicolons are the separator where the comma is decimal, and there 1.234 may be 1234.
+        points_may_group = table.decimal == "," or (not table.decimal and table.separator == ";")
+        if points_may_group and pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
     try:
         return np.asarray(cells.cast(pa.float64(), safe=False))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
 
 
-def _marks_that_fit(text: str) -> set[str]:
-    return {mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(_minus(text))}
+def _parse_column(table: Table, column: int, advice: str) -> np.ndarray:
+    """Returns a column as `numbers` does, by parsing each distinct text once."""
+    cells = table.text(column)
+    distinct = pc.unique(cells)
+    texts = distinct.to_pylist()
+    mark = _choose_decimal_mark(table, column, texts)
+    parsed = [_parse_number(text, mark) for text in texts]
+    codes = np.asarray(pc.index_in(cells, distinct))
+    if None in parsed:
+        row = np.argmax(codes == parsed.index(None))
+        table.refuse_cell(row, column, f"is not a number{advice}")
+    return np.array(parsed, np.float64)[codes]
 
 
-def _evidence(texts: list[str]) -> set[str]:
-    """The decimal marks that some of these cells cannot do without."""
-    return {mark for text in texts if len(fit := _marks_that_fit(text)) == 1 for mark in fit}
+def _choose_decimal_mark(table: Table, column: int, texts: list[str]) -> str:
+    """Returns "." or "," for a column with these distinct texts, and refuses if both would do.
 
-
-def _decimal_mark(table: Table, column: int, texts: list[str]) -> str:
+    The option decides, or else the column itself, or else the table's other columns of numbers.
+    """
     if table.decimal is not None:
         return table.decimal
-    if evidence := _evidence(texts):
-        return max(evidence)  # with both, the commas are then refused by line
-    unclear = next(
-        (text for text in texts if re.search("[.,]", text) and _marks_that_fit(text)), None
-    )
+    needed = _find_needed_marks(texts)
+    if "." in needed:
+        return "."  # any cell that needs a comma is then refused by its line
+    if "," in needed:
+        return ","
+
+    marked = (text for text in texts if re.search("[.,]", text) and _find_fitting_marks(text))
+    unclear = next(marked, None)
     if unclear is None or ("." in unclear and table.separator != ";"):
         return "."
-    others = (c[:1000].to_pylist() for c in table.columns if pa.types.is_string(c.type))
-    wholly = [
-        c for c in others if all(_marks_that_fit(x) or x.casefold() in MISSING for x in c if x)
-    ]
-    if len(evidence := _evidence([cell for cells in wholly for cell in cells if cell])) == 1:
-        return evidence.pop()
+    needed = _find_needed_marks(_sample_numbers(table))
+    if len(needed) == 1:
+        return needed.pop()
     row = pc.index(table.text(column), unclear).as_py()
     fault = f"may have a decimal mark or a thousands separator; set {option('decimal')}"
     table.refuse_cell(row, column, fault)
 
 
-def _parse(text: str, mark: str) -> float | None:
-    if (word := (text := text.strip()).casefold()) in MISSING or word in TRUTHS:
-        return TRUTHS.get(word, np.nan)
-    if not _PATTERNS[mark].fullmatch(text := _minus(text)):
+def _sample_numbers(table: Table) -> list[str]:
+    """Returns the first cells of all those columns of text that hold nothing but numbers."""
+    sample = []
+    for column in table.columns:
+        if pa.types.is_string(column.type):
+            cells = [cell for cell in column[:1000].to_pylist() if cell]
+            if all(_find_fitting_marks(cell) or cell.casefold() in MISSING for cell in cells):
+                sample += cells
+    return sample
+
+
+def _find_fitting_marks(text: str) -> set[str]:
+    """Returns the decimal marks with which a text is a number: none, one or both."""
+    text = text.replace(_TYPESET_MINUS, "-")
+    return {mark for mark, pattern in _NUMBER_WITH_MARK.items() if pattern.fullmatch(text)}
+
+
+def _find_needed_marks(texts: list[str]) -> set[str]:
+    """Returns the decimal marks that some of these texts cannot do without."""
+    needed = set()
+    for text in texts:
+        marks = _find_fitting_marks(text)
+        if len(marks) == 1:
+            needed |= marks
+    return needed
+
+
+def _parse_number(text: str, mark: str) -> float | None:
+    """Returns a text's value with that decimal mark: NaN if missing, and None if no number."""
+    text = text.strip()
+    word = text.casefold()
+    if word in MISSING:
+        return np.nan
+    if word in TRUTHS:
+        return TRUTHS[word]
+    text = text.replace(_TYPESET_MINUS, "-")
+    if not _NUMBER_WITH_MARK[mark].fullmatch(text):
         return None
-    return float(re.sub(rf"[^\d{mark}eE+-]", "", text).replace(",", "."))
-
-
-def _minus(text: str) -> str:
-    return text.replace("\u2212", "-")
+    ungrouped = re.sub(rf"[^\d{mark}eE+-]", "", text)
+    return float(ungrouped.replace(",", "."))

@@ -1,6 +1,7 @@
 """GraphML, GEXF, GML and Pajek files, as a table of edges that has a table of nodes.
 
 Each format is parsed here, since igraph and networkx both misread common files without an error.
+A format's parser returns a `Listing`, which this module turns into the two tables.
 """
 
 import re
@@ -8,65 +9,111 @@ from typing import Any
 
 from gnnjax._memory import check_fits
 from gnnjax.data._file import File, blaming
-from gnnjax.data._formats.graph_files.gml import gml
-from gnnjax.data._formats.graph_files.listing import Attributes
-from gnnjax.data._formats.graph_files.pajek import pajek
-from gnnjax.data._formats.graph_files.xml import gexf, graphml
+from gnnjax.data._formats.graph_files.gml import parse_gml
+from gnnjax.data._formats.graph_files.listing import Attributes, Edge, Listing
+from gnnjax.data._formats.graph_files.pajek import parse_pajek
+from gnnjax.data._formats.graph_files.xml import parse_gexf, parse_graphml
 from gnnjax.data._formats.table import WEIGHTS, Table, plain
 
-_FORMATS = {"graphml": graphml, "gexf": gexf, "gml": gml, "pajek": pajek}
+Columns = dict[str, list[Any]]
+
+_PARSERS = {"graphml": parse_graphml, "gexf": parse_gexf, "gml": parse_gml, "pajek": parse_pajek}
 _NAMES = {"graphml": "GraphML", "gexf": "GEXF", "gml": "GML", "pajek": "Pajek"}
-_OF_GEPHI = {"r", "g", "b", "x", "y", "z", "size"}
+_GEPHI_DRAWING = {"r", "g", "b", "x", "y", "z", "size"}
 _COLOUR = re.compile(r"#[0-9a-f]{6}([0-9a-f]{2})?|rgba?\(.*\)", re.IGNORECASE)
 
 
-def graph_tables(file: File, kind: str, content: bytes, notes: list[str]) -> Table:
+def read_graph_file(file: File, kind: str, content: bytes, notes: list[str]) -> Table:
+    """Returns a graph's table of edges, whose `nodes` is its table of nodes.
+
+    `kind` is "graphml", "gexf", "gml" or "pajek".
+    """
     check_fits(f"reading {file.path}", 50 * len(content))
     with blaming(file, f"or unsupported {_NAMES[kind]} file"):
-        listing = _FORMATS[kind](file, content)
+        listing = _PARSERS[kind](file, content)
     notes += [f"{file.path}: {note}" for note in listing.notes]
-    edges = listing.edges
-    directed = any(edge.directed for edge in edges) if edges else listing.directed
-    if directed:
-        both_ways = (edge for edge in edges if not edge.directed and edge.source != edge.target)
-        edges = edges + [x._replace(source=x.target, target=x.source) for x in both_ways]
-    for end in (end for edge in edges for end in edge[:2]):
-        listing.nodes.setdefault(end, {})
+    edges, directed = _settle_direction(listing)
+    for edge in edges:
+        listing.nodes.setdefault(edge.source, {})
+        listing.nodes.setdefault(edge.target, {})
 
-    ids, of_nodes = [*listing.nodes], _columns(file, [*listing.nodes.values()])
-    labels = [str(x) for x in of_nodes.get("label", ()) if x not in (None, "")]
-    if labels and (labels == ids or (listing.labels_name and len({*labels}) == len(ids))):
-        ids, _ = labels, of_nodes.pop("label")
-    named = dict(zip(listing.nodes, ids, strict=True))
-    ends = {end: [named[getattr(edge, end)] for edge in edges] for end in ("source", "target")}
-    of_edges = _columns(file, [edge.about for edge in edges])
-    for name in [name for name in of_edges if plain(name) in WEIGHTS]:
-        of_edges[name] = [1 if weight in (None, "") else weight for weight in of_edges[name]]
+    node_columns = _gather_columns(file, list(listing.nodes.values()))
+    ids = _choose_ids(listing, node_columns)
+    id_of = dict(zip(listing.nodes, ids, strict=True))
+    endpoints = {
+        "source": [id_of[edge.source] for edge in edges],
+        "target": [id_of[edge.target] for edge in edges],
+    }
+    edge_columns = _gather_columns(file, [edge.attributes for edge in edges])
+    for name, values in edge_columns.items():
+        if plain(name) in WEIGHTS:
+            edge_columns[name] = [1 if weight in (None, "") else weight for weight in values]
 
-    def table(first: dict[str, list], rest: dict[str, list], **more: Any) -> Table:
-        rest = {f"{x} attribute" if x in first else x: values for x, values in rest.items()}
-        roles = listing.roles | dict.fromkeys(_drawn(rest, kind), "drawing")
-        by_place = {len(first) + i: roles[x] for i, x in enumerate(rest) if x in roles}
-        return Table.of(str(file.path), first | rest, notes, stated_roles=by_place, **more)
-
-    nodes = table({"id": ids}, of_nodes)
-    return table(ends, of_edges, nodes=nodes, directed=directed, first_side=listing.first_side)
+    table = _make_table(file, kind, listing, endpoints, edge_columns, notes)
+    table.nodes = _make_table(file, kind, listing, {"id": ids}, node_columns, notes)
+    table.directed = directed
+    table.first_side = listing.first_side
+    return table
 
 
-def _columns(file: File, rows: list[Attributes]) -> dict[str, list[Any]]:
-    names = {name: None for row in rows for name, x in row.items() if x is not None}
+def _settle_direction(listing: Listing) -> tuple[list[Edge], bool]:
+    """Returns the edges and whether any is directed. If so, undirected ones go in both ways."""
+    if not listing.edges:
+        return [], listing.directed
+    if not any(edge.directed for edge in listing.edges):
+        return listing.edges, False
+    mirrors = [
+        edge._replace(source=edge.target, target=edge.source)
+        for edge in listing.edges
+        if not edge.directed and edge.source != edge.target
+    ]
+    return listing.edges + mirrors, True
+
+
+def _choose_ids(listing: Listing, columns: Columns) -> list[str]:
+    """Returns the nodes' ids. If those are their labels, "label" is taken out of `columns`."""
+    ids = list(listing.nodes)
+    labels = [str(label) for label in columns.get("label", ()) if label not in (None, "")]
+    are_names = listing.labels_are_names and len(set(labels)) == len(ids)
+    if labels and (labels == ids or are_names):
+        del columns["label"]
+        return labels
+    return ids
+
+
+def _gather_columns(file: File, rows: list[Attributes]) -> Columns:
+    """Returns a column for each attribute that has a value anywhere, with None in its gaps."""
+    names = {name: None for row in rows for name, value in row.items() if value is not None}
     check_fits(f"the attributes in {file.path}", 32 * len(names) * len(rows))
     return {name: [row.get(name) for row in rows] for name in names}
 
 
-def _drawn(columns: dict[str, list[Any]], kind: str) -> list[str]:
-    """The columns that only serve a drawing. People colour by class, so they leak the labels."""
-    of_gephi = {"r", "g", "b"} <= {*columns} or (
-        {"x", "y", "size"} <= {*columns} and kind != "pajek"
-    )
-    return [
-        name
-        for name, values in columns.items()
-        if (of_gephi and name in _OF_GEPHI)
-        or all(x is None or (isinstance(x, str) and _COLOUR.fullmatch(x)) for x in values)
-    ]
+def _make_table(
+    file: File, kind: str, listing: Listing, ids: Columns, attributes: Columns, notes: list[str]
+) -> Table:
+    """Returns a table of the `ids` and then the `attributes`, with their stated roles."""
+    renamed = {}
+    for name, values in attributes.items():
+        if name in ids:
+            name = f"{name} attribute"
+        renamed[name] = values
+    roles = listing.roles | dict.fromkeys(_list_drawing_columns(renamed, kind), "drawing")
+    by_position = {i: roles[name] for i, name in enumerate(renamed, len(ids)) if name in roles}
+    return Table.of(str(file.path), ids | renamed, notes, stated_roles=by_position)
+
+
+def _list_drawing_columns(columns: Columns, kind: str) -> list[str]:
+    """Lists the columns that only serve a drawing. People colour by class, so they leak labels."""
+    has_colours = {"r", "g", "b"} <= set(columns)
+    has_layout = {"x", "y", "size"} <= set(columns) and kind != "pajek"
+    names = []
+    for name, values in columns.items():
+        is_gephis = (has_colours or has_layout) and name in _GEPHI_DRAWING
+        if is_gephis or all(_is_colour(value) for value in values if value is not None):
+            names.append(name)
+    return names
+
+
+def _is_colour(value: Any) -> bool:
+    """Tells whether a value is a colour as CSS writes it in digits."""
+    return isinstance(value, str) and _COLOUR.fullmatch(value) is not None

@@ -5,52 +5,81 @@ import re
 from typing import Any
 
 from gnnjax.data._file import File
-from gnnjax.data._formats.graph_files.listing import Attributes, Listing, number, only
+from gnnjax.data._formats.graph_files.listing import (
+    Attributes,
+    Listing,
+    get_only_graph,
+    parse_number,
+)
 
+Block = dict[str, list[Any]]  # each key's values, since keys repeat; a value may be a block
+
+# A comment matches too, but leaves the group empty.
 _TOKEN = re.compile(r'#.*|("[^"]*"|[\[\]"]|[^\s\[\]"]+)')
 
 
-def gml(file: File, content: bytes) -> Listing:
-    graph = only(_tree(content.decode()).get("graph", []))
-    listing = Listing(directed=graph.get("directed") == [1], labels_name=True)
-    for node in map(_attributes, graph.get("node", ())):
-        listing.add_node(node.pop("id", None), node)
-    for edge in map(_attributes, graph.get("edge", ())):
-        ends = edge.pop("source", None), edge.pop("target", None)
-        if strays := [end for end in ends if str(end) not in listing.nodes]:
-            raise ValueError(f"an edge ends at {strays[0]}, which is no node's id")
-        about = {name: value for name, value in edge.items() if name not in ("id", "key")}
-        listing.add_edge(*ends, listing.directed, about)
+def parse_gml(file: File, content: bytes) -> Listing:
+    """Returns the graph in a GML file's UTF-8 content."""
+    graph = get_only_graph(_parse_blocks(content.decode()).get("graph", []))
+    listing = Listing(directed=graph.get("directed") == [1], labels_are_names=True)
+    for block in graph.get("node", ()):
+        attributes = _collect_attributes(block)
+        listing.add_node(attributes.pop("id", None), attributes)
+    for block in graph.get("edge", ()):
+        attributes = _collect_attributes(block)
+        source = attributes.pop("source", None)
+        target = attributes.pop("target", None)
+        for endpoint in (source, target):
+            if str(endpoint) not in listing.nodes:
+                raise ValueError(f"an edge ends at {endpoint}, which is no node's id")
+        # These only tell one edge from another.
+        attributes.pop("id", None)
+        attributes.pop("key", None)
+        listing.add_edge(source, target, listing.directed, attributes)
     return listing
 
 
-def _tree(text: str) -> dict[str, list]:
-    """Each key has a list, since keys repeat."""
-    levels: list[dict[str, list]] = [{}]
+def _parse_blocks(text: str) -> Block:
+    """Returns the whole file as one block, with the others nested in it."""
+    open_blocks: list[Block] = [{}]
     tokens = filter(None, _TOKEN.findall(text))
     for key in tokens:
-        if key == "]" and len(levels) > 1:
-            levels.pop()
+        if key == "]" and len(open_blocks) > 1:
+            open_blocks.pop()
             continue
-        if (value := next(tokens, "]")) in ']"' or not key[0].isalpha():
-            raise ValueError(f"{key[:40]!r} and {value[:40]!r} are not a key and its value")
-        levels[-1].setdefault(key, []).append(found := _value(value))
-        levels += [found] * (value == "[")
-    if len(levels) > 1:
+        token = next(tokens, "]")
+        if token in ("]", '"') or not key[0].isalpha():
+            raise ValueError(f"{key[:40]!r} and {token[:40]!r} are not a key and its value")
+        values = open_blocks[-1].setdefault(key, [])
+        if token == "[":
+            block: Block = {}
+            values.append(block)
+            open_blocks.append(block)
+        else:
+            values.append(_parse_value(token))
+    if len(open_blocks) > 1:
         raise ValueError("a bracket is never closed")
-    return levels[0]
+    return open_blocks[0]
 
 
-def _value(token: str) -> Any:
+def _parse_value(token: str) -> int | float | str:
+    """Returns a quoted token's text with its HTML entities resolved, or else its number."""
     if token[0] == '"':
         return re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), token[1:-1])
-    return {} if token == "[" else number(token)
+    return parse_number(token)
 
 
-def _attributes(keys: dict[str, list]) -> Attributes:
-    """A key that repeats holds a list. Keys in brackets, such as `graphics`, are left out."""
-    return {
-        name: values[0] if len(values) == 1 else [x for x in values if x != "_networkx_list_start"]
-        for name, values in keys.items()
-        if not isinstance(values[0], dict)
-    }
+def _collect_attributes(block: Block) -> Attributes:
+    """Returns a block's values, with a list for a key that repeats.
+
+    Nested blocks, such as `graphics`, are left out.
+    """
+    attributes = {}
+    for name, values in block.items():
+        if isinstance(values[0], dict):
+            continue
+        if len(values) == 1:
+            attributes[name] = values[0]
+        else:
+            attributes[name] = [value for value in values if value != "_networkx_list_start"]
+    return attributes

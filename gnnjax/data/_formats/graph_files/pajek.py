@@ -3,148 +3,232 @@
 import html
 import itertools
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gnnjax._memory import check_fits
 from gnnjax.data._file import EarlierFile, File, option
-from gnnjax.data._formats.graph_files.listing import Attributes, Listing, number
+from gnnjax.data._formats.graph_files.listing import Attributes, Listing, parse_number
 from gnnjax.data._formats.table import NUMBER
 
-_TOKEN = re.compile(r'"((?:\\"|[^"])*)"|\[[\d\s,*-]*\]|(\S+)')  # brackets hold spans of time
+# Brackets hold spans of time. They match, but fill no group.
+_TOKEN = re.compile(r'"((?:\\"|[^"])*)"|\[[\d\s,*-]*\]|(\S+)')
 _SHAPES = ("ellipse", "box", "diamond", "triangle", "cross", "empty", "house", "man", "woman")
-_OF_A_DRAWING = """x y z shape label ic bc bw lc la lr lphi fos font sh s_size x_fact y_fact phi r q
+_DRAWING = """x y z shape label ic bc bw lc la lr lphi fos font sh s_size x_fact y_fact phi r q
     url w c p s a ap l lp h1 h2 a1 a2 k1 k2""".split()  # noqa: SIM905
-_OF_LINES = ("arcs", "edges", "arcslist", "edgeslist", "matrix")
-_OF_VALUES = ("partition", "vector", "permutation", "cluster", "hierarchy")
+_EDGE_SECTIONS = ("arcs", "edges", "arcslist", "edgeslist", "matrix")
+_VALUE_SECTIONS = ("partition", "vector", "permutation", "cluster", "hierarchy")
+_ROLES = {"partition": "categorical", "vector": "numeric"}
 
 
 class Section(NamedTuple):
+    """A line that starts with *, and the lines below it.
+
+    Attributes:
+        kind: The word after the *, in lower case.
+        title: The other tokens of that line.
+        rows: The tokens of each line below.
+    """
+
     kind: str
     title: list[str]
     rows: list[list[str]]
 
 
-def pajek(file: File, content: bytes) -> Listing:
-    networks, columns = _networks_and_columns(content.decode())
-    names = [*map(str.lower, networks)]
-    if not names or (file.sheet or names[0]).lower() not in names:
-        raise ValueError(f"it has no network {file.sheet or ''}, only {[*networks]}")
-    vertices, *sections = [*networks.values()][names.index((file.sheet or names[0]).lower())]
-    listing = Listing(labels_name=True, roles=dict.fromkeys(_OF_A_DRAWING, "drawing"))
+def parse_pajek(file: File, content: bytes) -> Listing:
+    """Returns the network that `file.sheet` names, or else the first, in a Pajek file's content."""
+    networks, value_sections = _split_project(content.decode())
+    vertices, *edge_sections = _choose_network(file, networks)
+    listing = Listing(labels_are_names=True, roles=dict.fromkeys(_DRAWING, "drawing"))
     if len(networks) > 1 and file.sheet is None:
         listing.notes.append(f"the first of {len(networks)} networks; see {option('sheet')}")
-    count, first_mode = (*map(int, vertices.title[:2]), 0)[:2]
-    check_fits(f"its {count:,} vertices", 500 * count)
-    listed = Listing()
-    for key, *rest in vertices.rows:
-        listed.add_node(key, _vertex(rest, isinstance(file, EarlierFile)))
-    keys = [*listed.nodes] if len(listed.nodes) == count else [*map(str, range(1, count + 1))]
-    if 0 < first_mode < count and not isinstance(file, EarlierFile):
-        listing.first_side, keys = first_mode, sorted(keys, key=lambda key: int(key) > first_mode)
-    listing.nodes = {key: {} for key in keys} | listed.nodes
-    if len(listing.nodes) != count:
-        raise ValueError(f"it lists vertices beyond its *Vertices {count}")
-    for column in (column for column in columns if len(networks) == 1):
-        values = [*itertools.chain(*column.rows)]
-        if len(values) == count and column.kind in ("partition", "vector"):
-            name = " ".join(column.title) or column.kind
-            listing.roles[name] = "categorical" if column.kind == "partition" else "numeric"
-            for about, value in zip(listing.nodes.values(), values, strict=True):
-                about[name] = number(value)
-    for section in sections:
-        _add_lines(listing, section, first_mode)
-    if all(edge.about.get("weight", 1) == 1 for edge in listing.edges):
+
+    # "*Vertices 30 12" has 30 vertices, of which the first 12 are of another mode than the rest.
+    sizes = [int(token) for token in vertices.title[:2]]
+    if not sizes:
+        raise ValueError("its *Vertices does not say how many there are")
+    first_mode = sizes[1] if len(sizes) == 2 else 0
+    _add_vertices(listing, vertices, sizes[0], first_mode, isinstance(file, EarlierFile))
+    if len(networks) == 1:  # with several, nothing says whose values they are
+        for section in value_sections:
+            _add_values(listing, section)
+    for section in edge_sections:
+        _add_edges(listing, section, first_mode)
+
+    # Pajek writes a weight of 1 for every edge of an unweighted network.
+    if all(edge.attributes.get("weight", 1) == 1 for edge in listing.edges):
         for edge in listing.edges:
-            edge.about.pop("weight", None)
+            edge.attributes.pop("weight", None)
     return listing
 
 
-def _networks_and_columns(text: str) -> tuple[dict[str, list[Section]], list[Section]]:
-    """Each network's sections, of which *Vertices is the first; and the lists of values."""
-    networks, columns = dict[str, list[Section]](), list[Section]()
+def _split_project(text: str) -> tuple[dict[str, list[Section]], list[Section]]:
+    """Returns each network's sections by its name, *Vertices first; and the sections of values."""
+    networks: dict[str, list[Section]] = {}
+    value_sections = []
     last = Section("network", [], [])
     for line in map(str.strip, text.split("\n")):
         if not line or line[0] == "%":
             continue
-        tokens = [_text(x) for x in _TOKEN.finditer(line) if x.lastindex]
+        tokens = [_unquote(match) for match in _TOKEN.finditer(line) if match.lastindex]
         if line[0] != "*":
             last.rows.append(tokens)
             continue
+
         section = Section(tokens[0][1:].lower(), tokens[1:], [])
-        if section.kind == "vertices" and last.kind in _OF_VALUES and not last.rows:
+        if section.kind == "vertices" and last.kind in _VALUE_SECTIONS and not last.rows:
             continue  # it only counts the values
         if section.kind == "vertices":
             name = " ".join(last.title) if last.kind == "network" else ""
-            networks[name if name and name not in networks else str(len(networks) + 1)] = [section]
-        elif section.kind in _OF_LINES and networks:
-            networks[next(reversed(networks))].append(section)
-        elif section.kind in _OF_VALUES:
-            columns.append(section)
+            if not name or name in networks:
+                name = str(len(networks) + 1)
+            networks[name] = [section]
+        elif section.kind in _EDGE_SECTIONS and networks:
+            latest = next(reversed(networks))
+            networks[latest].append(section)
+        elif section.kind in _VALUE_SECTIONS:
+            value_sections.append(section)
         elif section.kind != "network":
             raise ValueError(f"it has a section {tokens[0]}, which is not known here")
         last = section
-    return networks, columns
+    return networks, value_sections
 
 
-def _text(token: re.Match) -> str:
+def _unquote(token: re.Match) -> str:
+    """Returns a token's text, without its quotes and with its numeric HTML entities resolved."""
     text = token[2] or token[1].replace('\\"', '"')
     return re.sub(r"&#\d+;", lambda entity: html.unescape(entity[0]), text)
 
 
-def _vertex(tokens: list[str], earlier_rules: bool) -> Attributes:
-    """From its label, up to three coordinates, its shape, and then names with their values."""
-    about, rest = dict(zip(["label"], tokens, strict=False)), tokens[1:]
-    places = [*itertools.takewhile(NUMBER.fullmatch, rest[:3])]
-    about |= zip("xyz", places, strict=False)
+def _choose_network(file: File, networks: dict[str, list[Section]]) -> list[Section]:
+    """Returns the sections of the network that `file.sheet` names in any case, or of the first."""
+    for name, sections in networks.items():
+        if not file.sheet or name.lower() == file.sheet.lower():
+            return sections
+    raise ValueError(f"it has no network {file.sheet or ''}, only {list(networks)}")
+
+
+def _add_vertices(
+    listing: Listing, section: Section, count: int, first_mode: int, earlier_rules: bool
+) -> None:
+    """Adds all `count` vertices, of which the section need not describe every one.
+
+    `first_mode` of them are of another mode than the rest. `earlier_rules` is for an `EarlierFile`.
+    """
+    check_fits(f"its {count:,} vertices", 500 * count)
+    described = Listing()
+    for key, *tokens in section.rows:
+        described.add_node(key, _parse_vertex(tokens, earlier_rules))
+    if len(described.nodes) == count:
+        keys = list(described.nodes)
+    else:
+        keys = [str(number) for number in range(1, count + 1)]
+    if 0 < first_mode < count and not earlier_rules:
+        listing.first_side = first_mode
+        keys.sort(key=lambda key: int(key) > first_mode)
+    listing.nodes = {key: {} for key in keys} | described.nodes
+    if len(listing.nodes) != count:
+        raise ValueError(f"it lists vertices beyond its *Vertices {count}")
+
+
+def _parse_vertex(tokens: list[str], earlier_rules: bool) -> Attributes:
+    """Returns a vertex's label, up to three coordinates, its shape, and any named values."""
+    if not tokens:
+        return {}
+    label, *rest = tokens
+    coordinates = list(itertools.takewhile(NUMBER.fullmatch, rest[:3]))
+    attributes = {"label": label}
+    attributes.update(zip("xyz", coordinates, strict=False))
     if earlier_rules:  # they took whatever came third for the shape
-        return about | dict(zip(["shape"], rest[2:], strict=False)) | _pairs(rest[3:])
-    rest = rest[len(places) :]
-    if rest and (rest[0].lower() in _SHAPES or len(rest) % 2):
-        about["shape"] = rest.pop(0)
-    return about | _pairs(rest)
+        if len(rest) > 2:
+            attributes["shape"] = rest[2]
+        return attributes | _parse_named_values(rest[3:])
+
+    rest = rest[len(coordinates) :]
+    if rest and (rest[0].lower() in _SHAPES or len(rest) % 2 == 1):
+        attributes["shape"] = rest.pop(0)
+    return attributes | _parse_named_values(rest)
 
 
-def _pairs(tokens: list[str]) -> Attributes:
-    names = (x.lower() if x.lower() in _OF_A_DRAWING else x for x in tokens[::2])
-    return dict(zip(names, tokens[1::2], strict=False))
+def _parse_named_values(tokens: list[str]) -> Attributes:
+    """Returns the values by name in tokens that alternate the two. Pajek's own ignore case."""
+    attributes = {}
+    for name, value in zip(tokens[::2], tokens[1::2], strict=False):
+        if name.lower() in _DRAWING:
+            name = name.lower()
+        attributes[name] = value
+    return attributes
 
 
-def _add_lines(listing: Listing, section: Section, first_mode: int) -> None:
-    by_label = {about.get("label"): key for key, about in listing.nodes.items()}
-    directed = not section.kind.startswith("edges") and not (
-        section.kind == "matrix" and first_mode
-    )
-    relation = {"relation": section.title[-1]} if section.title else {}
+def _add_values(listing: Listing, section: Section) -> None:
+    """Adds a partition or a vector as an attribute, if it has a value for each vertex."""
+    values = list(itertools.chain(*section.rows))
+    if section.kind not in _ROLES or len(values) != len(listing.nodes):
+        return
+    name = " ".join(section.title) or section.kind
+    listing.roles[name] = _ROLES[section.kind]
+    for attributes, value in zip(listing.nodes.values(), values, strict=True):
+        attributes[name] = parse_number(value)
 
-    def add(ends: list[str], about: Attributes) -> None:
-        keys = [
-            x if x in listing.nodes else by_label.get(x, str(number(x.lstrip("-")))) for x in ends
-        ]
-        if len(keys) != 2 or not all(key in listing.nodes for key in keys):
-            raise ValueError(f"the line {' '.join(ends)} does not join two of its vertices")
-        listing.add_edge(keys[0], keys[1], directed, relation | about)
+
+def _add_edges(listing: Listing, section: Section, first_mode: int) -> None:
+    """Adds a section's edges, whose vertices may be given by number or by label."""
+    key_of_label = {attributes.get("label"): key for key, attributes in listing.nodes.items()}
+    is_two_mode_matrix = section.kind == "matrix" and first_mode != 0
+    directed = not section.kind.startswith("edges") and not is_two_mode_matrix
+    shared = {}
+    if section.title:
+        shared["relation"] = section.title[-1]
+
+    def find_key(token: str) -> str:
+        """Returns the key of the vertex that a token names. It need not exist."""
+        if token in listing.nodes:
+            return token
+        if token in key_of_label:
+            return key_of_label[token]
+        return str(parse_number(token.lstrip("-")))  # as in 007, or -7
 
     if section.kind == "matrix":
-        keys, cells = [*listing.nodes], [*itertools.chain(*section.rows)]
-        sources, targets = keys[: first_mode or None], keys[first_mode:]
-        if len(cells) != len(sources) * len(targets):
-            raise ValueError(f"its matrix is not {len(sources)} x {len(targets)}")
-        for ends, cell in zip(itertools.product(sources, targets), cells, strict=True):
-            if (weight := _weight(cell)) != 0:
-                add(list(ends), {"weight": weight})
+        edges = _parse_matrix(section, list(listing.nodes), first_mode)
     elif section.kind.endswith("list"):
-        for source, *targets in section.rows:
-            for target in targets:
-                add([source, target], {})
+        edges = (([row[0], target], {}) for row in section.rows for target in row[1:])
     else:
-        for row in section.rows:
-            weighted = len(row) > 2 and (len(row) % 2 == 1 or bool(NUMBER.fullmatch(row[2])))
-            add(
-                row[:2],
-                _pairs(row[2 + weighted :]) | ({"weight": _weight(row[2])} if weighted else {}),
-            )
+        edges = map(_parse_edge, section.rows)
+    for endpoints, attributes in edges:
+        keys = [find_key(token) for token in endpoints]
+        if len(keys) != 2 or not all(key in listing.nodes for key in keys):
+            raise ValueError(f"the line {' '.join(endpoints)} does not join two of its vertices")
+        listing.add_edge(keys[0], keys[1], directed, shared | attributes)
 
 
-def _weight(text: str) -> int | float | str:
-    """Pajek groups no thousands, so a comma is a decimal one."""
-    return number(text.replace(",", "."))
+def _parse_matrix(
+    section: Section, keys: list[str], first_mode: int
+) -> Iterator[tuple[list[str], Attributes]]:
+    """Yields the two vertices and the weight of each entry that is not 0.
+
+    With a `first_mode`, the rows are those so many vertices and the columns are the rest.
+    """
+    sources = keys[: first_mode or None]
+    targets = keys[first_mode:]
+    cells = list(itertools.chain(*section.rows))
+    if len(cells) != len(sources) * len(targets):
+        raise ValueError(f"its matrix is not {len(sources)} x {len(targets)}")
+    for endpoints, cell in zip(itertools.product(sources, targets), cells, strict=True):
+        weight = _parse_weight(cell)
+        if weight != 0:
+            yield list(endpoints), {"weight": weight}
+
+
+def _parse_edge(row: list[str]) -> tuple[list[str], Attributes]:
+    """Returns a row's two vertices and its attributes: perhaps a weight, and then named values."""
+    endpoints = row[:2]
+    rest = row[2:]
+    has_weight = bool(rest) and (len(rest) % 2 == 1 or NUMBER.fullmatch(rest[0]) is not None)
+    if not has_weight:
+        return endpoints, _parse_named_values(rest)
+    return endpoints, _parse_named_values(rest[1:]) | {"weight": _parse_weight(rest[0])}
+
+
+def _parse_weight(text: str) -> int | float | str:
+    """Returns a weight's number. Pajek groups no thousands, so a comma is a decimal one."""
+    return parse_number(text.replace(",", "."))

@@ -6,115 +6,167 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from gnnjax.data._file import EarlierFile, File, check_xml
-from gnnjax.data._formats.graph_files.listing import Attributes, Listing, number, only
+from gnnjax.data._formats.graph_files.listing import (
+    Attributes,
+    Listing,
+    get_only_graph,
+    parse_number,
+)
+
+Declarations = dict[str | None, Element]  # the elements that declare attributes, by their ids
 
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
-_NUMBERS = re.compile("(big)?(int|integer|long|short|byte|float|double|decimal)")
+_NUMBER_TYPE = re.compile("(big)?(int|integer|long|short|byte|float|double|decimal)")
+# Our name for each, and the element and the attribute in which yEd keeps it.
+_YED_DRAWING = (("x", "Geometry", "x"), ("y", "Geometry", "y"), ("shape_type", "Shape", "type"))
 
 
-def graphml(file: File, content: bytes) -> Listing:
-    root, graph = _root_and_graph(content)
+def parse_graphml(file: File, content: bytes) -> Listing:
+    """Returns the graph in a GraphML file's bytes. Nested graphs become part of it."""
+    root, graph = _parse_xml(content)
     if graph.find(".//{*}hyperedge") is not None:
         raise ValueError("it has hyperedges; make each a node, with an edge to each member")
-    keys, listing = root.findall("{*}key"), Listing(graph.get("edgedefault") == "directed")
-    by_id = {key.get("id"): key for key in keys}
-    defaults = {
-        of: dict(_entry(key, key.findtext("{*}default")) for key in keys if _is_for(key, of))
-        for of in ("node", "edge")
-    }
+    listing = Listing(directed=graph.get("edgedefault") == "directed")
+    keys = root.findall("{*}key")
+    declared = {key.get("id"): key for key in keys}
 
-    def attributes(element: Element, of: str) -> Attributes:
-        about = dict(defaults[of])
-        for data in element.findall("{*}data"):
-            if data.get("key") not in by_id:
-                raise ValueError(f"the key {data.get('key')!r} is not declared")
-            about |= _of_yed(data) if len(data) else [_entry(by_id[data.get("key")], data.text)]
-        return about
-
+    defaults = _read_graphml_defaults(keys, "node")
     for node in graph.iterfind(".//{*}node"):
-        listing.add_node(node.get("id"), attributes(node, "node"))
+        listing.add_node(node.get("id"), defaults | _read_graphml_data(node, declared))
+    defaults = _read_graphml_defaults(keys, "edge")
     for edge in graph.iterfind(".//{*}edge"):
         directed = _TRUTHS.get(edge.get("directed", ""), listing.directed)
-        listing.add_edge(edge.get("source"), edge.get("target"), directed, attributes(edge, "edge"))
+        attributes = defaults | _read_graphml_data(edge, declared)
+        listing.add_edge(edge.get("source"), edge.get("target"), directed, attributes)
+
     # Gephi names the keys of a layout by themselves, and yEd has elements of its own.
-    if {"x", "y"} <= {*by_id} or any(key.get("yfiles.type") for key in keys):
+    if {"x", "y"} <= set(declared) or any(key.get("yfiles.type") for key in keys):
         listing.roles = dict.fromkeys(("x", "y", "z", "shape_type"), "drawing")
     return listing
 
 
-def _is_for(key: Element, of: str) -> bool:
-    return key.get("for", "all") in (of, "all") and key.find("{*}default") is not None
+def parse_gexf(file: File, content: bytes) -> Listing:
+    """Returns the graph in a GEXF file's bytes."""
+    _, graph = _parse_xml(content)
+    default_type = graph.get("defaultedgetype", "undirected")
+    listing = Listing(directed=default_type == "directed")
+    earlier_rules = isinstance(file, EarlierFile)
 
-
-def _entry(key: Element, text: str | None) -> tuple[str, Any]:
-    return key.get("attr.name") or key.get("id", ""), _typed(key.get("attr.type", ""), text)
-
-
-def _of_yed(data: Element) -> Attributes:
-    places = (("x", "Geometry", "x"), ("y", "Geometry", "y"), ("shape_type", "Shape", "type"))
-    about = {name: x.get(key) for name, tag, key in places for x in data.iterfind(f".//{{*}}{tag}")}
-    return about | ({"label": label} if (label := data.findtext(".//{*}NodeLabel")) else {})
-
-
-def gexf(file: File, content: bytes) -> Listing:
-    graph = _root_and_graph(content)[1]
-    usual = graph.get("defaultedgetype", "undirected")
-    listing = Listing(usual == "directed")
-    declared = {
-        of: {
-            x.get("id"): x for x in graph.iterfind(f"{{*}}attributes[@class='{of}']/{{*}}attribute")
-        }
-        for of in ("node", "edge")
-    }
-
-    def attributes(element: Element, of: str) -> Attributes:
-        texts: dict[str | None, str | None] = {}
-        for each in [*element.iterfind("{*}attvalues/*"), *element.iterfind("{*}attvalue")]:
-            key, text = each.get("for") or each.get("id"), each.get("value")
-            if texts.setdefault(key, text) != text:
-                raise ValueError(f"the attribute {key!r} changes over time; export one moment")
-        own = {"label": element.get("label"), "kind": element.get("kind")}
-        own["weight"] = _typed("double", texts.pop("weight", None) or element.get("weight"))
-        about = {}
-        for key, declaration in declared[of].items():
-            text = texts.pop(key, declaration.findtext("{*}default"))
-            about[declaration.get("title") or str(key)] = _typed(declaration.get("type", ""), text)
-        if texts:
-            raise ValueError(f"the attribute {texts.popitem()[0]!r} is not declared")
-        about.pop("networkx_key", None)
-        if isinstance(file, EarlierFile):
-            return about | {name: value for name, value in own.items() if value is not None}
-        weight = {
-            name: own.pop("weight")
-            for name, x in about.items()
-            if x is None and name.lower() == "weight"
-        }
-        return own | about | weight
-
+    declared = _find_gexf_declarations(graph, "node")
     for node in graph.iterfind(".//{*}node"):
-        listing.add_node(node.get("id"), attributes(node, "node"))
+        listing.add_node(node.get("id"), _read_gexf_attributes(node, declared, earlier_rules))
+    declared = _find_gexf_declarations(graph, "edge")
     for edge in graph.iterfind(".//{*}edge"):
-        directed = edge.get("type", usual) == "directed"
-        listing.add_edge(edge.get("source"), edge.get("target"), directed, attributes(edge, "edge"))
-    for name in {name for about in listing.nodes.values() for name in about}:
-        values = [about.get(name) for about in listing.nodes.values()]
-        if len({len(x) if isinstance(x, list) else None for x in values}) > 1:
+        directed = edge.get("type", default_type) == "directed"
+        attributes = _read_gexf_attributes(edge, declared, earlier_rules)
+        listing.add_edge(edge.get("source"), edge.get("target"), directed, attributes)
+
+    for name in {name for attributes in listing.nodes.values() for name in attributes}:
+        values = [attributes.get(name) for attributes in listing.nodes.values()]
+        lengths = {len(value) if isinstance(value, list) else None for value in values}
+        if len(lengths) > 1:
             listing.roles[name] = "lists of different lengths"
     return listing
 
 
-def _root_and_graph(content: bytes) -> tuple[Element, Element]:
+def _parse_xml(content: bytes) -> tuple[Element, Element]:
+    """Returns the root element and its only graph."""
     check_xml(content)
     root = ElementTree.fromstring(content.lstrip())
-    return root, only(root.findall("{*}graph"))
+    return root, get_only_graph(root.findall("{*}graph"))
 
 
-def _typed(kind: str, text: str | None) -> Any:
-    kind = kind.lower()
+def _read_graphml_defaults(keys: list[Element], owner: str) -> Attributes:
+    """Returns the default values of the attributes of each "node", or of each "edge"."""
+    defaults = {}
+    for key in keys:
+        if key.get("for", "all") in (owner, "all") and key.find("{*}default") is not None:
+            defaults.update(_read_graphml_value(key, key.findtext("{*}default")))
+    return defaults
+
+
+def _read_graphml_data(element: Element, declared: Declarations) -> Attributes:
+    """Returns the attributes that a node or an edge states itself."""
+    attributes = {}
+    for data in element.findall("{*}data"):
+        key = data.get("key")
+        if key not in declared:
+            raise ValueError(f"the key {key!r} is not declared")
+        if len(data) > 0:  # it holds elements, and not text
+            attributes.update(_read_yed_data(data))
+        else:
+            attributes.update(_read_graphml_value(declared[key], data.text))
+    return attributes
+
+
+def _read_graphml_value(key: Element, text: str | None) -> Attributes:
+    """Returns one attribute, with the name and the type that its `key` declares."""
+    name = key.get("attr.name") or key.get("id", "")
+    return {name: _parse_typed(key.get("attr.type", ""), text)}
+
+
+def _read_yed_data(data: Element) -> Attributes:
+    """Returns the place, the shape and the label in yEd's drawing of a node, where it has them."""
+    attributes = {}
+    for name, tag, field in _YED_DRAWING:
+        for element in data.iterfind(f".//{{*}}{tag}"):
+            attributes[name] = element.get(field)
+    label = data.findtext(".//{*}NodeLabel")
+    if label:
+        attributes["label"] = label
+    return attributes
+
+
+def _find_gexf_declarations(graph: Element, owner: str) -> Declarations:
+    """Returns the declarations of the attributes of each "node", or of each "edge"."""
+    elements = graph.iterfind(f"{{*}}attributes[@class='{owner}']/{{*}}attribute")
+    return {element.get("id"): element for element in elements}
+
+
+def _read_gexf_attributes(
+    element: Element, declared: Declarations, earlier_rules: bool
+) -> Attributes:
+    """Returns a node's or an edge's built-in and declared attributes, with None for a gap.
+
+    Where the two share a name the declared one wins, or under `earlier_rules` the built-in one.
+    """
+    texts: dict[str | None, str | None] = {}
+    for value in [*element.iterfind("{*}attvalues/*"), *element.iterfind("{*}attvalue")]:
+        key = value.get("for") or value.get("id")
+        text = value.get("value")
+        if texts.setdefault(key, text) != text:
+            raise ValueError(f"the attribute {key!r} changes over time; export one moment")
+
+    weight = _parse_typed("double", texts.pop("weight", None) or element.get("weight"))
+    built_in = {"label": element.get("label"), "kind": element.get("kind"), "weight": weight}
+    attributes = {}
+    for key, declaration in declared.items():
+        name = declaration.get("title") or str(key)
+        text = texts.pop(key, declaration.findtext("{*}default"))
+        attributes[name] = _parse_typed(declaration.get("type", ""), text)
+    if texts:
+        raise ValueError(f"the attribute {texts.popitem()[0]!r} is not declared")
+    attributes.pop("networkx_key", None)
+
+    if earlier_rules:
+        return attributes | {name: value for name, value in built_in.items() if value is not None}
+    # A file may declare a weight, and yet write it as the built-in one.
+    for name in attributes:
+        if name.lower() == "weight" and attributes[name] is None:
+            attributes[name] = built_in.pop("weight")
+    return built_in | attributes
+
+
+def _parse_typed(type_name: str, text: str | None) -> Any:
+    """Returns a value as its declared type, or None if it is empty. A misfit stays text."""
     if not text:
         return None
-    if kind.startswith("list") and kind not in ("liststring", "listchar"):
-        return [_typed(kind[4:], item) for item in re.findall(r"[^\s\[\](),|;]+", text)]
-    if kind == "boolean":
+    type_name = type_name.lower()
+    if type_name.startswith("list") and type_name not in ("liststring", "listchar"):
+        items = re.findall(r"[^\s\[\](),|;]+", text)
+        return [_parse_typed(type_name.removeprefix("list"), item) for item in items]
+    if type_name == "boolean":
         return _TRUTHS.get(text.strip().lower(), text.strip())
-    return number(text.strip()) if _NUMBERS.fullmatch(kind) else text
+    if _NUMBER_TYPE.fullmatch(type_name):
+        return parse_number(text.strip())
+    return text
