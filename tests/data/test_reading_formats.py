@@ -149,7 +149,8 @@ def test_matrix_market(seed, dense):
 def test_konect(seed):
     graph = drawn(seed, lambda i: i + 1)
     rows = "".join(f"{a}\t{b} {w} 1700000000\n" for a, b, w in graph.edges(data="weight"))
-    text = f"% {'asym' if seed % 2 else 'sym'} posweighted\n% {len(graph.edges)} {len(graph)} {len(graph)}\n{rows}"
+    sizes = f"{len(graph.edges)} {len(graph)} {len(graph)}"
+    text = f"% {'asym' if seed % 2 else 'sym'} posweighted\n% {sizes}\n{rows}"
     assert_edges(read_texts(text, directed=True), graph)
 
 

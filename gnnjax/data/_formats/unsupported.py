@@ -53,8 +53,8 @@ def refuse_ragged_adjacency_list(file: File, start: str, error: ValueError | Non
     Args:
         file: The file.
         start: Its first lines.
-        error: Why it is no table. Where the rows may also be a damaged table, this stays in the
-            message.
+        error: Why it is no table, if it was refused as one. It stays in the message, since a
+            damaged table can look the same.
     """
     lines = start.splitlines()[:SAMPLE_SIZE]
     rows = [re.findall(r"[^\s,;:]+", line) for line in lines if not line.startswith("#")]
@@ -63,10 +63,13 @@ def refuse_ragged_adjacency_list(file: File, start: str, error: ValueError | Non
     neighbours = [cell for row in rows for cell in row[1:]]
     if len(widths) < 2 or not _are_lists_of_nodes([row[0] for row in rows], neighbours):
         return
-    # One row with a cell too many or too few is more often a slip.
     if error is not None and max(widths) - min(widths) < 2:
+        # One cell too many or too few is more often a slip.
         raise ValueError(f"{error}. Or it is {_ADJACENCY_LIST}") from None
-    raise ValueError(f"{file.path} seems to be {_ADJACENCY_LIST}") from None
+    message = f"{file.path} seems to be {_ADJACENCY_LIST}"
+    if error is not None:
+        message += f". If it is meant to have that already, see {error}"
+    raise ValueError(message) from None
 
 
 def refuse_tabular_adjacency_list(file: File, table: Table) -> None:
