@@ -5,6 +5,7 @@ import re
 
 import dateutil.parser
 import numpy as np
+import pyarrow.compute as pc
 
 from gnnjax.data._columns import short_dates, time_zones
 from gnnjax.data._columns.numbers import MISSING
@@ -50,7 +51,7 @@ def is_day_first(table: Table, column: int, earlier: bool | None = None) -> bool
     if not table.predates_layouts and short_dates.settle_year_first(table, column, earlier):
         return False
 
-    _, texts = factorize(table.text(column))
+    texts = sorted(pc.unique(table.text(column)).to_pylist())
     matches = list(filter(None, map(_DAY_AND_MONTH.match, texts)))
     with_day_first = next((x.string for x in matches if int(x["first"]) > 12), None)
     with_month_first = next((x.string for x in matches if int(x["second"]) > 12), None)

@@ -5,6 +5,7 @@ import functools
 import re
 import zoneinfo
 
+_WORD = re.compile("[A-Za-z]{2}")
 _FROM_UTC = re.compile(
     r"\(?(?<![a-z/])(?:GMT|UTC?) ?(?P<sign>[-+\u2212]) ?(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?"
     r"(?![\d:.])\)?(?: \(.*\))?",  # JavaScript adds the zone's full name in brackets
@@ -20,8 +21,8 @@ class UnclearZone(ValueError):
 
 def split_offset(text: str) -> tuple[str, datetime.timedelta | None]:
     """Returns a text without its GMT+0200 or UTC-5, and that offset, or None if it has none."""
-    if " " not in text and "UT" not in text and "GMT" not in text:
-        return text, None  # most dates, for which the searches would double the time
+    if not _WORD.search(text):
+        return text, None  # most dates, which the searches below would slow down
     match = _FROM_UTC.search(text)
     if match is None:
         return _NAME_AFTER_OFFSET.sub("", text), None
