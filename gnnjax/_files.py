@@ -10,20 +10,6 @@ from typing import IO, Any, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PARTIAL = ".gnnjax-partial-"  # begins the name of what a killed process may leave behind
-UNICODE = ("utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be")))
-# A table has too few words to tell most code pages apart: with the Central European one among
-# these, Åse would become Ĺse. They are Western, Turkish, Cyrillic, Greek, and East Asian.
-_CODE_PAGES = (
-    "cp1252",
-    "iso8859-1",
-    "iso8859-15",
-    "cp1254",
-    "cp1251",
-    "cp1253",
-    "cp932",
-    "gb18030",
-    "cp949",
-)
 
 
 @contextlib.contextmanager
@@ -93,11 +79,11 @@ def read_text(path: Path) -> str:
 
 
 def decode(
-    content: bytes, encoding: str | None = None, candidates: Sequence[str] = UNICODE + _CODE_PAGES
+    content: bytes, encoding: str | None = None, candidates: Sequence[str] | None = None
 ) -> tuple[str, str]:
     """Returns the text without a byte-order mark, and the name of its encoding.
 
-    With no `encoding`, chardet chooses one among the `candidates`.
+    With no `encoding`, chardet chooses one: among the `candidates`, or else those in common use.
 
     Raises:
         UnicodeError: If the bytes are no text, or are not in that encoding.
@@ -107,6 +93,7 @@ def decode(
 
         encoding = chardet.detect(
             content,
+            encoding_era=chardet.EncodingEra.MODERN_WEB,
             include_encodings=candidates,
             max_bytes=len(content) + 1,  # a table's first accent may be in its last row
         )["encoding"]

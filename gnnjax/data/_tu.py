@@ -10,6 +10,7 @@ from gnnjax._files import PathLike
 from gnnjax._memory import check_fits
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import File, as_file, check_unpacked, content_of, escaping_errors
+from gnnjax.data._formats.unsupported import refuse_ogb_folder
 from gnnjax.data._gaps import filled_from_training
 from gnnjax.data._schema import Schema
 from gnnjax.data._splits import FOLDS
@@ -81,6 +82,7 @@ def is_tu(file: File) -> bool:
 def _read_folder(file: File) -> dict[str, tuple[str, bytes]]:
     """Returns the file name and the content of each part in a folder, or one level below it."""
     root = Path(file.path).expanduser()
+    refuse_ogb_folder(root)
     names = [path.as_posix() for path in (*root.glob("*.txt"), *root.glob("*/*.txt"))]
     return {part: (name, content_of(File(name))) for part, name in _find_parts(file, names).items()}
 

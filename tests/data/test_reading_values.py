@@ -177,8 +177,9 @@ def test_an_accent_far_down_a_file(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("words", "encoding"),
     [
-        ("José Müller Åse", "cp1252"),
-        ("Åse", "cp1252"),
+        ("José Müller", "cp1252"),
+        ("Kraków Gdańsk Wrocław Poznań", "cp1250"),
+        ("ירושלים חיפה אברהם שרה דוד", "cp1255"),
         ("Åse", "utf-8"),
         ("Søren João Inès Muñoz", "cp1252"),
         ("Москва", "cp1251"),
@@ -192,7 +193,7 @@ def test_a_code_page_is_detected(words, encoding):
     assert read_texts(content.encode(encoding)).node_ids == ("a", *words.split())
 
 
-@pytest.mark.parametrize(("word", "encoding"), [("Łódź", "cp1250"), ("Köln", "mac_roman")])
+@pytest.mark.parametrize(("word", "encoding"), [("Åse", "cp1252"), ("Köln", "mac_roman")])
 def test_a_guessed_code_page_is_shown_and_can_be_named(word, encoding):
     content = f"source,target\na,{word}\n".encode(encoding)
     guessed = read_texts(content)

@@ -20,7 +20,7 @@ from gnnjax.data._reader.sources import NodeSource, Sources
 from gnnjax.data._reader.split_columns import read_masks
 from gnnjax.data._relations import from_relations, with_split_of, with_two_sides
 from gnnjax.data._schema import Schema
-from gnnjax.data._splits import FRACTIONS, GRAPH_FRACTIONS, strata, stratified
+from gnnjax.data._splits import make_default_masks, strata
 from gnnjax.data._types import joined
 from gnnjax.graph._build import make_graph
 from gnnjax.graph._pairs import as_side
@@ -197,10 +197,10 @@ def _read_targets(
         labels, names = read_values(table, columns, options.unlabelled)
     else:
         labels, names = _read_classes(table, columns, options, are_graphs)
-    classes = strata(labels, options.regression)
-    masks = None if layout is None else read_masks(table, layout, labelled=classes >= 0)
+    has_label = strata(labels, options.regression) >= 0
+    masks = None if layout is None else read_masks(table, layout, labelled=has_label)
     if masks is None:
-        masks = stratified(classes, GRAPH_FRACTIONS if are_graphs else FRACTIONS)
+        masks = make_default_masks(labels, "graphs" if are_graphs else "nodes", options.regression)
     return _Targets(labels, names, masks)
 
 

@@ -94,7 +94,9 @@ def open_edge_table(
     def is_data(row: list[str]) -> bool | None:
         return None if ids is None else any(cell in ids for cell in row[:2])
 
-    return EdgeDraft(open_table(argument, source, HeaderRule(is_header, is_data), notes))
+    table = open_table(argument, source, HeaderRule(is_header, is_data), notes)
+    table.predates_layouts = options.predates_layouts  # a frame has no `File` to say so
+    return EdgeDraft(table)
 
 
 def assign_edge_roles(

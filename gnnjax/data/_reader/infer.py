@@ -9,8 +9,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from gnnjax.data._columns.ids import Ids
-from gnnjax.data._file import EarlierFile, File, as_file, option
+from gnnjax.data._columns.ids import Ids, Mentions
+from gnnjax.data._file import EarlierFile, File, FileBeforeLayouts, as_file, option
 from gnnjax.data._formats.table import Table, is_position, plain
 from gnnjax.data._layout import Layout, TableLayout
 from gnnjax.data._reader import node_types
@@ -51,9 +51,10 @@ def infer_schema(
             f"with a table of graphs, give {option('graph_id')}: the column, there and in the "
             "node table, that says which graph"
         )
-    if options.saved is not None and options.saved.earlier_rules:
-        tables = [(name, _as_earlier_file(source)) for name, source in tables]
-        nodes, features, graphs = map(_as_earlier_file, (nodes, features, graphs))
+    if options.saved is not None and options.predates_layouts:
+        kind = EarlierFile if options.saved.earlier_rules else FileBeforeLayouts
+        tables = [(name, _mark_files(source, kind)) for name, source in tables]
+        nodes, features, graphs = (_mark_files(each, kind) for each in (nodes, features, graphs))
 
     feature_files: Mapping[Any, Any]
     if _is_heterogeneous(tables, nodes, features, options):
@@ -97,10 +98,12 @@ def _list_edge_sources(edges: Any) -> list[NamedSource]:
     return tables
 
 
-def _as_earlier_file(source: Any) -> Any:
-    """Marks a file to be read as formats 1 and 2 of a saved run did. All else stays as it is."""
+def _mark_files(source: Any, kind: type[File]) -> Any:
+    """Turns a file, or each in a dict, into the `kind` that is read as an older release did."""
+    if isinstance(source, Mapping):
+        return {name: _mark_files(each, kind) for name, each in source.items()}
     if isinstance(source, File | str | os.PathLike):
-        return EarlierFile(**vars(as_file("", source)))
+        return kind(**vars(as_file("", source)))
     return source
 
 
@@ -159,9 +162,10 @@ def _open_node_type(
     has_prefixed_ids = False
     if draft is None:
         sides = list_sides(name, drafts)
-        ids = Ids.mentioned_in(
-            [edges.mentions[side] for edges, side in sides], sides[0][0].table.name
-        )
+        mentions = [edges.mentions[side] for edges, side in sides]
+        if not options.predates_layouts:
+            mentions = [*_list_declared_nodes(sides), *mentions]
+        ids = Ids.mentioned_in(mentions, sides[0][0].table.name)
     else:
         (column,) = draft.find("node id")
         table = draft.table
@@ -180,6 +184,22 @@ def _open_node_type(
     if len(ids) == 0:
         raise ValueError(f"{ids.origin} has no edges, and there is no node table")
     return NodeSource(ids, None if draft is None else draft.table, file, has_prefixed_ids)
+
+
+def _list_declared_nodes(sides: list[tuple[EdgeDraft, int]]) -> list[Mentions]:
+    """Lists the ids that edge files declare for these sides, so that isolated nodes are kept."""
+    declared = []
+    for edges, side in sides:
+        table = edges.table
+        if table.nodes is None:
+            continue
+        ids = table.nodes.text(0)
+        if table.first_side:
+            is_first = edges.endpoints[side] == 0
+            declared.append(Mentions(ids[: table.first_side] if is_first else ids[table.first_side :]))
+        elif any(other is edges and each != side for other, each in sides):
+            declared.append(Mentions(ids))  # both of its sides are of this type
+    return declared
 
 
 def _prefix_restarting_ids(nodes: Draft, edges: EdgeDraft) -> Table:

@@ -31,6 +31,7 @@ def open_node_table(
     first_feature = [column.name for column in saved.columns[:1]] if saved else []
     rule = make_header_rule(*names, options.node_id, *first_feature, *ID_NAMES)
     table = open_table("nodes", source, rule, notes)
+    table.predates_layouts = options.predates_layouts  # a frame has no `File` to say so
     if has_meaningful_index(table):
         return add_index_column(table, "id" if options.node_id == "id" else "")
     return table
