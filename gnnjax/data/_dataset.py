@@ -10,7 +10,7 @@ import numpy as np
 
 from gnnjax._arrays import Tensor, check_choice
 from gnnjax.data._schema import Schema
-from gnnjax.data._types import Types
+from gnnjax.data._types import Relation, Types
 from gnnjax.graph._pairs import Sides
 
 
@@ -32,7 +32,7 @@ class Dataset:
         val_mask: [M], true for the validation rows.
         test_mask: [M], true for the test rows.
         name: What `load` calls it.
-        metric: How it is scored, if not by `fit`'s default for its labels.
+        metric: How it is scored, if not by the default for its labels.
         node_ids: The nodes' names, if they have any but their indices.
         class_names: The same for the classes, or with `regression` for the targets.
         schema: How its features were made from a table's columns, if they were.
@@ -49,6 +49,7 @@ class Dataset:
         types: For a graph with several kinds of node. Ids are then distinct within each type.
         directed: For links: whether a → b and b → a are two.
         sides: For links: the nodes that may be their first ends, and their second, unless all may.
+        relation: For links in a graph with types: the relation that they belong to.
     """
 
     graph: jraph.GraphsTuple
@@ -73,6 +74,7 @@ class Dataset:
     types: Types | None = _static(None)  # noqa: RUF009
     directed: bool = _static(False)
     sides: Sides | None = _static(None)  # noqa: RUF009
+    relation: Relation | None = _static(None)  # noqa: RUF009
 
     def __post_init__(self) -> None:
         check_choice("of", self.of, ("nodes", "graphs", "pairs"))

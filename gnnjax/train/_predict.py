@@ -91,14 +91,18 @@ def best_links(
     task: Task | None = None,
     top: int = 10,
     nodes: Tensor | None = None,
+    known: Tensor | None = None,
     inputs: Mapping[str, object] | None = None,
     mesh: Mesh | None = None,
     check: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each node's `top` best new links: pairs [M, 2], node by node and best first, and logits [M].
 
-    A new link joins two nodes of one graph that no edge joins, so a node may have fewer. Where the
-    task or the graph has two sides, it joins those. The time grows as the number of `nodes`, by
+    A new link joins two nodes of one graph that are not among the `known` pairs [K, 2], so a node
+    may have fewer. Those are by default the graph's edges; where some of these are of other
+    relations, give the links alone. Where the task or the graph has two sides, it joins those.
+
+    The time grows as the number of `nodes`, by
     default all, times that of their possible partners, and the memory only as N. `task` is by
     default `tasks.Links()`, and the other arguments are as in `predict`.
     """
@@ -113,7 +117,7 @@ def best_links(
     if not np.isfinite(node_rows).all():
         raise FloatingPointError("the model's outputs on this graph are not finite")
     score = make_pair_scorer(objective, variables, node_rows)
-    return suggest_links(task, batches.graph, score, nodes, top)
+    return suggest_links(task, batches.graph, score, nodes, top, known)
 
 
 def _resolve_model(

@@ -4,26 +4,28 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import jraph
 import numpy as np
 
 from gnnjax._arrays import Tensor
-from gnnjax.graph._pairs import Pairs, pairs_of
+from gnnjax.graph._pairs import Pairs
 from gnnjax.tasks._task import Examples, vmap_over_pairs
 
 _REVERSED_ONE_IN = 4  # so many negatives hold one reverse of a directed link
 
 
 def add_negatives(
-    graph: jraph.GraphsTuple,
+    other_links: np.ndarray,
     possible: Pairs,
     examples: Examples,
     per_link: int,
     rng: np.random.Generator,
 ) -> Examples:
-    """Returns the examples followed by `per_link` fresh non-links, with label 0, for each link."""
+    """Returns the examples followed by `per_link` fresh non-links, with label 0, for each link.
+
+    None of them is one of the examples' links, or of the `other_links` [K, 2].
+    """
     links = examples.rows[examples.labels == 1]
-    known = np.vstack([links, pairs_of(graph)])
+    known = np.vstack([links, other_links])
     contrasted = np.tile(links, (per_link, 1))
     negatives = possible.absent(known, contrasted, rng, repeats=True)
     if possible.directed:

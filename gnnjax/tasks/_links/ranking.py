@@ -1,6 +1,5 @@
 """Ranking all of a node's possible partners: for suggestions, and for Recall@K and NDCG@K."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import jax
@@ -9,7 +8,7 @@ import jraph
 import numpy as np
 
 from gnnjax._arrays import Tensor
-from gnnjax.graph._pairs import Pairs, matrix_of, pairs_of
+from gnnjax.graph._pairs import Pairs, matrix_of
 from gnnjax.tasks._task import Examples, PairScorer
 
 _MAX_SCORES_PER_BLOCK = 2**22
@@ -25,20 +24,19 @@ def rank_links(
     possible: Pairs,
     score: PairScorer,
     examples: Examples,
-    known: Sequence[Examples],
+    known: np.ndarray,
     part: str,
 ) -> np.ndarray:
     """Ranks each held-out link among its first node's new partners, as `Task.rank` describes.
 
-    A link below the deepest rank gets an infinite one.
+    `known` [K, 2] are the links that are not new. One below the deepest rank gets infinity.
     """
     is_link = examples.labels == 1
     first, second = examples.rows.T
     max_nodes = max(_SCORE_BUDGETS[part] // len(possible.partners), _MIN_RANKED_NODES)
     nodes = np.random.default_rng(0).permutation(np.unique(first[is_link]))
     nodes = np.sort(nodes[:max_nodes])
-    known_links = np.vstack([each.rows[each.labels == 1] for each in known])
-    partners, scores = find_best_partners(graph, possible, score, known_links, nodes, _DEEPEST_RANK)
+    partners, scores = find_best_partners(graph, possible, score, known, nodes, _DEEPEST_RANK)
 
     slots = np.searchsorted(nodes, first).clip(max=len(nodes) - 1)
     is_counted = is_link & (nodes[slots] == first)
@@ -58,13 +56,13 @@ def find_best_partners(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns each node's `top` best new partners, best first, and their scores: both [M, top].
 
-    A partner is new if neither an edge nor one of the `known` pairs joins it to the node. Where a
-    node has fewer than `top`, the score is minus infinity.
+    A partner is new if none of the `known` pairs joins it to the node. Where a node has fewer than
+    `top`, the score is minus infinity.
     """
     num_nodes = len(possible.is_first)
     graph_of_node = np.repeat(np.arange(len(graph.n_node)), graph.n_node)
     self_loops = np.tile(np.arange(num_nodes), (2, 1)).T
-    taken = np.vstack([pairs_of(graph), known, self_loops])
+    taken = np.vstack([known, self_loops])
     is_taken = matrix_of(taken, num_nodes, both_ways=not possible.directed)
 
     best = np.zeros((len(nodes), top), np.int32)

@@ -6,14 +6,19 @@ import numpy as np
 from gnnjax._arrays import Tensor
 from gnnjax.graph import count_nodes
 from gnnjax.graph._check import as_nodes
-from gnnjax.graph._pairs import sides_in
+from gnnjax.graph._pairs import pairs_of, sides_in
 from gnnjax.tasks._links.ranking import find_best_partners
 from gnnjax.tasks._links.task import Links
-from gnnjax.tasks._task import PairScorer, Task
+from gnnjax.tasks._task import PairScorer, Task, list_all_rows
 
 
 def suggest_links(
-    task: Task, graph: jraph.GraphsTuple, score: PairScorer, nodes: Tensor | None, top: int
+    task: Task,
+    graph: jraph.GraphsTuple,
+    score: PairScorer,
+    nodes: Tensor | None,
+    top: int,
+    known: Tensor | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the pairs [M, 2] and the scores [M] that `train.best_links` describes."""
     # Another task of pairs says nothing of sides or directions, so the graph decides those.
@@ -28,9 +33,14 @@ def suggest_links(
     if not is_on_a_side[nodes].all():
         raise ValueError(f"node {nodes[is_on_a_side[nodes].argmin()]} is on neither side of a link")
 
-    no_pairs = np.zeros((0, 2), np.int32)
+    if known is None and not links.edges_are_links:
+        raise ValueError(
+            "other relations join these sides too, so the graph does not say which links are new; "
+            "give the pairs that are linked already as known=, or use Predictor.predict"
+        )
+    taken = pairs_of(graph) if known is None else list_all_rows("pairs", graph, known)
     top = min(top, num_nodes)
-    partners, scores = find_best_partners(graph, possible, score, no_pairs, nodes, top)
+    partners, scores = find_best_partners(graph, possible, score, taken, nodes, top)
     slots, ranks = np.nonzero(scores != -np.inf)
     pairs = np.stack([nodes[slots], partners[slots, ranks]], axis=1, dtype=np.int32)
     return pairs, scores[slots, ranks]

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from gnnjax._arrays import Tensor, check_array, check_count
-from gnnjax.graph._pairs import Pairs, Sides, are_directed, are_two, as_side, pairs_of
+from gnnjax.graph._pairs import Pairs, SharedSides, Sides, are_directed, are_two, as_side, pairs_of
 from gnnjax.nn import PairReadout
 from gnnjax.tasks._links.heuristics import PathHeuristic
 from gnnjax.tasks._links.negatives import add_negatives, add_rivals, score_against_rivals
@@ -25,7 +25,7 @@ class Links(Task):
 
     Labels [M] are 1 for a link and 0 for none. Each epoch adds fresh pairs with label 0, drawn
     evenly from those that training does not know as links. A link that is scored must not be an
-    edge of the graph.
+    edge of the graph, unless edges are of other relations too.
 
     Attributes:
         readout: Gives one logit a pair. By default, the dot product of its ends' rows.
@@ -36,6 +36,9 @@ class Links(Task):
         directed: Whether a → b and b → a are two links. By default, if any edge lacks its reverse.
             The readout must then tell them apart, as `nn.PairReadout(directed=True)` does.
         sides: The nodes that may be first ends, and second ends, as `Dataset.sides` has them.
+        edges_are_links: False if other relations join the sides too, as views do beside purchases.
+            Only the examples are then known as links, and any other pair is a candidate. The
+            `sides` from `data.split_links` set it.
     """
 
     of: str = dataclasses.field(default="pairs", init=False)
@@ -44,11 +47,15 @@ class Links(Task):
     rivals: int = 0
     directed: bool | None = None
     sides: Sides | None = None
+    # A saved search knows its recipe's task by the `repr`, which must therefore not grow.
+    edges_are_links: bool = dataclasses.field(default=True, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("negatives", self.negatives, minimum=0)
         check_count("rivals", self.rivals, minimum=0)
+        if isinstance(self.sides, SharedSides):
+            object.__setattr__(self, "edges_are_links", False)
         if self.sides:
             first, second = map(as_side, self.sides)
             if not (first and second) or (first != second and np.isin(first, second).any()):
@@ -59,6 +66,12 @@ class Links(Task):
         """On the host: which of the graph's pairs could be links. The task's `sides` come first."""
         directed = are_directed(pairs_of(graph)) if self.directed is None else self.directed
         return Pairs(np.asarray(graph.n_node, np.int64), directed, self.sides or sides)
+
+    def _list_links_in(self, graph: jraph.GraphsTuple) -> np.ndarray:
+        """Returns the pairs [M, 2] that the graph alone shows to be links."""
+        if self.edges_are_links:
+            return pairs_of(graph)
+        return np.zeros((0, 2), np.int32)
 
     def examples(
         self,
@@ -85,13 +98,14 @@ class Links(Task):
             raise ValueError(
                 f"the pair {found.rows[numbers.argmin()]} of {part}_mask does not join the sides"
             )
-        is_edge = (numbers >= 0) & np.isin(numbers, possible.number(pairs_of(graph)))
+        is_edge = (numbers >= 0) & np.isin(numbers, possible.number(self._list_links_in(graph)))
         if is_held_out and is_edge.any():
             raise ValueError(
                 f"the pair {found.rows[is_edge.argmax()]} of {part}_mask is an edge of the graph, "
-                "so the model would see its answer; hold edges out with data.split_links"
+                "so the model would see its answer; hold edges out with data.split_links, and "
+                "give the task its sides"
             )
-        return Examples(possible.oriented(found.rows), found.labels.astype(np.int32))
+        return Examples(possible.orient(found.rows), found.labels.astype(np.int32))
 
     def draw(
         self, graph: jraph.GraphsTuple, examples: Examples, rng: np.random.Generator
@@ -104,7 +118,7 @@ class Links(Task):
         possible = self.pairs_in(graph, (nodes, nodes))
         if self.rivals:
             return add_rivals(possible, examples, rng)
-        return add_negatives(graph, possible, examples, self.negatives, rng)
+        return add_negatives(self._list_links_in(graph), possible, examples, self.negatives, rng)
 
     def outputs(self, readout: Callable[..., jax.Array], rows: tuple, mask: Tensor) -> jax.Array:
         """Gives each pair's logit; or for links drawn with rivals, their log odds against those."""
@@ -124,8 +138,10 @@ class Links(Task):
         num_negatives = np.count_nonzero(examples.labels == 0)
         names = ["roc_auc", "average_precision", "mrr"]
         names += [f"hits@{k}" for k in (1, 3, 10, 20, 50, 100) if k <= num_negatives]
-        if are_two(self.sides):
-            names += RANKED
+        if self.sides and are_two(self.sides):
+            # A top K that holds every partner cannot miss one.
+            num_partners = len(self.sides[1])
+            names += [name for name in RANKED if int(name.split("@")[1]) < num_partners]
         return tuple(names)
 
     def guess(self, examples: Examples, width: int) -> np.ndarray:
@@ -147,8 +163,10 @@ class Links(Task):
         known: Sequence[Examples],
         part: str,
     ) -> np.ndarray:
-        """Ranks each link among the partners that neither the graph nor `known` gives its node."""
-        return rank_links(graph, self.pairs_in(graph), score, examples, known, part)
+        """Ranks each link among the partners that its node is not known to be linked to."""
+        links = [each.rows[each.labels == 1] for each in known]
+        taken = np.vstack([self._list_links_in(graph), *links])
+        return rank_links(graph, self.pairs_in(graph), score, examples, taken, part)
 
     def ranking_heuristic(self, graph: jraph.GraphsTuple) -> tuple[str, PairScorer] | None:
         """Scores all pairs by the same paths as `heuristic`."""

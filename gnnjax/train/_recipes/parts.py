@@ -9,7 +9,7 @@ import optax
 
 from gnnjax._arrays import check_choice
 from gnnjax._networks.calling import select_named_arguments
-from gnnjax.graph._pairs import Sides
+from gnnjax.graph._pairs import SharedSides, Sides
 from gnnjax.nn import GraphReadout, PairReadout
 from gnnjax.tasks import Classes, Links, Task, Values
 from gnnjax.train._preprocess import ContextOptions, PreprocessOptions
@@ -129,4 +129,6 @@ def _adapt_user_task(task: Task, of: str, directed: bool, sides: Sides | None) -
         return task
     from_data = {"directed": directed, "sides": sides or ()}
     unset: dict = {name: x for name, x in from_data.items() if getattr(task, name) is None}
+    if isinstance(sides, SharedSides):
+        unset["edges_are_links"] = False  # also for a task that has sides of its own
     return dataclasses.replace(task, **unset)

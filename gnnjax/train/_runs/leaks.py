@@ -9,6 +9,7 @@ from gnnjax._arrays import Tensor
 from gnnjax.data import Dataset
 from gnnjax.data._dataset import distinct_ids, hash_ids
 from gnnjax.graph._check import count_nodes, ends_of
+from gnnjax.graph._pairs import SharedSides
 from gnnjax.graph_bert._structure import mix
 
 # The smallest hashes of the "edges" and of the labelled "examples" that a model has learned from.
@@ -39,6 +40,9 @@ def check_splits_are_disjoint(dataset: Dataset) -> None:
 def extend_sketch(earlier: Sketch, dataset: Dataset, labelled: Tensor) -> dict[str, np.ndarray]:
     """Adds a data set's edges, and its `labelled` examples, to a sketch of what a model saw."""
     edges, examples = _hash_edges_and_examples(dataset)
+    if isinstance(dataset.sides, SharedSides):
+        # Another relation's edge on a held-out pair hashes as that link would, and is not it.
+        edges = edges[~np.isin(edges, examples[dataset.val_mask | dataset.test_mask])]
     if _is_link_prediction(dataset):
         edges = np.concatenate([edges, examples[labelled & (dataset.labels == 1)]])
     sketch = {}
