@@ -5,6 +5,7 @@ preprocessor  `Preprocessor`, which is fitted, applied and saved
 encodings     positional and structural encodings, which are added to the features
 features      encoding and scaling the nodes' and the edges' features
 scaling       the arithmetic of scaling one table's columns
+ranges        keeping later values near the range that training saw
 """
 
 from gnnjax.train._preprocess.features import count_features
@@ -13,6 +14,7 @@ from gnnjax.train._preprocess.preprocessor import (
     Preprocessed,
     Preprocessor,
     make_context_inputs,
+    mask_measured_nodes,
     mask_training_graphs,
 )
 
@@ -23,5 +25,6 @@ __all__ = [
     "Preprocessor",
     "count_features",
     "make_context_inputs",
+    "mask_measured_nodes",
     "mask_training_graphs",
 ]

@@ -46,12 +46,13 @@ def count_features(graph: jraph.GraphsTuple) -> int:
 def fit_scaling(
     options: PreprocessOptions,
     graph: jraph.GraphsTuple,
-    is_training: np.ndarray,
+    node_mask: np.ndarray,
+    edge_mask: np.ndarray,
     types: Types | None,
 ) -> Scaling:
-    """Measures the features of the graphs in the mask `is_training`, and of no others."""
-    of_nodes = _measure_nodes(options, graph.nodes, np.repeat(is_training, graph.n_node), types)
-    of_edges = _measure_edges(options, graph.edges, np.repeat(is_training, graph.n_edge))
+    """Measures the features of the nodes and the edges in the two masks, and of no others."""
+    of_nodes = _measure_nodes(options, graph.nodes, node_mask, types)
+    of_edges = _measure_edges(options, graph.edges, edge_mask)
     return of_nodes | of_edges
 
 
@@ -81,7 +82,7 @@ def _measure_nodes(
 
     It returns integer features' categories if `options.encode_features`, other features' column
     statistics if `options.standardize_features`, and otherwise {}. With `types`, each node type is
-    measured on all its rows, under keys such as "block0_scale".
+    measured on its own rows, under keys such as "block0_scale".
     """
     if _is_integer(nodes):
         return _list_categories("nodes", nodes, is_training) if options.encode_features else {}
@@ -90,8 +91,10 @@ def _measure_nodes(
     if types is None:
         return measure_columns(nodes, is_training)
     scaling: Scaling = {}
+    masks = [is_training[types.rows(name)] for name in types.nodes]
+    masks.append(np.ones(len(is_training), bool))  # for the encodings, which all the types have
     for index, block in enumerate(_split_by_type(nodes, types)):
-        statistics = measure_columns(block, np.ones(block.shape[0], bool))
+        statistics = measure_columns(block, masks[index])
         scaling |= _add_prefix(f"block{index}_", statistics)
     return scaling
 

@@ -9,15 +9,18 @@ import jraph
 import numpy as np
 
 from gnnjax import graph_bert
+from gnnjax._arrays import is_float
 from gnnjax._networks.calling import select_named_arguments
 from gnnjax.data import Dataset, Schema, Types
 from gnnjax.data._dataset import distinct_ids
 from gnnjax.data._gaps import filled
 from gnnjax.data._schema import agrees, schema_from_json
+from gnnjax.graph._sparse import to_matrix
 from gnnjax.train._engine import OFFERS, Inputs
 from gnnjax.train._preprocess.encodings import Positions, add_encodings, fit_positions
 from gnnjax.train._preprocess.features import Scaling, apply_scaling, count_features, fit_scaling
 from gnnjax.train._preprocess.options import PreprocessOptions
+from gnnjax.train._preprocess.ranges import is_shifted
 
 
 @jax.tree_util.register_dataclass
@@ -79,7 +82,9 @@ class Preprocessor:
         if earlier:
             scaling = earlier.scaling
         else:
-            scaling = fit_scaling(options, graph, mask_training_graphs(dataset), dataset.types)
+            of_nodes = mask_measured_nodes(options, dataset)
+            of_edges = np.repeat(mask_training_graphs(dataset), graph.n_edge)
+            scaling = fit_scaling(options, graph, of_nodes, of_edges, dataset.types)
         fitted = cls(
             options=options,
             num_features=num_features,
@@ -189,6 +194,32 @@ def mask_training_graphs(dataset: Dataset) -> np.ndarray:
     nodes = examples if dataset.pairs is None else dataset.pairs[examples]
     graph_of_node = np.repeat(np.arange(num_graphs), dataset.graph.n_node)
     return np.isin(np.arange(num_graphs), graph_of_node[nodes])
+
+
+def mask_measured_nodes(options: PreprocessOptions, dataset: Dataset) -> np.ndarray:
+    """Returns a mask [N] of the nodes whose features to measure: those of the training graphs.
+
+    If the nodes to predict for lie beyond the training nodes' range, as next year's rows in the
+    same table do, they are left out. They are then treated as they would be in a later table.
+    """
+    is_measured = np.repeat(mask_training_graphs(dataset), dataset.graph.n_node)
+    is_training = np.asarray(dataset.train_mask, bool)
+    has_node_examples = dataset.of == "nodes" and is_training.shape == is_measured.shape
+    if not (options.standardize_features and has_node_examples and is_training.any()):
+        return is_measured
+    count_features(dataset.graph)  # which refuses features that are no table
+    if not is_float(dataset.graph.nodes):
+        return is_measured
+
+    is_other = is_measured & ~is_training
+    if dataset.types is not None:
+        # Nodes of a type that has no labels have other columns, and are all measured.
+        node_types = np.repeat(np.arange(len(dataset.types.counts)), dataset.types.counts)
+        is_other &= np.isin(node_types, node_types[is_training])
+    matrix = to_matrix(dataset.graph.nodes)
+    if is_shifted(matrix[is_training], matrix[is_other]):
+        return is_measured & ~is_other
+    return is_measured
 
 
 def _select_inputs(options: PreprocessOptions, offered: Inputs) -> Inputs:

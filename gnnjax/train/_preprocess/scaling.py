@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -10,12 +10,13 @@ import scipy.sparse
 from gnnjax._arrays import Tensor
 from gnnjax.graph import SparseFeatures
 from gnnjax.graph._sparse import dense, from_matrix, to_matrix
+from gnnjax.train._preprocess.ranges import Matrix, limit_to_ranges, measure_ranges
 
 Features = Tensor | SparseFeatures
-Matrix: TypeAlias = np.ndarray | scipy.sparse.csr_array
 # Each [F]: "scale"; "shift" if any column is centred; and if any has outliers, the `_Fences`.
+# "min" and "max" are the range that training saw, which runs of formats 1 to 3 lack.
 ColumnStatistics = dict[str, np.ndarray]
-STATISTICS = ("scale", "shift", "low", "high", "width")
+STATISTICS = ("scale", "shift", "low", "high", "width", "min", "max")
 
 # Distances beyond the quartiles, in interquartile ranges. If a column has a value that is far out,
 # which is over 7 deviations of a normal column, then all its values that are outside are clipped.
@@ -66,6 +67,8 @@ def measure_columns(features: Features, is_training: np.ndarray) -> ColumnStatis
                 scale[index] = values.std()
 
     statistics = {"scale": scale}
+    if num_rows and num_columns:
+        statistics["min"], statistics["max"] = measure_ranges(matrix)
     if shift.any():
         statistics["shift"] = shift
     if np.isfinite(low).any():
@@ -87,7 +90,7 @@ def measure_weights(weights: np.ndarray) -> ColumnStatistics:
 
 
 def scale_columns(features: Features, statistics: ColumnStatistics, keep_storage: bool) -> Features:
-    """Clips, shifts and scales each column by its statistics, computing in float64.
+    """Limits, clips, shifts and scales each column by its statistics, computing in float64.
 
     With `keep_storage`, dense features stay dense and sparse ones sparse. Without it, the result
     is stored in whichever way is faster.
@@ -99,6 +102,8 @@ def scale_columns(features: Features, statistics: ColumnStatistics, keep_storage
         return features
 
     matrix = to_matrix(features)
+    if "min" in statistics:
+        matrix = limit_to_ranges(matrix, statistics["min"], statistics["max"])
     if is_sparse:
         matrix = _scale_sparse(matrix, statistics)
     elif statistics:
