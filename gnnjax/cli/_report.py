@@ -45,6 +45,8 @@ def result(
     }
     if known := [run.heuristic for run in runs if run.heuristic]:
         found["heuristic"] = {"name": known[0][0], "test": [_rounded(x) for _, x in known]}
+    if any(run.predictor.thresholds for run in runs):
+        found["thresholds"] = [_name_thresholds(run.predictor) for run in runs]
     if per_class:
         tables = [run.per_class for run in runs if run.per_class]
         found["per_class"] = {
@@ -64,7 +66,13 @@ def summary(result: dict[str, Any]) -> str:
         line += f", {heuristic['name']} {_scores(metric, heuristic['test'])}"
     for name, each in result["test_scores"].items():
         line += f", {name} {_scores(name, each)}" * (name != metric)
-    lines = [line, *["precision  recall    count  class"] * ("per_class" in result)]
+    lines = [line]
+    for seed, thresholds in zip(result["seeds"], result.get("thresholds", ()), strict=False):
+        if thresholds:
+            shown = ", ".join(f"{escaped(name)} {x:.3g}" for name, x in thresholds.items())
+            lines.append(f"seed {seed}: decision thresholds from validation, by class: {shown}")
+    if "per_class" in result:
+        lines.append("precision  recall    count  class")
     for name, figures in result.get("per_class", {}).items():
         precision, recall, size = map(statistics.mean, figures.values())
         lines.append(f"{precision:>9.1%} {recall:>7.1%} {size:>8,.0f}  {escaped(name)}")
@@ -72,7 +80,7 @@ def summary(result: dict[str, Any]) -> str:
 
 
 def one_run(run: train.Run) -> str:
-    parts = {"validation": _rounded(run.val), "test": run.test}
+    parts = {"validation": _rounded(run.val), "test": _rounded(run.test)}
     scores = [f"{name} {_scores(run.metric, [x])}" for name, x in parts.items() if x is not None]
     return ", ".join([f"{len(run.fit.history['train_loss'])} epochs", *scores])
 
@@ -94,6 +102,14 @@ def trials(search: train.Search) -> str:
 def spread(scores: list[float], unit: int, digits: int) -> str:
     deviation = f" +/- {unit * statistics.stdev(scores):.{digits}f}" if len(scores) > 1 else ""
     return f"{unit * statistics.mean(scores):.{digits}f}{deviation}"
+
+
+def _name_thresholds(predictor: train.Predictor) -> dict[str, float | None] | None:
+    """Returns a run's decision thresholds by their classes' names, or None if it has none."""
+    if predictor.thresholds is None:
+        return None
+    pairs = zip(predictor.class_names or (), predictor.thresholds, strict=False)
+    return {str(name): _rounded(threshold) for name, threshold in pairs}
 
 
 def _scores(metric: str, scores: list[float | None]) -> str:

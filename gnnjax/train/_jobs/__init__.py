@@ -15,14 +15,17 @@ from gnnjax.train._jobs.build import build_job, count_largest, identify_job, tag
 from gnnjax.train._jobs.diagnostics import describe_failure_to_learn, warn, warn_of_odd_labels
 from gnnjax.train._jobs.inspection import inspect_objective
 from gnnjax.train._jobs.metrics import (
+    check_metric,
     list_metrics,
     score_baseline,
     score_heuristic,
     score_outputs,
+    try_baseline,
 )
 
 __all__ = [
     "build_job",
+    "check_metric",
     "count_largest",
     "describe_failure_to_learn",
     "identify_job",
@@ -35,6 +38,7 @@ __all__ = [
     "score_heuristic",
     "score_outputs",
     "tag_with_run",
+    "try_baseline",
     "warn",
     "warn_of_odd_labels",
 ]

@@ -29,7 +29,7 @@ from gnnjax.train._engine import (
     draw_epoch,
 )
 from gnnjax.train._jobs.inspection import inspect_objective
-from gnnjax.train._jobs.metrics import choose_metric, list_metrics
+from gnnjax.train._jobs.metrics import check_metric, choose_metric
 
 
 def build_job(
@@ -82,7 +82,7 @@ def build_job(
         consistency=consistency,
     )
     if val is not None:
-        list_metrics(objective, val, "val_mask")  # which refuses a metric that cannot score them
+        check_metric(objective, val, "val_mask")
     objective = _add_scoring_to_digest(objective, train, val)
 
     if has_user_code(task.readout):

@@ -7,7 +7,7 @@ import numpy as np
 
 from gnnjax.tasks import Classes
 from gnnjax.train._engine import Fit, Job, get_val_score
-from gnnjax.train._jobs.metrics import score_baseline
+from gnnjax.train._jobs.metrics import score_baseline, try_baseline
 
 warn = logging.getLogger("gnnjax").warning
 _USE_REGRESSION = "to predict numbers, give --regression, or task=tasks.Values()"
@@ -43,7 +43,7 @@ def describe_failure_to_learn(job: Job, fit: Fit) -> str | None:
     objective = job.objective
     if job.val is None:
         return None
-    baseline = score_baseline(objective, job.train, job.val)
+    baseline = try_baseline(score_baseline, objective, job.train, job.val)
     if baseline is None or np.isnan(baseline):
         return None
 

@@ -1,8 +1,9 @@
 """Choosing a run's metric, and scoring outputs and baselines by it on the host."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jraph
@@ -14,6 +15,7 @@ from gnnjax.tasks import METRICS, Examples, Metric
 from gnnjax.tasks._metric import RANKED
 from gnnjax.train._engine import Objective, Static
 
+Result = TypeVar("Result")
 _MAX_HEURISTIC_WORK = 2e8  # edges times outputs; on a larger graph the heuristic is left out
 
 
@@ -35,8 +37,17 @@ def choose_metric(
     return metric
 
 
-def list_metrics(objective: Objective, examples: Examples, mask_name: str) -> list[Metric]:
-    """Lists the task's metrics that can score the examples, or refuses if the chosen one cannot."""
+def list_metrics(objective: Objective, examples: Examples) -> list[Metric]:
+    """Lists the task's metrics that can score the examples."""
+    offered = list(objective.task.metrics(examples, objective.width))
+    if objective.needs_ranks:
+        # Once the ranks are there, the other metrics of them cost nothing.
+        offered += [name for name in RANKED if name not in offered]
+    return [METRICS[name] for name in offered]
+
+
+def check_metric(objective: Objective, examples: Examples, mask_name: str) -> None:
+    """Refuses the objective's metric if it cannot score the examples, which are `mask_name`'s."""
     offered = list(objective.task.metrics(examples, objective.width))
     chosen = objective.metric_name
     if objective.needs_ranks:
@@ -47,8 +58,7 @@ def list_metrics(objective: Objective, examples: Examples, mask_name: str) -> li
             )
         if objective.width != 1:
             raise ValueError(f"{chosen} ranks by one output a pair, not by {objective.width}")
-        # Once the ranks are there, the other metrics of them cost nothing.
-        offered += [name for name in RANKED if name not in offered]
+        return
 
     is_built_in = chosen in METRICS and METRICS[chosen] == objective.metric
     if is_built_in and offered and chosen not in offered:
@@ -59,17 +69,30 @@ def list_metrics(objective: Objective, examples: Examples, mask_name: str) -> li
             f"{chosen} {reason}cannot score the labels in {mask_name}; "
             f"choose from {', '.join(offered)}"
         )
-    return [METRICS[name] for name in offered]
 
 
 def score_outputs(objective: Objective, outputs: np.ndarray, test: Examples) -> dict[str, float]:
     """Scores the test examples' outputs by the chosen metric and all of the task's, by name."""
     metrics: dict[str, Metric | None] = {
-        metric.name: metric for metric in list_metrics(objective, test, "test_mask")
+        metric.name: metric for metric in list_metrics(objective, test)
     }
     metrics[objective.metric_name] = objective.metric
     scores = _apply_metrics(objective, outputs, test, list(metrics.values()))
     return dict(zip(metrics, scores, strict=True))
+
+
+def try_baseline(score: Callable[..., Result], *arguments: Any) -> Result | None:
+    """Returns `score(*arguments)`, or None with a warning if it fails.
+
+    A baseline is scored after training, and is not worth the trained run.
+    """
+    try:
+        return score(*arguments)
+    except Exception as error:
+        logging.getLogger("gnnjax").warning(
+            f"a baseline is left out, since it failed with {type(error).__name__}: {error}"
+        )
+        return None
 
 
 def score_baseline(objective: Objective, train: Examples, examples: Examples) -> float | None:

@@ -4,6 +4,7 @@ training     `run`, `run_many` and `run_pretraining`. Start here.
 planner      from a recipe and a data set to a job, through the preprocessor and `build_job`
 fine_tuning  a recipe's stages of pre-training, and starting from a pre-trained run
 leaks        refusing held-out examples that training has seen
+rare_classes the metric and the decision thresholds for labels with a rare class
 results      `Run`, and the one reading of the test set that fills it
 tuning       `tune`, with its `search_space` and its `search_folder`
 """

@@ -15,7 +15,12 @@ from gnnjax.data import NAMES, Dataset
 from gnnjax.tasks import Task
 from gnnjax.train._engine import Batches, Checkpoint, Consistency, Job, Static, digest
 from gnnjax.train._jobs import build_job, count_largest, identify_job, make_batches
-from gnnjax.train._preprocess import Preprocessed, Preprocessor, mask_training_graphs
+from gnnjax.train._preprocess import (
+    Preprocessed,
+    Preprocessor,
+    mask_measured_nodes,
+    mask_training_graphs,
+)
 from gnnjax.train._recipes import (
     Recipe,
     check_recipe,
@@ -29,6 +34,7 @@ from gnnjax.train._recipes import (
 )
 from gnnjax.train._runs.fine_tuning import Pretrainer, has_same_features
 from gnnjax.train._runs.leaks import check_splits_are_disjoint, extend_sketch
+from gnnjax.train._runs.rare_classes import choose_run_metric
 from gnnjax.train._saved.folder import get_checkpoint_path
 from gnnjax.train._saved.predictor import Predictor, make_predictor
 
@@ -97,7 +103,7 @@ class Planner:
             epochs=recipe.epochs,
             patience=recipe.patience,
             monitor=recipe.monitor,
-            metric=dataset.metric,
+            metric=choose_run_metric(task, dataset, splits),
             consistency=consistency,
             seed=seed,
             check=self.check,
@@ -128,8 +134,9 @@ class Planner:
         earlier = None
         if self.pretrained is not None and has_same_features(self.pretrained, recipe, dataset):
             earlier = self.pretrained._preprocessor
-        # The splits of one graph differ in nothing that is measured, so they share the result.
-        arrays = (dataset.graph, dataset.inputs, mask_training_graphs(dataset))
+        # The splits of one graph seldom differ in what is measured, so they share the result.
+        measured = (mask_training_graphs(dataset), mask_measured_nodes(options, dataset))
+        arrays = (dataset.graph, dataset.inputs, measured)
         key = (options, arrays, Static(dataset.node_ids), dataset.schema, dataset.types)
         return self._last_preprocessed.get(
             key,
@@ -164,6 +171,7 @@ class Planner:
             of=dataset.of,
             regression=dataset.regression,
             subjects=_name_subjects(dataset),
+            relation=dataset.relation,
         )
 
     def _make_batches(

@@ -8,8 +8,20 @@ import numpy as np
 from gnnjax.data import Dataset
 from gnnjax.tasks import Classes, Examples
 from gnnjax.train._engine import Fit, Job, compute_outputs, compute_ranked_outputs, get_val_score
-from gnnjax.train._jobs import list_metrics, score_baseline, score_heuristic, score_outputs, warn
+from gnnjax.train._jobs import (
+    check_metric,
+    list_metrics,
+    score_baseline,
+    score_heuristic,
+    score_outputs,
+    try_baseline,
+    warn,
+)
+from gnnjax.train._runs.rare_classes import fit_thresholds, needs_thresholds
+from gnnjax.train._saved.predictions import compute_probabilities, weigh_by_thresholds
 from gnnjax.train._saved.predictor import Predictor
+
+_METRICS_OF_DECISIONS = ("accuracy", "micro_f1", "macro_f1")  # the others rank, at no threshold
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,9 +31,11 @@ class Run:
     Attributes:
         predictor: The model, to apply and to save.
         fit: Its variables and history.
-        metric: The name of the score: the data set's, or else the task's first.
+        metric: The name of the score: the data set's; or else the task's first, unless a class is
+            rare.
         val: The validation score of those variables, or NaN without a validation set.
         test: Their test score, read once, after training; or None if there is no test set.
+            Classes are decided by the predictor's `thresholds`, if it has any.
         test_scores: That and all of the task's other metrics, by name, from the same reading.
         baseline: The test score of one guess for all: the training examples' majority class, so
             for accuracy its share, or their mean.
@@ -53,7 +67,10 @@ def select_test_examples(job: Job, dataset: Dataset) -> Examples | None:
     test = job.objective.task.examples(
         dataset.graph, dataset.labels, dataset.test_mask, pairs=dataset.pairs, part="test"
     )
-    list_metrics(job.objective, test, "test_mask")
+    list_metrics(job.objective, test)  # which refuses labels that the outputs cannot fit
+    # The default for a rare class is chosen without the test labels, which may lack that class.
+    if dataset.metric is not None or job.objective.metric_name != "average_precision":
+        check_metric(job.objective, test, "test_mask")
     return test
 
 
@@ -65,29 +82,51 @@ def evaluate_run(
     fit: Fit,
     failure: str | None,
 ) -> Run:
-    """Scores a trained job on the test examples, beside its baselines, and returns its `Run`."""
+    """Scores a trained job on the test examples, and returns its `Run`, with no baselines yet."""
+    thresholds = _choose_thresholds(job, dataset, fit)
     run = Run(
-        predictor=dataclasses.replace(predictor, variables=fit.variables, history=fit.history),
+        predictor=dataclasses.replace(
+            predictor, variables=fit.variables, history=fit.history, thresholds=thresholds
+        ),
         fit=fit,
         metric=job.objective.metric_name,
         val=get_val_score(fit),
         test=None,
         failure=failure,
     )
+    if test is None:
+        return run
+    return _add_test_scores(run, job, test)
+
+
+def add_baselines(run: Run, job: Job, dataset: Dataset, test: Examples | None) -> Run:
+    """Returns the run with the test scores of a guess and a heuristic, unless those fail."""
     if test is not None:
-        run = _add_test_scores(run, job, test)
+        baseline = try_baseline(score_baseline, job.objective, job.train, test)
+        run = dataclasses.replace(run, baseline=baseline)
     return _add_heuristic(run, job, dataset, test)
 
 
-def _add_test_scores(run: Run, job: Job, test: Examples) -> Run:
-    """Returns the run with its test scores, its constant baseline, and its scores by class.
+def _choose_thresholds(job: Job, dataset: Dataset, fit: Fit) -> tuple[float, ...] | None:
+    """Returns the thresholds that validate best if a class is rare, and otherwise None."""
+    task = job.objective.task
+    if job.val is None or not needs_thresholds(task, dataset):
+        return None
+    logits = compute_outputs(job.objective, job.batches, fit.variables, job.val.rows)
+    labels = job.val.labels
+    probabilities = compute_probabilities(logits.astype(np.float32), labels.ndim == 2)
+    return fit_thresholds(task, dataset, probabilities, labels)
 
-    The copy has `test`, `test_scores`, `baseline` and `per_class` set, the last to None unless the
-    task is `Classes`. Outputs that are not finite raise a FloatingPointError.
+
+def _add_test_scores(run: Run, job: Job, test: Examples) -> Run:
+    """Returns the run with its test scores and its scores by class.
+
+    The copy has `test`, `test_scores` and `per_class` set, the last to None unless the task is
+    `Classes`. Outputs that are not finite raise a FloatingPointError.
     """
     objective = job.objective
     variables = run.fit.variables
-    if any(metric.ranked for metric in list_metrics(objective, test, "test_mask")):
+    if any(metric.ranked for metric in list_metrics(objective, test)):
         known = [part for part in (job.train, job.val) if part is not None]
         outputs = compute_ranked_outputs(objective, job.batches, variables, test, known, "test")
     else:
@@ -96,15 +135,18 @@ def _add_test_scores(run: Run, job: Job, test: Examples) -> Run:
         raise FloatingPointError("the trained model's outputs are not finite")
 
     scores = score_outputs(objective, outputs, test)
+    thresholds = run.predictor.thresholds
+    if thresholds is not None:
+        multi_label = test.labels.ndim == 2
+        probabilities = compute_probabilities(outputs.astype(np.float32), multi_label)
+        outputs = weigh_by_thresholds(probabilities, thresholds, multi_label)
+        decided = score_outputs(objective, outputs.astype(np.float32), test)
+        scores |= {name: decided[name] for name in _METRICS_OF_DECISIONS if name in decided}
     per_class = None
     if isinstance(objective.task, Classes):
         per_class = _score_each_class(outputs, test.labels, run.predictor.class_names or ())
     return dataclasses.replace(
-        run,
-        test=scores[run.metric],
-        test_scores=scores,
-        baseline=score_baseline(objective, job.train, test),
-        per_class=per_class,
+        run, test=scores[run.metric], test_scores=scores, per_class=per_class
     )
 
 
@@ -115,7 +157,7 @@ def _add_heuristic(run: Run, job: Job, dataset: Dataset, test: Examples | None) 
     score). The run is returned unchanged if the task has none, or if `test` is None.
     """
     parts = {name: x for name, x in (("val", job.val), ("test", test)) if x is not None}
-    heuristic = score_heuristic(job.objective, dataset.graph, job.train, parts)
+    heuristic = try_baseline(score_heuristic, job.objective, dataset.graph, job.train, parts)
     if heuristic is None:
         return run
     name, scores = heuristic

@@ -57,6 +57,16 @@ class SearchFolder:
             "digest": digest((identity, metrics)).hex(),
         }
 
+    def holds_search(self) -> bool:
+        """Tells whether the folder holds trials that this search can go on from."""
+        if not (self.path / _TRIALS_FILE).exists():
+            return False
+        try:
+            self.read_trials()
+        except ValueError:
+            return False
+        return True
+
     def read_trials(self) -> list[Trial]:
         """Returns the saved trials, if any, and refuses a folder that holds anything else."""
         file = self.path / _TRIALS_FILE

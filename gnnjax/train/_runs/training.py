@@ -13,7 +13,7 @@ from gnnjax.train._engine import Callback, Diverged, Fit, Job, train_jobs
 from gnnjax.train._jobs import describe_failure_to_learn, tag_with_run, warn, warn_of_odd_labels
 from gnnjax.train._recipes import Recipe, recipe_to_table
 from gnnjax.train._runs.planner import Planner, check_run_arguments
-from gnnjax.train._runs.results import Run, evaluate_run, select_test_examples
+from gnnjax.train._runs.results import Run, add_baselines, evaluate_run, select_test_examples
 from gnnjax.train._saved.folder import check_run_folder, remove_checkpoints
 from gnnjax.train._saved.predictor import Predictor
 
@@ -112,8 +112,9 @@ def run_many(
         tests.append(select_test_examples(job, dataset))
     warn_of_odd_labels(jobs[0], datasets[0].class_names)
 
-    runs_by_index = {}
+    runs_by_index: dict[int, Run] = {}
     errors = []
+    is_saved = False
     for index, outcome in train_jobs(jobs, group_size, progress):
         job = jobs[index]
         failure = None
@@ -125,16 +126,19 @@ def run_many(
             continue
         result = evaluate_run(job, datasets[index], tests[index], predictors[index], fit, failure)
         runs_by_index[index] = result
+        if folder is not None and len(runs_by_index) + len(errors) == len(jobs):
+            # Before the last baselines, since not every failure can be caught: memory may run out.
+            _save(_find_best(runs_by_index, job).predictor, folder)
+            is_saved = True
+        runs_by_index[index] = add_baselines(result, job, datasets[index], tests[index])
         if finished is not None:
-            finished(index, result)
+            finished(index, runs_by_index[index])
 
-    runs = [runs_by_index[index] for index in sorted(runs_by_index)]
-    if folder is not None and runs:
-        choose_best = max if jobs[0].objective.higher_is_better else min
-        _save(choose_best(runs, key=lambda each: each.val).predictor, folder)
+    if folder is not None and runs_by_index and not is_saved:  # the last run diverged
+        _save(_find_best(runs_by_index, jobs[0]).predictor, folder)
     if errors:
         raise errors[0]
-    return runs
+    return [runs_by_index[index] for index in sorted(runs_by_index)]
 
 
 @on_its_own_devices
@@ -185,6 +189,13 @@ def _accept_outcome(job: Job, outcome: Fit | Diverged, failure: str | None) -> F
         return None
     warn(f"{failure}. Epoch {fit.best_epoch}, the best before that, is kept")
     return fit
+
+
+def _find_best(runs_by_index: dict[int, Run], job: Job) -> Run:
+    """Returns the run that validated best by the job's metric, or the first of several such."""
+    runs = [runs_by_index[index] for index in sorted(runs_by_index)]
+    choose = max if job.objective.higher_is_better else min
+    return choose(runs, key=lambda each: each.val)
 
 
 def _check_can_save(out: PathLike | None, recipe: Recipe) -> Path | None:

@@ -16,10 +16,13 @@ from tqdm.auto import tqdm
 from gnnjax._arrays import check_count
 from gnnjax._files import PathLike
 from gnnjax.data import Dataset
+from gnnjax.graph._pairs import are_two
 from gnnjax.parallel._mesh import on_its_own_devices
+from gnnjax.tasks import METRICS
 from gnnjax.train._engine import Fit, forget_programs, get_val_score, train_jobs
 from gnnjax.train._recipes import Recipe, check_recipe, recipe_to_table
 from gnnjax.train._runs.planner import Planner, check_run_arguments, make_dataset_task
+from gnnjax.train._runs.rare_classes import choose_run_metric
 from gnnjax.train._runs.search_folder import SearchFolder, Trial
 from gnnjax.train._runs.search_space import Changes, SearchSpace, get_default_space
 
@@ -96,7 +99,7 @@ def tune(
     folder = None
     done: list[Trial] = []
     if out is not None:
-        folder = _open_folder(Path(out), recipe, space, seed, datasets)
+        folder, datasets = _open_folder(Path(out), recipe, space, seed, datasets)
         done = folder.read_trials()
     runner = _TrialRunner(recipe, datasets, seed, check)
     max_trials = trials or math.inf
@@ -133,8 +136,10 @@ def _apply_trial(recipe: Recipe, trial: Trial) -> Recipe:
 
 def _open_folder(
     path: Path, recipe: Recipe, space: Mapping[str, Any], seed: int, datasets: Sequence[Dataset]
-) -> SearchFolder:
-    """Returns the `SearchFolder` at `path`, for the search that these arguments identify.
+) -> tuple[SearchFolder, Sequence[Dataset]]:
+    """Returns the `SearchFolder` at `path` for the search of these arguments, and its data sets.
+
+    Those are `datasets`, except that a search begun under an earlier default metric keeps that one.
 
     The identity covers the recipe, the space, the seed, the graphs, and the training and validation
     examples, but no test label. A recipe that cannot be saved is refused.
@@ -150,7 +155,27 @@ def _open_folder(
         examples.append([(each.rows, each.labels) for each in parts])
     graphs = [dataset.graph for dataset in datasets]
     identity = (recipe, list(space.items()), seed, examples, graphs)
-    return SearchFolder(path, identity, [dataset.metric for dataset in datasets])
+
+    earlier = [dataset.metric or _get_earlier_default(dataset) for dataset in datasets]
+    folder = SearchFolder(path, identity, earlier)
+    current = [choose_run_metric(task, dataset, datasets) for dataset in datasets]
+    if current == earlier or not folder.holds_search():
+        return SearchFolder(path, identity, current), datasets
+
+    # Its trials can be compared only with others that have the very same metric.
+    kept = []
+    for dataset, name in zip(datasets, earlier, strict=True):
+        plain = "micro_f1" if dataset.labels.ndim == 2 else "accuracy"
+        metric: Any = METRICS[name or plain]  # unlike a name, it is not adapted to a rare class
+        kept.append(dataclasses.replace(dataset, metric=metric))
+    return folder, kept
+
+
+def _get_earlier_default(dataset: Dataset) -> str | None:
+    """Returns the `Dataset.metric` that earlier releases gave to data that now has none."""
+    if dataset.relation is not None and are_two(dataset.sides):
+        return "recall@20"  # however few the partners
+    return None
 
 
 class _TrialRunner:

@@ -18,7 +18,7 @@ from gnnjax import _files
 from gnnjax._files import PARTIAL, replacing
 from gnnjax.train._engine import decode_arrays, encode_arrays
 
-FORMAT = 3
+FORMAT = 4
 _MANIFEST = "run.json"
 _FORMAT_KEY = "gnnjax_format"
 # For each entry of the manifest that an older format lacks, the value that it meant there.
@@ -28,6 +28,9 @@ _ADDED_SINCE_FORMAT_1 = {
     "types": None,
     "subjects": (),
     "directed": False,
+    "relation": None,
+    "thresholds": None,
+    "earlier_rules": True,
 }
 _ARRAYS_OR_PARTIAL = re.compile(rf"arrays-[0-9a-f]{{16}}\.safetensors|{re.escape(PARTIAL)}\w+")
 _CHECKPOINT = re.compile(r"checkpoint-[0-9a-f]{16}")

@@ -1,6 +1,7 @@
 """Predictions under the user's own names."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jraph
@@ -24,6 +25,9 @@ class Predictions:
         probabilities: [N, C].
         multi_label: Whether each column is a probability of its own, or a row totals 1.
         types: In a typed graph, one tuple with each node's type.
+        thresholds: One for each class, if the run has a rare one. With `multi_label`, or of two
+            classes, a class is predicted where its probability is above its threshold. Of more, it
+            is the one whose probability is the largest multiple of its threshold.
     """
 
     node_ids: tuple[Any, ...] = dataclasses.field(repr=False)
@@ -31,16 +35,20 @@ class Predictions:
     probabilities: np.ndarray
     multi_label: bool
     types: tuple[tuple[str, ...], ...] = dataclasses.field(default=(), repr=False)
+    thresholds: tuple[float, ...] | None = None
 
     @property
     def labels(self) -> list[Any]:
-        """Each node's likeliest class, or with `multi_label` a tuple of those above one half."""
+        """Each node's class, or with `multi_label` a tuple of them, as the `thresholds` decide.
+
+        Without those it is the likeliest class, or the classes above one half.
+        """
         names = self.class_names
+        thresholds = self.thresholds or (0.5,) * len(names)
+        scores = weigh_by_thresholds(self.probabilities, thresholds, self.multi_label)
         if self.multi_label:
-            return [
-                tuple(names[c] for c in np.flatnonzero(row)) for row in self.probabilities > 0.5
-            ]
-        return [names[c] for c in self.probabilities.argmax(axis=1)]
+            return [tuple(names[c] for c in np.flatnonzero(row)) for row in scores > 0]
+        return [names[c] for c in scores.argmax(axis=1)]
 
     def save(self, path: PathLike, *, embeddings: np.ndarray | None = None) -> None:
         """Writes the columns `id`, `label`, `p_CLASS` for each class, and perhaps `z_0`, `z_1`, ...
@@ -99,6 +107,22 @@ class Estimates:
         write_table(path, [*ids, *values, *types], embeddings=embeddings)
 
 
+def compute_probabilities(logits: np.ndarray, multi_label: bool) -> np.ndarray:
+    """Returns the classes' probabilities [M, C]: each on its own, or in rows that total 1."""
+    if multi_label:
+        return scipy.special.expit(logits)
+    return scipy.special.softmax(logits, axis=1)
+
+
+def weigh_by_thresholds(
+    probabilities: np.ndarray, thresholds: Sequence[float] | np.ndarray, multi_label: bool
+) -> np.ndarray:
+    """Returns scores [M, C] that decide as logits do: by the largest, or by being above 0."""
+    if multi_label:
+        return probabilities - np.asarray(thresholds)
+    return probabilities / np.asarray(thresholds)
+
+
 def name_outputs(
     outputs: np.ndarray,
     task: Task,
@@ -107,19 +131,18 @@ def name_outputs(
     names: tuple[Any, ...],
     multi_label: bool,
     subjects: tuple[str, ...],
+    thresholds: tuple[float, ...] | None,
 ) -> Predictions | Estimates:
     """Turns logits into probabilities, and labels each row and column as the user's data does.
 
     `outputs` has a row for each of the `pairs`, or without those for each node or graph. The last
-    three arguments are a `Predictor`'s `class_names`, `multi_label` and `subjects`.
+    four arguments are a `Predictor`'s `class_names`, `multi_label`, `subjects` and `thresholds`.
     """
     if isinstance(task, Links):
         outputs = scipy.special.expit(outputs)
         names = ("probability",)
-    elif isinstance(task, Classes) and multi_label:
-        outputs = scipy.special.expit(outputs)
     elif isinstance(task, Classes):
-        outputs = scipy.special.softmax(outputs, axis=1)
+        outputs = compute_probabilities(outputs, multi_label)
     if len(names) != outputs.shape[1]:
         names = tuple(range(outputs.shape[1]))  # a user's task may have any number of outputs
 
@@ -140,5 +163,5 @@ def name_outputs(
     if pairs is not None:
         return Estimates(ids[0], names, outputs, ids[1], type_names)
     if isinstance(task, Classes):
-        return Predictions(ids[0], names, outputs, multi_label, type_names)
+        return Predictions(ids[0], names, outputs, multi_label, type_names, thresholds)
     return Estimates(ids[0], names, outputs, None, type_names)

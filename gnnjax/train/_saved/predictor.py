@@ -13,7 +13,8 @@ from jax.sharding import Mesh
 from gnnjax._arrays import Tensor
 from gnnjax._files import PathLike
 from gnnjax.data import Dataset, Schema, Types
-from gnnjax.graph._pairs import Sides, sides_in
+from gnnjax.data._types import Relation
+from gnnjax.graph._pairs import SharedSides, Sides, pairs_of, sides_in
 from gnnjax.tasks import Task
 from gnnjax.train import _predict
 from gnnjax.train._engine import Inputs, Source, Variables, make_offers
@@ -55,6 +56,9 @@ class Predictor:
         types: Those of a typed graph.
         subjects: The types of node that it predicts for, or the names of its links' two sides.
         directed: For links: whether a → b and b → a are two.
+        relation: For links in a typed graph: theirs. Other relations' edges bar no suggestion.
+        thresholds: If a class is rare, as in `Predictions`. They come from validation data.
+        earlier_rules: Suggest links as the releases did that saved runs in formats 1 to 3.
 
     Examples:
         >>> data = gnnjax.data.generate(num_nodes=100)
@@ -80,6 +84,9 @@ class Predictor:
     types: Types | None = dataclasses.field(default=None, repr=False)
     subjects: tuple[str, ...] = ()
     directed: bool = False
+    relation: Relation | None = None
+    thresholds: tuple[float, ...] | None = None
+    earlier_rules: bool = dataclasses.field(default=False, repr=False)
 
     @property
     def model(self) -> nn.Module:
@@ -91,7 +98,7 @@ class Predictor:
     @property
     def task(self) -> Task:
         """What `train.predict` needs beside the module."""
-        return self._make_task(self._find_sides(self.types, None))
+        return self._make_task(self._find_sides(None))
 
     def predict(
         self,
@@ -124,8 +131,7 @@ class Predictor:
         if (top is not None or nodes is not None) and not suggests_links:
             raise ValueError("top is for a run on links, as nodes is, and goes without pairs")
         source, inputs = self._choose_source(data, mesh)
-        graph = data.graph if isinstance(data, Dataset) else data
-        sides = self._find_sides(getattr(data, "types", None), graph)
+        sides = self._find_sides(data)
         task = self._make_task(sides)
         arguments = (self.model, self.variables, source)
         options: dict[str, Any] = {"task": task, "inputs": inputs, "mesh": mesh, "check": check}
@@ -138,6 +144,7 @@ class Predictor:
             if nodes is None and typed_sides:
                 nodes = np.asarray(typed_sides[0])
             top = 10 if top is None else top
+            options["known"] = self._list_known_links(data)
             pairs, logits = _predict.best_links(*arguments, top=top, nodes=nodes, **options)
             outputs = logits[:, None]
         else:
@@ -145,7 +152,14 @@ class Predictor:
             if typed_sides:
                 _check_pairs_join(np.asarray(pairs), typed_sides, self.subjects)
         return name_outputs(
-            outputs, task, data, pairs, self.class_names, self.multi_label, self.subjects
+            outputs,
+            task,
+            data,
+            pairs,
+            self.class_names,
+            self.multi_label,
+            self.subjects,
+            self.thresholds,
         )
 
     def preprocess(self, data: Dataset | jraph.GraphsTuple) -> Preprocessed:
@@ -189,6 +203,9 @@ class Predictor:
             "regression": self.regression,
             "subjects": self.subjects,
             "directed": self.directed,
+            "relation": self.relation,
+            "thresholds": self.thresholds,
+            "earlier_rules": self.earlier_rules,
         }
         arrays |= {"variables": self.variables, "history": self.history, "seen": self.seen}
         write_run(Path(folder), description, flatten_dict(arrays, sep="/"))
@@ -207,20 +224,22 @@ class Predictor:
             recipe = recipe_from_table(description["recipe"], model, task)
         except ValueError as error:
             raise ValueError(f"{folder}: {error}") from error
-        class_names = description["class_names"]
         return make_predictor(
             recipe,
             Preprocessor.from_saved(make_preprocess_options(recipe), description, arrays),
             variables=arrays.get("variables", {}),
             history=arrays.get("history", {}),
             seen=arrays.get("seen", {}),
-            class_names=None if class_names is None else tuple(class_names),
+            class_names=_as_tuple(description["class_names"]),
             multi_label=description["multi_label"],
             dataset_name=description["dataset_name"],
             of=description["of"],
             regression=description["regression"],
             subjects=tuple(description["subjects"]),
             directed=description["directed"],
+            relation=_as_tuple(description["relation"]),
+            thresholds=_as_tuple(description["thresholds"]),
+            earlier_rules=description["earlier_rules"],
         )
 
     @property
@@ -246,21 +265,41 @@ class Predictor:
             sides=sides,
         )
 
-    def _find_sides(self, types: Types | None, graph: jraph.GraphsTuple | None) -> Sides | None:
-        """Finds the two sides in new data, if the run was trained on links between two sides.
+    def _find_sides(self, data: Dataset | jraph.GraphsTuple | None) -> Sides | None:
+        """Finds the two sides in new `data`, or with None in the training graph.
 
         It returns (the nodes that may be a link's first end, those that may be its second), from
-        `types` if given, and otherwise from the edges of `graph`. It returns None if the run had no
-        sides, if both arguments are None, or if the edges do not show two sides.
+        the types, or else the data set's own sides, or else the edges. It returns None if the run
+        had no sides, or if none of those shows two.
         """
         if self.of != "pairs" or not self.subjects:
             return None
+        types = self.types if data is None else getattr(data, "types", None)
         if types is not None:
             first, second = self.subjects
-            return types.rows(first), types.rows(second)
-        if graph is None:
+            sides = (types.rows(first), types.rows(second))
+            if self.relation is not None and _has_rival_relation(types, self.relation):
+                return SharedSides(sides)
+            return sides
+        if data is None:
             return None
-        return sides_in(graph)
+        if not isinstance(data, Dataset):
+            return sides_in(data)
+        if data.sides and not self.earlier_rules:
+            return data.sides
+        return sides_in(data.graph)
+
+    def _list_known_links(self, data: Dataset | jraph.GraphsTuple) -> np.ndarray | None:
+        """Returns the pairs [K, 2] not to suggest, or None for all the model's edges."""
+        if self.earlier_rules:
+            return None
+        if not isinstance(data, Dataset):
+            return pairs_of(data)
+        pairs = pairs_of(data.graph)
+        if self.relation is None or data.types is None:
+            return pairs
+        edge_types = np.asarray(data.inputs["edge_types"])
+        return pairs[edge_types == data.types.edges.index(self.relation)]
 
     def _choose_source(
         self, data: Dataset | jraph.GraphsTuple, mesh: Mesh | None
@@ -298,6 +337,20 @@ def make_predictor(recipe: Recipe, preprocessor: Preprocessor, **fields: Any) ->
         positions=preprocessor.positions,
         **fields,
     )
+
+
+def _as_tuple(saved: list | None) -> tuple | None:
+    """Returns a list from JSON as a tuple, and None as it is."""
+    return None if saved is None else tuple(saved)
+
+
+def _has_rival_relation(types: Types, relation: Relation) -> bool:
+    """Tells whether another relation may join pairs that could be new links of `relation`."""
+    first, name, second = relation
+    rivals = {each for each in types.edges if {each[0], each[2]} == {first, second}} - {relation}
+    if first != second:
+        rivals.discard((second, f"rev_{name}", first))  # which joins the very same pairs
+    return bool(rivals)
 
 
 def _check_pairs_join(pairs: np.ndarray, sides: Sides, side_names: tuple[str, ...]) -> None:
