@@ -75,7 +75,7 @@ def test_an_earlier_run_is_saved_again_whole(tmp_path):
     old = train.Predictor.load(SAVED / "format1" / "gat")
     old.save(tmp_path)
     again = train.Predictor.load(tmp_path)
-    assert json.loads((tmp_path / "run.json").read_text())["gnnjax_format"] == 3
+    assert json.loads((tmp_path / "run.json").read_text())["gnnjax_format"] == 4
     assert (again.recipe, again.schema, again.task) == (old.recipe, old.schema, tasks.Classes())
     assert again.schema.earlier_rules
     chex.assert_trees_all_equal(again.variables, old.variables)
@@ -89,12 +89,24 @@ def test_an_earlier_run_is_saved_again_whole(tmp_path):
         ("format2/graphs", MOLECULES),
         ("format3/shop", ["--edges", SAVED / "buys.csv"]),
         ("format3/mixing", NODES),
+        ("format4/rare", ["--edges", SAVED / "edges.csv", "--nodes", SAVED / "format4/later.csv"]),
+        ("format4/views", ["--edges", SAVED / "buys.csv", "--edges", SAVED / "format4/looks.csv"]),
     ],
 )
 def test_a_run_saved_since_format_2_gives_what_it_gave(capsys, tmp_path, name, files):
     command(capsys, "predict", SAVED / name, *files, "--out", tmp_path / "out.csv")
     found, expected = pd.read_csv(tmp_path / "out.csv"), pd.read_csv(SAVED / f"{name}.csv")
     pd.testing.assert_frame_equal(found, expected, rtol=1e-3)
+
+
+def test_format_4_holds_the_layout_the_words_the_relation_and_the_thresholds():
+    rare = train.Predictor.load(SAVED / "format4/rare")
+    assert "refund" in rare.schema.columns[1].words
+    assert rare.thresholds[0] < 0.5
+    views = train.Predictor.load(SAVED / "format4/views")
+    assert views.relation == ("user", "buys", "item")
+    assert [x.name for x in views.schema.relation_columns[1]] == ["seconds"]
+    assert [x.relation[1] for x in views.schema.layout.edge_tables] == ["buys", "looks"]
 
 
 def test_a_search_saved_in_format_1_goes_on(tmp_path):

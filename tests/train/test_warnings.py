@@ -18,7 +18,7 @@ RNG = np.random.default_rng(0)
 def test_a_rare_class_is_flagged_and_can_be_weighed(caplog):
     fraud = np.arange(1000) % 25 == 0
     data = dataset(RNG.normal(size=(1000, 1)) + fraud[:, None], fraud)
-    run = train.run(LINEAR, data, progress=False)
+    run = train.run(LINEAR, dataclasses.replace(data, metric="accuracy"), progress=False)
     assert run.baseline == pytest.approx(0.96)
     assert "no better than always guessing the majority" in caplog.text
 
