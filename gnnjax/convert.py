@@ -16,7 +16,7 @@ from gnnjax._extras import need
 from gnnjax._memory import check_fits
 from gnnjax.data._dataset import distinct_ids
 from gnnjax.data._pyg import as_numpy, read_pyg
-from gnnjax.data._splits import labelled
+from gnnjax.data._splits import find_labelled
 from gnnjax.graph._build import make_graph
 from gnnjax.graph._check import check, count_nodes, ends_of
 from gnnjax.graph._origins import as_floats
@@ -310,7 +310,7 @@ def _list_node_ids(dataset: data.Dataset) -> list[Any]:
 def _has_gaps(dataset: data.Dataset) -> bool:
     """Tells whether an example has only some of its labels."""
     labels = np.asarray(dataset.labels)
-    return labels.ndim == 2 and bool((labels[labelled(labels)] < 0).any())
+    return labels.ndim == 2 and bool((labels[find_labelled(labels)] < 0).any())
 
 
 def _needs_floats(dataset: data.Dataset) -> bool:
@@ -333,7 +333,7 @@ def _name_labels(dataset: data.Dataset) -> list[Any]:
     labels = np.asarray(dataset.labels)
     names = dataset.class_names or range(dataset.num_classes)
     named: list[Any] = []
-    for row, has_label in zip(labels, labelled(labels), strict=True):
+    for row, has_label in zip(labels, find_labelled(labels), strict=True):
         if not has_label:
             named.append(None)
         elif labels.ndim == 1:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gnnjax._arrays import is_float
 from gnnjax.data._dataset import Dataset
-from gnnjax.data._splits import labelled
+from gnnjax.data._splits import find_labelled
 from gnnjax.data._types import Types
 from gnnjax.graph._check import check, count_nodes, ends_of
 from gnnjax.graph._sparse import is_sparse
@@ -31,7 +31,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     graph = dataset.graph
     check(graph)
     labels = np.asarray(dataset.labels)
-    has_label = labelled(labels, dataset.regression)
+    has_label = find_labelled(labels, dataset.regression)
     has_classes = not dataset.regression
     is_weighted = getattr(graph.edges, "ndim", None) == 1 and is_float(graph.edges)
 
@@ -108,7 +108,7 @@ def _measure_homophily(labels: np.ndarray, low: np.ndarray, high: np.ndarray) ->
 
     It is None if there are no such pairs.
     """
-    has_label = labelled(labels)
+    has_label = find_labelled(labels)
     counted = has_label[low] & has_label[high]
     if not counted.any():
         return None

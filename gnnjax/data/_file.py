@@ -90,7 +90,7 @@ def as_file(name: str, source: Any) -> File:
     raise TypeError(f"{name} must be a path or a data.File, got {type(source).__name__}")
 
 
-def content_of(file: File) -> bytes:
+def read_content(file: File) -> bytes:
     """Returns a file's bytes, unpacked if it is compressed."""
     from xopen import xopen  # here, since few programs read a file
 

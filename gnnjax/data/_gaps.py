@@ -12,7 +12,7 @@ from gnnjax.data._schema import Column, Schema
 from gnnjax.graph._sparse import as_stored, dense, is_sparse, to_matrix
 
 
-def filled_from_training(dataset: Dataset) -> Dataset:
+def fill_gaps_from_training(dataset: Dataset) -> Dataset:
     """Returns the data set with its gaps filled by the means of the training graphs.
 
     So no held-out graph informs them. A data set that is not of whole graphs is returned as it is.
@@ -35,10 +35,10 @@ def filled_from_training(dataset: Dataset) -> Dataset:
         file_columns=node_columns[len(schema.columns) :],
         edge_columns=edge_columns,
     )
-    return dataclasses.replace(dataset, graph=filled(graph, schema), schema=schema)
+    return dataclasses.replace(dataset, graph=fill_gaps(graph, schema), schema=schema)
 
 
-def filled(graph: jraph.GraphsTuple, schema: Schema) -> jraph.GraphsTuple:
+def fill_gaps(graph: jraph.GraphsTuple, schema: Schema) -> jraph.GraphsTuple:
     """Returns the graph, which an equal schema has read, with this one's stand-ins in its gaps."""
     nodes = _fill_table(graph.nodes, schema.columns + schema.file_columns)
     edges = _fill_table(graph.edges, schema.edge_columns)

@@ -116,7 +116,7 @@ def _describe_layout(features: Any) -> str:
     return str(jax.tree.map(describe, features, is_leaf=is_sparse))
 
 
-def group(
+def split_into_graphs(
     graph: jraph.GraphsTuple, owners: np.ndarray, count: int
 ) -> tuple[jraph.GraphsTuple, np.ndarray]:
     """Cuts one graph into a batch of `count`, given each node's graph in `owners` [N].

@@ -20,9 +20,9 @@ from gnnjax.data._file import (
     File,
     as_file,
     check_unpacked,
-    content_of,
     escaping_errors,
     listed,
+    read_content,
     report,
 )
 from gnnjax.data._splits import Masks, make_default_masks
@@ -44,7 +44,7 @@ def read_npz(path: PathLike | File, *, split: int = 0, directed: bool = False) -
     check_count("split", split, minimum=0)
     file = as_file("path", path)
     with escaping_errors():
-        arrays = load_arrays(file, content_of(file))
+        arrays = load_arrays(file, read_content(file))
         try:
             if "adj_indptr" in arrays or "adj_matrix.indptr" in arrays:
                 dataset = _read_gnn_benchmark(arrays, split, directed)
@@ -61,7 +61,7 @@ def read_npz(path: PathLike | File, *, split: int = 0, directed: bool = False) -
 
 def count_npz_splits(file: File) -> int:
     """Returns the number of splits that an .npz file stores, or 1 if it stores none."""
-    masks = load_arrays(file, content_of(file)).get("train_masks")
+    masks = load_arrays(file, read_content(file)).get("train_masks")
     if masks is None or masks.ndim != 2:
         return 1
     return max(len(masks), 1)
@@ -121,7 +121,7 @@ def _load_array(content: bytes) -> np.ndarray | None:
         raise EOFError(str(error)) from error  # which the caller reports as damage
 
 
-def features_in(name: str, arrays: Mapping[str, np.ndarray]) -> Any:
+def read_feature_matrix(name: str, arrays: Mapping[str, np.ndarray]) -> Any:
     """Returns the one matrix among a file's arrays, dense or SciPy's. Errors begin with `name`."""
     try:
         if "format" in arrays and "shape" in arrays:

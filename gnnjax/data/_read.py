@@ -7,7 +7,7 @@ import numpy as np
 
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import escaping_errors
-from gnnjax.data._gaps import filled_from_training
+from gnnjax.data._gaps import fill_gaps_from_training
 from gnnjax.data._schema import Schema
 
 Key = str | int
@@ -117,7 +117,7 @@ def read(
         sources, inferred = _reader.infer_schema(edges, nodes, features, graphs, options)
         dataset = _reader.build_dataset(sources, inferred, options)
     if schema is None:
-        return filled_from_training(dataset)
+        return fill_gaps_from_training(dataset)
     return dataset
 
 

@@ -12,7 +12,7 @@ from gnnjax._arrays import check_choice
 from gnnjax.data._dataset import Dataset, has_no_features
 from gnnjax.data._graphs import as_labels, naming_errors
 from gnnjax.data._splits import make_default_masks, replace_masks
-from gnnjax.data._types import Relation, Types, joined, side_by_side
+from gnnjax.data._types import Relation, Types, stack_columns, stack_diagonally
 from gnnjax.graph._build import make_graph, make_relation
 from gnnjax.graph._pairs import matrix_of
 from gnnjax.graph._sparse import as_stored, to_matrix
@@ -95,13 +95,13 @@ def from_relations(
     )
 
 
-def with_split_of(dataset: Dataset, rows: range, masks: Sequence[Any]) -> Dataset:
+def set_split_of_type(dataset: Dataset, rows: range, masks: Sequence[Any]) -> Dataset:
     """Returns the data set split by three masks of the nodes in `rows`. Others join no part."""
     padding = (rows.start, len(dataset.labels) - rows.stop)
     return replace_masks(dataset, [np.pad(mask, padding) for mask in masks])
 
 
-def with_two_sides(dataset: Dataset, first: int) -> Dataset:
+def make_bipartite(dataset: Dataset, first: int) -> Dataset:
     """Returns the data set with its `first` nodes of the type "left", and the rest "right"."""
     graph = dataset.graph
     names = ("left", "right")
@@ -204,8 +204,8 @@ def _find_one_way_relations(pairs: Mapping[Relation, np.ndarray], num_nodes: int
 
 def _place_features(blocks: list[Any]) -> Any:
     """Returns all nodes' features, in which each type has its own columns and then a 1."""
-    with_ones = [joined(block, np.ones((block.shape[0], 1), np.float32)) for block in blocks]
-    return side_by_side(with_ones)
+    with_ones = [stack_columns(block, np.ones((block.shape[0], 1), np.float32)) for block in blocks]
+    return stack_diagonally(with_ones)
 
 
 def _make_type_inputs(counts: Sequence[int], edge_types: np.ndarray) -> dict[str, np.ndarray]:

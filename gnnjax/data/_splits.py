@@ -9,7 +9,7 @@ import numpy as np
 
 from gnnjax._arrays import check_count
 from gnnjax.data._dataset import Dataset, mask_of
-from gnnjax.data._gaps import filled_from_training
+from gnnjax.data._gaps import fill_gaps_from_training
 from gnnjax.graph import SparseFeatures
 from gnnjax.graph._check import check, count_nodes
 
@@ -33,7 +33,7 @@ def make_default_masks(
         seed: The same seed gives the same masks.
     """
     fractions = GRAPH_FRACTIONS if of == "graphs" else FRACTIONS
-    return stratified(strata(labels, regression), fractions, seed)
+    return make_stratified_masks(assign_strata(labels, regression), fractions, seed)
 
 
 def replace_masks(dataset: Dataset, masks: Iterable[np.ndarray]) -> Dataset:
@@ -59,12 +59,12 @@ def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int
     shares = check_fractions(fractions)
     if dataset.of == "pairs":
         raise ValueError("a data set of pairs cannot be split anew; use split_links on its source")
-    classes = strata(np.asarray(dataset.labels), dataset.regression)
-    masks = stratified(classes, fractions, seed)
+    classes = assign_strata(np.asarray(dataset.labels), dataset.regression)
+    masks = make_stratified_masks(classes, fractions, seed)
     if dataset.of == "graphs" or dataset.regression:
         whole = f"{np.count_nonzero(classes >= 0):,} labelled {dataset.of}"
-        check_filled([mask.sum() for mask in masks], shares, whole)
-    return filled_from_training(replace_masks(dataset, masks))
+        check_parts_not_empty([mask.sum() for mask in masks], shares, whole)
+    return fill_gaps_from_training(replace_masks(dataset, masks))
 
 
 def few_labels(dataset: Dataset, per_class: int, *, seed: int = 0) -> Dataset:
@@ -89,7 +89,7 @@ def few_labels(dataset: Dataset, per_class: int, *, seed: int = 0) -> Dataset:
     rows = rows[np.argsort(labels[rows], kind="stable")]
     ranks = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
     kept = mask_of(rows[ranks < per_class], len(labels))
-    return filled_from_training(dataclasses.replace(dataset, train_mask=kept))
+    return fill_gaps_from_training(dataclasses.replace(dataset, train_mask=kept))
 
 
 def check_fractions(fractions: Sequence[float]) -> np.ndarray:
@@ -100,7 +100,7 @@ def check_fractions(fractions: Sequence[float]) -> np.ndarray:
     return shares
 
 
-def check_filled(sizes: Sequence[int], shares: np.ndarray, whole: str) -> None:
+def check_parts_not_empty(sizes: Sequence[int], shares: np.ndarray, whole: str) -> None:
     """Refuses a split in which a part that has a share would be empty.
 
     Args:
@@ -116,7 +116,7 @@ def check_filled(sizes: Sequence[int], shares: np.ndarray, whole: str) -> None:
             )
 
 
-def labelled(labels: np.ndarray, regression: bool = False) -> np.ndarray:
+def find_labelled(labels: np.ndarray, regression: bool = False) -> np.ndarray:
     """Returns the mask [M] of the rows that have a label, or at least one of several."""
     if regression:
         is_known = ~np.isnan(labels)
@@ -127,14 +127,14 @@ def labelled(labels: np.ndarray, regression: bool = False) -> np.ndarray:
     return np.asarray(is_known)
 
 
-def strata(labels: np.ndarray, regression: bool) -> np.ndarray:
+def assign_strata(labels: np.ndarray, regression: bool) -> np.ndarray:
     """Returns each row's stratum [M], which a split keeps in proportion, or -1 if it has no label.
 
     The strata are the classes. With numbers or several labels a row, there is only one.
     """
     if labels.ndim == 1 and not regression:
         return labels
-    return np.where(labelled(labels, regression), 0, -1)
+    return np.where(find_labelled(labels, regression), 0, -1)
 
 
 def make_fold_masks(classes: np.ndarray, index: int) -> Masks:
@@ -157,7 +157,9 @@ def _deal_into_folds(classes: np.ndarray, is_dealt: np.ndarray, seed: int) -> np
     return folds
 
 
-def stratified(classes: np.ndarray, fractions: Sequence[float] = FRACTIONS, seed: int = 0) -> Masks:
+def make_stratified_masks(
+    classes: np.ndarray, fractions: Sequence[float] = FRACTIONS, seed: int = 0
+) -> Masks:
     """Returns three masks that divide each class at random by `fractions`.
 
     `classes` has each row's stratum, or -1 for a row that joins no part.
@@ -218,7 +220,7 @@ def join(*, train: Sequence[tuple], val: Sequence[tuple], test: Sequence[tuple] 
                     raise ValueError(f"{name}[{index}] has other {what} than the first graph has")
             graphs.append(graph._replace(globals=None))
             labels.append(own_labels)
-            parts.append(np.where(labelled(own_labels), part, -1))
+            parts.append(np.where(find_labelled(own_labels), part, -1))
     if not graphs:
         raise ValueError("train must list at least one graph")
     node_parts = np.concatenate(parts)

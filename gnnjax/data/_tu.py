@@ -9,9 +9,9 @@ from gnnjax._arrays import check_count
 from gnnjax._files import PathLike
 from gnnjax._memory import check_fits
 from gnnjax.data._dataset import Dataset
-from gnnjax.data._file import File, as_file, check_unpacked, content_of, escaping_errors
+from gnnjax.data._file import File, as_file, check_unpacked, escaping_errors, read_content
 from gnnjax.data._formats.unsupported import refuse_ogb_folder
-from gnnjax.data._gaps import filled_from_training
+from gnnjax.data._gaps import fill_gaps_from_training
 from gnnjax.data._schema import Schema
 from gnnjax.data._splits import FOLDS
 
@@ -70,7 +70,7 @@ def read_tu(
         dataset = build_tu_dataset(str(file.path), parts, split, one_hot, regression, schema)
     if schema is not None:
         return dataset  # its gaps hold the means that the schema brought
-    return filled_from_training(dataset)
+    return fill_gaps_from_training(dataset)
 
 
 def is_tu(file: File) -> bool:
@@ -84,7 +84,9 @@ def _read_folder(file: File) -> dict[str, tuple[str, bytes]]:
     root = Path(file.path).expanduser()
     refuse_ogb_folder(root)
     names = [path.as_posix() for path in (*root.glob("*.txt"), *root.glob("*/*.txt"))]
-    return {part: (name, content_of(File(name))) for part, name in _find_parts(file, names).items()}
+    return {
+        part: (name, read_content(File(name))) for part, name in _find_parts(file, names).items()
+    }
 
 
 def _read_zip(file: File) -> dict[str, tuple[str, bytes]]:

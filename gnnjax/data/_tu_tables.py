@@ -14,16 +14,16 @@ from gnnjax.data._columns.features import (
     infer_columns,
     list_features,
 )
-from gnnjax.data._columns.labels import fractional, read_labels, read_values
-from gnnjax.data._columns.numbers import numbers
+from gnnjax.data._columns.labels import find_fraction, read_labels, read_values
+from gnnjax.data._columns.numbers import read_numbers
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import File, listed, report
-from gnnjax.data._formats.delimited import HeaderRule, parse
-from gnnjax.data._formats.table import Table, first_true
+from gnnjax.data._formats.delimited import HeaderRule, read_delimited
+from gnnjax.data._formats.table import Table, find_first_true
 from gnnjax.data._formats.text import to_utf8
-from gnnjax.data._graphs import group
+from gnnjax.data._graphs import split_into_graphs
 from gnnjax.data._schema import Column, Schema
-from gnnjax.data._splits import make_fold_masks, strata
+from gnnjax.data._splits import assign_strata, make_fold_masks
 from gnnjax.graph._build import make_graph
 
 
@@ -67,14 +67,14 @@ def build_tu_dataset(
         graph = graph._replace(nodes=_read_node_types(nodes, schema.columns[0]))
     else:
         graph = add_degrees_if_featureless(graph, notes)
-    graph, _ = group(graph, owners, num_graphs)
+    graph, _ = split_into_graphs(graph, owners, num_graphs)
 
     labels, class_names, regression = _read_targets(tables, num_graphs, regression)
     reading = list_features(nodes, schema.columns) + list_features(edges, schema.edge_columns)
     return Dataset(
         graph,
         labels,
-        *make_fold_masks(strata(labels, regression), split),
+        *make_fold_masks(assign_strata(labels, regression), split),
         name=name,
         class_names=class_names,
         schema=schema,
@@ -91,18 +91,18 @@ def _parse_part(part: str, name: str, content: bytes, notes: list[str]) -> Table
     file = File(name, header=False, skip=0)
     # Arrow's fast reader takes only bare cells, and these files have a space after each comma.
     content = to_utf8(file, content, notes).replace(b", ", b",")
-    table = dataclasses.replace(parse(file, content, HeaderRule(), notes), decimal=".")
+    table = dataclasses.replace(read_delimited(file, content, HeaderRule(), notes), decimal=".")
     if part.endswith("attributes"):
         for column in range(len(table.names)):
-            numbers(table, column)  # so that text is refused, and never becomes a category
+            read_numbers(table, column)  # so that text is refused, and never becomes a category
     return dataclasses.replace(table, names=[f"{part} {i}" for i in range(len(table.names))])
 
 
 def _read_integers(table: Table, column: int, what: str, least: int, most: int) -> np.ndarray:
     """Returns a column as int32, and refuses a cell outside [least, most] as not being `what`."""
-    values = numbers(table, column)
+    values = read_numbers(table, column)
     is_valid = (values >= least) & (values <= most) & (values % 1 == 0)
-    row = first_true(~is_valid)
+    row = find_first_true(~is_valid)
     if row is not None:
         table.refuse(row, f"{table.cell(row, column)!r} is not {what} from {least} to {most:,}")
     return values.astype(np.int32)
@@ -121,7 +121,7 @@ def _read_structure(
     most_graphs = max(num_labelled, len(indicator))
     owners = _read_integers(indicator, 0, "a graph's number", 1, most_graphs) - 1
     ends = [_read_integers(edges, end, "a node's number", 1, len(owners)) - 1 for end in (0, 1)]
-    row = first_true(owners[ends[0]] != owners[ends[1]])
+    row = find_first_true(owners[ends[0]] != owners[ends[1]])
     if row is not None:
         first, second = (f"node {end[row] + 1} of graph {owners[end[row]] + 1}" for end in ends)
         edges.refuse(row, f"the edge joins two graphs: {first} and {second}")
@@ -209,7 +209,7 @@ def _read_node_types(table: Table, column: Column) -> np.ndarray:
     _check_has_columns(table, (column,))
     types = _read_integers(table, 0, "a type", 0, np.iinfo(np.int32).max)
     known = np.array(column.categories, float)
-    row = first_true(~np.isin(types, known))
+    row = find_first_true(~np.isin(types, known))
     if row is not None:
         table.refuse(row, f"the model has never seen the node type {types[row]}")
     return types
@@ -224,7 +224,7 @@ def _read_targets(
         table = tables.get("graph_attributes", table)
     else:
         labels, names = read_labels(table, range(len(table.names)), "", ["nan"])
-        if not fractional(names):
+        if not find_fraction(names):
             return labels, tuple(int(x) if re.fullmatch(r"-?\d+", x) else x for x in names), False
     if table is None:
         return np.full(num_graphs, -1, np.int32), (), False

@@ -60,7 +60,7 @@ class Types:
         return [self.nodes[index] for index in indices]
 
 
-def side_by_side(blocks: Sequence[Any]) -> Any:
+def stack_diagonally(blocks: Sequence[Any]) -> Any:
     """Returns a matrix with the blocks on its diagonal, which is sparse if any of them is."""
     matrix = scipy.sparse.block_diag([scipy.sparse.csr_array(x) for x in blocks], "csr")
     if any(map(scipy.sparse.issparse, blocks)):
@@ -69,7 +69,7 @@ def side_by_side(blocks: Sequence[Any]) -> Any:
     return dense(matrix)
 
 
-def joined(*matrices: Any) -> Any:
+def stack_columns(*matrices: Any) -> Any:
     """Returns a matrix with their columns one after another, which is sparse if any of them is."""
     if any(map(scipy.sparse.issparse, matrices)):
         return scipy.sparse.hstack([scipy.sparse.csr_array(x) for x in matrices], "csr")

@@ -92,3 +92,15 @@ def test_a_size_line_that_the_rows_contradict_is_noted():
     assert found.node_ids == ("1", "7")
     assert "says 2 rows" in found.notes[0]
     assert "do not fit its size line" in found.notes[1]
+
+
+def test_konects_isolated_nodes_stay_when_the_types_are_named():
+    found = read_texts("% bip unweighted\n% 2 3 4\n3\t1\n1\t2\n", types=("user", "item"))
+    assert found.types.counts == (3, 4)
+
+
+def test_an_ogb_folder_is_not_taken_for_a_tu_data_set():
+    Path("ogbn_tiny/raw").mkdir(parents=True)
+    Path("ogbn_tiny/raw/edge.csv.gz").write_bytes(gzip.compress(b"0,1\n"))
+    with pytest.raises(ValueError, match="Open Graph Benchmark"):
+        data.read_tu("ogbn_tiny")

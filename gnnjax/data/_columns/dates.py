@@ -25,7 +25,7 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _DAY = datetime.timedelta(days=1)
 
 
-def is_dates(table: Table, column: int) -> bool:
+def holds_dates(table: Table, column: int) -> bool:
     """Tells whether most of a column's values name a year and a month."""
     texts = [text for text in table.sample(column, 100) if text.casefold() not in MISSING]
     num_dates = 0
@@ -40,7 +40,7 @@ def is_dates(table: Table, column: int) -> bool:
     return 2 * num_dates > len(texts)
 
 
-def is_day_first(table: Table, column: int, earlier: bool | None = None) -> bool:
+def infer_day_first(table: Table, column: int, earlier: bool | None = None) -> bool:
     """Tells whether a column's dates have the day first.
 
     The option decides, or else a day past 12, or else what a saved run found, which is `earlier`.
@@ -75,10 +75,10 @@ def is_day_first(table: Table, column: int, earlier: bool | None = None) -> bool
     return day_first
 
 
-def dates(table: Table, column: int, day_first: bool) -> np.ndarray:
+def read_dates(table: Table, column: int, day_first: bool) -> np.ndarray:
     """Returns a column as float64 days since 1970 in UTC, with NaN for a cell that is no date.
 
-    `day_first` is from `is_day_first`. A time zone that stands for no one offset is refused.
+    `day_first` is from `infer_day_first`. A time zone that stands for no one offset is refused.
     """
     codes, texts = factorize(table.text(column))
     year_first = False

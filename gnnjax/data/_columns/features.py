@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from gnnjax._memory import check_fits
-from gnnjax.data._columns.dates import dates, is_dates, is_day_first
-from gnnjax.data._columns.numbers import MISSING, is_numeric, numbers
+from gnnjax.data._columns.dates import holds_dates, infer_day_first, read_dates
+from gnnjax.data._columns.numbers import MISSING, is_numeric, read_numbers
 from gnnjax.data._columns.words import choose_vocabulary, encode_words, has_phrases
 from gnnjax.data._dataset import degree_features
 from gnnjax.data._file import listed, option
-from gnnjax.data._formats.table import Table, factorize, first_true, words_in
+from gnnjax.data._formats.table import Table, factorize, find_first_true, split_words
 from gnnjax.data._schema import Column
 from gnnjax.graph._origins import from_origins, origins_of
 
@@ -164,17 +164,19 @@ def _infer_column(table: Table, position: int, kind: str | None, allow_text: boo
     if kind == "categorical":
         return Choice(_plan_categories(table, position), "stated", (_NOTE_ON_CATEGORIES,))
     if kind == "numeric":
-        return Choice(_plan_quantity(name, numbers(table, position, _ADVICE)), "stated")
+        return Choice(_plan_quantity(name, read_numbers(table, position, _ADVICE)), "stated")
 
-    if is_dates(table, position):
-        day_first = is_day_first(table, position)
-        column = _plan_quantity(name, dates(table, position, day_first), day_first)
+    if holds_dates(table, position):
+        day_first = infer_day_first(table, position)
+        column = _plan_quantity(name, read_dates(table, position, day_first), day_first)
         return Choice(column, "they hold dates", (_NOTE_ON_DATES,))
     if _is_code(table, position):
         choice = _infer_text_column(table, position, allow_text=False)
         return Choice(choice.column, "they hold codes", (_NOTE_ON_CODES, *choice.notes))
     if is_numeric(table, position):
-        return Choice(_plan_quantity(name, numbers(table, position, _ADVICE)), "they hold numbers")
+        return Choice(
+            _plan_quantity(name, read_numbers(table, position, _ADVICE)), "they hold numbers"
+        )
     return _infer_text_column(table, position, allow_text)
 
 
@@ -207,7 +209,7 @@ def _is_code(table: Table, position: int) -> bool:
     if has_leading_zeros or is_mostly_long:
         return True
     # In a table of word counts, a column may be named "code" or "phone" too.
-    words = words_in(table.names[position])
+    words = split_words(table.names[position])
     is_count = max(map(len, texts)) < 3 and (len(words) == 1 or len(texts) < 3)
     return _CODE_NAME.search(" ".join(words)) is not None and not is_count
 
@@ -241,8 +243,8 @@ def _plan_quantity(name: str, values: np.ndarray, day_first: bool | None = None)
 def _read_quantities(table: Table, position: int, column: Column) -> np.ndarray:
     """Reads a column as numbers, or as days if its plan says that it has dates. A gap is NaN."""
     if column.day_first is None:
-        return numbers(table, position, _ADVICE)
-    return dates(table, position, is_day_first(table, position, column.day_first))
+        return read_numbers(table, position, _ADVICE)
+    return read_dates(table, position, infer_day_first(table, position, column.day_first))
 
 
 def _read_vectors(table: Table, position: int, width: int | None = None) -> np.ndarray:
@@ -254,13 +256,13 @@ def _read_vectors(table: Table, position: int, width: int | None = None) -> np.n
     lengths = np.asarray(pc.list_value_length(cells).fill_null(0))
     if width is None:
         width = int(lengths.max(initial=1))
-    row = first_true(lengths != width)
+    row = find_first_true(lengths != width)
     if row is not None:
         advice = f"mend it, or see {option('ignore')}"
         table.refuse(row, f"{name!r} has {lengths[row]} values, and not {width}; {advice}")
     flat = Table(table.name, [name], [pc.list_flatten(cells)], [])
-    values = numbers(flat, 0, f"; see {option('ignore')}").reshape(len(table), width)
-    row = first_true(np.isnan(values).any(axis=1))
+    values = read_numbers(flat, 0, f"; see {option('ignore')}").reshape(len(table), width)
+    row = find_first_true(np.isnan(values).any(axis=1))
     if row is not None:
         table.refuse(row, f"a value in {name!r} is missing")
     return values

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnnjax.data._formats.table import Table, first_true, likeness
+from gnnjax.data._formats.table import Table, find_first_true, likeness
 
 MOST_NODES = 2**31 - 1
 _SPARSEST_LOOKUP = 16  # slots in a table of whole-number ids, for each id
@@ -30,7 +30,7 @@ class Mentions:
         self._encoded: tuple[pa.Array, np.ndarray] | None = None
 
     @classmethod
-    def of_table(cls, table: Table, column: int) -> "Mentions":
+    def from_table(cls, table: Table, column: int) -> "Mentions":
         """Returns the ids in a table's column."""
         _refuse_rounded_floats(table, column)
         cells = table.columns[column]
@@ -69,26 +69,26 @@ class Ids:
         self._known: dict[Mentions, np.ndarray] = {}
 
     @classmethod
-    def of_table(cls, table: Table, column: int, of: str = "node") -> "Ids":
+    def from_table(cls, table: Table, column: int, of: str = "node") -> "Ids":
         """Returns the ids in a column that has one for each row, and refuses a gap or a repeat."""
-        texts = filled(table, column, of)
+        texts = read_ids(table, column, of)
         ids = cls(texts, table.name, of)
         first_rows = ids._find(Mentions(texts))
-        row = first_true(first_rows != np.arange(len(texts)))
+        row = find_first_true(first_rows != np.arange(len(texts)))
         if row is not None:
             earlier = table.place(first_rows[row])
             table.refuse(row, f"the {of} id {table.cell(row, column)!r} repeats that of {earlier}")
         return ids
 
     @classmethod
-    def mentioned_in(cls, columns: list[Mentions], origin: str) -> "Ids":
+    def from_mentions(cls, columns: list[Mentions], origin: str) -> "Ids":
         """Returns the ids in these columns: sorted if all are whole, else as they first appear."""
         integers = [column.whole for column in columns if column.whole is not None]
         has_integers = any(map(len, integers))
         if has_integers and len(integers) == len(columns):
             return cls(pa.chunked_array([_sort_distinct(integers)]).cast(pa.string()), origin)
 
-        per_column = in_threads(lambda column: column.encoded()[0], columns)
+        per_column = map_in_threads(lambda column: column.encoded()[0], columns)
         if has_integers:
             _refuse_floats_beside_integers(per_column, origin)
         distinct, codes = encode(pa.chunked_array(per_column))
@@ -104,7 +104,7 @@ class Ids:
     def __contains__(self, text: str) -> bool:
         return pc.index(self.texts, text).as_py() >= 0
 
-    def share_of(self, texts: Collection[str]) -> float:
+    def measure_share(self, texts: Collection[str]) -> float:
         """Returns the share of these texts that are ids, from 0 to 1."""
         nodes = self._find(Mentions(pa.chunked_array([list(texts)], pa.string())))
         return np.count_nonzero(nodes >= 0) / max(len(texts), 1)
@@ -122,12 +122,12 @@ class Ids:
 
         Pass the column's `mentions` if they are at hand, to save parsing it again.
         """
-        nodes = self._find(mentions or Mentions.of_table(table, column))
-        row = first_true(nodes < 0)
+        nodes = self._find(mentions or Mentions.from_table(table, column))
+        row = find_first_true(nodes < 0)
         if row is None:
             return nodes
 
-        filled(table, column, self.of)  # an empty cell has a message of its own
+        read_ids(table, column, self.of)  # an empty cell has a message of its own
         wanted = table.cell(row, column)
         message = f"the {self.of} {wanted!r} is not in {self.origin}"
         num_others = np.count_nonzero(nodes < 0) - 1
@@ -211,7 +211,7 @@ def encode(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     return cells.filter(is_new).cast(pa.string()).combine_chunks(), indices
 
 
-def filled(table: Table, column: int, of: str = "node") -> pa.ChunkedArray:
+def read_ids(table: Table, column: int, of: str = "node") -> pa.ChunkedArray:
     """Returns a column of ids as text, and refuses an empty cell. `of` says whose ids they are."""
     _refuse_rounded_floats(table, column)
     texts = table.text(column)
@@ -221,7 +221,7 @@ def filled(table: Table, column: int, of: str = "node") -> pa.ChunkedArray:
     return texts
 
 
-def in_threads(function: Callable, *columns: Iterable) -> list:
+def map_in_threads(function: Callable, *columns: Iterable) -> list:
     """Returns `map(function, *columns)` as a list, in two threads, as Arrow and NumPy allow."""
     with ThreadPoolExecutor(2) as pool:
         return list(pool.map(function, *columns))
@@ -264,6 +264,6 @@ def _refuse_rounded_floats(table: Table, column: int) -> None:
         return
     values = np.asarray(cells)
     largest_exact = 2.0 ** (np.finfo(values.dtype).nmant + 1)
-    row = first_true(abs(values) > largest_exact)
+    row = find_first_true(abs(values) > largest_exact)
     if row is not None:
         table.refuse_cell(row, column, "is a rounded float; store the ids as integers or text")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnnjax._memory import check_fits
-from gnnjax.data._columns.numbers import MISSING, numbers
+from gnnjax.data._columns.numbers import MISSING, read_numbers
 from gnnjax.data._file import listed, option
 from gnnjax.data._formats.table import NUMBER, Table, factorize
 
@@ -74,14 +74,14 @@ def read_values(
             is_absent = pc.is_in(texts, pa.array(unlabelled, pa.string()))
             table.columns[column] = pc.if_else(is_absent, "", texts)
     advice = f"; mend it, or if it means none, give it as {option('unlabelled')}"
-    values = [numbers(table, column, advice) for column in columns]
+    values = [read_numbers(table, column, advice) for column in columns]
     names = tuple(table.names[column] for column in columns)
     if len(values) == 1:
         return values[0].copy(), names  # Arrow's memory is read-only
     return np.stack(values, axis=1), names
 
 
-def fractional(names: Sequence[str]) -> str | None:
+def find_fraction(names: Sequence[str]) -> str | None:
     """Returns a name that is no whole number, if all the names are numbers, and otherwise None."""
     if not all(map(NUMBER.fullmatch, names)):
         return None

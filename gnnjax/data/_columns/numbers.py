@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnnjax.data._file import option
-from gnnjax.data._formats.table import Table, first_true
+from gnnjax.data._formats.table import Table, find_first_true
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", "\\n")
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -27,7 +27,7 @@ def _compile_number(decimal: str, thousands: str) -> re.Pattern[str]:
 _NUMBER_WITH_MARK = {".": _compile_number(".", ","), ",": _compile_number(",", ".")}
 
 
-def numbers(table: Table, column: int, advice: str = "") -> np.ndarray:
+def read_numbers(table: Table, column: int, advice: str = "") -> np.ndarray:
     """Returns a column as float64, with NaN for a missing value.
 
     Any other cell that is no number is refused, with `advice` at the end of the message.
@@ -35,7 +35,7 @@ def numbers(table: Table, column: int, advice: str = "") -> np.ndarray:
     values = _cast_to_floats(table, column)
     if values is None:
         values = _parse_column(table, column, advice)
-    row = first_true(np.abs(values) > np.finfo(np.float32).max)
+    row = find_first_true(np.abs(values) > np.finfo(np.float32).max)
     if row is not None:
         table.refuse_cell(row, column, "is too large for a float32")
     return values

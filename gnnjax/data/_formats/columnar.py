@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gnnjax._memory import check_fits
-from gnnjax.data._file import File, blaming, check_unpacked, content_of
+from gnnjax.data._file import File, blaming, check_unpacked, read_content
 from gnnjax.data._formats.table import Table, as_column
 
 _PARQUET = b"PAR1"
@@ -56,7 +56,7 @@ def read_parquet_folder(file: File, notes: list[str]) -> Table:
         if not path.is_file() or any(step.startswith(("_", ".")) for step in steps):
             continue  # such as _SUCCESS, and checksums
         part_file = dataclasses.replace(file, path=path)
-        content = content_of(part_file)
+        content = read_content(part_file)
         if not content.startswith(_PARQUET):
             raise ValueError(f"{root} is a folder, and its {path.name} is no Parquet file")
         part = read_columnar(part_file, content, notes)

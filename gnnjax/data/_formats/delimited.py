@@ -21,10 +21,10 @@ from gnnjax.data._formats.records import (
 )
 from gnnjax.data._formats.table import NUMBER, Table, plain
 
-__all__ = ["HeaderRule", "parse"]
+__all__ = ["HeaderRule", "read_delimited"]
 
 
-def parse(file: File, content: bytes, rule: HeaderRule, notes: list[str]) -> Table:
+def read_delimited(file: File, content: bytes, rule: HeaderRule, notes: list[str]) -> Table:
     """Returns the table in delimited text, whose `content` is as `to_utf8` gives it."""
     name = str(file.path)
     separator, lines_above = _choose_separator(file, content)

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from gnnjax._memory import check_fits
 from gnnjax.data._file import File, FileBeforeLayouts
-from gnnjax.data._formats.delimited import parse
+from gnnjax.data._formats.delimited import read_delimited
 from gnnjax.data._formats.header import HeaderRule
 from gnnjax.data._formats.table import BYTES_PER_NODE, Table
 
@@ -44,7 +44,9 @@ def read_konect(
     that have no edge.
     """
     skip = (file.skip or 0) + comments.count("\n")
-    table = parse(dataclasses.replace(file, skip=skip, header=False), content, HeaderRule(), notes)
+    table = read_delimited(
+        dataclasses.replace(file, skip=skip, header=False), content, HeaderRule(), notes
+    )
     stated = _FIRST_LINE.match(comments)
     if stated is None:
         return table

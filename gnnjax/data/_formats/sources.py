@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from gnnjax.data._file import File, FileBeforeLayouts, as_file, content_of
+from gnnjax.data._file import File, FileBeforeLayouts, as_file, read_content
 from gnnjax.data._formats import unsupported
 from gnnjax.data._formats.columnar import is_columnar, read_columnar, read_parquet_folder
-from gnnjax.data._formats.delimited import parse
+from gnnjax.data._formats.delimited import read_delimited
 from gnnjax.data._formats.graph_files import read_graph_file
 from gnnjax.data._formats.header import HeaderRule
 from gnnjax.data._formats.json_rows import read_json_rows
@@ -18,7 +18,7 @@ from gnnjax.data._formats.table import Table, as_column
 from gnnjax.data._formats.text import to_utf8
 from gnnjax.data._formats.workbook import is_workbook, read_workbook
 
-__all__ = ["from_frame", "is_workbook", "open_table", "read_matrix", "table_in"]
+__all__ = ["from_frame", "is_workbook", "open_table", "read_matrix", "read_table"]
 
 _START_BYTES = 2**16  # so many tell the format
 _EDGE_ARGUMENTS = ("edges", "pairs")
@@ -46,7 +46,7 @@ def open_table(argument: str, source: Any, rule: HeaderRule, notes: list[str]) -
     file = as_file(argument, source)
     path = Path(file.path).expanduser()
     if not path.is_dir():
-        return table_in(argument, file, content_of(file), rule, notes)
+        return read_table(argument, file, read_content(file), rule, notes)
     unsupported.refuse_ogb_folder(path)
     table = read_parquet_folder(file, notes)
     _copy_settings(file, table)
@@ -64,7 +64,7 @@ def from_frame(name: str, frame: Any, notes: list[str]) -> Table:
     return Table(name, list(map(str, frame.columns)), columns, notes, frame=frame)
 
 
-def table_in(
+def read_table(
     argument: str, file: File, content: bytes, rule: HeaderRule, notes: list[str]
 ) -> Table:
     """Returns the table in a file's unpacked `content`. The other arguments are `open_table`'s."""
@@ -111,11 +111,11 @@ def _read_text(
     if is_networkx_edge_list(start):
         return read_networkx_edge_list(file, content, notes)
     if argument not in _EDGE_ARGUMENTS or isinstance(file, FileBeforeLayouts):
-        return parse(file, content, rule, notes)
+        return read_delimited(file, content, rule, notes)
 
     # Only what is no table is tested for ragged rows, since empty cells can look like them.
     try:
-        table = parse(file, content, rule, notes)
+        table = read_delimited(file, content, rule, notes)
     except ValueError as error:
         unsupported.refuse_ragged_adjacency_list(file, start, error)
         raise

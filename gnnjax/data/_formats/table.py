@@ -166,7 +166,7 @@ class Table:
             )
         raise ValueError(f"{self.name} has no column {key!r} for {argument}; it has {has}")
 
-    def known_as(self, names: Collection[str]) -> int | None:
+    def find_named(self, names: Collection[str]) -> int | None:
         """Returns the position of the first column with one of these `plain` names, or None."""
         return next((i for i, name in enumerate(self.names) if plain(name) in names), None)
 
@@ -185,7 +185,7 @@ def plain(name: Any) -> str:
     return _MARKUP.sub("", bare)
 
 
-def words_in(name: str) -> list[str]:
+def split_words(name: str) -> list[str]:
     """Returns a name's words in lower case: ["paper", "id"] for paperID or paper_id."""
     spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
     return re.findall(r"[^\W_]+", _MARKUP.sub("", spaced))
@@ -202,7 +202,7 @@ def is_position(key: Any) -> bool:
     return isinstance(key, numbers.Integral) or bool(re.fullmatch(r"-?\d+", str(key)))
 
 
-def first_true(flags: Any) -> int | None:
+def find_first_true(flags: Any) -> int | None:
     """Returns the index of the first true flag, or None if there is none."""
     flags = np.asarray(flags)
     if not flags.any():

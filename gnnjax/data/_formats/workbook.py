@@ -12,7 +12,7 @@ from typing import Any
 
 from gnnjax._extras import need
 from gnnjax.data._file import File, blaming, check_unpacked, check_xml, listed, option
-from gnnjax.data._formats.delimited import parse
+from gnnjax.data._formats.delimited import read_delimited
 from gnnjax.data._formats.header import HeaderRule
 from gnnjax.data._formats.table import Table
 
@@ -52,7 +52,7 @@ def read_workbook(
         file = dataclasses.replace(file, path=f"{file.path}[{sheet.title}]")
         if file.sheet is None and chosen != argument:
             notes.append(f"{file.path}: one of {len(visible)} sheets; see {option('sheet')}")
-    return parse(file, _write_csv(file, len(content), sheet.values), rule, notes)
+    return read_delimited(file, _write_csv(file, len(content), sheet.values), rule, notes)
 
 
 def _open_workbook(file: File, content: bytes) -> Any:

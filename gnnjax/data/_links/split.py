@@ -21,7 +21,7 @@ from gnnjax.data._links.parts import (
     take_least,
 )
 from gnnjax.data._links.visible import find_visible_edges
-from gnnjax.data._splits import check_filled, check_fractions
+from gnnjax.data._splits import check_fractions, check_parts_not_empty
 from gnnjax.data._types import Relation
 from gnnjax.graph._check import check, ends_of
 from gnnjax.graph._pairs import Pairs, SharedSides, Sides, are_directed, pairs_of, sides_in
@@ -107,7 +107,7 @@ def split_links(
     else:
         parts = assign_in_turn(len(links), shares)[np.argsort(order)]
     sizes = np.bincount(parts, minlength=UNUSED)[:UNUSED]
-    check_filled(sizes.tolist(), shares, f"{len(links):,} pairs that edges join")
+    check_parts_not_empty(sizes.tolist(), shares, f"{len(links):,} pairs that edges join")
 
     is_held_out = np.zeros(len(ends), bool)
     is_held_out[edges] = parts[link_of_edge] != TRAIN

@@ -34,7 +34,7 @@ def load_planetoid(name: str) -> Dataset:
     labels[nodes] = np.concatenate([known_y, test_y]).argmax(axis=1)
 
     return Dataset(
-        make_graph(features, *citations(neighbours), undirected=True),
+        make_graph(features, *list_citations(neighbours), undirected=True),
         labels,
         train_mask=mask_of(np.arange(len(train_y)), num_nodes),
         val_mask=mask_of(len(train_y) + np.arange(_VALIDATION_NODES), num_nodes),
@@ -43,7 +43,7 @@ def load_planetoid(name: str) -> Dataset:
     )
 
 
-def citations(neighbours: dict[int, list[int]]) -> tuple[np.ndarray, np.ndarray]:
+def list_citations(neighbours: dict[int, list[int]]) -> tuple[np.ndarray, np.ndarray]:
     """Returns the two ends of each pair in lists of neighbours, without loops."""
     pairs = np.array([(i, j) for i, others in neighbours.items() for j in others if i != j])
     return pairs[:, 0], pairs[:, 1]

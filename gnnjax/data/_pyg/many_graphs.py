@@ -8,7 +8,7 @@ import numpy as np
 
 from gnnjax._arrays import check_array
 from gnnjax.data._dataset import Dataset
-from gnnjax.data._graphs import as_labels, batch_graphs, group, naming_errors
+from gnnjax.data._graphs import as_labels, batch_graphs, naming_errors, split_into_graphs
 from gnnjax.data._pyg.attributes import MASK_NAMES, get_attributes, take, take_node_arrays
 from gnnjax.data._pyg.edges import Edges, take_edge_arrays, take_edge_masks, take_edges
 from gnnjax.data._pyg.finish import finish
@@ -84,7 +84,7 @@ def read_batch(source: Any, owners: np.ndarray, split: int, regression: bool) ->
 
     num_graphs = getattr(source, "num_graphs", None) or int(owners.max(initial=-1)) + 1
     edge_order = np.argsort(owners[graph.senders], kind="stable")
-    graph, node_order = group(graph, owners, num_graphs)
+    graph, node_order = split_into_graphs(graph, owners, num_graphs)
     inputs = {}
     for name, array in contents.inputs.items():
         inputs[name] = array[edge_order if name.startswith("edge") else node_order]

@@ -17,7 +17,7 @@ from gnnjax.data._pyg.edges import Edges, take_edge_arrays, take_edge_masks, tak
 from gnnjax.data._pyg.finish import finish
 from gnnjax.data._pyg.links import Links, add_links, are_mirrors, take_links
 from gnnjax.data._pyg.masks import choose_masks, expand_indices
-from gnnjax.data._relations import from_relations, with_split_of
+from gnnjax.data._relations import from_relations, set_split_of_type
 from gnnjax.data._types import Relation
 
 
@@ -73,7 +73,7 @@ def read_typed(
         own_labels = np.asarray(dataset.labels)[rows]
         given = expand_indices(given, len(rows))
         chosen = choose_masks(given, own_labels, "nodes", regression, split)
-        dataset = with_split_of(dataset, rows, chosen)
+        dataset = set_split_of_type(dataset, rows, chosen)
     return finish(dataset, list(edges.values()), unused, notes)
 
 

@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gnnjax.data._columns.features import add_degrees_if_featureless, encode_columns
-from gnnjax.data._columns.labels import fractional, read_labels, read_values
+from gnnjax.data._columns.labels import find_fraction, read_labels, read_values
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import option, report
 from gnnjax.data._formats.table import Table, plain
-from gnnjax.data._graphs import group
+from gnnjax.data._graphs import split_into_graphs
 from gnnjax.data._layout import Layout, TableLayout
 from gnnjax.data._reader.build_edges import Edges, build_edges, look_up_endpoints, show_first_edges
 from gnnjax.data._reader.feature_file import encode_feature_file
 from gnnjax.data._reader.options import Options
 from gnnjax.data._reader.sources import NodeSource, Sources
 from gnnjax.data._reader.split_columns import read_masks
-from gnnjax.data._relations import from_relations, with_split_of, with_two_sides
+from gnnjax.data._relations import from_relations, make_bipartite, set_split_of_type
 from gnnjax.data._schema import Schema
-from gnnjax.data._splits import make_default_masks, strata
-from gnnjax.data._types import joined
+from gnnjax.data._splits import assign_strata, make_default_masks
+from gnnjax.data._types import stack_columns
 from gnnjax.graph._build import make_graph
 from gnnjax.graph._pairs import as_side
 
@@ -99,7 +99,7 @@ def _encode_nodes(source: NodeSource, schema: Schema) -> Any:
         features = encode_columns(source.table, schema.columns)
     if source.file is None:
         return features
-    return joined(features, encode_feature_file(source.file, source.ids, schema))
+    return stack_columns(features, encode_feature_file(source.file, source.ids, schema))
 
 
 def _assemble_homogeneous(
@@ -117,7 +117,7 @@ def _assemble_homogeneous(
         layout = schema.layout.find("graphs")
         assert layout is not None
         targets = _read_targets(membership.graphs, layout, sources.label_columns, options)
-        graph, order = group(graph, membership.owners, len(membership.graphs))
+        graph, order = split_into_graphs(graph, membership.owners, len(membership.graphs))
         return Dataset(
             graph,
             targets.labels,
@@ -142,7 +142,7 @@ def _assemble_homogeneous(
     )
     first_side = sources.edges[0].table.first_side
     if schema.relations and first_side:
-        return with_two_sides(dataset, first_side)
+        return make_bipartite(dataset, first_side)
     return dataset
 
 
@@ -184,7 +184,7 @@ def _assemble_heterogeneous(
     )
     if targets is None or dataset.types is None:
         return dataset
-    dataset = with_split_of(dataset, dataset.types.rows(str(label_type)), targets.masks)
+    dataset = set_split_of_type(dataset, dataset.types.rows(str(label_type)), targets.masks)
     return dataclasses.replace(dataset, class_names=targets.class_names)
 
 
@@ -197,7 +197,7 @@ def _read_targets(
         labels, names = read_values(table, columns, options.unlabelled)
     else:
         labels, names = _read_classes(table, columns, options, are_graphs)
-    has_label = strata(labels, options.regression) >= 0
+    has_label = assign_strata(labels, options.regression) >= 0
     masks = None if layout is None else read_masks(table, layout, labelled=has_label)
     if masks is None:
         masks = make_default_masks(labels, "graphs" if are_graphs else "nodes", options.regression)
@@ -211,7 +211,7 @@ def _read_classes(
     labels, names = read_labels(table, columns, options.label_separator, options.unlabelled)
     if labels.ndim != 1:
         return labels, names
-    fraction = fractional(names)
+    fraction = find_fraction(names)
     if fraction is not None:
         advice = f"to predict numbers, set {option('regression')}"
         if are_graphs:

@@ -7,7 +7,7 @@ import jraph
 import numpy as np
 
 from gnnjax.data._columns.features import encode_columns
-from gnnjax.data._columns.ids import Ids, in_threads
+from gnnjax.data._columns.ids import Ids, map_in_threads
 from gnnjax.data._file import listed, option
 from gnnjax.data._formats.table import Table
 from gnnjax.data._layout import TableLayout
@@ -50,12 +50,16 @@ def look_up_endpoints(
         return ids[side].look_up(table, layout.endpoints[side], source.mentions[side])
 
     try:
-        return in_threads(look_up, (0, 1))
+        return map_in_threads(look_up, (0, 1))
     except ValueError as error:
         if ids[0] is not ids[1]:
             samples = [table.sample(column) for column in layout.endpoints]
             for own, other in ((0, 1), (1, 0)):
-                if ids[own].share_of(samples[own]) < ids[own].share_of(samples[other]) == 1:
+                if (
+                    ids[own].measure_share(samples[own])
+                    < ids[own].measure_share(samples[other])
+                    == 1
+                ):
                     raise ValueError(f"{error}; the table's ends may be swapped") from None
         raise
 

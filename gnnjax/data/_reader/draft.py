@@ -47,7 +47,7 @@ class Draft:
         """Tells whether `key` is a position, or is the name of one of the table's columns."""
         if key is None:
             return False
-        return is_position(key) or self.table.known_as([plain(key)]) is not None
+        return is_position(key) or self.table.find_named([plain(key)]) is not None
 
     def apply_stated_kinds(self, options: Options, takes_positions: bool = False) -> None:
         """Applies `categorical`, `numeric`, `text` and `ignore` to the columns that they name.

@@ -7,13 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from gnnjax.data._columns.dates import dates, is_dates, is_day_first
-from gnnjax.data._columns.ids import Ids, Mentions, in_threads
-from gnnjax.data._columns.numbers import is_numeric, numbers
+from gnnjax.data._columns.dates import holds_dates, infer_day_first, read_dates
+from gnnjax.data._columns.ids import Ids, Mentions, map_in_threads
+from gnnjax.data._columns.numbers import is_numeric, read_numbers
 from gnnjax.data._file import listed, option
 from gnnjax.data._formats.delimited import HeaderRule
 from gnnjax.data._formats.sources import open_table
-from gnnjax.data._formats.table import WEIGHTS, Key, Table, first_true, is_position, plain, words_in
+from gnnjax.data._formats.table import (
+    WEIGHTS,
+    Key,
+    Table,
+    find_first_true,
+    is_position,
+    plain,
+    split_words,
+)
 from gnnjax.data._layout import TableLayout
 from gnnjax.data._reader.draft import FEATURE_KINDS, Draft
 from gnnjax.data._reader.endpoints import assign_endpoints
@@ -49,7 +57,7 @@ class EdgeDraft(Draft):
     @cached_property
     def mentions(self) -> list[Mentions]:
         """The ids in those two columns, parsed once."""
-        return in_threads(partial(Mentions.of_table, self.table), self.endpoints)
+        return map_in_threads(partial(Mentions.from_table, self.table), self.endpoints)
 
     @cached_property
     def shared_ids(self) -> SharedIds:
@@ -118,7 +126,7 @@ def assign_edge_roles(
 
     is_unweighted = options.weight == "none" or (options.saved and not options.saved.weighted)
     has_stated_weight = not is_unweighted and applies(options.weight)
-    named_weight = table.known_as(WEIGHTS)
+    named_weight = table.find_named(WEIGHTS)
     if has_stated_weight and options.weight is not None:
         draft.assign_option("weight", options.weight, "weight")
     elif not is_unweighted and named_weight is not None:
@@ -129,7 +137,7 @@ def assign_edge_roles(
         times = times or list(options.time)
     if times:
         column = draft.assign_option("time", times[0], "time")
-        draft.day_first = is_day_first(table, column) if is_dates(table, column) else None
+        draft.day_first = infer_day_first(table, column) if holds_dates(table, column) else None
     if options.split_column is not None and applies(options.split_column):
         draft.assign_option("split_column", options.split_column, "split")
     if not draft.find("graph id") and len(table.names) > 2:
@@ -215,8 +223,8 @@ def check_times_are_comparable(drafts: Sequence[EdgeDraft]) -> None:
 def read_weights(table: Table, column: int) -> np.ndarray:
     """Reads a column of edge weights as float64, and refuses a missing one."""
     advice = f"; if this is no weight, set {option('weight')} to none"
-    weights = numbers(table, column, advice)
-    row = first_true(np.isnan(weights))
+    weights = read_numbers(table, column, advice)
+    row = find_first_true(np.isnan(weights))
     if row is not None:
         table.refuse(row, f"the weight is missing{advice}")
     return weights
@@ -225,10 +233,10 @@ def read_weights(table: Table, column: int) -> np.ndarray:
 def read_times(table: Table, column: int, day_first: bool | None) -> np.ndarray:
     """Reads a column of times, which are numbers if `day_first` is None, and else dates as days."""
     if day_first is None:
-        times = numbers(table, column, "; a time is a number or a date")
+        times = read_numbers(table, column, "; a time is a number or a date")
     else:
-        times = dates(table, column, day_first)
-    row = first_true(np.isnan(times))
+        times = read_dates(table, column, day_first)
+    row = find_first_true(np.isnan(times))
     if row is not None:
         table.refuse_cell(row, column, "is no time")
     return times
@@ -244,7 +252,7 @@ def _has_conventional_names(row: list[str]) -> bool:
     # Not n1 and n2, or a and b, which may well be nodes.
     if any(pair.is_certain or len(pair.mark) > 1 for pair in find_marked_pairs(row)):
         return True
-    return sum(is_named_as_id(cell) and len(words_in(cell)) > 1 for cell in row) >= 2
+    return sum(is_named_as_id(cell) and len(split_words(cell)) > 1 for cell in row) >= 2
 
 
 def _drop_endpoint_names(draft: EdgeDraft, options: Options, types: Sequence[str]) -> Options:
@@ -269,12 +277,12 @@ def _may_be_time(table: Table, column: int, times: np.ndarray) -> bool:
     """Tells whether a column holds dates, timestamps, or numbers in the range of those `times`."""
     if not table.sample(column, 100):
         return False
-    if is_dates(table, column):
+    if holds_dates(table, column):
         return True
     if not is_numeric(table, column):
         return False
     try:
-        values = numbers(table, column)
+        values = read_numbers(table, column)
     except ValueError:
         return False  # it is no column of numbers after all, and is not used
     if np.isnan(values).all():

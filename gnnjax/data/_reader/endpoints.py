@@ -8,9 +8,9 @@ from typing import NoReturn, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from gnnjax.data._columns.dates import is_dates
+from gnnjax.data._columns.dates import holds_dates
 from gnnjax.data._columns.ids import Ids, as_whole_numbers
-from gnnjax.data._columns.labels import fractional
+from gnnjax.data._columns.labels import find_fraction
 from gnnjax.data._file import listed, option
 from gnnjax.data._formats.table import NUMBER, Table, plain
 from gnnjax.data._layout import TableLayout
@@ -76,7 +76,7 @@ def _match_saved_names(table: Table, saved: Sequence[TableLayout]) -> tuple[Endp
     for layout in saved:
         if layout.has_header:
             names = [plain(layout.get_header(column)) for column in layout.endpoints]
-            sender, receiver = (table.known_as([name]) for name in names)
+            sender, receiver = (table.find_named([name]) for name in names)
             if sender is not None and receiver is not None and sender != receiver:
                 matches.add((sender, receiver))
     return (matches.pop(), SAVED) if len(matches) == 1 else None
@@ -124,7 +124,7 @@ class _Values:
 
     def are_nodes(self, columns: Sequence[int]) -> bool:
         """Tells whether these columns mostly hold the node table's ids. With no table, they may."""
-        return not self.ids or all(self.ids.share_of(self.sample(x)) > 0.5 for x in columns)
+        return not self.ids or all(self.ids.measure_share(self.sample(x)) > 0.5 for x in columns)
 
     def measure_fit(self, columns: Sequence[int]) -> int:
         """Counts the values that two columns share, plus 1 if both hold a node table's ids.
@@ -138,13 +138,14 @@ class _Values:
     def are_words(self, columns: Sequence[int]) -> bool:
         """Tells whether the columns hold neither numbers nor dates, which match by chance."""
         return not any(
-            all(map(NUMBER.fullmatch, self.sample(x))) or is_dates(self.table, x) for x in columns
+            all(map(NUMBER.fullmatch, self.sample(x))) or holds_dates(self.table, x)
+            for x in columns
         )
 
     def has_fractions(self, column: int) -> bool:
         """Tells whether a column holds numbers that are not whole. An IP address is no number."""
         texts = list(self.sample(column))
-        return fractional(texts) is not None and all(text.count(".") < 2 for text in texts)
+        return find_fraction(texts) is not None and all(text.count(".") < 2 for text in texts)
 
     def are_intervals(self, columns: Endpoints) -> bool:
         """Tells whether the columns hold whole numbers, and the second is never below the first."""
@@ -195,7 +196,7 @@ def _infer_from_marks_and_values(draft: Draft, ids: Ids | None) -> tuple[Endpoin
         return certain[0], "the headers mark them as an edge's endpoints"
 
     _refuse_matrix(draft)
-    marked = [pair for pair in marked if not is_dates(table, pair.columns[0])]
+    marked = [pair for pair in marked if not holds_dates(table, pair.columns[0])]
     candidates = _list_candidates(draft, values, free, has_marks=bool(marked))
     if len(candidates) < 2:
         _refuse_endpoints(table, range(len(table.names)))
@@ -230,7 +231,7 @@ def _list_candidates(draft: Draft, values: _Values, free: list[int], has_marks: 
             return []
         columns = columns[1:]
 
-    not_dates = [column for column in columns if not is_dates(table, column)]
+    not_dates = [column for column in columns if not holds_dates(table, column)]
     # Ids can look like dates or fractions, as arXiv's do, so they are dropped only for better ones.
     if len(not_dates) >= 2:
         columns = not_dates

@@ -12,13 +12,13 @@ import scipy.sparse
 
 from gnnjax.data._columns.features import encode_columns
 from gnnjax.data._columns.ids import Ids, Mentions, as_whole_numbers
-from gnnjax.data._columns.numbers import numbers
-from gnnjax.data._file import File, content_of, listed, option
+from gnnjax.data._columns.numbers import read_numbers
+from gnnjax.data._file import File, listed, option, read_content
 from gnnjax.data._formats.delimited import HeaderRule
-from gnnjax.data._formats.sources import is_workbook, read_matrix, table_in
-from gnnjax.data._formats.table import Table, factorize, first_true, plain
+from gnnjax.data._formats.sources import is_workbook, read_matrix, read_table
+from gnnjax.data._formats.table import Table, factorize, find_first_true, plain
 from gnnjax.data._formats.text import to_utf8
-from gnnjax.data._npz import check_width, features_in, load_arrays
+from gnnjax.data._npz import check_width, load_arrays, read_feature_matrix
 from gnnjax.data._reader.draft import Draft
 from gnnjax.data._reader.headers import ID_NAMES
 from gnnjax.data._reader.nodes import (
@@ -61,10 +61,10 @@ def open_feature_file(file: File, ids: Ids, may_add_nodes: bool, notes: list[str
     `may_add_nodes` says that there is no node table, so the file may name nodes that `ids` lacks.
     """
     name = str(file.path)
-    content = content_of(file)
+    content = read_content(file)
     start = content[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     if content.startswith((b"\x93NUMPY", b"PK\x03")) and not is_workbook(content):
-        return _from_array(name, features_in(name, load_arrays(file, content)))
+        return _from_array(name, read_feature_matrix(name, load_arrays(file, content)))
     if start.startswith(b"%%MatrixMarket"):
         return _from_array(name, read_matrix(file, to_utf8(file, content, notes)).tocsr())
     is_json_lines = re.search(rb"\}\s*\n\s*\{", content) if start.startswith(b"{") else None
@@ -75,7 +75,7 @@ def open_feature_file(file: File, ids: Ids, may_add_nodes: bool, notes: list[str
         lambda row: any(plain(cell) in ID_NAMES for cell in row) and row[0] not in ids,
         lambda row: row[0] in ids or None,
     )
-    table = _put_node_column_first(table_in("features", file, content, rule, notes), ids)
+    table = _put_node_column_first(read_table("features", file, content, rule, notes), ids)
     form = file.layout or _infer_form(table, ids, may_add_nodes)
     if form == "array":
         columns = [_read_complete(table, column) for column in range(len(table.names))]
@@ -93,7 +93,7 @@ def add_listed_nodes(file: FeatureFile, ids: Ids) -> Ids:
     """Returns the edges' `ids` with those that only the file names, for want of a node table."""
     if file.listed_nodes is not None:
         mentions = [Mentions(ids.texts), Mentions(file.listed_nodes.text(0))]
-        return Ids.mentioned_in(mentions, ids.origin)
+        return Ids.from_mentions(mentions, ids.origin)
     if ids.whole is None:
         raise ValueError(f"the rows of {file.name} need a node table, or ids that count from 0")
     row_numbers = pa.chunked_array([np.arange(file.array.shape[0])]).cast(pa.string())
@@ -178,7 +178,7 @@ def _from_json(name: str, content: bytes, notes: list[str]) -> FeatureFile:
         rows += [(node, feature, str(value)) for feature, value in pairs]
     columns = [pa.chunked_array([[row[i] for row in rows]], pa.string()) for i in range(3)]
     listed_nodes = Table.of(name, {"node": [node for node, _ in found]}, notes)
-    Ids.of_table(listed_nodes, 0)  # which refuses a node that is listed twice
+    Ids.from_table(listed_nodes, 0)  # which refuses a node that is listed twice
 
     lengths = {len(features) for _, features in found}
     if len(lengths) == 1 and max(2, len(pc.unique(columns[1]))) < min(lengths):
@@ -201,8 +201,8 @@ def _put_node_column_first(table: Table, ids: Ids) -> Table:
     node = guess_id_column(draft)
     if table.has_header and plain(table.names[node]) not in ID_NAMES and is_row_name(draft, node):
         node = find_id_column(draft, ids.texts[:1000].to_pylist(), "name their column id") or node
-    feature = table.known_as(_FEATURE_NAMES)
-    value = table.known_as(["value"])
+    feature = table.find_named(_FEATURE_NAMES)
+    value = table.find_named(["value"])
     others = [column for column in range(len(table.names)) if column != node]
     if plain(table.names[node]) in ID_NAMES and feature is not None and value is not None:
         # The long form: one (node, feature, value) triple a row, in any order of columns.
@@ -226,7 +226,7 @@ def _infer_form(table: Table, ids: Ids, may_add_nodes: bool) -> str:
     first = table.text(0)
     distinct = pc.unique(first).to_pylist()
     has_repeats = len(distinct) < len(table)
-    fraction_of_ids = ids.share_of(distinct)
+    fraction_of_ids = ids.measure_share(distinct)
     is_narrow = len(table.names) in (2, 3)
     form_with_ids = "long" if is_narrow else "wide"
     if table.has_header and is_narrow and plain(table.names[1]) in _FEATURE_NAMES:
@@ -276,10 +276,10 @@ def _check_array_rows(file: FeatureFile, ids: Ids) -> None:
 
 def _find_row_of_each_node(table: Table, ids: Ids) -> np.ndarray:
     """Returns each node's row in a wide table, and refuses a node that has none or two."""
-    Ids.of_table(table, 0)
+    Ids.from_table(table, 0)
     rows = np.full(len(ids), -1)
     rows[ids.look_up(table, 0)] = np.arange(len(table))
-    node = first_true(rows < 0)
+    node = find_first_true(rows < 0)
     if node is not None:
         raise ValueError(f"{table.name} has no row for the node {ids.texts[node].as_py()!r}")
     return rows
@@ -316,7 +316,7 @@ def _list_feature_ids(table: Table) -> tuple[np.ndarray, list[str]]:
 def _find_distinct_entries(table: Table, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Returns the first row of each (node, feature) key, and refuses one that has two values."""
     _, firsts, key_of_row = np.unique(keys, return_index=True, return_inverse=True)
-    row = first_true(values != values[firsts[key_of_row]])
+    row = find_first_true(values != values[firsts[key_of_row]])
     if row is not None:
         earlier = firsts[key_of_row[row]]
         table.refuse(
@@ -336,8 +336,8 @@ def _is_index(feature_id: str) -> bool:
 
 def _read_complete(table: Table, column: int) -> np.ndarray:
     """Reads a column of numbers, and refuses a missing one."""
-    values = numbers(table, column)
-    row = first_true(np.isnan(values))
+    values = read_numbers(table, column)
+    row = find_first_true(np.isnan(values))
     if row is not None:
         table.refuse(row, f"the value in column {table.names[column]!r} is missing")
     return values

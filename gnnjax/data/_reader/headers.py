@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from gnnjax.data._formats.table import is_position, plain, words_in
+from gnnjax.data._formats.table import is_position, plain, split_words
 
 ID_NAMES = ("id", "node", "nodeid", "vertex", "vertexid")
 _FROM = ("source", "sender", "src", "from", "origin")
@@ -64,8 +64,8 @@ def find_marked_pairs(names: Sequence[str]) -> list[MarkedPair]:
         return pairs
 
     # As in source_user and target_item.
-    senders = [x for x in positions.values() if set(_FROM) & set(words_in(names[x]))]
-    receivers = [x for x in positions.values() if set(_TO) & set(words_in(names[x]))]
+    senders = [x for x in positions.values() if set(_FROM) & set(split_words(names[x]))]
+    receivers = [x for x in positions.values() if set(_TO) & set(split_words(names[x]))]
     if len(senders) == len(receivers) == 1 and senders != receivers:
         return [MarkedPair((senders[0], receivers[0]), "", None)]
     return []
@@ -106,12 +106,12 @@ def derive_type_name(header: str) -> str:
 def find_named_type(header: str, known: Collection[str]) -> str | None:
     """Returns the known type that a header names, in any case or number, with or without "id"."""
     keys = {_make_key(_split_words(header)), _make_key(_remove_marks(header))} - {""}
-    return next((name for name in known if _make_key(words_in(name)) in keys), None)
+    return next((name for name in known if _make_key(split_words(name)) in keys), None)
 
 
 def mentions_type(header: str, name: str) -> bool:
     """Tells whether a type's name is one of a header's words, as "customer" is in `customer_sk`."""
-    return any(_make_key([word]) == _make_key(words_in(name)) for word in _split_words(header))
+    return any(_make_key([word]) == _make_key(split_words(name)) for word in _split_words(header))
 
 
 def _can_be_mark(mark: str, before: str, after: str) -> bool:
@@ -130,14 +130,14 @@ def _get_id_space(header: str) -> str | None:
 
 def _split_words(header: str) -> list[str]:
     """Returns a header's lower-case words, less any note of its values' type such as `:token`."""
-    return words_in(_VALUE_TYPE.sub("", header))
+    return split_words(_VALUE_TYPE.sub("", header))
 
 
 def _remove_marks(header: str) -> list[str]:
     """Returns a header's words less the marks of endpoints: ["user", "id"] for `src_user1_id`."""
     id_space = _get_id_space(header)
     if id_space is not None:
-        return words_in(id_space)
+        return split_words(id_space)
     words = [word.rstrip("0123456789") for word in _split_words(header)]
     unmarked = [word for word in words if word and word not in _MARKS]
     # Where the mark is all there is, as in `subject`, it may be the type's name too.

@@ -137,7 +137,7 @@ def _assign_typed_ids(name: str, drafts: TableDrafts, options: Options) -> None:
     named = [column for column in draft.find(None) if find_named_type(table.names[column], [name])]
     if options.node_id is not None and draft.has_column(options.node_id):
         draft.assign_option("node_id", options.node_id, "node id")
-    elif len(named) == 1 and table.known_as(["id"]) is None:
+    elif len(named) == 1 and table.find_named(["id"]) is None:
         draft.assign(named[0], "node id", "it is named for the type")
     else:
         samples = [edges.sample_ids(side) for edges, side in list_sides(name, drafts)]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from gnnjax.data._columns.ids import Ids, filled
+from gnnjax.data._columns.ids import Ids, read_ids
 from gnnjax.data._file import option
 from gnnjax.data._formats.sources import open_table
 from gnnjax.data._formats.table import Table, plain
@@ -123,7 +123,7 @@ def _draft_edges_against(
     if table.is_matrix:
         _replace_row_numbers(table, ids)
     graph_ids = [plain(nodes.table.names[column]) for column in nodes.find("graph id")]
-    column = table.known_as(graph_ids) if table.has_header else None
+    column = table.find_named(graph_ids) if table.has_header else None
     if column is not None:
         draft.assign(column, "graph id", "it is named as in the node table")
     assign_edge_roles(draft, dataclasses.replace(options, split_column=None), ids)
@@ -155,7 +155,7 @@ def _draft_graphs(graphs: Any, nodes: Draft, options: Options, notes: list[str])
             raise ValueError(
                 f"labels and splits are columns of the graph table; give {option('graphs')}"
             )
-        ids = pc.unique(filled(nodes.table, column, "graph"))
+        ids = pc.unique(read_ids(nodes.table, column, "graph"))
         draft = Draft(Table.of(nodes.table.name, {name: ids}, notes))
     else:
         rule = make_header_rule(name, *options.label, options.split_column)

@@ -165,14 +165,14 @@ def _open_node_type(
         mentions = [edges.mentions[side] for edges, side in sides]
         if not options.predates_layouts:
             mentions = [*_list_declared_nodes(sides), *mentions]
-        ids = Ids.mentioned_in(mentions, sides[0][0].table.name)
+        ids = Ids.from_mentions(mentions, sides[0][0].table.name)
     else:
         (column,) = draft.find("node id")
         table = draft.table
         has_prefixed_ids = membership is not None and membership.do_ids_restart(column)
         if has_prefixed_ids:
             table = _prefix_restarting_ids(draft, drafts.edges[0])
-        ids = Ids.of_table(table, column)
+        ids = Ids.from_table(table, column)
 
     file = None
     if features is not None:
@@ -196,7 +196,9 @@ def _list_declared_nodes(sides: list[tuple[EdgeDraft, int]]) -> list[Mentions]:
         ids = table.nodes.text(0)
         if table.first_side:
             is_first = edges.endpoints[side] == 0
-            declared.append(Mentions(ids[: table.first_side] if is_first else ids[table.first_side :]))
+            declared.append(
+                Mentions(ids[: table.first_side] if is_first else ids[table.first_side :])
+            )
         elif any(other is edges and each != side for other, each in sides):
             declared.append(Mentions(ids))  # both of its sides are of this type
     return declared
@@ -256,7 +258,7 @@ def _infer_targets(drafts: TableDrafts, membership: Membership | None) -> list[i
     infer_split_columns(graphs, takes_column=bool(drafts.labels))
     # A join may have copied a graph's label to its nodes, where it would give the answer away.
     for column in graphs.find("label", "split"):
-        copy = nodes.table.known_as([plain(graphs.table.names[column])])
+        copy = nodes.table.find_named([plain(graphs.table.names[column])])
         if copy is not None and membership.is_copied_to_nodes(column, copy):
             nodes.assign(copy, "left out", "it repeats a column of the table of graphs")
             nodes.table.note(

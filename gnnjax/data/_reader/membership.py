@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from gnnjax.data._columns.ids import Ids, filled
-from gnnjax.data._formats.table import Table, first_true
+from gnnjax.data._columns.ids import Ids, read_ids
+from gnnjax.data._formats.table import Table, find_first_true
 from gnnjax.data._layout import TableLayout
 
 
@@ -25,19 +25,19 @@ class Membership:
     """
 
     def __init__(self, nodes: Table, column: int, graphs: Table, key: int) -> None:
-        filled(nodes, column, "graph")
+        read_ids(nodes, column, "graph")
         self.nodes = nodes
         self.graphs = graphs
         self.key = key
-        self.ids = Ids.of_table(graphs, key, "graph")
+        self.ids = Ids.from_table(graphs, key, "graph")
         self.owners = self.ids.look_up(nodes, column)
-        row = first_true(np.bincount(self.owners, minlength=len(graphs)) == 0)
+        row = find_first_true(np.bincount(self.owners, minlength=len(graphs)) == 0)
         if row is not None:
             graphs.refuse(row, f"the graph {self._get_id(row)!r} has no nodes in {nodes.name}")
 
     def do_ids_restart(self, id_column: int) -> bool:
         """Tells whether any id in that column of the node table is used in several graphs."""
-        ids = filled(self.nodes, id_column)
+        ids = read_ids(self.nodes, id_column)
         codes = np.asarray(pc.index_in(ids, pc.unique(ids)))
         owner_of_id = np.empty(len(codes), self.owners.dtype)
         owner_of_id[codes] = self.owners
@@ -51,7 +51,7 @@ class Membership:
     def check_edges(self, edges: Table, layout: TableLayout, nodes: list[np.ndarray]) -> None:
         """Refuses an edge whose two `nodes` lie in two graphs, or in another than its row says."""
         owners = [self.owners[each] for each in nodes]
-        row = first_true(owners[0] != owners[1])
+        row = find_first_true(owners[0] != owners[1])
         if row is not None:
             first, second = (
                 f"node {edges.cell(row, column)!r} of {self._get_id(owner[row])!r}"
@@ -60,7 +60,7 @@ class Membership:
             edges.refuse(row, f"the edge joins two graphs: {first} and {second}")
         for column in layout.find("graph id"):
             stated = self.ids.look_up(edges, column)
-            row = first_true(stated != owners[0])
+            row = find_first_true(stated != owners[0])
             if row is not None:
                 edges.refuse(
                     row,
@@ -76,7 +76,7 @@ class Membership:
 def prefix_graph_ids(table: Table, graph_column: int, id_columns: tuple[int, ...]) -> Table:
     """Returns the table with "graph/node" for each node id, which makes restarting ids distinct."""
     columns = list(table.columns)
-    graphs = filled(table, graph_column, "graph")
+    graphs = read_ids(table, graph_column, "graph")
     for index in id_columns:
-        columns[index] = pc.binary_join_element_wise(graphs, filled(table, index), "/")
+        columns[index] = pc.binary_join_element_wise(graphs, read_ids(table, index), "/")
     return dataclasses.replace(table, columns=columns)

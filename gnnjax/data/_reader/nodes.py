@@ -89,7 +89,7 @@ def is_row_name(draft: Draft, column: int) -> bool:
 def guess_id_column(draft: Draft) -> int:
     """Returns the column that is named as the ids are, or else the first that is no graph id."""
     table = draft.table
-    named = [table.known_as([name]) for name in ID_NAMES]
+    named = [table.find_named([name]) for name in ID_NAMES]
     for column in (*named, *range(len(table.names))):
         if column is not None and draft.get_role(column) != "graph id":
             return column
@@ -132,7 +132,7 @@ def find_id_column(draft: Draft, wanted: Collection[str], advice: str) -> int | 
 
 def has_meaningful_index(table: Table) -> bool:
     """Tells whether a frame has no id column, and an index that is more than row numbers."""
-    if table.frame is None or table.known_as(ID_NAMES) is not None:
+    if table.frame is None or table.find_named(ID_NAMES) is not None:
         return False
     index = table.frame.index
     return not table.names or (index.name is None and set(index) != set(range(len(index))))

@@ -67,4 +67,4 @@ def _index_ids(node_ids: Any, origin: str) -> Ids:
     cells = as_column(node_ids)
     if pa.types.is_nested(cells.type):  # such as networkx's tuples
         cells = list(map(str, node_ids))
-    return Ids.of_table(Table.of(origin, {"id": cells}, []), 0)
+    return Ids.from_table(Table.of(origin, {"id": cells}, []), 0)

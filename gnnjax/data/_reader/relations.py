@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from gnnjax.data._file import listed, option
-from gnnjax.data._formats.table import words_in
+from gnnjax.data._formats.table import split_words
 from gnnjax.data._reader.draft import SAVED
 from gnnjax.data._reader.edges import EdgeDraft
 from gnnjax.data._reader.options import Options
@@ -118,7 +118,7 @@ def _choose_names(
 
 def _split_name(name: str) -> set[str]:
     """Returns the words and the numbers in a relation's name: {"part", "2"} for `part2`."""
-    return {piece for word in words_in(name) for piece in re.findall(r"\d+|\D+", word)}
+    return {piece for word in split_words(name) for piece in re.findall(r"\d+|\D+", word)}
 
 
 def _match_truncated_name(path: str, unmatched: list[Relation]) -> list[Relation]:

@@ -29,7 +29,7 @@ class SharedIds:
     """
 
     def __init__(self, table: Table, columns: Sequence[int], mentions: list[Mentions]) -> None:
-        self.ids = Ids.mentioned_in(mentions, table.name)
+        self.ids = Ids.from_mentions(mentions, table.name)
         self.first = self.ids.look_up(table, columns[0], mentions[0])
         self.second = self.ids.look_up(table, columns[1], mentions[1])
         self.in_first = np.bincount(self.first, minlength=len(self.ids)) > 0
@@ -75,7 +75,7 @@ class SharedIds:
         """Tells whether the ids are whole numbers that lie far apart around the shared ones."""
         if self.ids.whole is None:
             return False
-        gaps = np.diff(self.ids.whole)  # `mentioned_in` sorts whole numbers
+        gaps = np.diff(self.ids.whole)  # `from_mentions` sorts whole numbers
         step = np.gcd.reduce(gaps)  # ids may count in tens
         after_shared = gaps[(self.in_first & self.in_second)[:-1]]
         return bool(np.median(after_shared) >= _SPARSE_GAP * step)

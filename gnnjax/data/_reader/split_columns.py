@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from gnnjax.data._columns.numbers import MISSING, TRUTHS, numbers
+from gnnjax.data._columns.numbers import MISSING, TRUTHS, read_numbers
 from gnnjax.data._file import option
-from gnnjax.data._formats.table import Table, factorize, first_true, plain, words_in
+from gnnjax.data._formats.table import Table, factorize, find_first_true, plain, split_words
 from gnnjax.data._layout import TableLayout
 from gnnjax.data._reader.draft import Draft
 
@@ -59,7 +59,7 @@ def read_parts(table: Table, layout: TableLayout, labelled: np.ndarray) -> np.nd
     masks = layout.find("split mask")
     for column in layout.find("split"):
         codes, values = factorize(pc.utf8_lower(table.text(column)))
-        row = first_true(np.array([x not in (*PARTS, *MISSING) for x in values], bool)[codes])
+        row = find_first_true(np.array([x not in (*PARTS, *MISSING) for x in values], bool)[codes])
         if row is not None:
             table.refuse_cell(row, column, f"is not train, val, test or empty; {_ADVICE}")
         return np.array([PARTS.get(value, -1) for value in values], int)[codes]
@@ -69,13 +69,13 @@ def read_parts(table: Table, layout: TableLayout, labelled: np.ndarray) -> np.nd
     parts = np.full(len(table), -1)
     named_parts = [_find_named_part(table.names[column]) for column in masks]
     for column, part in zip(masks, named_parts, strict=True):
-        is_chosen = numbers(table, column, f"; {_ADVICE}") == 1
+        is_chosen = read_numbers(table, column, f"; {_ADVICE}") == 1
         if (parts == part).any():
             raise ValueError(
                 f"{table.name}: {table.named(masks)} hold several splits; leave all but one out "
                 f"with {option('ignore')}"
             )
-        row = first_true(is_chosen & (parts >= 0))
+        row = find_first_true(is_chosen & (parts >= 0))
         if row is not None:
             table.refuse(row, f"it is in several of {table.named(masks)}; {_ADVICE}")
         parts[is_chosen] = part
@@ -106,5 +106,5 @@ def read_masks(
 
 def _find_named_part(header: str) -> int | None:
     """Returns the part that a name such as `train_mask` or `isTest` is for, or None."""
-    words = [x for x in words_in(header) if x not in _FLAG_WORDS and not x.isdecimal()]
+    words = [x for x in split_words(header) if x not in _FLAG_WORDS and not x.isdecimal()]
     return PARTS.get("".join(words).removesuffix("mask"))

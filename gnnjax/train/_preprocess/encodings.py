@@ -12,7 +12,7 @@ import scipy.sparse
 
 from gnnjax._arrays import is_float
 from gnnjax.data._dataset import hash_ids
-from gnnjax.data._types import joined
+from gnnjax.data._types import stack_columns
 from gnnjax.graph import count_nodes, eigenvectors, return_probabilities
 from gnnjax.graph._pairs import pairs_of
 from gnnjax.graph._sparse import as_stored, to_matrix
@@ -69,7 +69,7 @@ def add_encodings(
         raise ValueError(
             "eigenvectors, walk_steps and identities go beside floating-point features"
         )
-    nodes = as_stored(joined(to_matrix(graph.nodes), *encodings))
+    nodes = as_stored(stack_columns(to_matrix(graph.nodes), *encodings))
     return graph._replace(nodes=nodes.astype(graph.nodes.dtype))
 
 

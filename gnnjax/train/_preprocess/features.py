@@ -10,7 +10,7 @@ import numpy as np
 
 from gnnjax._arrays import Tensor, are_weights, check_array, check_weights
 from gnnjax._memory import check_fits
-from gnnjax.data._types import Types, joined, side_by_side
+from gnnjax.data._types import Types, stack_columns, stack_diagonally
 from gnnjax.graph import check, count_edges
 from gnnjax.graph._sparse import as_stored, to_matrix
 from gnnjax.train._preprocess.options import PreprocessOptions
@@ -137,7 +137,7 @@ def _scale_nodes(
             statistics = _get_statistics(scaling, f"block{index}_")
             blocks.append(to_matrix(scale_columns(block, statistics, keep_storage=True)))
         *of_types, encodings = blocks
-        nodes = as_stored(joined(side_by_side(of_types), encodings))
+        nodes = as_stored(stack_columns(stack_diagonally(of_types), encodings))
     if _is_integer(nodes):
         return nodes  # for a model that embeds them itself
     # A heterogeneous graph has no such statistics, so for it this only chooses the storage.

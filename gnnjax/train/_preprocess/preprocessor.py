@@ -13,7 +13,7 @@ from gnnjax._arrays import is_float
 from gnnjax._networks.calling import select_named_arguments
 from gnnjax.data import Dataset, Schema, Types
 from gnnjax.data._dataset import distinct_ids
-from gnnjax.data._gaps import filled
+from gnnjax.data._gaps import fill_gaps
 from gnnjax.data._schema import agrees, schema_from_json
 from gnnjax.graph._sparse import to_matrix
 from gnnjax.train._engine import OFFERS, Inputs
@@ -151,7 +151,7 @@ class Preprocessor:
                     "these features were not made as the model's were; "
                     "read them with schema=predictor.schema"
                 )
-            graph = filled(graph, self.schema)  # missing values get training's means
+            graph = fill_gaps(graph, self.schema)  # missing values get training's means
         if width != self.num_features:
             raise ValueError(
                 f"the model takes {self.num_features} features, and the graph has {width}"
