@@ -15,6 +15,7 @@ from gnnjax.graph._pairs import Sides
 
 
 def _static(default: Any) -> Any:
+    """Declares a field that is no leaf of the pytree, and is left out of the repr."""
     return dataclasses.field(default=default, repr=False, metadata={"static": True})
 
 
