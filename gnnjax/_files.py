@@ -10,6 +10,13 @@ from typing import IO, Any, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PARTIAL = ".gnnjax-partial-"  # begins the name of what a killed process may leave behind
+UNICODE = ("utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be")))
+# The encodings that are read with no option: those that spreadsheets save in.
+_ENCODINGS = (
+    *UNICODE,
+    *(f"cp{number}" for number in (932, 949, *range(1250, 1258))),
+    *("iso8859-1", "iso8859-15", "koi8-r", "euc-jp", "gb18030"),
+)
 
 
 @contextlib.contextmanager
@@ -79,11 +86,11 @@ def read_text(path: Path) -> str:
 
 
 def decode(
-    content: bytes, encoding: str | None = None, candidates: Sequence[str] | None = None
+    content: bytes, encoding: str | None = None, candidates: Sequence[str] = _ENCODINGS
 ) -> tuple[str, str]:
     """Returns the text without a byte-order mark, and the name of its encoding.
 
-    With no `encoding`, chardet chooses one: among the `candidates`, or else those in common use.
+    With no `encoding`, chardet chooses one among the `candidates`.
 
     Raises:
         UnicodeError: If the bytes are no text, or are not in that encoding.
@@ -93,7 +100,6 @@ def decode(
 
         encoding = chardet.detect(
             content,
-            encoding_era=chardet.EncodingEra.MODERN_WEB,
             include_encodings=candidates,
             max_bytes=len(content) + 1,  # a table's first accent may be in its last row
         )["encoding"]

@@ -140,5 +140,5 @@ def test_a_run_that_was_saved_earlier_gets_its_features():
     Path("graph").write_text('*Vertices 2\n1 "a" 1 2 3\n2 "b" 4 5 6\n*Edges\n1 2\n')
     schema = data.read("graph", numeric=["x", "y", "z"]).schema
     columns = (*schema.columns[:2], dataclasses.replace(schema.columns[2], name="shape"))
-    schema = dataclasses.replace(schema, columns=columns, earlier_rules=True)
+    schema = dataclasses.replace(schema, columns=columns, earlier_rules=True, layout=None)
     assert features_of(data.read("graph", schema=schema)).tolist() == [[1, 2, 3], [4, 5, 6]]

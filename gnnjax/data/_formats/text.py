@@ -3,21 +3,11 @@
 import itertools
 import re
 
-from gnnjax._files import decode
+from gnnjax._files import UNICODE, decode
 from gnnjax.data._file import EarlierFile, File, listed, option
 
 # All that was read when a run of format 1 or 2 was saved.
-_EARLIER_ENCODINGS = (
-    "cp1252",
-    "utf-8",
-    "utf-8-sig",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "utf-32",
-    "utf-32-le",
-    "utf-32-be",
-)
+_EARLIER_ENCODINGS = (*UNICODE, "cp1252")
 _ACCENTED_WORD = re.compile(r"[A-Za-z]{0,20}[^\0-\x7f][^\s,;|]{0,20}")
 _DOS_END_OF_FILE = b"\x1a"
 

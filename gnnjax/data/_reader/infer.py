@@ -157,7 +157,10 @@ def _open_node_type(
     options: Options,
     notes: list[str],
 ) -> NodeSource:
-    """Lists one node type's ids, from its table or the edges, and opens its `features`."""
+    """Lists one node type's ids, from its table or the edges, and opens its `features`.
+
+    Ids that restart in each graph get a prefix, in the edge table too. No nodes at all are refused.
+    """
     draft = drafts.nodes.get(name)
     has_prefixed_ids = False
     if draft is None:
@@ -205,7 +208,10 @@ def _list_declared_nodes(sides: list[tuple[EdgeDraft, int]]) -> list[Mentions]:
 
 
 def _prefix_restarting_ids(nodes: Draft, edges: EdgeDraft) -> Table:
-    """Gives the edges' endpoints ids of the form "graph/node", and returns such a node table."""
+    """Gives the edges' endpoints ids of the form "graph/node", and returns such a node table.
+
+    An edge table with no column of graph ids is refused.
+    """
     (column,) = nodes.find("node id")
     (graph_column,) = nodes.find("graph id")
     if not edges.find("graph id"):
@@ -243,7 +249,11 @@ def _check_stated_columns_exist(
 
 
 def _infer_targets(drafts: TableDrafts, membership: Membership | None) -> list[int]:
-    """Finds the columns that hold the split, and returns the label columns in the user's order."""
+    """Finds the columns that hold the split, and returns the label columns in the user's order.
+
+    With whole graphs, it also leaves out the graphs' other columns, and any copy of a label or
+    the split in the node table, and notes both.
+    """
     if drafts.graphs is None or membership is None:
         for name, draft in drafts.nodes.items():
             infer_split_columns(
@@ -276,7 +286,7 @@ def _infer_targets(drafts: TableDrafts, membership: Membership | None) -> list[i
 def _freeze(
     drafts: TableDrafts, sources: Mapping[str | None, NodeSource], options: Options
 ) -> Layout:
-    """Freezes the drafts into a layout: the node tables, any others, and then the edge tables."""
+    """Freezes the drafts into a layout: each type's nodes and features, the graphs, the edges."""
     tables: list[TableLayout] = []
     for name, source in sources.items():
         if name in drafts.nodes:
@@ -286,12 +296,16 @@ def _freeze(
     if drafts.graphs is not None:
         tables.append(drafts.graphs.freeze("graphs"))
     for draft in drafts.edges:
+        # A file that states its two sides has types, and a set of graphs has no links to predict.
+        is_bipartite = draft.bipartite and not draft.table.first_side and drafts.graphs is None
+        # Older releases merged the repeated pairs of every format.
+        keeps_repeats = draft.table.has_parallel_edges and not options.predates_layouts
         layout = draft.freeze(
             "edges",
             relation=draft.relation,
             type_evidence=draft.type_evidence,
-            bipartite=draft.bipartite and drafts.graphs is None and not draft.table.first_side,
-            keeps_repeats=draft.table.has_parallel_edges and not options.predates_layouts,
+            bipartite=is_bipartite,
+            keeps_repeats=keeps_repeats,
             day_first=draft.day_first,
         )
         tables.append(layout)

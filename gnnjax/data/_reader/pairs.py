@@ -54,8 +54,11 @@ def _look_up_by_type(
     names = [find_header_type(header, types.nodes, {}, options) for header in draft.headers]
     if None in names:
         names = [types.edges[0][0], types.edges[0][2]]
+    sides = list(zip(draft.endpoints, names, strict=True))
+    if names[0] != names[1] and options.sender is None:
+        sides.sort()  # a pair of two types is reported in the table's own order
     columns = []
-    for name, column in zip(names, draft.endpoints, strict=True):
+    for column, name in sides:
         rows = types.rows(str(name))
         ids = _index_ids(node_ids[rows.start : rows.stop], f"the type {name!r}")
         columns.append(rows.start + ids.look_up(draft.table, column))
