@@ -69,7 +69,11 @@ def read_plain_columns(
 def _split(
     content: bytes, start: int, separator: str, width: int, cell_type: pa.DataType
 ) -> list[pa.ChunkedArray] | None:
-    """Returns the columns from byte `start` on, or None if a row has another width or type."""
+    """Returns the `width` columns from byte `start` on, or None if Arrow cannot read them so.
+
+    That happens if a row has another width, or a cell is no `cell_type`. Empty lines are skipped,
+    and quotes stay in the cells like any other character.
+    """
     types = {str(index): cell_type for index in range(width)}
     try:
         table = pyarrow.csv.read_csv(
@@ -85,11 +89,15 @@ def _split(
 
 
 def _count_plain_bytes(integers: pa.ChunkedArray) -> int:
-    """Returns how long these numbers are in plain digits, with a separator after each."""
+    """Returns how many bytes these integers take in plain digits, with a separator after each.
+
+    They must not be negative, since no sign is counted.
+    """
     most_digits = len(str(pc.max(integers).as_py() or 0))
     total = 2 * len(integers)  # the first digit and the separator
     for chunk in integers.chunks:
         values = np.asarray(chunk)
+        # A number has one more digit for each power of ten that it reaches.
         for exponent in range(1, most_digits):
             total += int(np.count_nonzero(values >= 10**exponent))
     return total

@@ -71,7 +71,10 @@ def read_parquet_folder(file: File, notes: list[str]) -> Table:
 
 
 def _read_parquet(file: File, content: bytes) -> pa.Table:
-    """Returns a Parquet file's table, once its stated size is known to fit."""
+    """Returns the table in a Parquet file's `content`.
+
+    Refuses a damaged file, and one whose stated size is too large to unpack or to fit in memory.
+    """
     import pyarrow.parquet  # here, since it is slow to import
 
     with blaming(file, "Parquet file"):
@@ -87,13 +90,17 @@ def _read_parquet(file: File, content: bytes) -> pa.Table:
 
 
 def _read_feather(file: File, content: bytes) -> pa.Table:
-    """Returns a Feather file's table, once its unpacked size is known to fit."""
+    """Returns the table in a Feather file's `content`.
+
+    Refuses a damaged file, and one whose compressed buffers are too large to unpack.
+    """
     with blaming(file, "Feather file"):
         source = pa.ipc.open_file(content)
     # Arrow tells no sizes, but each buffer's stands in the word before its compressed frame.
     words = np.frombuffer(content, "<u8", len(content) // 8)
     is_before_frame = np.isin(words[1:].astype(np.uint32), _LZ4_AND_ZSTANDARD)
     sizes = words[:-1][is_before_frame]
+    # A vaster word is no size: it only happens to stand before such a number.
     check_unpacked(file, len(content), int(sizes[sizes < 2**48].sum()))
     with blaming(file, "Feather file"):
         table = source.read_all()
@@ -102,7 +109,10 @@ def _read_feather(file: File, content: bytes) -> pa.Table:
 
 
 def _parse_partition_keys(folders: tuple[str, ...]) -> dict[str, str]:
-    """Returns the values by key of the folders named key=value, with "" for a missing value."""
+    """Returns the values by key of the folders named key=value, and passes over other folders.
+
+    Escapes such as %20 are decoded, and Hive's mark for a missing value becomes "".
+    """
     values = {}
     for folder in folders:
         if "=" in folder:

@@ -68,7 +68,11 @@ def read_delimited(file: File, content: bytes, rule: HeaderRule, notes: list[str
 
 
 def _choose_separator(file: File, content: bytes) -> tuple[str, int]:
-    """Returns the separator, and how many lines to pass over before looking for the table."""
+    """Returns the separator, and how many lines to pass over before looking for the table.
+
+    The file's own settings win. Otherwise a first line such as Excel's "sep=;" gives the separator
+    and is passed over, and without one the separator is detected.
+    """
     declared = re.match(rb'"?sep=(.)"?\n', content)  # Excel's first line
     if declared:
         return file.separator or declared[1].decode(), file.skip or 1
@@ -79,7 +83,12 @@ def _choose_separator(file: File, content: bytes) -> tuple[str, int]:
 def _check_comments(
     table: Table, content: bytes, skip: int, columns: list[pa.ChunkedArray]
 ) -> None:
-    """Notes comments below the first `skip` lines, and refuses those that may be rows of data."""
+    """Notes or refuses the lines that start with #, which were skipped as comments.
+
+    In a table that spaces separate, nothing is noted, but the file is refused if a line starts like
+    "#tag" and a cell of `columns` starts with # too, since those may be ids. With any other
+    separator, such lines below the first `skip` get one note, and nothing is refused.
+    """
     if table.separator != " ":
         if b"\n#" in content.split(b"\n", skip)[-1]:
             table.note("lines that start with # and are not full rows were taken as comments")
@@ -94,9 +103,13 @@ def _check_comments(
 
 
 def _drop_repeated_headers(table: Table, is_expected: bool) -> None:
-    """Drops the rows that repeat the header, as joined exports have, from the table in place.
+    """Drops the rows that repeat the header from the table, in place, and notes how many.
 
-    `is_expected` says whether the header has names that this kind of table is known to have.
+    Joined exports have such rows. The table's `line_of` is adjusted to the rows that remain.
+
+    `is_expected` says whether the header has names that this kind of table is known to have. If so,
+    a repeat in another order is refused. If not, nothing is dropped when one of the names also
+    starts an ordinary row, since it may be a node's.
     """
     cases = (str, str.lower, str.upper, str.title)
     spellings = pa.array({case(name) for name in table.names for case in cases}, pa.string())
@@ -125,4 +138,4 @@ def _drop_repeated_headers(table: Table, is_expected: bool) -> None:
     table.columns = [column.take(kept) for column in table.columns]
     find_line = table.line_of
     assert find_line is not None
-    table.line_of = lambda row: find_line(kept[row])
+    table.line_of = lambda row: find_line(kept[row])  # find_line counts the dropped rows too

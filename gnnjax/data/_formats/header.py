@@ -77,14 +77,21 @@ def find_table_start(
 
 
 def _find_width(sample: list[Record]) -> int:
-    """Returns the usual number of cells, going by the rows that can be no comments or titles."""
+    """Returns the commonest number of cells in a row of the `sample`, which must not be empty.
+
+    Rows that start with # or have one cell may be comments or titles, so they are left out. If that
+    leaves none, the rows of one cell count, or failing those the last row.
+    """
     uncommented = [record.cells for record in sample if not record.has_hash]
     split = [row for row in uncommented if len(row) > 1]
     return find_usual_width(split or uncommented or [sample[-1].cells])
 
 
 def _count_leading_comments(sample: list[Record], separator: str, width: int) -> int:
-    """Returns how many records at the top are comments. There, "# " starts one at any width."""
+    """Returns how many records at the top of the `sample` are comments.
+
+    There, a row that starts with "# " is one even if it has the table's full `width`.
+    """
     for index, record in enumerate(sample):
         is_spaced = record.has_hash and record.cells[0].startswith("# ")
         if not (is_spaced or is_comment(record, separator, width)):
@@ -95,7 +102,11 @@ def _count_leading_comments(sample: list[Record], separator: str, width: int) ->
 def _find_expected_names(
     file: File, sample: list[Record], top: int, width: int, rule: HeaderRule
 ) -> int | None:
-    """Returns the first row from `top` on with the rule's names, or None if data comes first."""
+    """Returns the index in `sample` of the first row from `top` on that has the rule's names.
+
+    Ten rows are tried, or just one if the user set `skip`. Returns None if none of them has the
+    names, if a row of data comes first, or if the user said that there is no header.
+    """
     if file.header is False:
         return None
     num_rows = _MOST_TITLE_ROWS if file.skip is None else 1
@@ -108,7 +119,10 @@ def _find_expected_names(
 
 
 def _looks_like_data(cells: list[str], width: int, rule: HeaderRule) -> bool:
-    """Tells whether a row is a full one that the rule knows as data, or else holds only numbers."""
+    """Tells whether a row has `width` cells and is data.
+
+    The rule decides. If it cannot tell, a row is data if all its filled cells are numbers.
+    """
     if len(cells) != width:
         return False
     is_data = rule.data(cells)
@@ -118,8 +132,13 @@ def _looks_like_data(cells: list[str], width: int, rule: HeaderRule) -> bool:
 
 
 def _is_title(record: Record, following: Record, width: int, rule: HeaderRule) -> bool:
-    """Tells whether a row is a title: a lone phrase, or a short row above a blank line."""
+    """Tells whether a row is a title: a lone phrase, or a row above a blank line that is not full.
+
+    No row is one if the table has a single column, or if the row's first filled cell is a number or
+    something that the rule knows as data.
+    """
     filled = [cell for cell in record.cells if cell]
+    # The rule judges full rows, so it is asked about one that repeats the first filled cell.
     if width == 1 or NUMBER.fullmatch(filled[0]) or rule.data([filled[0]] * width):
         return False
     is_set_apart = following.line > record.line + 1 and len(filled) != width
@@ -128,7 +147,12 @@ def _is_title(record: Record, following: Record, width: int, rule: HeaderRule) -
 
 
 def _is_header(file: File, row: list[str], below: list[list[str]], rule: HeaderRule) -> bool:
-    """Tells from the rows `below` whether a row of unknown names is a header, or else refuses."""
+    """Tells whether a first `row` without expected names is a header, and refuses if it is unclear.
+
+    The row is data if the rule says so, if it holds only numbers, or if a cell recurs in its column
+    `below`. It is a header if it has text above the columns of numbers, or is pandas's ",0,1,2".
+    Weaker signs decide the rest, and the refusal asks the user to set `header`.
+    """
     if row[0] == "" and row[1:] == [str(i) for i in range(len(row) - 1)]:
         return True  # as pandas writes a frame with no names
     is_data = rule.data(row)
@@ -146,7 +170,7 @@ def _is_header(file: File, row: list[str], below: list[list[str]], rule: HeaderR
     for index, (cell, column) in enumerate(zip(row, columns, strict=False)):
         if cell and column and all(map(NUMBER.fullmatch, column)):
             is_text_above_numbers.append(not is_number[index])
-    if len(set(is_text_above_numbers)) == 1:
+    if len(set(is_text_above_numbers)) == 1:  # there are such columns, and they all agree
         return is_text_above_numbers[0]
     if is_data is False and not any(is_number):
         return True
@@ -165,7 +189,12 @@ def _is_header(file: File, row: list[str], below: list[list[str]], rule: HeaderR
 
 
 def _fit_header(row: list[str], below: list[list[str]], separator: str, width: int) -> list[str]:
-    """Returns the header with empty names added or dropped, to fit the rows `below` if it can."""
+    """Returns the header `row` with empty names added or dropped, to fit the table's `width`.
+
+    An empty name goes in front of R's column of row names, and at the end for columns that are
+    empty in all the rows `below`. Surplus empty names at the end are dropped. A header that cannot
+    be fitted so keeps another width.
+    """
     if len(row) == width - 1 and separator in " \t" and _start_with_row_names(below):
         return ["", *row]  # R leaves the column of row names without a name
     if len(row) < width and not any(any(cells[len(row) :]) for cells in below):
@@ -176,13 +205,21 @@ def _fit_header(row: list[str], below: list[list[str]], separator: str, width: i
 
 
 def _start_with_row_names(rows: list[list[str]]) -> bool:
-    """Tells whether the rows' first cells all differ, and no row merely ends with a separator."""
+    """Tells whether the rows seem to start with R's row names.
+
+    They do if their first cells all differ and no row's last cell is empty, as it would be after a
+    trailing separator. With no rows, the answer is False.
+    """
     firsts = [row[0] for row in rows]
     return any(firsts) and len(set(firsts)) == len(rows) and all(row[-1] for row in rows)
 
 
 def _strip_hash(cells: list[str], width: int) -> list[str]:
-    """Returns a comment's cells without the #, which may be a cell of its own."""
+    """Returns a comment's cells without the leading # and the spaces after it.
+
+    A # that is a cell of its own is dropped if there are more than `width` cells, and otherwise
+    leaves an empty name.
+    """
     if cells[0] == "#" and len(cells) > width:
         return cells[1:]
     return [cells[0].lstrip("# "), *cells[1:]]

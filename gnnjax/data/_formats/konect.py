@@ -75,9 +75,11 @@ def read_konect(
 
 
 def _read_node_counts(table: Table, comments: str, is_bipartite: bool) -> tuple[int, int] | None:
-    """Returns how many nodes each of the two columns counts up to, by the size line.
+    """Returns the highest id that the size line in `comments` allows in each of the two columns.
 
-    Returns None if there is no such line, or if the rows contradict it, which is noted.
+    Unless `is_bipartite`, both columns get the larger of the two counts. Returns None if there is
+    no size line, or, with a note, if the ids do not fit the counts. A wrong number of rows is only
+    noted. Refuses counts that are too large for memory.
     """
     sizes = _SIZE_LINE.match(comments)
     if sizes is None:
@@ -96,7 +98,10 @@ def _read_node_counts(table: Table, comments: str, is_bipartite: bool) -> tuple[
 
 
 def _counts_up_to(table: Table, column: int, count: int) -> bool:
-    """Tells whether a column holds only the whole numbers from 1 to `count`, in plain digits."""
+    """Tells whether every cell of a column is a whole number from 1 to `count`, in plain digits.
+
+    Not all of those numbers need occur.
+    """
     cells = table.columns[column]
     if not pa.types.is_integer(cells.type):
         if not pc.all(pc.match_substring_regex(cells, r"^[1-9][0-9]{0,17}$")).as_py():
@@ -106,7 +111,11 @@ def _counts_up_to(table: Table, column: int, count: int) -> bool:
 
 
 def _separate_sides(table: Table, counts: tuple[int, int] | None) -> None:
-    """Gives each side's ids a prefix, in place, and lists the nodes if their `counts` are known."""
+    """Renames a bipartite table's ids to "left 1", "right 1" and so on, in place, with a note.
+
+    With the two sides' `counts`, the table's `nodes` lists every node, the left ones first. Its
+    `first_side` becomes the left count, or without `counts` the number of distinct left ids.
+    """
     table.note("each side counts from 1, so the ids became 'left 1', 'right 1' and so on")
     if counts is None:
         table.first_side = pc.count_distinct(table.columns[0]).as_py()

@@ -50,9 +50,10 @@ def read_matrix(file: File, content: bytes) -> scipy.sparse.coo_array:
 
 
 def _check_entries(content: bytes, field: str) -> None:
-    """Refuses a character that no number of the header's `field`, such as "integer", can have.
+    """Refuses a character below the comments that no number of the header's `field` can have.
 
-    SciPy reads as much of an entry as fits its kind, and passes over the rest in silence.
+    `field` is a kind such as "integer" or "real". SciPy reads as much of an entry as fits that
+    kind, and passes over the rest in silence.
     """
     comments = re.match(rb"(\s*%.*\n)*", content)
     assert comments is not None

@@ -48,6 +48,7 @@ def read_records(name: str, content: bytes, skip: int, separator: str) -> Iterat
             with contextlib.suppress(csv.Error):
                 cells = _split_quoted(iter([line]), separator)
         elif '"' in line:
+            # This shares the loop's iterator, so the lines that a cell spans are not read again.
             following = (text for _, text in lines)
             try:
                 cells = _split_quoted(itertools.chain([line], following), separator)
@@ -119,7 +120,14 @@ def collect_columns(name: str, records: Iterator[Record], width: int) -> list[pa
 
 
 def _score_separator(separator: str, sample: list[Record]) -> float | None:
-    """Returns about how many of the rows that it split have one width, or None if it is unfit."""
+    """Returns a score for the `separator` that split the `sample`, or None if it is unfit.
+
+    The score is the number of rows that have the usual width, a little more if they hold only
+    numbers, and otherwise a little less for a space. Rows that start with # count only if all do.
+
+    A separator is unfit if it splits no row, or if under half of the rows have that width and the
+    last is not split. So is "::", unless the rows start with whole numbers.
+    """
     rows = [record.cells for record in sample if not record.has_hash]
     if not rows:
         rows = [record.cells for record in sample]
@@ -141,8 +149,9 @@ def _score_separator(separator: str, sample: list[Record]) -> float | None:
 def _split_quoted(lines: Iterator[str], separator: str) -> list[str] | None:
     """Returns the cells of one record, and takes from `lines` only those that it spans.
 
-    Returns None if its quotes are part of a cell, as in: "Weird Al" Yankovic. Raises csv.Error if a
-    quote is never closed.
+    The cells lose their quotes, and any spaces outside them. Returns None if the first line's
+    quotes are part of a cell, as in: "Weird Al" Yankovic. Raises csv.Error if a quote is never
+    closed, or is closed in the middle of a cell on a later line.
     """
     if len(separator) > 1:
         # The csv module takes one character, and a zero byte is in no text.
@@ -170,6 +179,7 @@ def _split_quoted(lines: Iterator[str], separator: str) -> list[str] | None:
     finally:
         csv.field_size_limit(limit)
 
+    # The csv module does not tell which cells were quoted, and only the others may be trimmed.
     text = "".join(itertools.islice(originals, reader.line_num))
     for index, cell in enumerate(cells):
         quoted = '"' + cell.replace('"', '""') + '"'

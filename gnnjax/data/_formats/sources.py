@@ -92,7 +92,12 @@ def read_table(
 def _read_text(
     argument: str, file: File, content: bytes, rule: HeaderRule, notes: list[str]
 ) -> Table:
-    """Returns the table in UTF-8 text. What shows no other format is delimited text."""
+    """Returns the table in UTF-8 text, read in the format that its first lines show.
+
+    Text that shows no other format is read as delimited. XML is refused, since the caller has
+    handled GraphML and GEXF. So is an adjacency list, if `argument` is "edges" or "pairs" and the
+    file is no `FileBeforeLayouts`.
+    """
     start = content[:_START_BYTES].decode(errors="ignore")
     start = start.split("\n", file.skip or 0)[-1]
     if _MATRIX_MARKET.match(start):
@@ -127,7 +132,7 @@ def _read_text(
 
 
 def _copy_settings(file: File, table: Table) -> None:
-    """Gives the table those of the file's settings that say how its cells are read."""
+    """Sets the table's `decimal`, `day_first` and `predates_layouts` from the file, in place."""
     table.decimal = file.decimal
     table.day_first = file.day_first
     table.predates_layouts = isinstance(file, FileBeforeLayouts)

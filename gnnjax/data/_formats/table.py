@@ -171,7 +171,10 @@ class Table:
         return next((i for i, name in enumerate(self.names) if plain(name) in names), None)
 
     def _find_only(self, key: Key, spell: Callable[[Any], str]) -> int | None:
-        """Returns the one column whose name `spell` makes equal to the key, or None if none is."""
+        """Returns the position of the column whose name equals `key`, once `spell` is put to both.
+
+        Returns None if no column matches, and refuses the table if several do.
+        """
         found = [i for i, name in enumerate(self.names) if spell(name) == spell(key)]
         if len(found) > 1:
             raise ValueError(f"{self.name} has {len(found)} columns named {key!r}; rename them")
@@ -242,7 +245,10 @@ def as_column(values: Any) -> pa.ChunkedArray:
 
 
 def _spell_floats(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Returns floats as strings, with null for NaN. A whole one is spelled as an integer is."""
+    """Returns floats as strings, with null for NaN and for a missing value.
+
+    A whole one that fits in int64 is spelled as an integer, so that 7.0 becomes "7".
+    """
     is_whole = pc.and_(pc.equal(cells, pc.floor(cells)), pc.less(pc.abs(cells), 2.0**63))
     integers = pc.if_else(is_whole, cells, None).cast(pa.int64(), safe=False)
     others = pc.if_else(pc.is_nan(cells), None, cells)

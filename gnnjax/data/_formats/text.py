@@ -36,7 +36,12 @@ def to_utf8(file: File, content: bytes, notes: list[str]) -> bytes:
 
 
 def _decode(file: File, content: bytes, notes: list[str]) -> str:
-    """Returns a file's text. If a code page was guessed, a note shows how the text came out."""
+    """Returns a file's text, in the encoding that the user named or else in a detected one.
+
+    If that is a guessed code page, a note shows how some words came out. An `EarlierFile` is tried
+    only in the encodings that were read when it was saved. Refuses an unknown encoding, and bytes
+    that cannot be decoded.
+    """
     advice = f"name its {option('encoding')}"
     try:
         if isinstance(file, EarlierFile):

@@ -93,7 +93,11 @@ def refuse_tabular_adjacency_list(file: File, table: Table) -> None:
 
 
 def _are_lists_of_nodes(nodes: list[str], neighbours: list[str]) -> bool:
-    """Tells whether no node has two rows, and the rest are whole numbers or mostly those nodes."""
+    """Tells whether rows look like an adjacency list, by their first cells and all their others.
+
+    The first cells, `nodes`, must all differ, and there must be some `neighbours`. Then either both
+    hold only whole numbers, or over half of the neighbours are among the nodes.
+    """
     distinct = set(nodes)
     if len(distinct) < len(nodes) or not neighbours:
         return False

@@ -56,7 +56,11 @@ def read_workbook(
 
 
 def _open_workbook(file: File, content: bytes) -> Any:
-    """Returns openpyxl's workbook, once its size and its XML are known to be harmless."""
+    """Returns openpyxl's read-only workbook, in which a formula's cell holds its saved value.
+
+    Refuses a file that is damaged, is too large to unpack or has unsafe XML. It needs the extra
+    "excel".
+    """
     openpyxl = need("openpyxl", "excel")
     with blaming(file, "workbook"):
         archive = zipfile.ZipFile(io.BytesIO(content))
@@ -71,14 +75,21 @@ def _open_workbook(file: File, content: bytes) -> Any:
 
 
 def _has_expected_header(file: File, sheet: Any, rule: HeaderRule) -> bool:
-    """Tells whether one of a sheet's first rows has the names that the rule expects."""
+    """Tells whether one of a sheet's first ten rows has the names that the rule expects.
+
+    Refuses the file if those rows cannot be read.
+    """
     with blaming(file, "workbook"), warnings.catch_warnings(action="ignore"):
         rows = list(itertools.islice(sheet.values, _ROWS_WITH_HEADER))
     return any(rule.names([str(cell) for cell in row]) for row in rows)
 
 
 def _write_csv(file: File, packed: int, values: Iterator[tuple]) -> bytes:
-    """Returns a sheet's rows of `values` as CSV. `packed` is the workbook's size in bytes."""
+    """Returns a sheet's rows of `values` as CSV in UTF-8, with short rows padded to the widest.
+
+    Floats get the user's decimal mark, or else a comma in each column whose text has decimal
+    commas. Refuses a sheet that is too large to unpack from a workbook of `packed` bytes.
+    """
     rows, float_cells = _read_cells(file, packed, values)
 
     # A cell that holds a number has no decimal mark, so it takes that of its column's text.
@@ -100,7 +111,11 @@ def _write_csv(file: File, packed: int, values: Iterator[tuple]) -> bytes:
 def _read_cells(
     file: File, packed: int, values: Iterator[tuple]
 ) -> tuple[list[list[str]], list[tuple[int, int]]]:
-    """Returns a sheet's rows as text, and the (row, column) of each cell that held a float."""
+    """Returns a sheet's rows as trimmed text, and the (row, column) of each cell with a float.
+
+    An empty cell becomes "". Refuses a sheet that is damaged, or that grows too large to unpack
+    from a workbook of `packed` bytes.
+    """
     rows: list[list[str]] = []
     float_cells: list[tuple[int, int]] = []
     size = 0

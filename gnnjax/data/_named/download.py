@@ -68,8 +68,9 @@ def _advise_working_offline(
 ) -> str:
     """Returns a sentence that says which files to get by other means, and where to put them.
 
-    `failed` is the one whose download failed. `own` is the source's folder under GNNJAX_DATA, or
-    None if that is not set, and `cache` is its folder in the cache.
+    It lists `failed`, whose download failed, and those of `names` that are in neither folder. `own`
+    is the source's folder under GNNJAX_DATA, or None if that is not set, and `cache` is its folder
+    in the cache.
     """
     if own is None:
         folders = [cache]
@@ -86,13 +87,17 @@ def _advise_working_offline(
 
 
 def _read_known_hashes() -> dict[str, str]:
-    """Returns the SHA-256 of every upstream file, by "folder/name"."""
+    """Returns the SHA-256 of every upstream file by "folder/name", from the packaged SHA256SUMS."""
     lines = importlib.resources.files(__package__).joinpath("SHA256SUMS").read_text().splitlines()
     return {path: digest for digest, path in map(str.split, lines)}
 
 
 def _explain_failure(error: Exception) -> str:
-    """Returns a few words on why a download failed."""
+    """Returns a few words on why a download failed.
+
+    They name a wrong SHA-256, the server's status or a local file's error. Anything else is put
+    down to the connection.
+    """
     if "SHA256" in str(error):
         return "the reply is corrupt (its SHA-256 is wrong)"
     response = getattr(error, "response", None)

@@ -39,9 +39,10 @@ def load_geom_gcn(name: str, split: int) -> Dataset:
 
 
 def _read_nodes(path: Path, *, lists_indices: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the features [N, F] and the labels [N] in a file of (id, features, label) lines.
+    """Returns the features [N, F] and the labels [N] in a file of nodes, in the order of the ids.
 
-    With `lists_indices`, a line lists the features that are 1, and not every feature's value.
+    Below a header, each line has an id, features and a label, between tabs. With `lists_indices`,
+    it lists the features that are 1 and not every feature's value, and the highest index sets F.
     """
     rows = [line.split("\t") for line in path.read_text("ascii").splitlines()[1:]]
     rows.sort(key=lambda row: int(row[0]))

@@ -57,7 +57,11 @@ def read_graph_file(file: File, kind: str, content: bytes, notes: list[str]) -> 
 
 
 def _settle_direction(listing: Listing) -> tuple[list[Edge], bool]:
-    """Returns the edges and whether any is directed. If so, undirected ones go in both ways."""
+    """Returns a listing's edges, and whether the graph as a whole is directed.
+
+    It is if any edge is, and then each undirected edge that is no loop gains its reverse, at the
+    end of the list. With no edges, the direction is what the file says. The listing is unchanged.
+    """
     if not listing.edges:
         return [], listing.directed
     if not any(edge.directed for edge in listing.edges):
@@ -71,7 +75,11 @@ def _settle_direction(listing: Listing) -> tuple[list[Edge], bool]:
 
 
 def _choose_ids(listing: Listing, columns: Columns) -> list[str]:
-    """Returns the nodes' ids. If those are their labels, "label" is taken out of `columns`."""
+    """Returns the nodes' ids: their labels if those can serve, and otherwise the file's own ids.
+
+    Labels serve if they equal the file's ids, or if the format takes them for names and every node
+    has one of its own. Then "label" is removed from `columns`, in place.
+    """
     ids = list(listing.nodes)
     labels = [str(label) for label in columns.get("label", ()) if label not in (None, "")]
     are_names = listing.labels_are_names and len(set(labels)) == len(ids)
@@ -82,7 +90,10 @@ def _choose_ids(listing: Listing, columns: Columns) -> list[str]:
 
 
 def _gather_columns(file: File, rows: list[Attributes]) -> Columns:
-    """Returns a column for each attribute that has a value anywhere, with None in its gaps."""
+    """Returns a column for each attribute that has a value in some row, with None in its gaps.
+
+    Refuses columns that would not fit in memory.
+    """
     names = {name: None for row in rows for name, value in row.items() if value is not None}
     check_fits(f"the attributes in {file.path}", 32 * len(names) * len(rows))
     return {name: [row.get(name) for row in rows] for name in names}
@@ -91,7 +102,11 @@ def _gather_columns(file: File, rows: list[Attributes]) -> Columns:
 def _make_table(
     file: File, kind: str, listing: Listing, ids: Columns, attributes: Columns, notes: list[str]
 ) -> Table:
-    """Returns a table of the `ids` and then the `attributes`, with their stated roles."""
+    """Returns a table of the columns in `ids` and then those in `attributes`.
+
+    An attribute that is named like a column of `ids` becomes "<name> attribute". The table's
+    `stated_roles` are the listing's, and "drawing" for the columns that only serve a drawing.
+    """
     renamed = {}
     for name, values in attributes.items():
         if name in ids:
@@ -103,7 +118,11 @@ def _make_table(
 
 
 def _list_drawing_columns(columns: Columns, kind: str) -> list[str]:
-    """Lists the columns that only serve a drawing. People colour by class, so they leak labels."""
+    """Returns the names of the columns that only serve a drawing, and so may leak the labels.
+
+    These are the columns that hold only colours, and Gephi's r, g, b, x, y, z and size. Gephi's
+    count only if r, g and b are all there, or, outside Pajek, if x, y and size are.
+    """
     has_colours = {"r", "g", "b"} <= set(columns)
     has_layout = {"x", "y", "size"} <= set(columns) and kind != "pajek"
     names = []
@@ -115,5 +134,5 @@ def _list_drawing_columns(columns: Columns, kind: str) -> list[str]:
 
 
 def _is_colour(value: Any) -> bool:
-    """Tells whether a value is a colour as CSS writes it in digits."""
+    """Tells whether a value is a colour in the form #rrggbb, #rrggbbaa, rgb(...) or rgba(...)."""
     return isinstance(value, str) and _COLOUR.fullmatch(value) is not None

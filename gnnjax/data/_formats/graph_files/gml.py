@@ -40,13 +40,20 @@ def parse_gml(file: File, content: bytes) -> Listing:
 
 
 def _parse_blocks(text: str) -> Block:
-    """Returns the whole file as one block, with the others nested in it."""
+    """Returns a GML file's text as one block, with the others nested in it and no comments.
+
+    Refuses a key without a value, a key that does not start with a letter, and a string or a
+    bracket that is never closed.
+    """
     open_blocks: list[Block] = [{}]
     tokens = filter(None, _TOKEN.findall(text))
+    # The loop and next() share one iterator, so each turn takes a key and then its value.
     for key in tokens:
         if key == "]" and len(open_blocks) > 1:
             open_blocks.pop()
             continue
+        # The end of the file counts as "]", since either leaves the key without a value.
+        # A lone quote is a token only where a string is never closed.
         token = next(tokens, "]")
         if token in ("]", '"') or not key[0].isalpha():
             raise ValueError(f"{key[:40]!r} and {token[:40]!r} are not a key and its value")
@@ -63,16 +70,20 @@ def _parse_blocks(text: str) -> Block:
 
 
 def _parse_value(token: str) -> int | float | str:
-    """Returns a quoted token's text with its HTML entities resolved, or else its number."""
+    """Returns a quoted token's text with its HTML entities resolved, or a bare token's number.
+
+    A bare token that is no number stays text.
+    """
     if token[0] == '"':
         return re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), token[1:-1])
     return parse_number(token)
 
 
 def _collect_attributes(block: Block) -> Attributes:
-    """Returns a block's values, with a list for a key that repeats.
+    """Returns a block's value for each key, or a list of them for a key that repeats.
 
-    Nested blocks, such as `graphics`, are left out.
+    Nested blocks, such as `graphics`, are left out, and so is the marker with which networkx starts
+    a list.
     """
     attributes = {}
     for name, values in block.items():

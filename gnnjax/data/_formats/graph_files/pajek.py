@@ -63,7 +63,12 @@ def parse_pajek(file: File, content: bytes) -> Listing:
 
 
 def _split_project(text: str) -> tuple[dict[str, list[Section]], list[Section]]:
-    """Returns each network's sections by its name, *Vertices first; and the sections of values."""
+    """Returns each network's sections by its name, and a list of the sections of values.
+
+    A network's *Vertices comes first, and then its edges. A network whose name is missing or taken
+    is named by its number, from 1. Values are partitions, vectors and the like. Blank lines and
+    comments are skipped. Refuses an unknown section, and edges before any *Vertices.
+    """
     networks: dict[str, list[Section]] = {}
     value_sections = []
     last = Section("network", [], [])
@@ -95,13 +100,21 @@ def _split_project(text: str) -> tuple[dict[str, list[Section]], list[Section]]:
 
 
 def _unquote(token: re.Match) -> str:
-    """Returns a token's text, without its quotes and with its numeric HTML entities resolved."""
+    """Returns the text of a match of `_TOKEN`, without quotes and with its escapes resolved.
+
+    The escapes are a backslash before a quote, and numeric HTML entities. The match must not be a
+    span of time, which fills no group.
+    """
+    # Group 2 is a bare token, and group 1 is the inside of a quoted one.
     text = token[2] or token[1].replace('\\"', '"')
     return re.sub(r"&#\d+;", lambda entity: html.unescape(entity[0]), text)
 
 
 def _choose_network(file: File, networks: dict[str, list[Section]]) -> list[Section]:
-    """Returns the sections of the network that `file.sheet` names in any case, or of the first."""
+    """Returns the sections of the network that `file.sheet` names, or of the first if it is unset.
+
+    Case is ignored. Refuses a name that no network has, and a file with no network.
+    """
     for name, sections in networks.items():
         if not file.sheet or name.lower() == file.sheet.lower():
             return sections
@@ -111,9 +124,13 @@ def _choose_network(file: File, networks: dict[str, list[Section]]) -> list[Sect
 def _add_vertices(
     listing: Listing, section: Section, count: int, first_mode: int, earlier_rules: bool
 ) -> None:
-    """Adds all `count` vertices, of which the section need not describe every one.
+    """Sets the listing's nodes to all `count` vertices, with any attributes in the `section`.
 
-    `first_mode` of them are of another mode than the rest. `earlier_rules` is for an `EarlierFile`.
+    If the section describes that many, they keep its ids and its order. Otherwise they are numbered
+    from 1. Refuses a repeated vertex, one beyond `count`, and a count too large for memory.
+
+    If `first_mode` is above 0 and below `count`, the vertices up to that number are put first and
+    it becomes the listing's `first_side`, except under the `earlier_rules` of an `EarlierFile`.
     """
     check_fits(f"its {count:,} vertices", 500 * count)
     described = Listing()
@@ -125,6 +142,7 @@ def _add_vertices(
         keys = [str(number) for number in range(1, count + 1)]
     if 0 < first_mode < count and not earlier_rules:
         listing.first_side = first_mode
+        # The sort is stable, so each mode keeps its order.
         keys.sort(key=lambda key: int(key) > first_mode)
     listing.nodes = {key: {} for key in keys} | described.nodes
     if len(listing.nodes) != count:
@@ -132,7 +150,12 @@ def _add_vertices(
 
 
 def _parse_vertex(tokens: list[str], earlier_rules: bool) -> Attributes:
-    """Returns a vertex's label, up to three coordinates, its shape, and any named values."""
+    """Returns a vertex's label, x, y, z, shape and named values, as text, where it has them.
+
+    `tokens` are those after the vertex's number, and may be none. The token after the coordinates
+    is the shape if it is a known one, or if an odd number of tokens is left. Under `earlier_rules`,
+    the shape is whatever comes third after the label.
+    """
     if not tokens:
         return {}
     label, *rest = tokens
@@ -151,7 +174,11 @@ def _parse_vertex(tokens: list[str], earlier_rules: bool) -> Attributes:
 
 
 def _parse_named_values(tokens: list[str]) -> Attributes:
-    """Returns the values by name in tokens that alternate the two. Pajek's own ignore case."""
+    """Returns the values by name, as text, in tokens that alternate a name and a value.
+
+    The names of Pajek's drawing options are put in lower case, and others keep their case. A last
+    name without a value is dropped.
+    """
     attributes = {}
     for name, value in zip(tokens[::2], tokens[1::2], strict=False):
         if name.lower() in _DRAWING:
@@ -161,7 +188,11 @@ def _parse_named_values(tokens: list[str]) -> Attributes:
 
 
 def _add_values(listing: Listing, section: Section) -> None:
-    """Adds a partition or a vector as an attribute, if it has a value for each vertex."""
+    """Adds a partition or a vector to the listing's nodes as an attribute, and records its role.
+
+    The attribute is named by the section's title, or else by its kind. A section of another kind,
+    or without exactly one value for each vertex, is passed over in silence.
+    """
     values = list(itertools.chain(*section.rows))
     if section.kind not in _ROLES or len(values) != len(listing.nodes):
         return
@@ -172,7 +203,12 @@ def _add_values(listing: Listing, section: Section) -> None:
 
 
 def _add_edges(listing: Listing, section: Section, first_mode: int) -> None:
-    """Adds a section's edges, whose vertices may be given by number or by label."""
+    """Adds a section's edges to the listing, and refuses one that does not join two vertices.
+
+    A vertex may be given by number or by label. The edges are directed, except in *Edges, in
+    *Edgeslist, and in the *Matrix of a two-mode network, whose `first_mode` is not 0. The last
+    token of the section's title, if it has one, becomes each edge's "relation".
+    """
     key_of_label = {attributes.get("label"): key for key, attributes in listing.nodes.items()}
     is_two_mode_matrix = section.kind == "matrix" and first_mode != 0
     directed = not section.kind.startswith("edges") and not is_two_mode_matrix
@@ -204,9 +240,10 @@ def _add_edges(listing: Listing, section: Section, first_mode: int) -> None:
 def _parse_matrix(
     section: Section, keys: list[str], first_mode: int
 ) -> Iterator[tuple[list[str], Attributes]]:
-    """Yields the two vertices and the weight of each entry that is not 0.
+    """Yields the two vertices and the "weight" attribute of each entry that is not 0.
 
-    With a `first_mode`, the rows are those so many vertices and the columns are the rest.
+    Rows and columns both stand for all the `keys`. If `first_mode` is not 0, the rows are the first
+    so many and the columns are the rest. Refuses a matrix with the wrong number of entries.
     """
     sources = keys[: first_mode or None]
     targets = keys[first_mode:]
@@ -220,7 +257,11 @@ def _parse_matrix(
 
 
 def _parse_edge(row: list[str]) -> tuple[list[str], Attributes]:
-    """Returns a row's two vertices and its attributes: perhaps a weight, and then named values."""
+    """Returns a row's two vertices and its attributes: perhaps a weight, and then named values.
+
+    The third token is the "weight" if it is a number, or if an odd number of tokens follows the
+    vertices. A row that is too short gives fewer vertices, and is left to the caller to refuse.
+    """
     endpoints = row[:2]
     rest = row[2:]
     has_weight = bool(rest) and (len(rest) % 2 == 1 or NUMBER.fullmatch(rest[0]) is not None)
@@ -230,5 +271,8 @@ def _parse_edge(row: list[str]) -> tuple[list[str], Attributes]:
 
 
 def _parse_weight(text: str) -> int | float | str:
-    """Returns a weight's number. Pajek groups no thousands, so a comma is a decimal one."""
+    """Returns a weight as a number, or as text if it is none.
+
+    Each comma becomes a decimal point first, since Pajek groups no thousands.
+    """
     return parse_number(text.replace(",", "."))

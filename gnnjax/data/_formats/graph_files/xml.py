@@ -70,14 +70,20 @@ def parse_gexf(file: File, content: bytes) -> Listing:
 
 
 def _parse_xml(content: bytes) -> tuple[Element, Element]:
-    """Returns the root element and its only graph."""
+    """Returns an XML file's root element, and the one <graph> directly below it.
+
+    Refuses XML that is unsafe or malformed, and a root with no graph or with several.
+    """
     check_xml(content)
     root = ElementTree.fromstring(content.lstrip())
     return root, get_only_graph(root.findall("{*}graph"))
 
 
 def _read_graphml_defaults(keys: list[Element], owner: str) -> Attributes:
-    """Returns the default values of the attributes of each "node", or of each "edge"."""
+    """Returns the default values by name of the attributes of `owner`, "node" or "edge".
+
+    Keys that are declared for "all" count too, and keys without a default are left out.
+    """
     defaults = {}
     for key in keys:
         if key.get("for", "all") in (owner, "all") and key.find("{*}default") is not None:
@@ -86,7 +92,10 @@ def _read_graphml_defaults(keys: list[Element], owner: str) -> Attributes:
 
 
 def _read_graphml_data(element: Element, declared: Declarations) -> Attributes:
-    """Returns the attributes that a node or an edge states itself."""
+    """Returns the attributes that a node or an edge states itself, as their declared types.
+
+    A <data> that holds elements is read as yEd's drawing. Refuses a key that is not `declared`.
+    """
     attributes = {}
     for data in element.findall("{*}data"):
         key = data.get("key")
@@ -100,13 +109,19 @@ def _read_graphml_data(element: Element, declared: Declarations) -> Attributes:
 
 
 def _read_graphml_value(key: Element, text: str | None) -> Attributes:
-    """Returns one attribute, with the name and the type that its `key` declares."""
+    """Returns {name: value} for one attribute, with the name and the type that its `key` declares.
+
+    A key without a name gives its id. Empty text becomes None, and a misfit of the type stays text.
+    """
     name = key.get("attr.name") or key.get("id", "")
     return {name: _parse_typed(key.get("attr.type", ""), text)}
 
 
 def _read_yed_data(data: Element) -> Attributes:
-    """Returns the place, the shape and the label in yEd's drawing of a node, where it has them."""
+    """Returns the "x", "y", "shape_type" and "label" in yEd's drawing of a node, as text.
+
+    Those that the drawing lacks are left out.
+    """
     attributes = {}
     for name, tag, field in _YED_DRAWING:
         for element in data.iterfind(f".//{{*}}{tag}"):
@@ -118,7 +133,7 @@ def _read_yed_data(data: Element) -> Attributes:
 
 
 def _find_gexf_declarations(graph: Element, owner: str) -> Declarations:
-    """Returns the declarations of the attributes of each "node", or of each "edge"."""
+    """Returns the elements that declare the attributes of `owner`, "node" or "edge", by id."""
     elements = graph.iterfind(f"{{*}}attributes[@class='{owner}']/{{*}}attribute")
     return {element.get("id"): element for element in elements}
 
@@ -128,12 +143,18 @@ def _read_gexf_attributes(
 ) -> Attributes:
     """Returns a node's or an edge's built-in and declared attributes, with None for a gap.
 
-    Where the two share a name the declared one wins, or under `earlier_rules` the built-in one.
+    The built-in ones are "label", "kind" and "weight". A declared one has its type and its default,
+    and "networkx_key" is dropped. Refuses an attribute that is undeclared or has differing values.
+
+    Where the two share a name the declared one wins, but an empty declared weight takes the
+    built-in value. Under `earlier_rules` the built-in ones win, and are left out where they have no
+    value.
     """
     texts: dict[str | None, str | None] = {}
     for value in [*element.iterfind("{*}attvalues/*"), *element.iterfind("{*}attvalue")]:
         key = value.get("for") or value.get("id")
         text = value.get("value")
+        # This keeps the first value, and compares any later one with it.
         if texts.setdefault(key, text) != text:
             raise ValueError(f"the attribute {key!r} changes over time; export one moment")
 
@@ -144,7 +165,7 @@ def _read_gexf_attributes(
         name = declaration.get("title") or str(key)
         text = texts.pop(key, declaration.findtext("{*}default"))
         attributes[name] = _parse_typed(declaration.get("type", ""), text)
-    if texts:
+    if texts:  # the declared ones have all been popped
         raise ValueError(f"the attribute {texts.popitem()[0]!r} is not declared")
     attributes.pop("networkx_key", None)
 
@@ -158,7 +179,11 @@ def _read_gexf_attributes(
 
 
 def _parse_typed(type_name: str, text: str | None) -> Any:
-    """Returns a value as its declared type, or None if it is empty. A misfit stays text."""
+    """Returns the text as its declared type: a boolean, a number, or a list of values.
+
+    Returns None if the text is empty or None. Text that does not fit its type stays text, as does
+    that of any other type, lists of strings included.
+    """
     if not text:
         return None
     type_name = type_name.lower()
