@@ -73,19 +73,23 @@ def settle_year_first(table: Table, column: int, earlier: bool | None) -> bool:
 
 
 def _split_dates(texts: list[str]) -> list[_Fields]:
-    """Returns the distinct short dates in their order, or none unless most texts are such."""
+    """Returns the fields of the short dates among the texts, in the order that they first appear.
+
+    Fields that are written alike count once. The list is empty if under half of the texts are short
+    dates.
+    """
     matches = list(filter(None, map(_SHORT_DATE.match, texts)))
     if 2 * len(matches) < len(texts):
         return []
     return [_Fields(*fields) for fields in dict.fromkeys(x.group(1, 3, 4) for x in matches)]
 
 
-def _read_date(fields: _Fields, order: str) -> datetime.date | None:
-    """Returns the date in an `order` such as "ymd", or None if there is no such date.
+def _read_date(fields: _Fields, field_order: str) -> datetime.date | None:
+    """Returns the date that the fields give in a `field_order` such as "ymd", or None if none.
 
-    Its century is of no account here, and is taken as this one.
+    The year must have two digits. Its century is of no account here, and is taken as this one.
     """
-    parts = dict(zip(order, fields, strict=True))
+    parts = dict(zip(field_order, fields, strict=True))
     if len(parts["y"]) != 2:
         return None
     try:
@@ -95,9 +99,9 @@ def _read_date(fields: _Fields, order: str) -> datetime.date | None:
         return None
 
 
-def _measure_fit(dates: list[_Fields], order: str) -> float:
-    """Returns the share of the dates that exist when they are read in that order."""
-    return sum(_read_date(date, order) is not None for date in dates) / len(dates)
+def _measure_fit(dates: list[_Fields], field_order: str) -> float:
+    """Returns the share of the dates that exist in a `field_order`. There must be some."""
+    return sum(_read_date(date, field_order) is not None for date in dates) / len(dates)
 
 
 def _show_year_last(dates: list[_Fields]) -> bool:
@@ -111,13 +115,17 @@ def _show_year_last(dates: list[_Fields]) -> bool:
     varies_as_days = len(firsts) >= min(len(dates) / 2, _MANY_DAYS)
     if not varies_as_days or max(lasts) - min(lasts) >= max(firsts) - min(firsts):
         return False
-    if not _are_in_order(dates, "ymd"):
+    if not _are_sorted(dates, "ymd"):
         return True
-    return _are_in_order(dates, "dmy") or _are_in_order(dates, "mdy")
+    return _are_sorted(dates, "dmy") or _are_sorted(dates, "mdy")
 
 
-def _are_in_order(dates: list[_Fields], order: str) -> bool:
-    """Tells whether the dates all exist when read in that order, and only rise or only fall."""
-    days = list(filter(None, (_read_date(date, order) for date in dates)))
-    directions = {one < other for one, other in itertools.pairwise(days)}
+def _are_sorted(dates: list[_Fields], field_order: str) -> bool:
+    """Tells whether the dates never fall or never rise, when read in a `field_order` like "ymd".
+
+    It is false if any of them does not exist when it is read so.
+    """
+    days = list(filter(None, (_read_date(date, field_order) for date in dates)))
+    # Two spellings of one day, such as 20-1-02 and 20-01-02, neither rise nor fall.
+    directions = {one < other for one, other in itertools.pairwise(days) if one != other}
     return len(days) == len(dates) and len(directions) <= 1
