@@ -106,7 +106,11 @@ def read_dates(table: Table, column: int, day_first: bool) -> np.ndarray:
 
 
 def _parse_zoned_moment(text: str, day_first: bool, year_first: bool) -> datetime.datetime | None:
-    """Returns a text's moment in the time zone that it names, or None if it is no date."""
+    """Returns a text's moment in the time zone that it names, or None if it is no date.
+
+    A text that names no zone is in UTC. It raises `UnclearZone` for a zone that is unknown or may
+    stand for several offsets.
+    """
     bare, offset = time_zones.split_offset(text)
     moment = _parse_moment(bare, day_first, year_first)
     if moment is None:

@@ -152,7 +152,12 @@ def add_degrees_if_featureless(graph: jraph.GraphsTuple, notes: list[str]) -> jr
 
 
 def _infer_column(table: Table, position: int, kind: str | None, allow_text: bool) -> Choice:
-    """Decides how one column becomes features: as its stated `kind`, or else by what it holds."""
+    """Decides how one column becomes features: as its stated `kind`, or else by what it holds.
+
+    A column of lists is numbers whatever its `kind`. Any other is tried as dates, codes, numbers
+    and then text, and may be left out. `allow_text` says whether free text that is not stated to be
+    so may become words.
+    """
     name = table.names[position]
     if _has_lists(table, position):
         vectors = _read_vectors(table, position)
@@ -181,7 +186,11 @@ def _infer_column(table: Table, position: int, kind: str | None, allow_text: boo
 
 
 def _infer_text_column(table: Table, position: int, allow_text: bool) -> Choice:
-    """Decides whether a column of text is a category, is free text, or only names its rows."""
+    """Decides whether a column of text is a category, is free text, or only names its rows.
+
+    Free text needs `allow_text`. Any other column with too many values for a category is left out,
+    so that the choice's `column` is None.
+    """
     cells = table.text(position)
     cells = cells.filter(pc.not_equal(cells, ""))
     count = pc.count_distinct(cells).as_py()
@@ -199,7 +208,10 @@ def _infer_text_column(table: Table, position: int, allow_text: bool) -> Choice:
 
 
 def _is_code(table: Table, position: int) -> bool:
-    """Tells whether a column holds whole numbers that name things, and so are no quantities."""
+    """Tells whether a column holds whole numbers that name things, and so are no quantities.
+
+    The signs are leading zeros, mostly 15 digits or more, or a header such as "zip" or "user id".
+    """
     texts = {text for text in table.sample(position, 1000) if text.casefold() not in MISSING}
     if not texts or not all(map(_WHOLE.fullmatch, texts)):
         return False
@@ -221,7 +233,10 @@ def _has_lists(table: Table, position: int) -> bool:
 
 
 def _plan_categories(table: Table, position: int) -> Column:
-    """Returns the plan of a categorical column, whose categories are its non-empty values."""
+    """Returns the plan of a categorical column, whose categories are its non-empty values.
+
+    Values that look like two spellings of one are noted.
+    """
     _, values = factorize(table.words(position))
     categories = tuple(value for value in values if value)
     table.note_twins("categories", categories)
@@ -229,7 +244,11 @@ def _plan_categories(table: Table, position: int) -> Column:
 
 
 def _plan_quantity(name: str, values: np.ndarray, day_first: bool | None = None) -> Column:
-    """Returns the plan of a column of numbers or dates, from its `values` with NaN in the gaps."""
+    """Returns the plan of a column of numbers or dates, from its `values` with NaN in the gaps.
+
+    The plan fills a gap with the mean, or with 0 if all are missing, and has a flag feature if
+    there are any gaps. `day_first` is None for numbers.
+    """
     known = values[~np.isnan(values)]
     return Column(
         name,
@@ -241,14 +260,20 @@ def _plan_quantity(name: str, values: np.ndarray, day_first: bool | None = None)
 
 
 def _read_quantities(table: Table, position: int, column: Column) -> np.ndarray:
-    """Reads a column as numbers, or as days if its plan says that it has dates. A gap is NaN."""
+    """Reads a column as numbers, or as days if its plan says that it has dates. A gap is NaN.
+
+    A cell that is no number is refused, while one that is no date becomes a gap, with a note.
+    """
     if column.day_first is None:
         return read_numbers(table, position, _ADVICE)
     return read_dates(table, position, infer_day_first(table, position, column.day_first))
 
 
 def _read_vectors(table: Table, position: int, width: int | None = None) -> np.ndarray:
-    """Reads a column of lists as [rows, width]. By default the width is the longest list's."""
+    """Reads a column of lists as [rows, width]. By default the width is the longest list's.
+
+    It refuses a column that holds no lists, a list of another length, and a missing value.
+    """
     cells = table.columns[position]
     name = table.names[position]
     if not _has_lists(table, position):
@@ -271,7 +296,10 @@ def _read_vectors(table: Table, position: int, width: int | None = None) -> np.n
 def _write_categories(
     features: np.ndarray, table: Table, position: int, categories: tuple[str, ...]
 ) -> None:
-    """Writes a column's one-hot encoding into zeros [categories, rows], and notes new values."""
+    """Writes a column's one-hot encoding into zeros [categories, rows], and notes new values.
+
+    `features` is changed in place. An empty cell or a new value leaves its row's entries at 0.
+    """
     if pa.types.is_floating(table.columns[position].type):
         # Older runs saved a large whole float as 1.5e+10, which now reads as its digits.
         categories = tuple(f"{float(x):.0f}" if _EXPONENT.fullmatch(x) else x for x in categories)

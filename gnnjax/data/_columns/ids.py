@@ -239,7 +239,10 @@ def _sort_distinct(columns: list[np.ndarray]) -> np.ndarray:
 
 
 def _pack_into_words(texts: pa.StringArray) -> np.ndarray:
-    """Returns texts of up to 8 bytes as distinct uint64, which hash three times as fast."""
+    """Packs each text, which must have at most 8 bytes, into a uint64, which hashes much faster.
+
+    Two texts get the same number only if they are equal.
+    """
     _, offsets, letters = texts.buffers()
     starts = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
     padded = bytes(letters or b"") + bytes(8)
@@ -248,7 +251,10 @@ def _pack_into_words(texts: pa.StringArray) -> np.ndarray:
 
 
 def _refuse_floats_beside_integers(per_column: list[pa.Array], origin: str) -> None:
-    """Refuses a column whose distinct ids are all like 7.0, where another column's are like 7."""
+    """Refuses any of these columns of distinct ids whose ids are all written like 7.0.
+
+    The caller must have found that another column's are integers. `origin` names the table.
+    """
     for distinct in per_column:
         if pc.all(pc.match_substring_regex(distinct, r"^\d+\.0$")).as_py():
             raise ValueError(

@@ -94,7 +94,7 @@ def _split_labels(text: str, separator: str) -> list[str]:
 
 
 def _number_classes(names: list[str]) -> dict[str, int]:
-    """Returns each distinct name's class, in sorted order."""
+    """Returns a map from each distinct name to its class index, counting from 0 in sorted order."""
     _, distinct = factorize(pa.chunked_array([names], pa.string()))
     return {name: index for index, name in enumerate(distinct)}
 
@@ -102,7 +102,8 @@ def _number_classes(names: list[str]) -> dict[str, int]:
 def _find_usual_absences(table: Table, texts: list[str]) -> list[str]:
     """Returns the texts that mean no label, and notes those that might, but are kept as classes.
 
-    Among numbers, "NA" is no label. Among words it may be one.
+    Among numbers, "NA" is no label. Among words it may be one. A -1 among three or more distinct
+    texts that are numbers is kept too, with the note.
     """
     missing = [text for text in texts if text and text.casefold() in MISSING]
     if all(NUMBER.fullmatch(text) for text in texts if text and text not in missing):
@@ -119,7 +120,10 @@ def _find_usual_absences(table: Table, texts: list[str]) -> list[str]:
 
 
 def _refuse_lists(table: Table, column: int, codes: np.ndarray, texts: list[str]) -> None:
-    """Refuses a label such as "a|b" if "a" is a label too. `codes` index the distinct `texts`."""
+    """Refuses a label such as "a|b", "a;b" or "a,b" if one of its parts is a label too.
+
+    `texts` are the column's distinct labels, and `codes` has each row's index among them.
+    """
     known = set(texts)
     for mark in "|;,":
         for code, text in enumerate(texts):
@@ -131,7 +135,11 @@ def _refuse_lists(table: Table, column: int, codes: np.ndarray, texts: list[str]
 
 
 def _encode_lists(lists: list[list[str] | None]) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Returns lists of labels as 0 and 1 [rows, C], with -1 for None; and the classes' names."""
+    """Returns lists of labels as a matrix [rows, C] of 0 and 1, and the classes' sorted names.
+
+    A list that is None gives a row of -1, and empty labels are skipped. It refuses a matrix that
+    would not fit in memory.
+    """
     classes = _number_classes([name for names in lists for name in names or () if name])
     check_fits("the labels", 4 * len(lists) * len(classes))
     labels = np.zeros((len(lists), len(classes)), np.int32)

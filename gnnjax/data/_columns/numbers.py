@@ -18,7 +18,10 @@ _DECORATED = re.compile(r"[^\w]{0,3}\d[\d.,\s]*[^\w]{0,3}|[+-]?inf(inity)?", re.
 
 
 def _compile_number(decimal: str, thousands: str) -> re.Pattern[str]:
-    """Returns the pattern of a number with that decimal mark and perhaps that thousands mark."""
+    """Returns the pattern of a number with that decimal mark and perhaps that thousands mark.
+
+    Spaces and apostrophes may group thousands too, and a sign and an exponent are allowed.
+    """
     point = re.escape(decimal)
     grouped = rf"[1-9]\d{{0,2}}(({re.escape(thousands)}|{_GROUPING})\d{{3}})+"
     return re.compile(rf"[+-]?((\d+|{grouped})({point}\d*)?|{point}\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -54,7 +57,10 @@ def is_numeric(table: Table, column: int) -> bool:
 
 
 def _cast_to_floats(table: Table, column: int) -> np.ndarray | None:
-    """Returns a column as Arrow casts it to float64, or None if that fails or could be wrong."""
+    """Returns a column as Arrow casts it to float64, or None if that fails or could be wrong.
+
+    It could be wrong for dates and times, and for text in which a point may group thousands.
+    """
     cells = table.columns[column]
     if pa.types.is_temporal(cells.type):
         return None
@@ -70,7 +76,10 @@ def _cast_to_floats(table: Table, column: int) -> np.ndarray | None:
 
 
 def _parse_column(table: Table, column: int, advice: str) -> np.ndarray:
-    """Returns a column as `numbers` does, by parsing each distinct text once."""
+    """Returns a column of text as float64 with NaN in the gaps, parsing each distinct text once.
+
+    It infers the decimal mark, and refuses a cell that is no number, with `advice` after the error.
+    """
     cells = table.text(column)
     distinct = pc.unique(cells)
     texts = distinct.to_pylist()
@@ -84,9 +93,11 @@ def _parse_column(table: Table, column: int, advice: str) -> np.ndarray:
 
 
 def _choose_decimal_mark(table: Table, column: int, texts: list[str]) -> str:
-    """Returns "." or "," for a column with these distinct texts, and refuses if both would do.
+    """Returns the decimal mark, "." or ",", of a column with these distinct texts.
 
-    The option decides, or else the column itself, or else the table's other columns of numbers.
+    The option decides, or else a cell that only one mark fits. Failing those it is "." unless a
+    cell is unclear, as 1,234 is, or 1.234 between semicolons. Then the table's other columns of
+    numbers decide, or it refuses.
     """
     if table.decimal is not None:
         return table.decimal
@@ -109,7 +120,10 @@ def _choose_decimal_mark(table: Table, column: int, texts: list[str]) -> str:
 
 
 def _sample_numbers(table: Table) -> list[str]:
-    """Returns the first cells of all those columns of text that hold nothing but numbers."""
+    """Returns one list of the non-empty cells in the first 1,000 rows of the text columns.
+
+    A column counts only if all those cells are numbers, or words such as "NA" for a missing one.
+    """
     sample = []
     for column in table.columns:
         if pa.types.is_string(column.type):
@@ -136,7 +150,10 @@ def _find_needed_marks(texts: list[str]) -> set[str]:
 
 
 def _parse_number(text: str, mark: str) -> float | None:
-    """Returns a text's value with that decimal mark: NaN if missing, and None if no number."""
+    """Returns a text's value with that decimal mark: NaN if missing, and None if no number.
+
+    True and yes are 1, and false and no are 0. Marks that group thousands are skipped.
+    """
     text = text.strip()
     word = text.casefold()
     if word in MISSING:

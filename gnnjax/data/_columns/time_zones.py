@@ -69,7 +69,7 @@ def find_offset(text: str, moment: datetime.datetime) -> datetime.timedelta | No
 
 @functools.cache
 def _list_offsets(year: int) -> dict[str, set[datetime.timedelta]]:
-    """Returns for each abbreviation the offsets that it had anywhere in that year."""
+    """Returns the offsets that each zone abbreviation had in January or July of that year."""
     offsets: dict[str, set[datetime.timedelta]] = {}
     for zone in _load_zones():
         for month in (1, 7):  # winter and summer time

@@ -54,7 +54,10 @@ def encode_words(table: Table, column: int, vocabulary: tuple[str, ...]) -> scip
 
 
 def _tokenize_blocks(table: Table, column: int) -> Iterator[pa.Table]:
-    """Yields a table for each block of rows, of its lower-case "word"s and each one's "row"."""
+    """Yields a table for each block of rows, of its lower-case "word"s and each one's "row".
+
+    Rows count from 0 within each block. A Chinese or Japanese character is a word by itself.
+    """
     cells = table.text(column)
     for start in range(0, len(cells), _ROWS_PER_BLOCK):
         texts = cells[start : start + _ROWS_PER_BLOCK].combine_chunks()

@@ -73,7 +73,11 @@ def build_dataset(sources: Sources, schema: Schema, options: Options) -> Dataset
 
 
 def _check_nodes(sources: Sources, layout: Layout, endpoints: list[list[np.ndarray]]) -> None:
-    """Refuses a row of totals and an edge between two graphs, and notes ids that look alike."""
+    """Refuses a row of totals and an edge between two graphs, and notes ids such as 2 and 2.0.
+
+    A row of totals is a node table's last row, if it has an id such as "Total" and no edge.
+    `endpoints` has each edge table's senders and receivers, as node indices.
+    """
     for name, source in sources.nodes.items():
         ids = source.ids
         last = len(ids) - 1
@@ -93,7 +97,10 @@ def _check_nodes(sources: Sources, layout: Layout, endpoints: list[list[np.ndarr
 
 
 def _encode_nodes(source: NodeSource, schema: Schema) -> Any:
-    """Returns one node type's features [N, F], dense or sparse: its table's and then its file's."""
+    """Returns one node type's features [N, F], dense or sparse: its table's and then its file's.
+
+    With neither a table nor a file, F is 0.
+    """
     features = np.zeros((len(source.ids), 0), np.float32)
     if source.table is not None:
         features = encode_columns(source.table, schema.columns)
@@ -105,7 +112,11 @@ def _encode_nodes(source: NodeSource, schema: Schema) -> Any:
 def _assemble_homogeneous(
     sources: Sources, schema: Schema, features: Any, edges: Edges, options: Options
 ) -> Dataset:
-    """Assembles a graph with no types, or a batch of whole graphs, from its features and edges."""
+    """Assembles the data set of tables with no node types, with its labels, split and ids.
+
+    Nodes with no features get their degrees, with a note. The result is one graph, or a batch of
+    whole graphs if the nodes have graph ids, or a graph of two types if its file states two sides.
+    """
     assert schema.layout is not None
     source = sources.nodes[None]
     membership = sources.membership
@@ -153,7 +164,10 @@ def _assemble_heterogeneous(
     relations: list[Edges],
     options: Options,
 ) -> Dataset:
-    """Assembles a heterogeneous graph from each type's features and each relation's edges."""
+    """Assembles a heterogeneous graph from each type's features and each relation's edges.
+
+    If one type has labels, it reads those too, and their split.
+    """
     layout = schema.layout
     assert layout is not None
     by_relation = dict(zip(schema.relations, relations, strict=True))
@@ -191,7 +205,11 @@ def _assemble_heterogeneous(
 def _read_targets(
     table: Table, layout: TableLayout | None, columns: list[int], options: Options
 ) -> _Targets:
-    """Reads the labels in these columns, and the table's split, or else draws the default split."""
+    """Reads the labels in these columns, as classes or for regression, with their three masks.
+
+    The masks are the table's own split if `layout` has one, and otherwise the default split. With
+    no `columns`, every row is unlabelled.
+    """
     are_graphs = layout is not None and layout.kind == "graphs"
     if options.regression:
         labels, names = read_values(table, columns, options.unlabelled)
@@ -207,7 +225,11 @@ def _read_targets(
 def _read_classes(
     table: Table, columns: list[int], options: Options, are_graphs: bool
 ) -> tuple[np.ndarray, Any]:
-    """Returns the labels and the classes' names. A fraction is noted, or for graphs is refused."""
+    """Returns the labels in these columns as classes, and the classes' names.
+
+    Where each row has one class, a label such as 0.5 suggests regression, so it is noted, or is
+    refused if the rows `are_graphs`. Such classes of a frame are named by its own values.
+    """
     labels, names = read_labels(table, columns, options.label_separator, options.unlabelled)
     if labels.ndim != 1:
         return labels, names
@@ -226,7 +248,10 @@ def _read_classes(
 
 
 def _list_node_ids(source: NodeSource, layout: TableLayout | None) -> tuple:
-    """Returns one type's ids for `Dataset.node_ids`: a frame's own values, or else their text."""
+    """Returns one type's ids for `Dataset.node_ids`: a frame's own values, or else their text.
+
+    Ids of the form "graph/node" are always text.
+    """
     if source.table is None or layout is None or source.has_prefixed_ids:
         return tuple(source.ids.texts.to_pylist())
     return _list_own_ids(source.table, layout.find("node id")[0])
@@ -249,7 +274,10 @@ def _find_sides(table: Table, layout: TableLayout, first: np.ndarray, second: np
 
 
 def _describe_reading(sources: Sources, schema: Schema, layout: Layout) -> list[str]:
-    """Returns the lines of `Dataset.reading`: each column's role, and each table's first edges."""
+    """Returns the lines of `Dataset.reading`: each column's role, and each table's first edges.
+
+    They also give each relation's node types, and the width of any array of features.
+    """
     lines = [line for x in layout.tables if x.kind != "edges" for line in x.list_roles()]
     for source in sources.nodes.values():
         if source.file is not None and source.file.form == "array":

@@ -142,7 +142,10 @@ def show_first_edges(table: Table, layout: TableLayout, directed: bool) -> str:
 def _read_values(
     table: Table, layout: TableLayout, features: Sequence[Column]
 ) -> np.ndarray | None:
-    """Returns each row's features, or else its weight, or None if the table has neither."""
+    """Returns each edge row's features [rows, F], or else its weight [rows], or else None.
+
+    It refuses a weight that is missing or is no number.
+    """
     if features:
         return encode_columns(table, features)
     for column in layout.find("weight"):
@@ -151,7 +154,11 @@ def _read_values(
 
 
 def _read_splits_and_times(table: Table, layout: TableLayout) -> dict[str, np.ndarray]:
-    """Returns each row's "edge_split" and "edge_time", for those that the table has."""
+    """Returns each row's "edge_split" and "edge_time", for those that the table has.
+
+    A split is 0, 1 or 2 for training, validation or test, and -1 for none. A missing time and an
+    unknown part are refused.
+    """
     inputs = {}
     parts = read_parts(table, layout, labelled=np.ones(len(table), bool))
     if parts is not None:
@@ -177,22 +184,26 @@ def _merge_repeats(
     values: np.ndarray | None,
     num_nodes: int,
 ) -> jraph.GraphsTuple:
-    """Returns a featureless graph with each distinct pair both ways, whose `values` must agree."""
+    """Returns a graph with no node features that has each distinct pair of nodes once each way.
+
+    `values` are the rows' weights or features, and become the graph's `edges`. Two rows of one pair
+    whose values differ are refused.
+    """
     no_features = np.zeros((num_nodes, 0), np.float32)
     try:
+        # `weights` takes rows of features too, and raises the same error if they differ.
         return make_graph(no_features, senders, receivers, undirected=True, weights=values)
     except ConflictingWeights as clash:
         assert values is not None
         first, second = clash.edges
-        difference = "other features here than"
+        earlier = table.place(first)
         if layout.find("weight"):
-            difference = f"weight {values[second]:g} here and {values[first]:g}"
+            difference = f"weight {values[second]:g} here and {values[first]:g} in {earlier}"
+        else:
+            difference = f"other features here than in {earlier}"
         pair = listed([table.cell(second, column) for column in layout.endpoints])
-        table.refuse(
-            second,
-            f"the pair {pair} has {difference} in {table.place(first)}; set {option('directed')} "
-            "to keep every row as an edge",
-        )
+        advice = f"set {option('directed')} to keep every row as an edge"
+        table.refuse(second, f"the pair {pair} has {difference}; {advice}")
 
 
 def _take_earliest(
@@ -201,7 +212,11 @@ def _take_earliest(
     receivers: np.ndarray,
     graph: jraph.GraphsTuple,
 ) -> dict[str, np.ndarray]:
-    """Gives each edge of a merged graph the earliest time, or part, among its pair's rows."""
+    """Returns the rows' `inputs` for a merged graph's edges, each the least among its pair's rows.
+
+    So an edge gets the earliest time, and training before validation before test. It has no part,
+    which is -1, only if none of its rows has one.
+    """
     if not inputs:
         return {}
     pair_of_row = _number_pairs(senders, receivers)

@@ -145,7 +145,7 @@ def assign_edge_roles(
 
     # Before the endpoints are looked for, so that an ignored column cannot become one.
     if len(draft.find(*FEATURE_KINDS)) > 2:
-        draft.apply_stated_kinds(_drop_endpoint_names(draft, options, types))
+        draft.apply_stated_kinds(_unignore_endpoints(draft, options, types))
     assign_endpoints(draft, options, ids, types, list_saved_edge_tables(options))
     draft.apply_stated_kinds(options)
 
@@ -243,38 +243,47 @@ def read_times(table: Table, column: int, day_first: bool | None) -> np.ndarray:
 
 
 def _list_names(keys: Sequence[Key | None]) -> set[str]:
-    """Returns the plain spellings of those options' values that are names of columns."""
+    """Returns the `plain` spellings of the keys that name columns: no position, None or "none"."""
     return {plain(key) for key in keys if key not in (None, "none") and not is_position(key)}
 
 
 def _has_conventional_names(row: list[str]) -> bool:
-    """Tells whether a row has two names of endpoints, such as `from,to` or `user_id,item_id`."""
-    # Not n1 and n2, or a and b, which may well be nodes.
+    """Tells whether a row has two names of endpoints, such as `from,to` or `user_id,item_id`.
+
+    Names that may well be nodes, such as `n1,n2` or `a,b`, do not count.
+    """
+    # A mark that is a word, such as "head", is enough; one character, as in n1 and n2, is not.
     if any(pair.is_certain or len(pair.mark) > 1 for pair in find_marked_pairs(row)):
         return True
+    # Each needs a word before "id", since a bare "id" does not say whose it is.
     return sum(is_named_as_id(cell) and len(split_words(cell)) > 1 for cell in row) >= 2
 
 
-def _drop_endpoint_names(draft: EdgeDraft, options: Options, types: Sequence[str]) -> Options:
-    """Returns the options without any `ignore` that names a column marked as an endpoint or a type.
+def _unignore_endpoints(draft: EdgeDraft, options: Options, types: Sequence[str]) -> Options:
+    """Returns a copy of the options whose `ignore` no longer names this table's endpoints.
 
-    Such a name is meant for another table that has it too, such as the node table.
+    Those are the columns that are marked as endpoints for certain, and either of the first two if
+    it names one of the `types`. Such a name in `ignore` is meant for another table that has it too,
+    such as the node table.
     """
     names = draft.table.names
-    kept = {
+    endpoint_names = {
         plain(names[x])
         for pair in find_marked_pairs(names)
         for x in pair.columns
         if pair.is_certain
     }
-    kept |= {plain(name) for name in names[:2] if find_named_type(name, types)}
+    endpoint_names |= {plain(name) for name in names[:2] if find_named_type(name, types)}
     return dataclasses.replace(
-        options, ignore=tuple(x for x in options.ignore if plain(x) not in kept)
+        options, ignore=tuple(x for x in options.ignore if plain(x) not in endpoint_names)
     )
 
 
 def _may_be_time(table: Table, column: int, times: np.ndarray) -> bool:
-    """Tells whether a column holds dates, timestamps, or numbers in the range of those `times`."""
+    """Tells whether a column holds dates, timestamps, or numbers whose range overlaps `times`.
+
+    Numbers count as timestamps if all are at least ten million. An empty column is no time.
+    """
     if not table.sample(column, 100):
         return False
     if holds_dates(table, column):

@@ -69,7 +69,10 @@ def assign_endpoints(
 
 
 def _match_saved_names(table: Table, saved: Sequence[TableLayout]) -> tuple[Endpoints, str] | None:
-    """Returns the columns named as a saved table's endpoints were, with the evidence; or None."""
+    """Returns the columns named as a saved table's endpoints were, with the evidence; or None.
+
+    It is None too if the table has no header, or if saved tables match different pairs of columns.
+    """
     if not table.has_header:
         return None
     matches = set()
@@ -83,7 +86,12 @@ def _match_saved_names(table: Table, saved: Sequence[TableLayout]) -> tuple[Endp
 
 
 def _match_type_names(draft: Draft, types: Sequence[str]) -> tuple[Endpoints, str] | None:
-    """Finds the columns whose headers name node types, and gives the evidence; or returns None."""
+    """Returns the two columns whose headers name node types, with the evidence; or None.
+
+    If only one does, the other may be the only column that is named as an id. It refuses more than
+    two, and a lone one that has no such partner and is not among the first two free columns. A
+    table with no header, or with just two free columns, gives None.
+    """
     table = draft.table
     free = [column for column in _list_free_columns(draft) if not is_row_name(draft, column)]
     if not types or not table.has_header or len(free) <= 2:
@@ -182,7 +190,11 @@ class _Values:
 
 
 def _infer_from_marks_and_values(draft: Draft, ids: Ids | None) -> tuple[Endpoints, str]:
-    """Finds the endpoints by marks such as from and to, or else by values; with the evidence."""
+    """Returns the endpoints, by marks such as from and to or else by values, and the evidence.
+
+    It refuses a table that looks like a matrix or leaves the choice in doubt. A choice that the
+    values made among several columns is noted, unless they are three with no header.
+    """
     table = draft.table
     values = _Values(table, ids)
     free = _list_free_columns(draft)
@@ -219,7 +231,9 @@ def _infer_from_marks_and_values(draft: Draft, ids: Ids | None) -> tuple[Endpoin
 def _list_candidates(draft: Draft, values: _Values, free: list[int], has_marks: bool) -> list[int]:
     """Narrows the `free` columns to those that may hold node ids. It is empty if in doubt.
 
-    `has_marks` says whether some two headers are marked as a pair.
+    Of a table wider than two columns it drops a row index and an edge's own id, and dates and
+    fractions where better columns remain. `has_marks` says whether some two headers are marked as a
+    pair.
     """
     table = draft.table
     if len(table.names) == 2:
@@ -246,7 +260,10 @@ def _weigh_rivals(
 ) -> tuple[Endpoints, str]:
     """Chooses between the `first` two candidates and any rival pair, with evidence; or refuses.
 
-    A rival is a pair of `marked` headers, or else a pair that shares many more values.
+    A rival is a pair of `marked` headers, or else a pair that shares many more values. With no
+    rival the first two win, unless the table looks like (head, relation, tail) triples. A lone
+    rival wins if its names or the node table speak for it, and nothing does for the first two.
+    Anything else is refused.
     """
     fit = values.measure_fit(first)
     rivals = []
@@ -290,7 +307,10 @@ def _refuse_endpoints(table: Table, columns: Collection[int], cause: str = "") -
 
 
 def _refuse_matrix(draft: Draft) -> None:
-    """Refuses an adjacency matrix or a 2 x E array, which is about as wide as long, or wider."""
+    """Refuses an edge table if it looks like an adjacency matrix or a 2 x E array.
+
+    Only a table of three columns or more that is about as wide as long, or wider, is suspected.
+    """
     table = draft.table
     width = len(table.names)
     num_rows = len(table)

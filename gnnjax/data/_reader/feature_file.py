@@ -144,7 +144,7 @@ def encode_feature_file(file: FeatureFile, ids: Ids, schema: Schema) -> Any:
 
 
 def _from_array(name: str, array: Any) -> FeatureFile:
-    """Returns the file that a dense or sparse matrix is, after checking that it is finite."""
+    """Wraps a dense or sparse matrix as a `FeatureFile`, and refuses values that are not finite."""
     values = array.data if scipy.sparse.issparse(array) else array
     check_finite(name, values.astype(np.float32))
     return FeatureFile(name, "array", array=array)
@@ -155,7 +155,11 @@ class _Fraction(str):
 
 
 def _from_json(name: str, content: bytes, notes: list[str]) -> FeatureFile:
-    """Reads {node: [feature ids]} or {node: {feature id: value}} as a long table."""
+    """Reads {node: [feature ids]} or {node: {feature id: value}} as a long table.
+
+    A listed feature has the value 1. It refuses any other JSON, a node that is listed twice, and
+    lists that seem to be vectors of values.
+    """
     try:
         # Objects become tuples of pairs, which keep repeats, and numbers keep their spelling.
         found = json.loads(content, object_pairs_hook=tuple, parse_int=str, parse_float=_Fraction)
@@ -193,9 +197,11 @@ def _from_json(name: str, content: bytes, notes: list[str]) -> FeatureFile:
 
 
 def _put_node_column_first(table: Table, ids: Ids) -> Table:
-    """Reorders a feature table's columns so that column 0 holds the node ids.
+    """Returns a copy of a feature table whose column 0 holds the node ids.
 
-    Later code reads columns by position, so columns that would confuse it are dropped.
+    Later code reads a long table by position. So named node, feature and value columns are put in
+    that order and any others are dropped with a note, and a row index beside a node and a feature
+    is dropped too.
     """
     draft = Draft(table)
     node = guess_id_column(draft)
@@ -222,7 +228,11 @@ def _put_node_column_first(table: Table, ids: Ids) -> Table:
 
 
 def _infer_form(table: Table, ids: Ids, may_add_nodes: bool) -> str:
-    """Returns whether a table of features is "long", "wide" or an "array"; or refuses."""
+    """Returns a feature table's form, "long", "wide" or "array", and refuses if that is unclear.
+
+    The headers decide, or else whether column 0 holds the `ids`. `may_add_nodes` says that there is
+    no node table, so the table may have nodes that `ids` lacks.
+    """
     first = table.text(0)
     distinct = pc.unique(first).to_pylist()
     has_repeats = len(distinct) < len(table)
@@ -259,7 +269,10 @@ def _infer_form(table: Table, ids: Ids, may_add_nodes: bool) -> str:
 
 
 def _check_array_rows(file: FeatureFile, ids: Ids) -> None:
-    """Refuses an array that lacks a row for each node, or whose rows could match two orders."""
+    """Refuses an array that has not exactly one row for each node, or whose order is unclear.
+
+    It is unclear if the ids could be row numbers, but are not sorted.
+    """
     num_rows = file.array.shape[0]
     if num_rows != len(ids):
         raise ValueError(
@@ -275,8 +288,11 @@ def _check_array_rows(file: FeatureFile, ids: Ids) -> None:
 
 
 def _find_row_of_each_node(table: Table, ids: Ids) -> np.ndarray:
-    """Returns each node's row in a wide table, and refuses a node that has none or two."""
-    Ids.from_table(table, 0)
+    """Returns each node's row in a wide table, and refuses a node that has none or two.
+
+    It also refuses a row whose node is not among the `ids`.
+    """
+    Ids.from_table(table, 0)  # which refuses a node that has two rows
     rows = np.full(len(ids), -1)
     rows[ids.look_up(table, 0)] = np.arange(len(table))
     node = find_first_true(rows < 0)
@@ -286,7 +302,12 @@ def _find_row_of_each_node(table: Table, ids: Ids) -> np.ndarray:
 
 
 def _encode_long_table(table: Table, ids: Ids, schema: Schema) -> scipy.sparse.csr_array:
-    """Returns the sparse matrix of a long table, less any features that the schema lacks."""
+    """Returns the sparse features [N, F] of a table of (node, feature, value) rows.
+
+    With no third column the values are 1. Features that the schema lacks are left out and repeats
+    count once, each with a note. It refuses an unknown node, an empty cell, and a repeat with
+    another value.
+    """
     nodes = ids.look_up(table, 0)
     values = _read_complete(table, 2) if len(table.names) == 3 else np.ones(len(table))
     codes, names = _list_feature_ids(table)
@@ -306,7 +327,10 @@ def _encode_long_table(table: Table, ids: Ids, schema: Schema) -> scipy.sparse.c
 
 
 def _list_feature_ids(table: Table) -> tuple[np.ndarray, list[str]]:
-    """Returns each row's index among a long table's distinct feature ids, and those ids, sorted."""
+    """Returns each row's index among a long table's distinct feature ids, and those ids, sorted.
+
+    The ids are in column 1, and an empty one is refused.
+    """
     codes, names = factorize(table.text(1))
     if "" in names:
         table.refuse(np.argmax(codes == names.index("")), "the feature id is missing")
@@ -314,7 +338,10 @@ def _list_feature_ids(table: Table) -> tuple[np.ndarray, list[str]]:
 
 
 def _find_distinct_entries(table: Table, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Returns the first row of each (node, feature) key, and refuses one that has two values."""
+    """Returns the first row of each (node, feature) key, and refuses one that has two values.
+
+    Repeats that agree are noted.
+    """
     _, firsts, key_of_row = np.unique(keys, return_index=True, return_inverse=True)
     row = find_first_true(values != values[firsts[key_of_row]])
     if row is not None:

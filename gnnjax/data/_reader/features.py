@@ -70,7 +70,11 @@ def infer_features(
 
 
 def _infer_relation_features(draft: EdgeDraft, options: Options) -> tuple[Column, ...]:
-    """Decides an edge table's features: those that are named, or for whole graphs all."""
+    """Decides an edge table's feature columns, records their roles, and returns them.
+
+    They are those that `edge_features` names, of which a typed relation's table may lack some. If
+    it is unset there are none, except that whole graphs take the columns that have no other role.
+    """
     if options.edge_features is None:
         return infer_edge_features(draft, None if options.graph_id is not None else ())
     keys = [key for key in options.edge_features if key != "none"]
@@ -82,7 +86,11 @@ def _infer_relation_features(draft: EdgeDraft, options: Options) -> tuple[Column
 def _match_saved_features(
     drafts: TableDrafts, sources: Mapping[str | None, NodeSource], saved: Schema, options: Options
 ) -> None:
-    """Gives a saved run's feature columns their roles, and refuses tables that lack any of them."""
+    """Gives a saved run's feature columns their roles, and refuses tables that lack any of them.
+
+    It also refuses missing weights, and a file of features that only one of the two runs has.
+    Weights that the saved run did not have are marked as not used.
+    """
     for name, source in sources.items():
         schema = saved if name is None else dict(saved.types)[name]
         if name in drafts.nodes:

@@ -115,7 +115,12 @@ def mentions_type(header: str, name: str) -> bool:
 
 
 def _can_be_mark(mark: str, before: str, after: str) -> bool:
-    """Tells whether `mark`, between those parts of a name, can be one. In `uid,vid` it is not."""
+    """Tells whether `mark`, between those parts of a header, can mark an endpoint.
+
+    A word, a digit or a whole header always can. A single letter must start or end the header,
+    beside three characters or more apart from a final "id": so it can in `user_a`, and not in
+    `uid`.
+    """
     if len(mark) > 1 or mark.isdigit() or not before + after:
         return True
     after = after.removesuffix("id")
@@ -134,7 +139,11 @@ def _split_words(header: str) -> list[str]:
 
 
 def _remove_marks(header: str) -> list[str]:
-    """Returns a header's words less the marks of endpoints: ["user", "id"] for `src_user1_id`."""
+    """Returns a header's words less the marks of endpoints: ["user", "id"] for `src_user1_id`.
+
+    Where a mark other than a word for from or to is all there is, as in `subject`, it is kept.
+    `:START_ID(Person)` gives ["person"].
+    """
     id_space = _get_id_space(header)
     if id_space is not None:
         return split_words(id_space)
@@ -146,5 +155,5 @@ def _remove_marks(header: str) -> list[str]:
 
 
 def _make_key(words: Sequence[str]) -> str:
-    """Joins words so that `user`, `Users` and `userID` give the same text."""
+    """Joins lower-case words less a final "s" or "id", so `user`, `users` and `user_id` match."""
     return "".join(words).removesuffix("s").removesuffix("id").removesuffix("s")

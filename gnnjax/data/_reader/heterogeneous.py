@@ -71,9 +71,11 @@ def _draft_relations(
     options: Options,
     notes: list[str],
 ) -> list[EdgeDraft]:
-    """Opens each edge table and gives it its relation. With a saved run, they get its order.
+    """Opens each edge table, and returns the drafts with their columns' roles and relations.
 
-    `with_files` are the node types that have a node table or a file of features.
+    With a saved run they come in the order of its relations, and must be as many. Without one, it
+    refuses a table whose types nothing names, and two types that may be one. `with_files` are the
+    node types that have a node table or a file of features.
     """
     saved = options.saved
     if saved is not None and len(saved.relations) != len(tables):
@@ -115,7 +117,10 @@ def _draft_relations(
 def _find_labelled_type(
     nodes: Mapping[str | None, Draft], labels: Sequence[Key]
 ) -> tuple[str | None, Sequence[Key]]:
-    """Returns the node type whose table has the labels, and their columns less any "TYPE="."""
+    """Returns the node type whose table has the labels, and their columns less any "TYPE=".
+
+    It goes by the first label, and refuses unless exactly one table has that or "TYPE=" picks one.
+    """
     name, equals, _ = str(labels[0]).partition("=")
     if equals and not any(draft.has_column(labels[0]) for draft in nodes.values()):
         check_choice("type with a node table", name, [str(each) for each in nodes])
@@ -131,7 +136,12 @@ def _find_labelled_type(
 
 
 def _assign_typed_ids(name: str, drafts: TableDrafts, options: Options) -> None:
-    """Gives the role "node id" to a column of the node table of the type `name`."""
+    """Gives the role "node id" to a column of the node table of the type `name`.
+
+    It is the column that `node_id` names, or else the one named for the type if none is called
+    "id", or else the one that holds the edges' endpoints, or else a guess. It refuses if several
+    columns hold those and it cannot choose.
+    """
     draft = drafts.nodes[name]
     table = draft.table
     named = [column for column in draft.find(None) if find_named_type(table.names[column], [name])]

@@ -66,7 +66,10 @@ def draft_homogeneous(
 
 
 def _start_labelled_draft(table: Table, options: Options) -> Draft:
-    """Starts the draft of a graph's only node table, with its labels unless they are of graphs."""
+    """Starts the draft of a graph's only node table, and marks its label and split columns.
+
+    For whole graphs it marks neither, since those are in the table of graphs.
+    """
     draft = start_node_draft(table, options, options.saved)
     if options.graph_id is None:
         assign_targets(draft, options.label, options.split_column)
@@ -76,7 +79,12 @@ def _start_labelled_draft(table: Table, options: Options) -> Draft:
 def _draft_nodes_and_edges(
     nodes: Any, edges: Any, options: Options, notes: list[str]
 ) -> tuple[Draft, EdgeDraft]:
-    """Finds a node table's ids and an edge table's endpoints, each with the other's help."""
+    """Opens a node table and an edge table, and returns drafts that have their ids and endpoints.
+
+    Unless `node_id` names the id column, the edges are read by a guess at it. If they turn out to
+    refer to another column, or to a frame's index, they are read again, and the first reading's
+    `notes` are removed.
+    """
     names = [*options.label, options.split_column]
     if options.graph_id is not None:
         names = [options.graph_id]
@@ -116,7 +124,11 @@ def _draft_nodes_and_edges(
 def _draft_edges_against(
     edges: Any, nodes: Draft, id_column: int, options: Options, notes: list[str]
 ) -> EdgeDraft:
-    """Opens an edge table and gives its columns roles, taking that column as the nodes' ids."""
+    """Opens an edge table and gives its columns roles, taking that column as the nodes' ids.
+
+    A matrix's row numbers are replaced by those ids, and a column that is named as the node table's
+    graph id gets that role. `split_column` is left to the other tables.
+    """
     ids = Ids(nodes.table.text(id_column), nodes.table.name)
     draft = open_edge_table("edges", edges, options, notes, ids)
     table = draft.table
@@ -133,7 +145,8 @@ def _draft_edges_against(
 def _replace_row_numbers(matrix: Table, ids: Ids) -> None:
     """Replaces a matrix's row and column numbers by the node table's `ids`, in place.
 
-    The rows go by id if the ids count from 0 or 1, and otherwise by the node table's order.
+    The rows go by id if the ids count from 0 or 1, and otherwise by the node table's order. It
+    refuses a matrix that has not one row for each id.
     """
     assert matrix.nodes is not None
     if len(matrix.nodes) != len(ids):
@@ -147,7 +160,11 @@ def _replace_row_numbers(matrix: Table, ids: Ids) -> None:
 
 
 def _draft_graphs(graphs: Any, nodes: Draft, options: Options, notes: list[str]) -> Draft:
-    """Opens the table of graphs. Without one, it lists the node table's graph ids."""
+    """Opens the table of graphs, and returns its draft with the graph id, labels and split marked.
+
+    If `graphs` is None, it makes a table of the node table's distinct graph ids, and refuses
+    options that name a label or a split.
+    """
     (column,) = nodes.find("graph id")
     name = nodes.table.names[column]
     if graphs is None:

@@ -25,7 +25,7 @@ class Membership:
     """
 
     def __init__(self, nodes: Table, column: int, graphs: Table, key: int) -> None:
-        read_ids(nodes, column, "graph")
+        read_ids(nodes, column, "graph")  # which refuses an empty cell
         self.nodes = nodes
         self.graphs = graphs
         self.key = key

@@ -193,7 +193,10 @@ def find_header_type(
 
 
 def _span_the_same_ids(ids: set[str], others: set[str]) -> bool:
-    """Tells whether most `ids` are among the `others`, and whole numbers reach about as far."""
+    """Tells whether most `ids` are among the `others`.
+
+    If both are all whole numbers, their largest must also be within about a fifth of each other.
+    """
     if 2 * len(ids & others) <= len(ids):
         return False
     if not all(text.isdecimal() for text in ids | others):
@@ -211,7 +214,11 @@ def _refuse_types(first: str, second: str, reason: str) -> NoReturn:
 
 
 def _refuse_shared_ids(draft: EdgeDraft, is_named: bool) -> NoReturn:
-    """Raises the error that asks whether a table's two columns are one node type."""
+    """Raises the error that asks whether a table's two columns are one node type.
+
+    The columns must share an id, which it quotes. The types that it suggests come from the headers
+    if `is_named`, and are otherwise user and item.
+    """
     first, second = ("user", "item")
     if is_named:
         first, second = (derive_type_name(header) or plain(header) for header in draft.headers)

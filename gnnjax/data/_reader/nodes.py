@@ -145,7 +145,10 @@ def add_index_column(table: Table, name: str) -> Table:
 
 
 def _holds_ids(draft: Draft, column: int, wanted: Collection[str]) -> bool:
-    """Tells whether a column has each of the `wanted` ids, and no value twice."""
+    """Tells whether a column has each of the `wanted` ids, and no value twice.
+
+    With whole graphs, a value may recur in another graph. A column of lists never holds ids.
+    """
     if pa.types.is_nested(draft.table.columns[column].type):
         return False
     cells = draft.table.text(column)

@@ -94,7 +94,11 @@ def match_saved_relations(
 def _choose_names(
     drafts: Sequence[EdgeDraft], names: Sequence[str | None], types: Sequence[Types | None]
 ) -> list[str]:
-    """Returns each table's name: the user's, or its file's, with more of the path if two clash."""
+    """Returns each edge table's relation name: the user's, or else its file's less the extension.
+
+    Files of the same name and types keep their extensions, or else gain their folders' names.
+    Frames that clash are numbered by their place in the list, after the first.
+    """
     paths = [PurePath(draft.table.name) for draft in drafts]
     stems = [_ENDINGS.sub("", path.name) or "to" for path in paths]
     chosen = []

@@ -72,7 +72,11 @@ class SharedIds:
         return bool((self.first == self.second).any())
 
     def _are_shared_numbers_sparse(self) -> bool:
-        """Tells whether the ids are whole numbers that lie far apart around the shared ones."""
+        """Tells whether the ids are whole numbers that lie far apart around the shared ones.
+
+        That is so if the median gap after a shared id is at least 20 of the steps that the ids
+        count in.
+        """
         if self.ids.whole is None:
             return False
         gaps = np.diff(self.ids.whole)  # `from_mentions` sorts whole numbers
@@ -81,7 +85,11 @@ class SharedIds:
         return bool(np.median(after_shared) >= _SPARSE_GAP * step)
 
     def _is_symmetric(self) -> bool:
-        """Tells whether nearly every pair is also listed reversed, though most are not listed."""
+        """Tells whether nearly every row's pair is also listed reversed, self-loops aside.
+
+        It is false where that could be chance: with under 20 pairs, or over half of all possible
+        ones.
+        """
         is_loop = self.first == self.second
         first = self.first[~is_loop].astype(np.int64)
         second = self.second[~is_loop].astype(np.int64)
@@ -91,7 +99,11 @@ class SharedIds:
         return bool(np.isin(second << 32 | first, pairs).mean() >= 0.99)
 
     def _avoids_self_loops(self) -> bool:
-        """Tells whether the rows have no self-loop, where two numberings would give some."""
+        """Tells whether the rows have no self-loop, and seem to lack them by design.
+
+        It is none if the lower id is always in the same column, or if chance would give five or
+        more.
+        """
         if self.has_equal_ids_in_a_row():
             return False
         # A list of an undirected graph often has the lower id first in every row.

@@ -105,6 +105,9 @@ def read_masks(
 
 
 def _find_named_part(header: str) -> int | None:
-    """Returns the part that a name such as `train_mask` or `isTest` is for, or None."""
+    """Returns the part that a name such as `train_mask` or `isTest` is for, or None.
+
+    The part is 0 for training, 1 for validation and 2 for the test.
+    """
     words = [x for x in split_words(header) if x not in _FLAG_WORDS and not x.isdecimal()]
     return PARTS.get("".join(words).removesuffix("mask"))
