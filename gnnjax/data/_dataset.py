@@ -15,7 +15,7 @@ from gnnjax.graph._pairs import Sides
 
 
 def _static(default: Any) -> Any:
-    """Declares a field that is no leaf of the pytree, and is left out of the repr."""
+    """Declares a dataclass field with this default, which is no pytree leaf and not in the repr."""
     return dataclasses.field(default=default, repr=False, metadata={"static": True})
 
 

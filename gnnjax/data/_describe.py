@@ -91,14 +91,17 @@ def _find_unordered_pairs(
 
 
 def _count_types(dataset: Dataset, types: Types) -> dict[str, int]:
-    """Returns the number of nodes of each type and then of edges of each relation, by name."""
+    """Returns the number of nodes of each type and then of edges of each relation, by name.
+
+    A relation's name is its three parts joined by spaces, such as "user buys item".
+    """
     edge_counts = np.bincount(dataset.inputs["edge_types"], minlength=len(types.edges)).tolist()
     names = [*types.nodes, *map(" ".join, types.edges)]
     return dict(zip(names, [*types.counts, *edge_counts], strict=True))
 
 
 def _count_features(features: Any) -> int:
-    """Returns how many numbers a row has, over all the arrays of a pytree."""
+    """Returns how many numbers a row has, over all the arrays of a pytree. None has 0."""
     tables = jax.tree.leaves(features, is_leaf=is_sparse)
     return sum(math.prod(table.shape[1:]) for table in tables)
 
@@ -120,7 +123,10 @@ def _measure_homophily(labels: np.ndarray, low: np.ndarray, high: np.ndarray) ->
 
 
 def _count_classes(dataset: Dataset, labels: np.ndarray) -> dict[str, int]:
-    """Returns each class's size by its name, from the rows of `labels` that have one."""
+    """Returns each class's size by its name as text, or by its index if the classes have no names.
+
+    `labels` must have only the labelled rows. A row with several labels counts for each.
+    """
     if labels.ndim == 1:
         sizes = np.bincount(labels, minlength=dataset.num_classes)
     else:

@@ -48,7 +48,11 @@ def fill_gaps(graph: jraph.GraphsTuple, schema: Schema) -> jraph.GraphsTuple:
 def _refit_columns(
     table: Any, columns: Sequence[Column], is_training: np.ndarray
 ) -> tuple[Column, ...]:
-    """Returns the columns of a table of features, each with its training rows' mean as `fill`."""
+    """Returns the columns, with a new `fill` for each that has gaps: its training rows' mean.
+
+    The mean is of the known values in `table`, in the rows of the mask `is_training`. If there are
+    none, the `fill` is the column's origin, or 0. Other columns are returned as they are.
+    """
     refitted = list(columns)
     for index, place in _find_flagged(columns):
         values, is_missing = dense(to_matrix(table)[:, [place, place + 1]]).T
@@ -61,7 +65,11 @@ def _refit_columns(
 
 
 def _fill_table(table: Any, columns: Sequence[Column]) -> Any:
-    """Returns the nodes' or edges' features, dense or sparse, with each `fill` in its gaps."""
+    """Returns a copy of the features, dense or sparse, with each column's `fill` in its gaps.
+
+    A gap is a row in which the column's flag is set. If no column has a flag, the result is `table`
+    itself.
+    """
     flagged = _find_flagged(columns)
     if not flagged:
         return table
@@ -76,7 +84,10 @@ def _fill_table(table: Any, columns: Sequence[Column]) -> Any:
 
 
 def _find_flagged(columns: Sequence[Column]) -> list[tuple[int, int]]:
-    """Returns the index of each column with gaps, and its feature's place. Its flag comes next."""
+    """Returns, for each column that flags its gaps, its index and its place among the features.
+
+    The flag is the feature just after that place.
+    """
     flagged = []
     place = 0
     for index, column in enumerate(columns):

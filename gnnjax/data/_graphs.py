@@ -90,7 +90,10 @@ def naming_errors(subject: str) -> Iterator[None]:
 
 
 def _check_graph(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
-    """Checks one graph of a batch, and returns it with int32 senders and receivers."""
+    """Checks one graph of a batch, and returns it with int32 senders and receivers.
+
+    Besides what `check` refuses, it refuses globals that lack a row for each entry of `n_node`.
+    """
     check(graph)
     count = len(graph.n_node)
     if any(np.shape(leaf)[:1] != (count,) for leaf in jax.tree.leaves(graph.globals)):
@@ -100,7 +103,11 @@ def _check_graph(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
 
 
 def _describe_layout(features: Any) -> str:
-    """Returns the kind and shape of each array in a pytree as text, such as "floats [rows, 3]"."""
+    """Returns the kind and shape of each array in a pytree as text, such as "floats [rows, 3]".
+
+    The kinds are "sparse", "floats" and "integers", which includes booleans. The number of rows is
+    left out, so that graphs of different sizes give the same text.
+    """
 
     def describe(table: Any) -> str:
         """Returns that text for one array."""

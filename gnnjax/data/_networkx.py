@@ -56,7 +56,12 @@ def read_networkx(
 
 
 def _match_features(source: Any, features: list[str], schema: Schema) -> list[str]:
-    """Returns the attributes that make the features of an earlier `schema`, in their order."""
+    """Returns the node attributes to read, so that the features are those of an earlier `schema`.
+
+    They are the schema's columns in its order, whether or not `features` lists them. But if
+    `features` has a vector that the schema lacks, they are its vectors and those of its others that
+    the schema has, in the order of `features`. One of `features` that no node has is refused.
+    """
     known = [column.name for column in schema.columns]
     vectors = [name for name in features if any(map(np.ndim, _get_attribute(source, name)))]
     if any(str(name) not in known for name in vectors):
@@ -68,7 +73,11 @@ def _match_features(source: Any, features: list[str], schema: Schema) -> list[st
 
 
 def _plan_columns(table: Table, schema: Schema | None) -> tuple[Column, ...]:
-    """Returns how the table's columns become features: as in `schema`, or else as inferred."""
+    """Returns how the table's columns become features, in the table's order.
+
+    Each column is treated as `schema` says if the schema has its name, and is otherwise inferred.
+    One that inference finds no use for is left out. What is inferred may add to the table's notes.
+    """
     known = {}
     if schema is not None:
         known = {column.name: column for column in schema.columns}
@@ -80,7 +89,11 @@ def _plan_columns(table: Table, schema: Schema | None) -> tuple[Column, ...]:
 
 
 def _list_edges(source: Any, weight: str | None) -> tuple[list[int], list[int], list[Any] | None]:
-    """Returns the senders, the receivers, and the weights or None if no edge has one."""
+    """Returns a networkx graph's senders and receivers as node indices, and the edges' weights.
+
+    An undirected edge is listed both ways, unless it is a loop. The weights are the attribute
+    `weight`, with 1 for an edge that lacks it, or are None if all edges lack it.
+    """
     index = {key: place for place, key in enumerate(source)}
     edges = [(index[a], index[b], about.get(weight)) for a, b, about in source.edges(data=True)]
     if not source.is_directed():
@@ -95,7 +108,12 @@ def _list_edges(source: Any, weight: str | None) -> tuple[list[int], list[int], 
 def _read_classes(
     source: Any, label: str | None, table_name: str, notes: list[str]
 ) -> tuple[np.ndarray, tuple[Any, ...]]:
-    """Returns the labels in the attribute `label` and the classes' names. None gives no labels."""
+    """Returns the labels in the node attribute `label`, and the classes' names.
+
+    A node without it gets -1, as all do if `label` is None, and an attribute that no node has is
+    refused. Sets or lists give several labels a node. With one label a node, the names are the
+    attribute's own values and not their text. Any remarks are appended to `notes`.
+    """
     if label is None:
         return np.full(len(source), -1, np.int32), ()
     values = _get_attribute(source, label)
@@ -109,7 +127,10 @@ def _read_classes(
 
 
 def _get_attribute(source: Any, name: str) -> list[Any]:
-    """Returns each node's value of an attribute, or None where it has none. Some node must."""
+    """Returns each node's value of an attribute, with None for a node that lacks it.
+
+    An attribute that no node has is refused.
+    """
     values = [value for _, value in source.nodes(data=name)]
     if all(value is None for value in values):
         raise ValueError(f"no node has the attribute {name!r}")
@@ -117,9 +138,10 @@ def _get_attribute(source: Any, name: str) -> list[Any]:
 
 
 def _flatten(keys: tuple, name: str, values: list[Any]) -> list[Any]:
-    """Returns an attribute's values, with arrays of any one shape as vectors.
+    """Returns the nodes' values of an attribute, with each array flattened to a float64 vector.
 
-    `keys` are the nodes', and `name` is the attribute's, for the error if the shapes differ.
+    Scalars are returned as they are. Values that differ in shape are refused, as is a gap among
+    arrays. That error names the node by its entry in `keys`, and the attribute by `name`.
     """
     shape = next((np.shape(value) for value in values if np.ndim(value)), ())
     for key, value in zip(keys, values, strict=True):

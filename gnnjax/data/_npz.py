@@ -82,7 +82,7 @@ class _Arrays(dict):
 
 
 def _refuse_pickles(arrays: Mapping[str, Any]) -> None:
-    """Raises an error that names the arrays that are pickled, if any are."""
+    """Raises a ValueError that names the pickled arrays, which are those that are None, if any."""
     pickled = [name or "the array" for name, array in arrays.items() if array is None]
     if pickled:
         raise ValueError(
@@ -112,7 +112,10 @@ def load_arrays(file: File, content: bytes) -> Mapping[str, np.ndarray]:
 
 
 def _load_array(content: bytes) -> np.ndarray | None:
-    """Returns the array in the bytes of an .npy file, or None if it is pickled."""
+    """Returns the array in the bytes of an .npy file, or None if it is pickled.
+
+    Damaged bytes raise an EOFError, as does an array that is too large for the memory.
+    """
     try:
         return np.load(io.BytesIO(content), allow_pickle=False)
     except (ValueError, MemoryError, SyntaxError, tokenize.TokenError) as error:
@@ -150,7 +153,11 @@ def check_width(cause: str, width: int) -> None:
 
 
 def _read_csr(arrays: Mapping[str, np.ndarray], prefix: str) -> scipy.sparse.csr_array:
-    """Returns the checked CSR matrix whose four arrays have names that begin with `prefix`."""
+    """Returns the float64 CSR matrix in the arrays `prefix` + data, indices, indptr and shape.
+
+    It refuses arrays that are missing, pickled or inconsistent, and more columns than a model could
+    hold.
+    """
     shape = arrays[f"{prefix}shape"]
     check_array(f"{prefix}shape", shape, "integer", axes=2)
     check_width(f"{prefix}shape", int(shape[1]))
@@ -161,7 +168,11 @@ def _read_csr(arrays: Mapping[str, np.ndarray], prefix: str) -> scipy.sparse.csr
 
 
 def _read_matrix(arrays: Mapping[str, np.ndarray], name: str) -> Any:
-    """Returns a matrix in any of gnn-benchmark's three forms, or None if the file has none."""
+    """Returns the matrix `name` of a gnn-benchmark file, or None if the file has none.
+
+    It is CSR if it is stored as NAME_indptr or NAME_matrix.indptr and their companions, and dense
+    if as NAME_matrix. A pickled one is refused.
+    """
     for prefix in (f"{name}_", f"{name}_matrix."):
         if f"{prefix}indptr" in arrays:
             return _read_csr(arrays, prefix)
@@ -171,7 +182,12 @@ def _read_matrix(arrays: Mapping[str, np.ndarray], name: str) -> Any:
 
 
 def _read_gnn_benchmark(arrays: Mapping[str, np.ndarray], seed: int, directed: bool) -> Dataset:
-    """Returns the data set in a file of gnn-benchmark, with the default split for `seed`."""
+    """Returns the data set in a file of gnn-benchmark, with the default split for `seed`.
+
+    Edges go both ways unless `directed`, and have weights only if some non-zero entry is not 1.
+    Without features, the nodes get them from their degrees. Features, labels or node names that do
+    not match the number of nodes are refused. A pickled array that is not needed gets a note.
+    """
     entries = _read_matrix(arrays, "adj").tocoo()
     entries.eliminate_zeros()
     num_nodes = entries.shape[0]
@@ -216,7 +232,12 @@ def _read_names(arrays: Mapping[str, np.ndarray], key: str) -> tuple[str, ...] |
 
 
 def _read_heterophilous(arrays: Mapping[str, np.ndarray], split: int, directed: bool) -> Dataset:
-    """Returns the data set in a file of heterophilous-graphs, with that split of it."""
+    """Returns the data set in a file of heterophilous-graphs, with that split of it.
+
+    If the file stores no masks, `split` is the seed of the default split. Edges go both ways unless
+    `directed`. With two classes, the metric is ROC AUC. Arrays that are missing or malformed are
+    refused.
+    """
     check_array("edges", arrays["edges"], "integer", E=None, ends=2)
     features = as_floats(arrays["node_features"])
     graph = make_graph(features, *arrays["edges"].T, undirected=not directed)
@@ -232,7 +253,10 @@ def _read_heterophilous(arrays: Mapping[str, np.ndarray], split: int, directed: 
 
 
 def _read_masks(arrays: Mapping[str, np.ndarray], split: int, num_nodes: int) -> Masks:
-    """Returns the training, validation and test masks of one of the stored splits."""
+    """Returns the training, validation and test masks of one of the stored splits.
+
+    It refuses a `split` that the file lacks, and masks that are not all [splits, `num_nodes`].
+    """
     count = len(arrays["train_masks"])
     for part in _PARTS:
         check_array(part, arrays[part].astype(bool), "boolean", splits=count, N=num_nodes)
@@ -243,7 +267,11 @@ def _read_masks(arrays: Mapping[str, np.ndarray], split: int, num_nodes: int) ->
 
 
 def _check_classes(labels: np.ndarray, num_nodes: int) -> np.ndarray:
-    """Checks stored labels, and returns them as int32 [N] or [N, C] with -1 in place of NaN."""
+    """Checks stored labels, and returns them as int32 [N] or [N, C] with -1 in place of NaN.
+
+    One column becomes a vector. It refuses a wrong shape or dtype, and a value that is a fraction,
+    is below -1, or is too large to be a class.
+    """
     if labels.shape[1:] == (1,):
         labels = labels[:, 0]
     if labels.ndim not in (1, 2) or len(labels) != num_nodes or labels.dtype.kind not in "biuf":
@@ -259,7 +287,10 @@ def _check_classes(labels: np.ndarray, num_nodes: int) -> np.ndarray:
 
 
 def _count_merged(num_stored: int, graph: jraph.GraphsTuple, directed: bool) -> int:
-    """Returns how many of the file's edges repeated a pair, and so are not in `graph`."""
+    """Returns how many of the file's `num_stored` edges were merged in making `graph`.
+
+    An edge is merged if it repeats a pair in either direction. If `directed`, the result is 0.
+    """
     if directed:
         return 0
     return num_stored - int(np.count_nonzero(graph.senders <= graph.receivers))

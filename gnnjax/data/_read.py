@@ -145,7 +145,7 @@ def read_pairs(
 
 
 def _as_tuple(keys: Any) -> tuple[Any, ...]:
-    """Returns an argument that may be None, one name or position, or several, as a tuple."""
+    """Returns one name or position, or several, as a tuple. None gives the empty tuple."""
     if keys is None:
         return ()
     if isinstance(keys, str | int):
@@ -154,7 +154,11 @@ def _as_tuple(keys: Any) -> tuple[Any, ...]:
 
 
 def _as_type_pairs(types: Any) -> tuple[tuple[str, ...], ...]:
-    """Returns `read`'s `types`, which may be one pair, as a tuple with a pair for each table."""
+    """Returns `read`'s `types`, which may be one pair, as a tuple with a pair for each table.
+
+    A pair may also be one string, such as "user,item". None gives the empty tuple. The pairs'
+    lengths are not checked.
+    """
     if not types:
         return ()
     if isinstance(types, str) or (isinstance(types[0], str) and "," not in types[0]):

@@ -130,7 +130,11 @@ def _check_names(
     weights: Mapping,
     inputs: Mapping,
 ) -> None:
-    """Refuses arguments of `from_relations` that name an unknown type or relation."""
+    """Refuses arguments of `from_relations` that name an unknown type or relation.
+
+    It also refuses a relation that is no triple, labels for more than one type, and anything but a
+    mapping where one by type or by relation is needed.
+    """
     by_type = [labels, node_ids]
     by_relation = [weights]
     for relation in edges:
@@ -160,7 +164,11 @@ def _check_names(
 
 
 def _as_feature_matrix(name: str, given: Any) -> Any:
-    """Returns one type's checked features [N, F], dense or SciPy's. A count gives no columns."""
+    """Returns the checked features [N, F] of the node type `name`, dense or SciPy's.
+
+    If `given` is a number of nodes, the matrix has that many rows and no columns. Errors name the
+    type.
+    """
     if isinstance(given, numbers.Integral):
         given = np.zeros((int(given), 0), np.float32)
     with naming_errors(f"the type {name!r}"):
@@ -168,7 +176,11 @@ def _as_feature_matrix(name: str, given: Any) -> Any:
 
 
 def _as_pairs(relation: Relation, ends: Any, types: Types) -> np.ndarray:
-    """Checks a relation's senders and receivers, and returns them as [E, 2] among all nodes."""
+    """Returns a relation's edges as pairs [E, 2] of indices among the nodes of all types.
+
+    `ends` must be the senders and the receivers, each counted from 0 within its type. Anything
+    else, or an index out of range, is refused with the relation's name.
+    """
     senders = types.rows(relation[0])
     receivers = types.rows(relation[2])
     with naming_errors(f"the relation {relation!r}"):
@@ -179,13 +191,16 @@ def _as_pairs(relation: Relation, ends: Any, types: Types) -> np.ndarray:
 
 
 def _name_reverse(relation: Relation) -> Relation:
-    """Returns the relation that runs the other way, named as PyG names it."""
+    """Returns the relation that runs the other way: (a, name, b) gives (b, "rev_name", a)."""
     senders, name, receivers = relation
     return receivers, f"rev_{name}", senders
 
 
 def _find_one_way_relations(pairs: Mapping[Relation, np.ndarray], num_nodes: int) -> list[Relation]:
-    """Returns the relations between two types that need a reverse."""
+    """Returns the relations between two different types that have no reverse yet.
+
+    A relation has one if another is named as its "rev_NAME", or joins exactly its pairs backwards.
+    """
 
     def has_reverse(relation: Relation) -> bool:
         """Tells whether another relation has its reverse's name, or just its reversed edges."""
@@ -203,19 +218,29 @@ def _find_one_way_relations(pairs: Mapping[Relation, np.ndarray], num_nodes: int
 
 
 def _place_features(blocks: list[Any]) -> Any:
-    """Returns all nodes' features, in which each type has its own columns and then a 1."""
+    """Returns all nodes' features, in which each type has its own columns and then a 1.
+
+    `blocks` has each type's features. They lie on the diagonal, with zeros elsewhere, and the
+    result is sparse if any block is.
+    """
     with_ones = [stack_columns(block, np.ones((block.shape[0], 1), np.float32)) for block in blocks]
     return stack_diagonally(with_ones)
 
 
 def _make_type_inputs(counts: Sequence[int], edge_types: np.ndarray) -> dict[str, np.ndarray]:
-    """Returns the inputs "node_types" and "edge_types", given each type's number of nodes."""
+    """Returns the int32 inputs "node_types" and "edge_types", by those names.
+
+    The first is made from `counts`, each type's number of nodes, and the second is only cast.
+    """
     node_types = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     return {"node_types": node_types, "edge_types": edge_types.astype(np.int32)}
 
 
 def _list_node_ids(node_ids: Mapping[str, Sequence[Any]], counts: Mapping[str, int]) -> tuple:
-    """Returns every node's id, type after type. A type with no ids given counts from 0."""
+    """Returns every node's id, type after type. A type with no ids given counts from 0.
+
+    A type's ids are refused unless they are distinct, and as many as its nodes.
+    """
     for name, ids in node_ids.items():
         if not len(ids) == len(set(ids)) == counts[name]:
             raise ValueError(f"node_ids[{name!r}] must list {counts[name]:,} distinct ids")
@@ -228,7 +253,11 @@ def _list_node_ids(node_ids: Mapping[str, Sequence[Any]], counts: Mapping[str, i
 def _stack_labels(
     labels: Mapping[str, Any], counts: Mapping[str, int], regression: bool
 ) -> np.ndarray:
-    """Returns a row of labels for every node, from those of one type or of none."""
+    """Returns a row of labels for every node, from those of one type or of none.
+
+    The given labels are checked. The other types' nodes get -1, or NaN with `regression`. If
+    `labels` is empty, all nodes get -1.
+    """
     if not labels:
         return np.full(sum(counts.values()), -1, np.int32)
     ((name, given),) = labels.items()
@@ -238,7 +267,12 @@ def _stack_labels(
 
 
 def _stack_weights(given: Mapping, blocks: Sequence[tuple[Relation, int]]) -> Any:
-    """Returns all edges' weights [E] or features [E, Fe], or None if no relation has any."""
+    """Returns all edges' weights [E] or features [E, Fe], or None if no relation has any.
+
+    If all that are given are vectors, they are weights, and the other relations get 1. Otherwise
+    each given relation has columns of its own, which are 0 in the others' rows. `blocks` has each
+    relation and its number of edges, in order, and an array of another length is refused.
+    """
     if all(np.ndim(own) == 1 for own in given.values()):
         return _stack_rows("weights", given, blocks, fill=1)
     # Features mean something else in each relation, so each gets columns of its own.
@@ -255,7 +289,8 @@ def _stack_rows(name: str, given: Mapping, blocks: Sequence[tuple[Any, int]], fi
 
     Args:
         name: What errors call the array.
-        given: The rows of some types or relations.
+        given: The rows of some types or relations. An array is refused if its length is not its
+            run's, or if its rows differ in shape from the first array's.
         blocks: For each run of rows in the result, its key in `given` and its length.
         fill: The value in the runs that `given` lacks.
     """

@@ -149,7 +149,10 @@ def make_fold_masks(classes: np.ndarray, index: int) -> Masks:
 
 
 def _deal_into_folds(classes: np.ndarray, is_dealt: np.ndarray, seed: int) -> np.ndarray:
-    """Returns each row's fold, or -1 if it is not dealt. Each class is spread evenly over them."""
+    """Returns each row's fold from 0 to 9, or -1 for a row outside the mask `is_dealt`.
+
+    The rows are shuffled by `seed`, and each class is spread evenly over the folds.
+    """
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(is_dealt))
     rows = rows[np.argsort(classes[rows], kind="stable")]
     folds = np.full(len(classes), -1)
@@ -176,7 +179,12 @@ def make_stratified_masks(
 
 
 def _find_part_ends(sizes: np.ndarray, fractions: Sequence[float]) -> list[np.ndarray]:
-    """Returns, for each of the three parts, the rank at which it ends in classes of these sizes."""
+    """Returns, for each of the three parts, the rank at which it ends in classes of these sizes.
+
+    The parts are training, validation and test, and each gets an array with an entry for each
+    class. The shares are rounded so that a part with a share has at least one member. A class that
+    is too small for that fills the earlier parts first, and its ends may pass its size.
+    """
     ends = []
     end = np.zeros(len(sizes))
     for share, total in zip(fractions, np.cumsum(fractions), strict=True):
@@ -229,7 +237,10 @@ def join(*, train: Sequence[tuple], val: Sequence[tuple], test: Sequence[tuple] 
 
 
 def _check_pair(name: str, pair: Any) -> tuple[jraph.GraphsTuple, np.ndarray]:
-    """Returns the graph and the labels of one of `join`'s pairs, which errors call `name`."""
+    """Returns the graph and the labels of one of `join`'s pairs, which errors call `name`.
+
+    It refuses anything but a pair, an invalid graph, and labels that lack a row for each node.
+    """
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(f"{name} must be a pair (graph, labels)")
     graph = pair[0]
@@ -241,7 +252,11 @@ def _check_pair(name: str, pair: Any) -> tuple[jraph.GraphsTuple, np.ndarray]:
 
 
 def _get_layout(graph: jraph.GraphsTuple, labels: np.ndarray) -> dict[str, Any]:
-    """Returns what must be equal in the graphs that are joined, by its name in an error."""
+    """Returns what must be equal in the graphs that are joined, by its name in an error.
+
+    That is whether the "features" are sparse and the shape of their rows, and the shape of a row of
+    "edge features", which is None without any, and of "labels".
+    """
     edge_shape = getattr(graph.edges, "shape", None)
     return {
         "features": (type(graph.nodes) is SparseFeatures, graph.nodes.shape[1:]),

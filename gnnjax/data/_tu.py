@@ -80,7 +80,11 @@ def is_tu(file: File) -> bool:
 
 
 def _read_folder(file: File) -> dict[str, tuple[str, bytes]]:
-    """Returns the file name and the content of each part in a folder, or one level below it."""
+    """Returns the file name and the content of each part in a folder, or one level below it.
+
+    The keys are the parts, such as "A" and "node_labels". It refuses a folder in OGB's format, and
+    one that does not hold exactly one TU data set.
+    """
     root = Path(file.path).expanduser()
     refuse_ogb_folder(root)
     names = [path.as_posix() for path in (*root.glob("*.txt"), *root.glob("*/*.txt"))]
@@ -90,7 +94,11 @@ def _read_folder(file: File) -> dict[str, tuple[str, bytes]]:
 
 
 def _read_zip(file: File) -> dict[str, tuple[str, bytes]]:
-    """Returns the file name and the content of each part in a zip."""
+    """Returns the file name and the content of each part in a zip.
+
+    The keys are the parts, such as "A" and "node_labels", and each file name begins with the zip's
+    path. It refuses a zip that is damaged, is too large, or does not hold exactly one TU data set.
+    """
     path = Path(file.path).expanduser()
     check_fits(f"reading {path}", 3 * path.stat().st_size)
     content = path.read_bytes()
@@ -108,7 +116,11 @@ def _read_zip(file: File) -> dict[str, tuple[str, bytes]]:
 
 
 def _find_parts(file: File, names: list[str]) -> dict[str, str]:
-    """Returns the file name of each part that is among `names`, which must be of one data set."""
+    """Returns the file name of each part of a TU data set that is among `names`, by the part.
+
+    It refuses names with no NAME_graph_indicator.txt or with several, or without NAME_A.txt. Errors
+    blame `file`. The "._" files that macOS adds are ignored.
+    """
     ending = "_graph_indicator.txt"
     visible = [x for x in names if not PurePosixPath(x).name.startswith("._")]  # macOS adds these
     stems = sorted(name.removesuffix(ending) for name in visible if name.endswith(ending))

@@ -86,9 +86,13 @@ def build_tu_dataset(
     )
 
 
-def _parse_part(part: str, name: str, content: bytes, notes: list[str]) -> Table:
-    """Returns the table in one file, with its columns named "PART 0", "PART 1" and so on."""
-    file = File(name, header=False, skip=0)
+def _parse_part(part: str, file_name: str, content: bytes, notes: list[str]) -> Table:
+    """Returns the table in one TU file's bytes, with columns named "PART 0", "PART 1" and so on.
+
+    If the part is one of attributes, a cell of text is refused. `file_name` is only for messages,
+    and remarks on how the bytes were read are appended to `notes`.
+    """
+    file = File(file_name, header=False, skip=0)
     # Arrow's fast reader takes only bare cells, and these files have a space after each comma.
     content = to_utf8(file, content, notes).replace(b", ", b",")
     table = dataclasses.replace(read_delimited(file, content, HeaderRule(), notes), decimal=".")
@@ -99,7 +103,10 @@ def _parse_part(part: str, name: str, content: bytes, notes: list[str]) -> Table
 
 
 def _read_integers(table: Table, column: int, what: str, least: int, most: int) -> np.ndarray:
-    """Returns a column as int32, and refuses a cell outside [least, most] as not being `what`."""
+    """Returns a column as int32, and refuses a cell that is no whole number in [least, most].
+
+    `what` says in the error what the cell should be, such as "a node's number".
+    """
     values = read_numbers(table, column)
     is_valid = (values >= least) & (values <= most) & (values % 1 == 0)
     row = find_first_true(~is_valid)
@@ -113,7 +120,9 @@ def _read_structure(
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Returns each node's graph, and the list of the senders and the receivers, counted from 0.
 
-    `num_labelled` is the number of graphs that have labels, some of which may have no nodes.
+    It refuses a table with the wrong number of columns, a number out of range, and an edge between
+    two graphs. `num_labelled` is the number of graphs that have labels. Some may have no nodes, so
+    a graph's number may reach that, or the number of nodes.
     """
     for table, width in ((indicator, 1), (edges, 2)):
         if len(table.names) != width:
@@ -143,7 +152,9 @@ def _join_feature_tables(
 ) -> Table:
     """Returns one table with the labels and then the attributes `of` "node" or "edge".
 
-    If there are neither, it has no columns, and is called `name`.
+    The labels are marked as categorical and the attributes as numeric, and the table keeps its
+    notes in `notes`. It is named after the first of those files. If there are neither, it has no
+    columns, and is called `name`.
     """
     found = [tables[part] for part in (f"{of}_labels", f"{of}_attributes") if part in tables]
     names = [header for table in found for header in table.names]
@@ -157,7 +168,11 @@ def _join_feature_tables(
 
 
 def _plan_columns(table: Table) -> tuple[Column, ...]:
-    """Returns how each column of a table of labels and attributes becomes features."""
+    """Returns how each column of a table of labels and attributes becomes features.
+
+    Each keeps the role that the table states for it. A column that gives no feature is left out,
+    and nothing is added to the table's notes.
+    """
     # Without its note: that labels become one-hot is the format's rule, and no guess.
     choices = infer_columns(dataclasses.replace(table, notes=[]), table.stated_roles)
     return tuple(choice.column for choice in choices.values() if choice.column is not None)
@@ -166,7 +181,12 @@ def _plan_columns(table: Table) -> tuple[Column, ...]:
 def _build_graph(
     nodes: Table, edges: Table, num_nodes: int, ends: list[np.ndarray], schema: Schema
 ) -> jraph.GraphsTuple:
-    """Returns all the graphs as one, without repeated edges. Integer node types are left out."""
+    """Returns all the graphs as one, with the features that `schema` makes of the two tables.
+
+    Edges with equal ends and features count once, unless the schema has `earlier_rules`. If it has
+    `integer_types` or no node columns, the nodes have no features yet. A table that lacks one of
+    the columns to encode is refused.
+    """
     node_features = np.zeros((num_nodes, 0), np.float32)
     if schema.columns and not schema.integer_types:
         node_features = _encode_features(nodes, schema.columns)
@@ -199,13 +219,20 @@ def _check_has_columns(table: Table, columns: tuple[Column, ...]) -> None:
 
 
 def _encode_features(table: Table, columns: tuple[Column, ...]) -> np.ndarray:
-    """Returns the features [rows, F] that a schema's columns make of a table."""
+    """Returns the features [rows, F] that a schema's columns make of a table.
+
+    It refuses a table that lacks one of those columns, and features too large for the memory.
+    """
     _check_has_columns(table, columns)
     return encode_columns(table, columns, " (read_tu's one_hot=False keeps labels as integers)")
 
 
 def _read_node_types(table: Table, column: Column) -> np.ndarray:
-    """Returns the nodes' labels as integers [N], and refuses one that `column` does not list."""
+    """Returns the nodes' labels, which are the table's first column, as int32 [N].
+
+    It refuses a table that lacks `column`, and a label that is no whole number from 0 up or is not
+    among that column's categories.
+    """
     _check_has_columns(table, (column,))
     types = _read_integers(table, 0, "a type", 0, np.iinfo(np.int32).max)
     known = np.array(column.categories, float)
@@ -218,7 +245,12 @@ def _read_node_types(table: Table, column: Column) -> np.ndarray:
 def _read_targets(
     tables: Mapping[str, Table], num_graphs: int, regression: bool
 ) -> tuple[np.ndarray, tuple[Any, ...] | None, bool]:
-    """Returns the labels, the names of their classes or targets, and whether they are numbers."""
+    """Returns the graphs' labels, their classes' or targets' names, and whether they are numbers.
+
+    Without `regression`, "graph_labels" are classes, unless they have fractions and so are numbers.
+    With `regression`, or without that table, the numbers are "graph_attributes", or failing those
+    "graph_labels". With neither table, every label is -1. A class's name is an int if it looks so.
+    """
     table = tables.get("graph_labels")
     if table is None or regression:
         table = tables.get("graph_attributes", table)

@@ -58,7 +58,11 @@ def check_times(dataset: Dataset, edge_types: np.ndarray, relation: int) -> None
 
 
 def _find_weights(dataset: Dataset, relation: int) -> np.ndarray | None:
-    """Returns the column [E] of `graph.edges` with the relation's weights, if it has weights."""
+    """Returns the column [E] of `graph.edges` that has the relation's weights, or else None.
+
+    It covers all relations' edges. A vector of floats is always taken for weights. A matrix has
+    them only if the schema shows that the relation's table had weights and no other features.
+    """
     edges = dataset.graph.edges
     if not (isinstance(edges, Tensor) and is_float(edges)):
         return None
@@ -80,7 +84,12 @@ def _find_weights(dataset: Dataset, relation: int) -> np.ndarray | None:
 
 
 def _differ_in_unit(first: np.ndarray, second: np.ndarray) -> bool:
-    """Tells whether two relations' times are too far apart to have one unit."""
+    """Tells whether two relations' times are too far apart to have one unit.
+
+    By magnitude, they are if one's largest is over 500 times the other's largest, or if all of one
+    are over 1,000 and over 10 times the other's largest. They never are if one is all zeros, or has
+    an infinite time. Neither array may be empty.
+    """
     smaller, larger = sorted([np.abs(first), np.abs(second)], key=np.max)
     if smaller.max() == 0 or not np.isfinite(larger.max()):
         return False  # 0 and infinity mean "always" or "never" in any unit
@@ -92,7 +101,12 @@ def _differ_in_unit(first: np.ndarray, second: np.ndarray) -> bool:
 def _check_no_input_holds_times(
     dataset: Dataset, is_own: np.ndarray, name: str, link_times: np.ndarray
 ) -> None:
-    """Refuses an input that looks like the links' times, on the edges `is_own` that have none."""
+    """Refuses a relation without times if another of its inputs looks like times.
+
+    `is_own` masks the edges of that relation, which the error calls `name`. A numeric vector of the
+    edges looks like times if its median there is in the range of `link_times`, widened on each side
+    by its own length. Nothing is refused if the widened range begins below 1,000.
+    """
     span = np.ptp(link_times)
     earliest = link_times.min() - span
     latest = link_times.max() + span

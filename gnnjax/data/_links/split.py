@@ -138,7 +138,11 @@ def split_links(
 
 
 def _check_dataset(data: Dataset | jraph.GraphsTuple) -> Dataset:
-    """Returns a data set or a graph as a data set, after checking that it can be split."""
+    """Returns a data set or a graph as a data set, after checking that it can be split.
+
+    A graph gets empty labels and masks. It refuses a data set of pairs, an invalid graph, and an
+    "edge_time" or "edge_split" that is not one number for each edge.
+    """
     if not isinstance(data, Dataset):
         empty = np.zeros(0)
         data = Dataset(data, empty, empty, empty, empty)
@@ -159,7 +163,12 @@ def _get_edge_types(dataset: Dataset) -> np.ndarray:
 
 
 def _choose_relation(dataset: Dataset, wanted: Relation | str | None) -> int:
-    """Returns the index of the relation to predict: the `wanted` one, or else the default."""
+    """Returns the index of the relation to predict: the `wanted` one, or else the default.
+
+    `wanted` is a triple or just its name, and is refused unless it matches exactly one relation.
+    The default is the first that has times, or else the first that has a split, or else 0. Without
+    types the result is 0, and any `wanted` is refused.
+    """
     if dataset.types is None:
         if wanted is not None:
             raise ValueError("relation is for a data set with types")
@@ -181,7 +190,11 @@ def _choose_relation(dataset: Dataset, wanted: Relation | str | None) -> int:
 
 
 def _find_sides(dataset: Dataset, relation: int) -> Sides | None:
-    """Returns the nodes that the links of this relation may join, or None if any may be joined."""
+    """Returns the nodes that may be a link's first end and its second, or None if all may.
+
+    With types, they are the rows of the relation's two types, even if those are the same. Without,
+    they are the data set's `sides`, or else any two sides that the graph's edges run between.
+    """
     if dataset.types is None:
         return dataset.sides or sides_in(dataset.graph)
     first, _, second = dataset.types.edges[relation]
@@ -189,9 +202,10 @@ def _find_sides(dataset: Dataset, relation: int) -> Sides | None:
 
 
 def _choose_metric(dataset: Dataset, possible: Pairs, links: np.ndarray) -> str | None:
-    """Returns Recall@K for `links` [M, 2] between two types, and otherwise None for ROC AUC.
+    """Returns "recall@20" for `links` [M, 2] between two types, and otherwise None for ROC AUC.
 
-    With few partners the top K hold nearly all of them, so Recall@K could hardly fail.
+    It is also None if a random order would score over a half. With so few partners the top 20 hold
+    most of them, and recall could hardly fail.
     """
     if dataset.types is None or not possible.two_sided:
         return None
@@ -204,7 +218,7 @@ def _choose_metric(dataset: Dataset, possible: Pairs, links: np.ndarray) -> str 
 
 
 def _keep_edge_inputs(dataset: Dataset, is_kept: np.ndarray) -> dict:
-    """Returns the data set's inputs, of which the edges' have only the rows in the mask."""
+    """Returns all the inputs, with those whose names begin with "edge" cut to the masked rows."""
     inputs = dict(dataset.inputs)
     for name, values in dataset.inputs.items():
         if name.startswith("edge"):
@@ -213,7 +227,11 @@ def _keep_edge_inputs(dataset: Dataset, is_kept: np.ndarray) -> dict:
 
 
 def _keep_edges(graph: jraph.GraphsTuple, is_kept: np.ndarray) -> jraph.GraphsTuple:
-    """Returns the graph with only the edges in the mask, and with degree features made anew."""
+    """Returns the graph with only the edges in the mask, and their features.
+
+    If its nodes had no features, or only those of `degree_features`, they get those of the edges
+    that remain. Any other node features stay as they are.
+    """
     num_graphs = len(graph.n_edge)
     graph_of_edge = np.repeat(np.arange(num_graphs), np.asarray(graph.n_edge))
     senders, receivers = ends_of(graph)

@@ -114,7 +114,14 @@ class _Relations:
         return self._directions[copy, original]
 
     def _compare(self, copy: int, original: int) -> tuple[str, ...]:
-        """Computes what `find_copied_directions` returns."""
+        """Returns in which of "forward" and "backward" `copy` repeats the pairs of `original`.
+
+        The result is empty if they join different types, or if `original` has under 90% of the
+        edges of `copy` in either direction. Relations that are named as reverses give ("backward",)
+        whatever their edges. Otherwise it is one direction if that alone explains all the shared
+        pairs, or both.
+        """
+        # [::2] picks the senders' and the receivers' types, which may match in either order.
         if {*self._names[copy][::2]} != {*self._names[original][::2]}:
             return ()
         if self._is_named_as_reverse(copy, original):
@@ -135,7 +142,7 @@ class _Relations:
         return ("forward", "backward")
 
     def _is_named_as_reverse(self, first: int, second: int) -> bool:
-        """Tells whether one of two relations is the other's "rev_NAME"."""
+        """Tells whether either relation is the other's "rev_NAME", with the two types swapped."""
         one = self._names[first]
         other = self._names[second]
         if (one[0], one[2]) != (other[2], other[0]):

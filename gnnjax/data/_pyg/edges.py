@@ -93,7 +93,12 @@ def take_edge_arrays(edges: Edges, attributes: Attributes) -> None:
 
 
 def _take_matrix(attributes: Attributes) -> Edges:
-    """Removes adj_t or adj, and returns its entries as edges, with any values other than ones."""
+    """Removes adj_t, or else adj, from `attributes`, and returns that matrix's entries as edges.
+
+    The rows of adj_t are receivers, and those of adj are senders. Scalar values become
+    "edge_weight" unless all are 1. Vectors become "edge_attr", or "edge_weight" if that name is
+    taken. An edge_weight, edge_attr or edge_time that lacks a row for each entry is refused.
+    """
     if "adj_t" in attributes:
         name = "adj_t"
         receivers, senders, values = _list_entries(attributes.pop(name))
@@ -118,9 +123,11 @@ def _take_matrix(attributes: Attributes) -> Edges:
 
 
 def _list_entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Returns a matrix's rows, columns and values (None if it stores none), row after row.
+    """Returns the rows, the columns and the values of a matrix's entries, row after row.
 
-    That is the order into which `ToSparseTensor` sorts the edges' other arrays.
+    That is the order into which `ToSparseTensor` sorts the edges' other arrays. The matrix may be
+    torch's, torch_sparse's or dense. The values are None if it stores none. A dense one gives its
+    non-zero entries, and is refused unless it has two axes.
     """
     if hasattr(matrix, "coo"):  # torch_sparse's SparseTensor
         rows, columns, values = matrix.coo()

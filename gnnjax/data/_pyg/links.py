@@ -133,7 +133,9 @@ def make_blank_rows(name: str, like: np.ndarray, count: int) -> np.ndarray:
 def _take_link_arrays(attributes: Attributes, stem: str, count: int) -> dict[str, np.ndarray]:
     """Removes the arrays of the links in `stem`_index, and returns them by the edges' names.
 
-    So edge_label_time becomes "edge_time", and test_edge_type becomes "edge_type".
+    So edge_label_time becomes "edge_time", test_edge_type becomes "edge_type", and a `stem` that
+    ends in "label" itself becomes "edge_label". Such labels are refused unless they have `count`
+    rows. Any other array of another length stays in `attributes`.
     """
     arrays = {}
     for name in list(attributes):
@@ -149,7 +151,11 @@ def _take_link_arrays(attributes: Attributes, stem: str, count: int) -> dict[str
 
 
 def _drop_negatives(links: Links, edges: Edges, notes: list[str]) -> Links:
-    """Returns the pairs that are links: those with a label above 0, and those that edges join."""
+    """Returns the links without the pairs whose labels are all 0 or less, and notes any such loss.
+
+    If every such pair is one of `edges`, 0 is a class and none is dropped. Labels that are then all
+    1 are left out of the result. Links without labels are returned as they are.
+    """
     labels = links.arrays.get("edge_label")
     if labels is None:
         return links
@@ -168,14 +174,22 @@ def _drop_negatives(links: Links, edges: Edges, notes: list[str]) -> Links:
 
 
 def _add_reverses(links: Links) -> Links:
-    """Returns the links, followed by the reverse of each whose reverse they lack."""
+    """Returns the links, followed by the reverse of each whose reverse they lack.
+
+    A reverse gets the same rows of the arrays as its link.
+    """
     lacking = np.flatnonzero(~np.isin(_to_keys(links.ends[::-1]), _to_keys(links.ends)))
     both = links.select(np.concatenate([np.arange(links.ends.shape[1]), lacking]))
     return dataclasses.replace(both, ends=np.hstack([links.ends, links.ends[::-1, lacking]]))
 
 
 def _mark_edges(edges: Edges, links: Links, notes: list[str]) -> None:
-    """Gives the links' part and arrays to the edges that they repeat."""
+    """Gives the links' part and arrays to the edges that they repeat, by changing `edges.arrays`.
+
+    Every link must be an edge, and "edge_split" must exist. Links that name no part and list all
+    the edges leave the split as it is, with a note. An array that the edges lack is blank for the
+    other edges. One that they have is overwritten, except by training links.
+    """
     edge_keys = _to_keys(edges.ends)
     link_keys = _to_keys(links.ends)
     is_listed = np.isin(edge_keys, link_keys)
@@ -203,7 +217,11 @@ def _mark_edges(edges: Edges, links: Links, notes: list[str]) -> None:
 
 
 def _append_edges(edges: Edges, links: Links) -> None:
-    """Appends the links to the edges, with blanks in the arrays that only one of them has."""
+    """Appends the links to `edges` in place, with blanks in the arrays that only one of them has.
+
+    The new edges get the links' part in "edge_split". Unless that is training, it also sets
+    `edges.has_added_links`.
+    """
     count = links.ends.shape[1]
     part = links.get_part()
     new_rows = links.arrays | {"edge_split": np.full(count, part, np.int8)}
@@ -221,6 +239,6 @@ def _append_edges(edges: Edges, links: Links) -> None:
 
 
 def _to_keys(ends: np.ndarray) -> np.ndarray:
-    """Returns an int64 for each pair in [2, E], which is equal only for equal pairs."""
+    """Returns an int64 for each pair in [2, E], which is equal only for equal ordered pairs."""
     senders, receivers = ends.astype(np.int64)
     return senders << 32 | receivers

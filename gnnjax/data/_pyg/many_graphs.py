@@ -94,7 +94,12 @@ def read_batch(source: Any, owners: np.ndarray, split: int, regression: bool) ->
 
 
 def _read_contents(source: Any, num_nodes: int | None, split: int, notes: list[str]) -> _Contents:
-    """Returns what a `Data` or a `Batch` holds. `num_nodes`, if known, serves if it has no x."""
+    """Returns what a `Data` or a `Batch` holds, as one graph whose edges include any listed links.
+
+    The number of nodes is that of x, or else `num_nodes`, or else the source's own. A source with
+    none of those, or with no edges to read, is refused. `split` picks the column of any edge masks
+    that have several, and `notes` gets what was done with the links.
+    """
     attributes = get_attributes(source)
     attributes.pop("batch", None)
     attributes.pop("ptr", None)
@@ -122,7 +127,12 @@ def _read_contents(source: Any, num_nodes: int | None, split: int, notes: list[s
 def _make_graph_keeping_integers(
     nodes: np.ndarray | None, num_nodes: int, edges: Edges
 ) -> jraph.GraphsTuple:
-    """Returns a graph whose integer features, such as atom types, have not become floats."""
+    """Returns a graph whose integer features, such as atom types, have not become floats.
+
+    The edges' weights, or else their features, are removed from `edges.arrays` and become
+    `graph.edges`. Weights and booleans do become floats. A vector of `nodes` becomes one column
+    unless it has integers, and None stays None.
+    """
     if "edge_weight" in edges.arrays:
         edges.arrays["edge_weight"] = as_floats(edges.arrays["edge_weight"])
     edge_features = edges.take_features()
@@ -137,10 +147,11 @@ def _make_graph_keeping_integers(
 
 
 def _join_targets(name: str, arrays: list[Any], sizes: np.ndarray) -> np.ndarray | None:
-    """Joins each graph's y or mask, and returns None if no graph has one.
+    """Joins each graph's y or mask, which errors call `name`, or returns None if no graph has one.
 
     The result has a row for each node if every array has that, and else a row for each graph.
-    `sizes` has the graphs' numbers of nodes.
+    `sizes` has the graphs' numbers of nodes. It refuses arrays that only some graphs have, and
+    those that fit neither form.
     """
     if all(array is None for array in arrays):
         return None
@@ -162,7 +173,11 @@ def _join_targets(name: str, arrays: list[Any], sizes: np.ndarray) -> np.ndarray
 
 
 def _align_targets(rows: Any, num_graphs: int, node_order: np.ndarray) -> np.ndarray | None:
-    """Returns a batch's y or mask with a row a graph, or a row a node in order. None stays."""
+    """Returns a batch's y or mask with a row for each graph, or for each node in `node_order`.
+
+    A length that fits both is taken as the graphs'. A vector that fits neither is cut into a row
+    for each graph, if it divides evenly. Anything else, and None, is returned as it is.
+    """
     if rows is None:
         return None
     rows = np.atleast_1d(rows)
@@ -182,7 +197,12 @@ def _make_dataset(
     split: int,
     regression: bool,
 ) -> Dataset:
-    """Returns a data set of graphs or of nodes, from `targets`: y and the three masks, or Nones."""
+    """Returns a data set of graphs or of nodes, from `targets`: y and the three masks, or Nones.
+
+    It is of graphs if y is None or has a row for each graph, and otherwise of nodes. Labels and
+    masks that do not fit are refused. `split` picks the masks' column or, if there are no masks, is
+    the seed of the default split.
+    """
     y, *masks = targets
     if y is None or len(y) == len(graph.n_node):
         of = "graphs"

@@ -40,7 +40,11 @@ def masks_to_parts(masks: Sequence[Any], count: int, split: int) -> np.ndarray:
 
 
 def _expand(name: str, mask: Any, count: int, of: str) -> Any:
-    """Returns a list of distinct indices as booleans [count], and any other mask as it is."""
+    """Returns a list of distinct indices as booleans [count], and any other mask as it is.
+
+    A vector of `count` zeros and ones is taken for a mask, and not for indices. An index out of
+    range is refused, in an error that calls the mask `name` and a row `of`, such as "node".
+    """
     if mask is None or mask.ndim != 1 or mask.dtype.kind not in "iu":
         return mask
     is_zeros_and_ones = len(mask) == count and np.isin(mask, (0, 1)).all()
@@ -53,7 +57,11 @@ def _expand(name: str, mask: Any, count: int, of: str) -> Any:
 
 
 def _select_split(masks: Sequence[Any], count: int, of: str, split: int) -> Masks:
-    """Returns three checked boolean masks [count], taking column `split` of any with columns."""
+    """Returns three checked boolean masks [count], taking column `split` of any with columns.
+
+    A mask that is None becomes all false. It refuses a `split` that the masks lack, a value other
+    than 0 or 1, and a wrong length. `of` says in that error what the rows are.
+    """
     num_splits = max(mask.shape[1] if np.ndim(mask) == 2 else 1 for mask in masks)
     if split not in range(num_splits):
         raise ValueError(

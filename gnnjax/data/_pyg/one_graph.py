@@ -56,7 +56,11 @@ def read_one_graph(attributes: Attributes, split: int, regression: bool) -> Data
 
 
 def _are_masks_of(masks: list[Any], count: int, num_nodes: int) -> bool:
-    """Tells whether the masks are booleans with `count` rows, which cannot be of the nodes."""
+    """Tells whether the masks are booleans with `count` rows, and so cannot be of the nodes.
+
+    Masks that are None are skipped, and uint8 counts as boolean. It is false if all are None, or if
+    `count` equals `num_nodes`.
+    """
     given = [mask for mask in masks if mask is not None]
     if not given or count == num_nodes:
         return False
@@ -64,7 +68,11 @@ def _are_masks_of(masks: list[Any], count: int, num_nodes: int) -> bool:
 
 
 def _divide_links(links: Links, masks: list[Any], split: int) -> list[Links]:
-    """Returns the training, validation and test links, from masks with a row for each link."""
+    """Returns the training, validation and test links, from masks with a row for each link.
+
+    `split` picks the column of masks that have several. A link in no mask is left out, unless the
+    training mask is None, in which case it trains.
+    """
     parts = masks_to_parts(masks, links.ends.shape[1], split)
     divided = []
     for part in range(3):
@@ -74,7 +82,11 @@ def _divide_links(links: Links, masks: list[Any], split: int) -> list[Links]:
 
 
 def _read_labels(y: np.ndarray | None, num_nodes: int, regression: bool) -> np.ndarray:
-    """Returns the nodes' labels as a `Dataset` holds them. Without y, no node has one."""
+    """Returns the nodes' labels as a `Dataset` holds them. Without y, no node has one.
+
+    Classes are int32 with -1 for NaN, and with `regression` the labels are float64. One column
+    becomes a vector. It refuses a y that lacks a row for each node, and fractions as classes.
+    """
     if regression:
         return as_labels("y", y, num_nodes, "nodes", True)
     if y is None:

@@ -26,7 +26,13 @@ def read_pyg(source: Any, split: int, regression: bool) -> Dataset:
 
 
 def _read_sequence(source: Any, split: int, regression: bool) -> Dataset:
-    """Returns the data set of a list, a tuple or one of PyG's `Dataset`s."""
+    """Returns the data set of a list, a tuple or one of PyG's `Dataset`s.
+
+    The three views that `RandomLinkSplit` gives are merged into one graph. A lone `HeteroData` is
+    read as one graph, and among other items is refused. So that Planetoid's are data sets of nodes,
+    a `Dataset` of one graph with x and no label for the whole graph is read as that graph. Anything
+    else is read as many graphs.
+    """
     items = [source[index] for index in range(len(source))]
     if _is_link_split(items):
         return _read_link_split(items, split, regression)
@@ -41,7 +47,11 @@ def _read_sequence(source: Any, split: int, regression: bool) -> Dataset:
 
 
 def _is_link_split(items: list[Any]) -> bool:
-    """Tells whether the items are the three views of one graph that `RandomLinkSplit` gives."""
+    """Tells whether the items are the three views of one graph that `RandomLinkSplit` gives.
+
+    They are if each has pairs to score, and all have the same x or, for `HeteroData`, the same node
+    types with the same counts.
+    """
     if len(items) != 3:
         return False
     if all(map(_is_typed, items)):
@@ -55,7 +65,10 @@ def _is_link_split(items: list[Any]) -> bool:
 
 
 def _read_link_split(items: list[Any], split: int, regression: bool) -> Dataset:
-    """Returns one data set from the training, validation and test views of one graph."""
+    """Returns one data set from the training, validation and test views of one graph.
+
+    The edges and nodes are those of the validation view, and each view adds its links as that part.
+    """
     if not _is_typed(items[0]):
         return read_one_graph(merge_parts(*map(get_attributes, items)), split, regression)
     train, val, test = map(get_relations, items)
@@ -76,7 +89,11 @@ def _has_node_labels(source: Any) -> bool:
 
 
 def _find_owners(source: Any) -> np.ndarray | None:
-    """Returns the index [N] of each node's graph, or None if the source is not a batch."""
+    """Returns the index [N] of each node's graph, or None if the source is not a batch.
+
+    It comes from ptr, or else from batch. But batch is ignored in a source that has no num_graphs
+    and looks like one graph, with x and either no y or a y for each node.
+    """
     starts = _get_array(source, "ptr")
     if starts is not None:
         return np.repeat(np.arange(len(starts) - 1), np.diff(starts))

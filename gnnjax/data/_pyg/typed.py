@@ -80,7 +80,12 @@ def read_typed(
 def _take_relations(
     relations: dict[Relation, Attributes], split: int, notes: list[str]
 ) -> dict[Relation, Edges]:
-    """Removes each relation's edges, links and arrays, and returns those that have any edges."""
+    """Takes each relation's edges, links and arrays out of its attributes, and returns its `Edges`.
+
+    The links are added to the edges, and `notes` gets what was done. A relation with neither edges
+    nor links is left out. One that mirrors a relation with links gets those links reversed, and
+    comes after it in the result. `split` picks the column of any masks that have several.
+    """
     edges = {}
     links = {}
     for relation, attributes in relations.items():
@@ -108,7 +113,10 @@ def _take_relations(
 def _find_mirrors(
     edges: dict[Relation, Edges], links: dict[Relation, list[Links]]
 ) -> dict[Relation, Relation]:
-    """Maps each relation that has no links, and is the reverse of one that has, to that one."""
+    """Maps each relation that has no links, and is the reverse of one that has, to that one.
+
+    A reverse has the two types swapped and exactly the same pairs backwards, whatever its name.
+    """
     mirrors = {}
     for original in edges:
         if not links[original]:
