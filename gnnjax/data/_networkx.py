@@ -78,14 +78,15 @@ def _plan_columns(table: Table, schema: Schema | None) -> tuple[Column, ...]:
     Each column is treated as `schema` says if the schema has its name, and is otherwise inferred.
     One that inference finds no use for is left out. What is inferred may add to the table's notes.
     """
-    known = {}
+    by_name = {}
     if schema is not None:
-        known = {column.name: column for column in schema.columns}
-    new = {position: None for position, name in enumerate(table.names) if name not in known}
-    for choice in infer_columns(table, new).values():
+        by_name = {column.name: column for column in schema.columns}
+    new = [position for position, name in enumerate(table.names) if name not in by_name]
+    stated_kinds = dict.fromkeys(new)  # none is stated, so each is inferred
+    for choice in infer_columns(table, stated_kinds).values():
         if choice.column is not None:
-            known[choice.column.name] = choice.column
-    return tuple(known[name] for name in table.names if name in known)
+            by_name[choice.column.name] = choice.column
+    return tuple(by_name[name] for name in table.names if name in by_name)
 
 
 def _list_edges(source: Any, weight: str | None) -> tuple[list[int], list[int], list[Any] | None]:

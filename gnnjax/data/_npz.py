@@ -155,8 +155,7 @@ def check_width(cause: str, width: int) -> None:
 def _read_csr(arrays: Mapping[str, np.ndarray], prefix: str) -> scipy.sparse.csr_array:
     """Returns the float64 CSR matrix in the arrays `prefix` + data, indices, indptr and shape.
 
-    It refuses arrays that are missing, pickled or inconsistent, and more columns than a model could
-    hold.
+    It refuses inconsistent arrays, and more columns than a model could hold.
     """
     shape = arrays[f"{prefix}shape"]
     check_array(f"{prefix}shape", shape, "integer", axes=2)
@@ -270,7 +269,7 @@ def _check_classes(labels: np.ndarray, num_nodes: int) -> np.ndarray:
     """Checks stored labels, and returns them as int32 [N] or [N, C] with -1 in place of NaN.
 
     One column becomes a vector. It refuses a wrong shape or dtype, and a value that is a fraction,
-    is below -1, or is too large to be a class.
+    is below -1, or is too large to be a class. In [N, C] the classes are 0 and 1.
     """
     if labels.shape[1:] == (1,):
         labels = labels[:, 0]
@@ -280,7 +279,8 @@ def _check_classes(labels: np.ndarray, num_nodes: int) -> np.ndarray:
         )
     labels = np.nan_to_num(labels, nan=-1)
     values = labels.astype(float)
-    wrong = (values % 1 != 0) | (values < -1) | (values >= max(num_nodes, 2**16))
+    limit = 2 if labels.ndim == 2 else max(num_nodes, 2**16)
+    wrong = (values % 1 != 0) | (values < -1) | (values >= limit)
     if wrong.any():
         raise ValueError(f"the label {labels[wrong][0]} is not a class from 0 up, or -1 for none")
     return labels.astype(np.int32)

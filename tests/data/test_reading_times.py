@@ -109,3 +109,8 @@ def test_a_run_saved_before_layouts_reads_zones_as_it_did():
     earlier = dataclasses.replace(schema, layout=None)
     found = data.read("edges", FileBeforeLayouts("nodes"), schema=earlier)
     assert features_of(found).ravel().tolist() == [19783.5, 19783.75]
+
+
+def test_two_spellings_of_one_day_do_not_settle_where_the_year_is():
+    with pytest.raises(ValueError, match="day_first"):
+        read_times(["10-01-05", "15-1-02", "15-01-02", "20-02-04"])

@@ -28,6 +28,8 @@ def tabulate_objects(
     file: File, rows: list[Any], lines: list[int] | None, notes: list[str]
 ) -> Table:
     """Returns dicts as a table with a column for each key. `lines` has each one's, if known."""
+    if not rows:
+        raise ValueError(f"{file.path} has no rows")
     are_objects = all(isinstance(row, dict) for row in rows)
     if not are_objects or isinstance(rows[0].get("nodes"), list):  # a whole graph in one object
         raise ValueError(f"{file.path} must hold one object for each edge, or for each node")

@@ -127,10 +127,10 @@ def _read_contents(source: Any, num_nodes: int | None, split: int, notes: list[s
 def _make_graph_keeping_integers(
     nodes: np.ndarray | None, num_nodes: int, edges: Edges
 ) -> jraph.GraphsTuple:
-    """Returns a graph whose integer features, such as atom types, have not become floats.
+    """Returns a graph whose features keep their dtype, so that atom types stay integers.
 
     The edges' weights, or else their features, are removed from `edges.arrays` and become
-    `graph.edges`. Weights and booleans do become floats. A vector of `nodes` becomes one column
+    `graph.edges`. Only weights and booleans become floats. A vector of `nodes` becomes one column
     unless it has integers, and None stays None.
     """
     if "edge_weight" in edges.arrays:
@@ -142,6 +142,7 @@ def _make_graph_keeping_integers(
         nodes = nodes[:, None]
     if nodes is not None and nodes.dtype == bool:
         nodes = nodes.astype(np.float32)
+    # `make_graph` would convert the features, so it only checks the edges.
     graph = make_graph(np.zeros((num_nodes, 0)), *edges.ends)
     return graph._replace(nodes=nodes, edges=edge_features)
 

@@ -62,7 +62,7 @@ def _select_split(masks: Sequence[Any], count: int, of: str, split: int) -> Mask
     A mask that is None becomes all false. It refuses a `split` that the masks lack, a value other
     than 0 or 1, and a wrong length. `of` says in that error what the rows are.
     """
-    num_splits = max(mask.shape[1] if np.ndim(mask) == 2 else 1 for mask in masks)
+    num_splits = min((mask.shape[1] for mask in masks if np.ndim(mask) == 2), default=1)
     if split not in range(num_splits):
         raise ValueError(
             f"split must be below {num_splits}, the number that the masks have; got {split}"

@@ -230,8 +230,10 @@ def _put_node_column_first(table: Table, ids: Ids) -> Table:
 def _infer_form(table: Table, ids: Ids, may_add_nodes: bool) -> str:
     """Returns a feature table's form, "long", "wide" or "array", and refuses if that is unclear.
 
-    The headers decide, or else whether column 0 holds the `ids`. `may_add_nodes` says that there is
-    no node table, so the table may have nodes that `ids` lacks.
+    A header that names a feature or an id column comes first. Otherwise it is an array if it has a
+    row for each node and column 0 does not look like the `ids`. A table with ids is long if it has
+    two or three columns, and else wide. `may_add_nodes` says that there is no node table, so the
+    table may have nodes that `ids` lacks.
     """
     first = table.text(0)
     distinct = pc.unique(first).to_pylist()

@@ -77,7 +77,7 @@ def infer_schema(
     _check_stated_columns_exist(drafts, node_sources, options)
     label_columns = _infer_targets(drafts, membership)
     schema = infer_features(drafts, node_sources, options)
-    layout = _freeze(drafts, node_sources, options)
+    layout = _make_layout(drafts, node_sources, options)
     edge_sources = [EdgeSource(draft.table, draft.mentions) for draft in drafts.edges]
     sources = Sources(
         node_sources, edge_sources, membership, drafts.label_type, label_columns, notes
@@ -159,7 +159,8 @@ def _open_node_type(
 ) -> NodeSource:
     """Lists one node type's ids, from its table or the edges, and opens its `features`.
 
-    Ids that restart in each graph get a prefix, in the edge table too. No nodes at all are refused.
+    With no node table, the features and the edge files may add ids. Ids that restart in each graph
+    get a prefix, in the edge table too. It refuses a type that has no nodes.
     """
     draft = drafts.nodes.get(name)
     has_prefixed_ids = False
@@ -283,10 +284,13 @@ def _infer_targets(drafts: TableDrafts, membership: Membership | None) -> list[i
     return [graphs.table.find("label", key) for key in drafts.labels]
 
 
-def _freeze(
+def _make_layout(
     drafts: TableDrafts, sources: Mapping[str | None, NodeSource], options: Options
 ) -> Layout:
-    """Freezes the drafts into a layout: each type's nodes and features, the graphs, the edges."""
+    """Freezes the drafts into a layout: each type's nodes and features, the graphs, the edges.
+
+    It also settles whether each edge table is bipartite, and whether it keeps repeated pairs.
+    """
     tables: list[TableLayout] = []
     for name, source in sources.items():
         if name in drafts.nodes:

@@ -174,7 +174,7 @@ def _read_gexf_attributes(
     # A file may declare a weight, and yet write it as the built-in one.
     for name in attributes:
         if name.lower() == "weight" and attributes[name] is None:
-            attributes[name] = built_in.pop("weight")
+            attributes[name] = built_in.pop("weight", None)
     return built_in | attributes
 
 
