@@ -170,7 +170,7 @@ def _read_matrix(arrays: Mapping[str, np.ndarray], name: str) -> Any:
     """Returns the matrix `name` of a gnn-benchmark file, or None if the file has none.
 
     It is CSR if it is stored as NAME_indptr or NAME_matrix.indptr and their companions, and dense
-    if as NAME_matrix. A pickled one is refused.
+    if as NAME_matrix. Looking up a pickled one in `arrays` raises.
     """
     for prefix in (f"{name}_", f"{name}_matrix."):
         if f"{prefix}indptr" in arrays:

@@ -247,6 +247,7 @@ def _pack_into_words(texts: pa.StringArray) -> np.ndarray:
     starts = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
     padded = bytes(letters or b"") + bytes(8)
     words = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))  # one at each byte
+    # Bytes past a text's end become 0xFF, which UTF-8 never uses.
     return words[starts[:-1]] | _PADDING.take(np.diff(starts))
 
 

@@ -132,10 +132,11 @@ def _looks_like_data(cells: list[str], width: int, rule: HeaderRule) -> bool:
 
 
 def _is_title(record: Record, following: Record, width: int, rule: HeaderRule) -> bool:
-    """Tells whether a row is a title: a lone phrase, or a row above a blank line that is not full.
+    """Tells whether a row is a title above the table.
 
-    No row is one if the table has a single column, or if the row's first filled cell is a number or
-    something that the rule knows as data.
+    It is one if it has a single cell, if its only filled cell contains a space, or if a blank line
+    follows it and it does not fill `width` cells. It never is if the table has a single column, or
+    if its first filled cell is a number or something that the rule knows as data.
     """
     filled = [cell for cell in record.cells if cell]
     # The rule judges full rows, so it is asked about one that repeats the first filled cell.

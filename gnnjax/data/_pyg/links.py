@@ -178,9 +178,10 @@ def _add_reverses(links: Links) -> Links:
 
     A reverse gets the same rows of the arrays as its link.
     """
-    lacking = np.flatnonzero(~np.isin(_to_keys(links.ends[::-1]), _to_keys(links.ends)))
+    reversed_ends = links.ends[::-1]  # [2, links], so this swaps the senders and the receivers
+    lacking = np.flatnonzero(~np.isin(_to_keys(reversed_ends), _to_keys(links.ends)))
     both = links.select(np.concatenate([np.arange(links.ends.shape[1]), lacking]))
-    return dataclasses.replace(both, ends=np.hstack([links.ends, links.ends[::-1, lacking]]))
+    return dataclasses.replace(both, ends=np.hstack([links.ends, reversed_ends[:, lacking]]))
 
 
 def _mark_edges(edges: Edges, links: Links, notes: list[str]) -> None:

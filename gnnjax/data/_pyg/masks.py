@@ -13,7 +13,10 @@ from gnnjax.data._splits import Masks, make_default_masks
 
 def expand_indices(masks: Sequence[Any], count: int, of: str = "node") -> list[Any]:
     """Returns the three masks, with any that lists indices as booleans [count]. None stays."""
-    return [_expand(name, mask, count, of) for name, mask in zip(MASK_NAMES, masks, strict=True)]
+    return [
+        _indices_to_mask(name, mask, count, of)
+        for name, mask in zip(MASK_NAMES, masks, strict=True)
+    ]
 
 
 def choose_masks(
@@ -39,7 +42,7 @@ def masks_to_parts(masks: Sequence[Any], count: int, split: int) -> np.ndarray:
     return parts
 
 
-def _expand(name: str, mask: Any, count: int, of: str) -> Any:
+def _indices_to_mask(name: str, mask: Any, count: int, of: str) -> Any:
     """Returns a list of distinct indices as booleans [count], and any other mask as it is.
 
     A vector of `count` zeros and ones is taken for a mask, and not for indices. An index out of

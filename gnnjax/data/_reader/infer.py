@@ -66,7 +66,7 @@ def infer_schema(
         drafts = draft_homogeneous(tables[0][1], nodes, graphs, options, notes)
     check_times_are_comparable(drafts.edges)
 
-    membership = _find_membership(drafts)
+    membership = _locate_graph_id_columns(drafts)
     node_sources = {
         name: _open_node_type(name, drafts, membership, feature_files.get(name), options, notes)
         for name in list_node_types(drafts)
@@ -138,8 +138,8 @@ def _require_types(argument: str, files: Any) -> Mapping[Any, Any]:
     return files or {}
 
 
-def _find_membership(drafts: TableDrafts) -> Membership | None:
-    """Finds each node's graph, in a data set of whole graphs."""
+def _locate_graph_id_columns(drafts: TableDrafts) -> Membership | None:
+    """Returns where the nodes' and the graphs' tables have their graph ids; None for one graph."""
     if drafts.graphs is None:
         return None
     nodes = drafts.nodes[None]
