@@ -60,7 +60,7 @@ def from_relations(
     inputs = inputs or {}
     blocks = {name: _as_feature_matrix(name, given) for name, given in nodes.items()}
     counts = {name: block.shape[0] for name, block in blocks.items()}
-    _check_names(nodes, edges, labels, node_ids, weights, inputs)
+    _check_types_and_relations(nodes, edges, labels, node_ids, weights, inputs)
     widths = tuple(block.shape[1] for block in blocks.values())
     types = Types(tuple(counts), tuple(counts.values()), widths, edges=())
 
@@ -122,7 +122,7 @@ def make_bipartite(dataset: Dataset, first: int) -> Dataset:
     )
 
 
-def _check_names(
+def _check_types_and_relations(
     nodes: Mapping,
     edges: Mapping,
     labels: Mapping,
@@ -133,7 +133,8 @@ def _check_names(
     """Refuses arguments of `from_relations` that name an unknown type or relation.
 
     It also refuses a relation that is no triple, labels for more than one type, and anything but a
-    mapping where one by type or by relation is needed.
+    mapping where one is needed. `labels` and `node_ids` are by type, and `weights` by relation.
+    Each of `inputs` is by relation if its name starts with "edge", and otherwise by type.
     """
     by_type = [labels, node_ids]
     by_relation = [weights]
@@ -199,7 +200,8 @@ def _name_reverse(relation: Relation) -> Relation:
 def _find_one_way_relations(pairs: Mapping[Relation, np.ndarray], num_nodes: int) -> list[Relation]:
     """Returns the relations between two different types that have no reverse yet.
 
-    A relation has one if another is named as its "rev_NAME", or joins exactly its pairs backwards.
+    (a, name, b) has a reverse if (b, "rev_" + name, a) exists, whatever its edges, or if a relation
+    from b to a has exactly its pairs reversed.
     """
 
     def has_reverse(relation: Relation) -> bool:

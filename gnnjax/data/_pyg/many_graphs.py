@@ -156,11 +156,12 @@ def _join_targets(name: str, arrays: list[Any], sizes: np.ndarray) -> np.ndarray
     """
     if all(array is None for array in arrays):
         return None
-    is_by_node = [np.shape(x)[:1] == (size,) for x, size in zip(arrays, sizes, strict=True)]
-    all_by_node = all(is_by_node)
     for index, array in enumerate(arrays):
         if array is None:
             raise ValueError(f"graph {index} has no {name}, and others have")
+    is_by_node = [np.shape(x)[:1] == (size,) for x, size in zip(arrays, sizes, strict=True)]
+    all_by_node = all(is_by_node)
+    for index, array in enumerate(arrays):
         if not all_by_node and (array.size != arrays[0].size or array.squeeze().ndim > 1):
             # If the first graph has a row a node, the fault lies with the first that has not.
             culprit = is_by_node.index(False) if is_by_node[0] else index

@@ -89,7 +89,7 @@ def name_one_type(headers: Sequence[str]) -> bool:
     pairs = find_marked_pairs(headers)
     if any(pair.stem is not None for pair in pairs):
         return True
-    return bool(pairs) and _make_key(_remove_marks(first)) == _make_key(_remove_marks(second))
+    return bool(pairs) and _stem_header(_remove_marks(first)) == _stem_header(_remove_marks(second))
 
 
 def is_named_as_id(header: str) -> bool:
@@ -105,13 +105,15 @@ def derive_type_name(header: str) -> str:
 
 def find_named_type(header: str, known: Collection[str]) -> str | None:
     """Returns the known type that a header names, in any case or number, with or without "id"."""
-    keys = {_make_key(_split_words(header)), _make_key(_remove_marks(header))} - {""}
-    return next((name for name in known if _make_key(split_words(name)) in keys), None)
+    keys = {_stem_header(_split_words(header)), _stem_header(_remove_marks(header))} - {""}
+    return next((name for name in known if _stem_header(split_words(name)) in keys), None)
 
 
 def mentions_type(header: str, name: str) -> bool:
     """Tells whether a type's name is one of a header's words, as "customer" is in `customer_sk`."""
-    return any(_make_key([word]) == _make_key(split_words(name)) for word in _split_words(header))
+    return any(
+        _stem_header([word]) == _stem_header(split_words(name)) for word in _split_words(header)
+    )
 
 
 def _can_be_mark(mark: str, before: str, after: str) -> bool:
@@ -154,6 +156,6 @@ def _remove_marks(header: str) -> list[str]:
     return [word for word in words if len(word) > 1] if is_bare else unmarked
 
 
-def _make_key(words: Sequence[str]) -> str:
-    """Joins lower-case words less a final "s" or "id", so `user`, `users` and `user_id` match."""
+def _stem_header(words: Sequence[str]) -> str:
+    """Joins a header's lower-case words, so that `users`, `user_id` and `user_ids` give "user"."""
     return "".join(words).removesuffix("s").removesuffix("id").removesuffix("s")
