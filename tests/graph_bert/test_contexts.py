@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gnnjax
-from gnnjax.data._named import planetoid as _planetoid
+from gnnjax.data._named import planetoid
 from gnnjax.graph_bert import context
 from tests.graph_bert import oracle
 from tests.support import assert_close, random_graph
@@ -108,8 +108,8 @@ def test_recall_of_the_default_method(real_data, name, normalization):
         real_data("heterophilous-graphs")
         graph = gnnjax.data.load(name).graph
     else:
-        neighbours = _planetoid.unpickle(real_data(f"planetoid/data/ind.{name}.graph"))
-        graph = undirected(len(neighbours), *_planetoid.citations(neighbours))
+        neighbours = planetoid.unpickle(real_data(f"planetoid/data/ind.{name}.graph"))
+        graph = undirected(len(neighbours), *planetoid.list_citations(neighbours))
     count = len(graph.nodes)
     targets = np.random.default_rng(1).choice(count, 256, replace=False)
     found = context(graph, size=7, normalization=normalization, targets=targets)

@@ -93,5 +93,5 @@ def test_a_second_command_compiles_nothing_new(tmp_path):
         subprocess.run(command, env=plain, capture_output=True, text=True, check=True) for _ in "12"
     )
     assert first.stdout == second.stdout
-    assert ["CACHE MISS for 'jit_advance'" in x.stderr for x in (first, second)] == [True, False]
-    assert any((tmp_path / "cache/compiled").glob("jit_advance*"))
+    assert ["CACHE MISS for 'jit_run_epochs'" in x.stderr for x in (first, second)] == [True, False]
+    assert any((tmp_path / "cache/compiled").glob("jit_run_epochs*"))
