@@ -6,9 +6,8 @@ import scipy.sparse
 
 from gnnjax._arrays import check_count
 from gnnjax.graph._check import check, count_nodes, ends_of
+from gnnjax.graph._spectrum import leading_eigenvectors
 
-_MOST_DENSE = 500  # nodes, up to which LAPACK is used
-_TOLERANCE = 1e-3
 _MOST_PROBES = 256
 
 
@@ -19,6 +18,7 @@ def eigenvectors(
 
     A is 1 where an edge runs either way, and has no loops. Each vector has length 1, and its sign
     is arbitrary, so they belong to this graph alone. Beyond the N that there are come zeros.
+    A repeated eigenvalue gets a vector for each copy, and every call gives the same vectors.
 
     Args:
         graph: Its edges' weights are not used.
@@ -31,19 +31,8 @@ def eigenvectors(
         >>> print(abs(gnnjax.graph.eigenvectors(path, 1)[:, 0]).round(2))
         [0.5  0.71 0.5 ]
     """
-    import scipy.sparse.linalg  # here, since it is slow to import
-
     check_count("count", count)
-    matrix = normalized_adjacency(graph, regularization)
-    if (size := matrix.shape[0]) <= max(_MOST_DENSE, 2 * count):
-        vectors = np.linalg.eigh(matrix.toarray().astype(np.float64))[1]
-    else:
-        start = np.random.default_rng(0).standard_normal(size, np.float32)
-        # ARPACK's tolerance is relative to each eigenvalue, so the shift keeps those from 0.
-        shifted = matrix + scipy.sparse.eye_array(size, dtype=np.float32)
-        vectors = scipy.sparse.linalg.eigsh(shifted, count, which="LA", v0=start, tol=_TOLERANCE)[1]
-    leading = vectors[:, ::-1][:, :count].astype(np.float32)
-    return np.pad(leading, ((0, 0), (0, count - leading.shape[1])))
+    return leading_eigenvectors(normalized_adjacency(graph, regularization), count)
 
 
 def return_probabilities(graph: jraph.GraphsTuple, steps: int) -> np.ndarray:

@@ -5,7 +5,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from gnnjax import convert, data, graph, tasks
+from gnnjax import convert, data, graph, make_graph, tasks
 from tests.support import assert_close
 
 
@@ -23,6 +23,49 @@ def test_eigenvectors_equal_numpys(nodes):
     expected = np.linalg.eigh(scale[:, None] * matrix * scale)[1][:, :-5:-1]
     found = graph.eigenvectors(each, 4, regularization=2)
     assert_close(abs((found * expected).sum(0)), np.ones(4), 1e-3)
+
+
+def spider(legs):
+    """Legs of two edges round one hub, so that one component repeats an eigenvalue many times."""
+    knees = [(0, leg) for leg in range(1, legs + 1)]
+    return nx.Graph(knees + [(leg, -leg) for _, leg in knees])
+
+
+REPEATING = {
+    "ring": lambda: nx.cycle_graph(600),
+    "components": lambda: nx.disjoint_union_all([nx.gnm_random_graph(70, 200, seed=0)] * 10),
+    "large twins": lambda: nx.disjoint_union_all([nx.gnm_random_graph(510, 2000, seed=0)] * 2),
+    "mostly isolated": lambda: nx.gnm_random_graph(600, 9, seed=0),
+    "torus": lambda: nx.grid_2d_graph(24, 24, periodic=True),
+    "star": lambda: nx.star_graph(600),
+    "spider": lambda: spider(300),
+    "complete": lambda: nx.complete_graph(510),
+}
+
+
+@pytest.mark.parametrize(("count", "regularization"), [(2, 0), (24, 0), (24, 3)])
+@pytest.mark.parametrize("name", REPEATING)
+def test_repeated_eigenvalues_are_lapacks_and_their_vectors_repeat(name, count, regularization):
+    matrix = nx.to_numpy_array(REPEATING[name]())
+    each = make_graph(np.ones((len(matrix), 1)), *matrix.nonzero())
+    scale = (matrix.sum(1) + regularization).clip(1) ** -0.5
+    matrix = scale[:, None] * matrix * scale
+    values = np.linalg.eigvalsh(matrix)[::-1][:count]
+
+    found = graph.eigenvectors(each, count, regularization=regularization)
+    assert abs(found.T @ found - np.eye(count)).max() < 1e-5
+    assert abs(found.T @ matrix @ found - np.diag(values)).max() < 2e-5
+    assert np.linalg.norm(matrix @ found - found * values, axis=0).max() < 2e-4
+    assert (found == graph.eigenvectors(each, count, regularization=regularization)).all()
+
+
+def test_eigenvectors_of_a_graph_too_large_for_lapack():
+    # A hypercube of d dimensions has the eigenvalue 1 - 2k/d, d-choose-k times.
+    senders = np.repeat(np.arange(2**14), 14)
+    receivers = senders ^ np.tile(2 ** np.arange(14), 2**14)
+    found = graph.eigenvectors(make_graph(np.ones((2**14, 1)), senders, receivers), 16)
+    values = (found[senders] * found[receivers]).sum(0, dtype=np.float64) / 14
+    assert_close(values, [1, *[12 / 14] * 14, 10 / 14], 1e-5)
 
 
 @pytest.mark.parametrize(("sizes", "tolerance"), [((12, 30, 200, 200), 1e-5), ((900,), 0.1)])
