@@ -53,6 +53,20 @@ def check_program_fits(cause: str, lower: Callable[[], jax.stages.Lowered], advi
     """Goes by XLA's own plan of the memory. The first call then finds the program compiled."""
     if jax.config.values["jax_disable_jit"]:
         return
-    if (needs := lower().compile().memory_analysis()) is not None:
+    try:
+        needs = lower().compile().memory_analysis()
+    except jax.errors.JaxRuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        summary = str(error).splitlines()[0]
+        raise ValueError(
+            f"{cause} would take more memory than this device has; {advice}. XLA says: {summary}"
+        ) from error
+    if needs is not None:
         total = needs.argument_size_in_bytes + needs.temp_size_in_bytes
         check_fits(cause, total + needs.output_size_in_bytes, advice, device_limit())
+
+
+def is_out_of_memory(error: jax.errors.JaxRuntimeError) -> bool:
+    """Tells whether XLA ran out of memory, which a TPU's compiler reports in place of a plan."""
+    return "RESOURCE_EXHAUSTED" in str(error)

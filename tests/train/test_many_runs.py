@@ -1,4 +1,5 @@
 import re
+from unittest import mock
 
 import jax
 import numpy as np
@@ -89,6 +90,21 @@ def test_groups_are_sized_by_the_devices_memory():
     alone = loop.count_runs_that_fit(jobs[:1], 10**9)
     assert loop.count_runs_that_fit(jobs[:1], 2 * 10**9) == pytest.approx(2 * alone, rel=0.01)
     assert loop.count_runs_that_fit(jobs, 10**9) == pytest.approx(alone, rel=0.5)
+
+
+@pytest.mark.parametrize(("most", "expected"), [(8, 4), (2, 2), (0, 1)])
+def test_a_group_that_the_compiler_refuses_is_halved(monkeypatch, most, expected):
+    def lower_as_a_tpu(group, _):
+        lowered = mock.Mock()
+        usage = lowered.compile.return_value.memory_analysis.return_value
+        usage.temp_size_in_bytes = usage.output_size_in_bytes = usage.argument_size_in_bytes = 1
+        if group.runs_per_device > most:
+            lowered.compile.side_effect = jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: hbm")
+        return lowered
+
+    monkeypatch.setattr(loop, "_lower_group", lower_as_a_tpu)
+    jobs = planned(1) * 9 * jax.local_device_count()
+    assert loop.count_runs_that_fit(jobs, 10**12) == expected
 
 
 @pytest.mark.parametrize("settings", [{}, {"batch_size": 16, "fanout": [2, 2]}])

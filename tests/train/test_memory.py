@@ -95,3 +95,22 @@ def test_a_second_command_compiles_nothing_new(tmp_path):
     assert first.stdout == second.stdout
     assert ["CACHE MISS for 'jit_advance'" in x.stderr for x in (first, second)] == [True, False]
     assert any((tmp_path / "cache/compiled").glob("jit_advance*"))
+
+
+def test_a_compiler_that_runs_out_of_memory_gets_the_same_advice(monkeypatch):
+    def compile_as_a_tpu(_):
+        raise jax.errors.JaxRuntimeError(message)
+
+    model = gnnjax.nn.GCN(4, hidden=())
+    variables = jax.jit(model.init)(jax.random.key(0), DATA.graph)
+    monkeypatch.setattr(jax.stages.Lowered, "compile", compile_as_a_tpu)
+    message = "RESOURCE_EXHAUSTED: Used 20.1G of 15.7G hbm.\nLargest program allocations:"
+    with pytest.raises(ValueError, match=r"a step of training .*NeighborSampler.*15.7G hbm.$"):
+        train.fit(model, DATA.graph, DATA.labels, **OPTIONS)
+    with pytest.raises(ValueError, match=r"a step of 2 runs .* lower group_size"):
+        train.fit_many(model, DATA.graph, DATA.labels, **OPTIONS, seeds=[0, 1], group_size=2)
+    with pytest.raises(ValueError, match=r"prediction .*NeighborSampler"):
+        train.predict(model, variables, DATA.graph)
+    message = "INTERNAL: another fault"
+    with pytest.raises(jax.errors.JaxRuntimeError, match="another fault"):
+        train.predict(model, variables, DATA.graph)

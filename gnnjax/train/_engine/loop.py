@@ -18,6 +18,7 @@ from gnnjax._memory import (
     check_program_fits,
     count_bytes,
     device_limit,
+    is_out_of_memory,
     memory_limit,
 )
 from gnnjax.train._engine import steps
@@ -65,14 +66,26 @@ def forget_programs() -> None:
 
 
 def count_runs_that_fit(jobs: list[Job], memory: int) -> int:
-    """Estimates from the compiled program how many such runs fit in one device's `memory`."""
+    """Estimates from the compiled program how many such runs fit in one device's `memory`.
+
+    If the compiler itself refuses a group for its size, the answer is at most half of that group.
+    It is never less than 1.
+    """
     bytes_per_run = count_bytes((jobs[0].first_step, Progress(jobs[0]).state))
     # Small jobs will run in one group, so measuring them together compiles the program they use.
     are_small = len(jobs) * bytes_per_run < _SMALL_FRACTION * memory
     measured = jobs if are_small else jobs[:1]
     group = StackedRuns(measured, len(measured))
     runs = [Progress(job) for job in measured]
-    usage = _lower_group(group, runs).compile().memory_analysis()
+    try:
+        usage = _lower_group(group, runs).compile().memory_analysis()
+    except jax.errors.JaxRuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        half = group.runs_per_device // 2
+        if half <= 1:
+            return 1  # if one run is too many, training refuses it with advice
+        return min(half, count_runs_that_fit(jobs[: half * group.mesh.size], memory))
     if usage is None:
         return 1
     per_run = (usage.temp_size_in_bytes + 2 * usage.output_size_in_bytes) / group.runs_per_device
