@@ -121,3 +121,22 @@ def test_a_run_is_not_resumed_with_another_loss(tmp_path):
     factor[0] = 2.0
     with pytest.raises(ValueError, match="belongs to a fit with another"):
         train.run(recipe, DATA, out=tmp_path, progress=False)
+
+
+def test_settings_that_show_only_in_the_first_state_must_match(tmp_path):
+    def fit(rate=0.01, spread=0.1, epochs=2):
+        class Linear(nn.Module):
+            @nn.compact
+            def __call__(self, graph):
+                return nn.Dense(4, kernel_init=nn.initializers.normal(spread))(graph.nodes)
+
+        options = {"train_mask": DATA.train_mask, "val_mask": None, "progress": False}
+        options["optimizer"] = optax.inject_hyperparams(optax.adam)(rate)
+        options["checkpoint"] = tmp_path / "state"
+        return train.fit(Linear(), DATA.graph, DATA.labels, epochs=epochs, **options)
+
+    fit()
+    for change in ({"rate": 0.1}, {"spread": 1.0}):
+        with pytest.raises(ValueError, match="belongs to a fit with another"):
+            fit(**change)
+    assert len(fit(epochs=3).history["train_loss"]) == 3

@@ -31,8 +31,8 @@ class Checkpoint:
     Args:
         path: The file.
         identity: The digest of the job's data and settings.
-        covers_program: Also require the same compiled program, and so the same code of the
-            user's: the model, the loss and the optimizer's schedule.
+        covers_program: Also require the same compiled program and first state, and so the same
+            code of the user's: the model and its initializers, the loss and the optimizer.
     """
 
     def __init__(self, path: PathLike, identity: bytes, covers_program: bool = True) -> None:
@@ -53,7 +53,10 @@ class Checkpoint:
 
         `lower` gives the job's program. Call this before `save`.
         """
-        program = lower().as_text() if self._covers_program else None
+        program = None
+        if self._covers_program:
+            # Some settings show only in the first state, such as an injected learning rate.
+            program = (lower().as_text(), fresh)
         job_digest = digest((self._identity, program))
         max_wait = patience or np.inf
         self._job_arrays = {
