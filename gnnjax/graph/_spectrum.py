@@ -11,8 +11,9 @@ import scipy.sparse
 
 _MOST_DENSE = 500  # rows, up to which LAPACK is used
 _ROWS_PER_PACK = 64  # small components are solved together, about so many rows at a time
-_TOLERANCE = 1e-4  # of a residual's length, relative to the largest eigenvalue
+_TOLERANCE = 1e-5  # of a residual's length, relative to the largest eigenvalue
 _MOST_ROUNDS = 1000
+_FLOAT32_ROUNDS = 10  # about six are usual
 _MOST_DEGREE = 60
 _MOST_GROWTH = 1e5  # of one direction over another in a filter, so that float32 keeps both
 
@@ -89,15 +90,19 @@ def _iterate_subspace(matrix: scipy.sparse.csr_array, count: int) -> tuple[np.nd
     width = count + max(count // 4, 8)  # spare vectors speed up the last of those that are wanted
     basis = np.random.default_rng(0).standard_normal((matrix.shape[0], width), np.float32)
     for index in range(_MOST_ROUNDS):
+        if index == _FLOAT32_ROUNDS:
+            # Rounding in the sum over a large hub's edges can exceed the tolerance.
+            matrix = matrix.astype(np.float64)
+            basis = basis.astype(np.float64)
         # Rayleigh-Ritz: the best estimates that the subspace holds.
         basis, _ = scipy.linalg.qr(basis, mode="economic", overwrite_a=True)
         image = matrix @ basis
         values, rotation = np.linalg.eigh((basis.T @ image).astype(np.float64))
         values = values[::-1]
-        rotation = rotation[:, ::-1].astype(np.float32)
+        rotation = rotation[:, ::-1].astype(basis.dtype)
         basis = basis @ rotation
         image = image @ rotation
-        image -= basis * values.astype(np.float32)
+        image -= basis * values.astype(basis.dtype)
         has_converged = np.linalg.norm(image[:, :count], axis=0) < _TOLERANCE
         del image
         if index == 0:
@@ -129,15 +134,19 @@ def _choose_filter(largest: float, last_wanted: float, smallest: float) -> tuple
 
 
 def _apply_filter(
-    matrix: scipy.sparse.csr_array, vectors: np.ndarray, done: np.ndarray, cutoff: float, degree: int
+    matrix: scipy.sparse.csr_array,
+    vectors: np.ndarray,
+    done: np.ndarray,
+    cutoff: float,
+    degree: int,
 ) -> np.ndarray:
     """Multiplies `vectors` by the Chebyshev polynomial that is small on [-1, cutoff] alone.
 
     The eigenvectors in `done` are projected out at each step, or they would swamp the others.
     """
-    identity = scipy.sparse.eye_array(matrix.shape[0], dtype=np.float32)
+    identity = scipy.sparse.eye_array(matrix.shape[0], dtype=matrix.dtype)
     # Twice the matrix that has [-1, cutoff] mapped to [-1, 1], as the recurrence needs it.
-    doubled = ((4 * matrix + 2 * (1 - cutoff) * identity) / (1 + cutoff)).astype(np.float32)
+    doubled = ((4 * matrix + 2 * (1 - cutoff) * identity) / (1 + cutoff)).astype(matrix.dtype)
     previous = np.ascontiguousarray(vectors)
     current = doubled @ previous / 2
     for _ in range(degree - 1):

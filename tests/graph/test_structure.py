@@ -55,7 +55,7 @@ def test_repeated_eigenvalues_are_lapacks_and_their_vectors_repeat(name, count, 
     found = graph.eigenvectors(each, count, regularization=regularization)
     assert abs(found.T @ found - np.eye(count)).max() < 1e-5
     assert abs(found.T @ matrix @ found - np.diag(values)).max() < 2e-5
-    assert np.linalg.norm(matrix @ found - found * values, axis=0).max() < 2e-4
+    assert np.linalg.norm(matrix @ found - found * values, axis=0).max() < 3e-5
     assert (found == graph.eigenvectors(each, count, regularization=regularization)).all()
 
 
@@ -66,6 +66,13 @@ def test_eigenvectors_of_a_graph_too_large_for_lapack():
     found = graph.eigenvectors(make_graph(np.ones((2**14, 1)), senders, receivers), 16)
     values = (found[senders] * found[receivers]).sum(0, dtype=np.float64) / 14
     assert_close(values, [1, *[12 / 14] * 14, 10 / 14], 1e-5)
+
+
+def test_eigenvectors_round_a_hub_whose_sum_float32_blurs():
+    leaves = 200_000
+    star = make_graph(np.ones(leaves + 1), np.arange(1, leaves + 1), np.zeros(leaves, int))
+    found = abs(graph.eigenvectors(star, 1)[:, 0])
+    assert np.linalg.norm(found - np.sqrt([0.5, *[0.5 / leaves] * leaves])) < 2e-4
 
 
 @pytest.mark.parametrize(("sizes", "tolerance"), [((12, 30, 200, 200), 1e-5), ((900,), 0.1)])
