@@ -8,7 +8,7 @@ import jraph
 import numpy as np
 import scipy.sparse
 
-from gnnjax._arrays import check_array, check_count, is_float, is_traced
+from gnnjax._arrays import check_array, check_count, check_rows, is_float, is_traced
 from gnnjax.graph._check import check_finite, check_range, check_structure
 from gnnjax.graph._origins import as_floats
 from gnnjax.graph._sparse import SparseFeatures, from_matrix
@@ -33,8 +33,9 @@ def make_graph(
     """Checks its input and builds one graph of NumPy arrays.
 
     Args:
-        nodes: [N, F] features. Integers, booleans and lists become float32, or float64 if
-            float32 would blur them. A SciPy sparse matrix becomes `SparseFeatures`.
+        nodes: Features with a row for each node: [N, F], or any other rank, such as [N] or
+            [N, T, F]. Integers, booleans and lists become float32, or float64 if float32 would
+            blur them. A SciPy sparse matrix becomes `SparseFeatures`.
         senders: [E] node indices. Edge e carries messages from `senders[e]` to `receivers[e]`.
         receivers: [E] node indices.
         undirected: Give each distinct pair once in each direction, and each loop once, sorted by
@@ -146,7 +147,7 @@ def _as_features(nodes: Any) -> Any:
         nodes = from_matrix(nodes if is_float(nodes) else as_floats(scipy.sparse.csr_array(nodes)))
     elif not isinstance(nodes, SparseFeatures):
         nodes = _as_floats("nodes", nodes)
-    check_array("nodes", nodes, "floating-point", N=None, F=None)
+    check_rows("nodes", nodes, N=None)
     check_finite("nodes", nodes)
     return nodes
 

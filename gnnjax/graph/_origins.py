@@ -1,5 +1,6 @@
 """Numbers that float32 would blur, such as Unix times a second apart."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -37,5 +38,7 @@ def from_origins(matrix: Any, origins: tuple[float, ...]) -> Any:
 
 def as_floats(matrix: Any) -> Any:
     """For numbers with no schema to hold their origins: float32, unless that would blur them."""
-    columns = matrix[:, None] if matrix.ndim == 1 else matrix
+    columns = matrix
+    if matrix.ndim not in (0, 2):
+        columns = matrix.reshape(matrix.shape[0], math.prod(matrix.shape[1:]))
     return matrix.astype(np.float64 if columns.ndim == 2 and origins_of(columns) else np.float32)

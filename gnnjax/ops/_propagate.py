@@ -4,10 +4,10 @@ from functools import partial
 
 import jax
 import jraph
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
 from gnnjax._arrays import Tensor, check_rows, expand_to, sum_dtype
-from gnnjax.ops._edges import edges_of
+from gnnjax.ops._edges import masked_edges
 from gnnjax.ops._fold import fold
 from gnnjax.ops._inputs import NO_INPUTS, Inputs
 from gnnjax.ops._kernels.edge_pass import Edges, Place
@@ -19,6 +19,7 @@ def propagate(
     values: Float[Tensor, " N *D"],
     weights: Float[Tensor, "E ..."] | None = None,
     *,
+    edge_mask: Shaped[Tensor, " E"] | None = None,
     fused: bool = True,
 ) -> Float[Array, " N *D"]:
     """Gives each node the sum of `weights[e] * values[sender]` over its incoming edges e.
@@ -28,6 +29,7 @@ def propagate(
         values: A row for each node, such as [N, D] or [N, H, D].
         weights: [E], or [E, H] for values [N, H, D]: its axes match the values' from the left.
             None means ones.
+        edge_mask: False or 0 for the edges to leave out. Any other number multiplies the weight.
         fused: False takes all the edges at once, with a plain gather and scatter.
 
     Examples:
@@ -35,7 +37,7 @@ def propagate(
         >>> print(gnnjax.ops.propagate(graph, graph.nodes, np.array([1.0, 0.5]))[:, 0])
         [5.5 0.  0. ]
     """
-    edges = edges_of(graph)
+    edges, gates = masked_edges(graph, edge_mask)
     _, num_nodes = count_endpoints(graph, values, None, None)
     check_rows("values", values, N=num_nodes)
     if weights is not None:
@@ -45,28 +47,29 @@ def propagate(
                 f"weights must be [E] followed by leading axes of a row of values, "
                 f"{list(values.shape[1:])}; got {list(weights.shape)}"
             )
-    return _propagate(edges, values, weights, fused)
+    return _propagate(edges, values, weights, gates, fused)
 
 
-@partial(jax.jit, static_argnums=3)
+@partial(jax.jit, static_argnums=4)
 def _propagate(
-    edges: Edges, values: jax.Array, weights: jax.Array | None, fused: bool
+    edges: Edges, values: jax.Array, weights: jax.Array | None, gates: jax.Array | None, fused: bool
 ) -> jax.Array:
     """Computes `propagate`, after its checks.
 
     Each receiver gets the sum of its senders' `values` [N, ...], each times its edge's weight, or
-    times 1 if `weights` is None. The result has the shape and dtype of `values`.
+    times 1 if `weights` is None. `gates` are the numbers of a floating-point edge mask, or None,
+    and multiply the weights. The result has the shape and dtype of `values`.
     """
     dtype = sum_dtype(values, weights)
 
     def weigh(rows: Inputs) -> jax.Array:
-        """Multiplies each sender's value by its edge's weight."""
+        """Multiplies each sender's value by its edge's weight and gate."""
         value = rows.sender["value"].astype(dtype)
-        weight = rows.edge["weight"]
-        if weight is None:
-            return value
-        return expand_to(weight.astype(dtype), value.ndim) * value
+        for factor in (rows.edge["weight"], rows.edge["gate"]):
+            if factor is not None:
+                value = expand_to(factor.astype(dtype), value.ndim) * value
+        return value
 
-    inputs = NO_INPUTS.plus(sender={"value": values}, edge={"weight": weights})
+    inputs = NO_INPUTS.plus(sender={"value": values}, edge={"weight": weights, "gate": gates})
     sums = fold(edges, weigh, inputs, Place.RECEIVER, values.shape[0], fused=fused)
     return sums.astype(values.dtype)

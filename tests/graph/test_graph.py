@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gnnjax
-from gnnjax import make_graph
+from gnnjax import make_graph, ops
 from gnnjax.graph import check, pad, sparsify, stack
 from tests.support import assert_close, random_graph
 
@@ -54,7 +54,8 @@ def test_an_index_out_of_range_names_the_edge(sender, receiver):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"nodes": np.ones(3)}, ValueError, r"nodes must have shape \[N, F\], got \[3\]"),
+        ({"nodes": 3}, ValueError, r"nodes must have shape \[N\], got \[\]"),
+        ({"nodes": np.full((3, 1, 2), np.inf)}, ValueError, r"nodes\[0, 0, 0\] is inf"),
         ({"nodes": [[1, 2], [3]]}, ValueError, "nodes must be rectangular"),
         ({"nodes": [["a"], ["b"]]}, TypeError, "nodes must hold real numbers"),
         ({"nodes": [[0, 1], [2, np.nan]]}, ValueError, r"nodes\[1, 1\] is NaN"),
@@ -164,3 +165,18 @@ def test_a_relation_is_checked_and_its_swapped_ends_are_refused():
     ):
         with pytest.raises(ValueError, match="swapped"):
             wrong()
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 4, 2), (3, 2, 0), (3, 2, 1, 2)])
+def test_node_features_of_any_rank(shape):
+    nodes = np.arange(np.prod(shape)).reshape(shape)
+    graph = make_graph(nodes, [0, 1], [2, 2])
+    assert graph.nodes.dtype == np.float32
+    padded = pad(graph).graph
+    check(padded)
+    sums = ops.propagate(padded, padded.nodes)
+    assert sums.shape == (32, *shape[1:])
+    np.testing.assert_array_equal(sums[2], nodes[0] + nodes[1])
+
+    times = 1_700_000_000 + nodes  # which float32 would blur
+    np.testing.assert_array_equal(make_graph(times, [], []).nodes, times)
