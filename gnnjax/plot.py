@@ -18,6 +18,7 @@ from gnnjax.train import Fit
 __all__ = [
     "attention",
     "context",
+    "context_attention",
     "curves",
     "embeddings",
     "energy",
@@ -214,6 +215,37 @@ def context(context: Context, row: int, *, labels: Tensor | None = None, ax: Any
     ax.set_xticks(slots, [f"{node}\n{step}" for node, step in zip(nodes, steps, strict=True)])
     ax.set(ylim=(0, None), title=f"Context of node {nodes[0]}")
     return _finish(ax, "node", "intimacy", outside=True)
+
+
+def context_attention(
+    context: Context, weights: Tensor, row: int, *, head: int | None = None, ax: Any = None
+) -> Any:
+    """A heat map of how much each node of one Graph-Bert context attends to each other.
+
+    Args:
+        context: The one that `weights` belong to. Its masked slots are left out.
+        weights: [B, heads, K + 1, K + 1], from `graph_bert.attention` or as a layer sows them.
+        row: Which of the B targets.
+        head: By default, the mean of the heads.
+        ax: Matplotlib axes.
+    """
+    num_rows, slots = context.node_ids.shape
+    check_array("weights", weights, "floating-point", B=num_rows, H=None, query=slots, key=slots)
+    (row,) = as_nodes("row", [row], num_rows)
+    if head not in (None, *range(weights.shape[1])):
+        raise ValueError(f"head must be below {weights.shape[1]}, got {head}")
+    by_head = np.asarray(weights[row], np.float32)
+    matrix = by_head.mean(axis=0) if head is None else by_head[head]
+    mask = np.asarray(context.mask)[row]
+    nodes = np.asarray(context.node_ids)[row]
+
+    ax = _axes(ax)
+    image = ax.imshow(matrix[mask][:, mask], vmin=0, cmap="Blues")
+    ax.figure.colorbar(image, ax=ax, label="attention weight")
+    ax.set_xticks(range(mask.sum()), nodes[mask])
+    ax.set_yticks(range(mask.sum()), nodes[mask])
+    ax.set_title(f"Attention in the context of node {nodes[0]}")
+    return _finish(ax, "node attended to (key)", "attending node (query)")
 
 
 def energy(energies: Mapping[str, Tensor], *, times: Tensor | None = None, ax: Any = None) -> Any:

@@ -63,6 +63,18 @@ def test_embeddings_keep_class_names_as_text(ax, method):
     assert [len(points.get_offsets()) for points in ax.collections] == [1, 1, 2]
 
 
+def test_a_contexts_attention_has_a_row_for_each_real_query(ax):
+    context = gnnjax.graph_bert.context(STAR, size=5)
+    weights = np.random.default_rng(0).random((4, 2, 6, 6))
+    plot.context_attention(context, weights, 1, ax=ax)
+    plot.context_attention(context, weights, 1, head=1, ax=ax)
+    assert_close(np.asarray(ax.images[0].get_array()), weights[1, :, :4, :4].mean(axis=0))
+    assert_close(np.asarray(ax.images[1].get_array()), weights[1, 1, :4, :4])
+    assert [tick.get_text() for tick in ax.get_yticklabels()] == ["1", "0", "2", "3"]
+    with pytest.raises(ValueError, match="weights must have shape"):
+        plot.context_attention(context, weights[:2], 1, ax=ax)
+
+
 def test_a_context_leaves_out_masked_slots(ax):
     plot.context(gnnjax.graph_bert.context(STAR, size=5), 1, ax=ax)
     assert [tick.get_text() for tick in ax.get_xticklabels()] == [

@@ -1,12 +1,21 @@
 """Graph-Bert (Zhang et al., 2020): contexts on the host; the encoder and losses on the device."""
 
 from gnnjax.graph_bert._context import Context, context
-from gnnjax.graph_bert._equations import fuse, position_embedding, residual, self_attention
+from gnnjax.graph_bert._equations import (
+    attention,
+    fuse,
+    position_embedding,
+    residual,
+    self_attention,
+)
+from gnnjax.graph_bert._lists import context_from_lists
 from gnnjax.graph_bert._losses import reconstruction_loss, recovery_loss, recovery_target
 
 __all__ = [
     "Context",
+    "attention",
     "context",
+    "context_from_lists",
     "fuse",
     "position_embedding",
     "reconstruction_loss",

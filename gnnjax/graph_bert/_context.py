@@ -15,6 +15,14 @@ from gnnjax.graph_bert import _structure
 
 # Each gives a recall of 0.99 on the citation graphs and on Tolokers.
 _TOLERANCES = {"column": 0.15, "symmetric": 0.05}
+# A context's fields that have a row for each target, and their kinds of dtype.
+_TABLES = {
+    "node_ids": "integer",
+    "roles": "integer",
+    "hops": "integer",
+    "mask": "boolean",
+    "scores": "real",
+}
 
 
 @jax.tree_util.register_dataclass
@@ -22,6 +30,7 @@ _TOLERANCES = {"column": 0.15, "symmetric": 0.05}
 class Context:
     """K + 1 slots for each target: itself, and then other nodes by falling intimacy.
 
+    `context` makes one, and `context_from_lists` one of nodes that you chose, in your order.
     `context[rows]` keeps some of the targets.
 
     Attributes:
@@ -46,8 +55,7 @@ class Context:
         def take(table: Any) -> Any:
             return (jax.numpy.asarray(table) if is_traced(rows) else table)[rows]
 
-        names = ("node_ids", "roles", "hops", "mask", "scores")
-        return dataclasses.replace(self, **{name: take(getattr(self, name)) for name in names})
+        return dataclasses.replace(self, **{name: take(getattr(self, name)) for name in _TABLES})
 
 
 def context(
@@ -116,15 +124,28 @@ def context(
 
 
 def check_context(graph: jraph.GraphsTuple, context: Any) -> None:
-    """Under `jit` it can compare only the numbers of nodes; outside, it compares the edges too."""
+    """Refuses a context that is malformed, or is of another graph.
+
+    Under `jit` it can check only the shapes and the number of nodes. Outside, it also checks the
+    tables' values and compares the edges.
+    """
     if not isinstance(context, Context):
-        raise TypeError(f"context must come from graph_bert.context, got {type(context).__name__}")
+        raise TypeError(
+            "context must come from graph_bert.context or context_from_lists, "
+            f"got {type(context).__name__}"
+        )
     check_array("context.node_ids", context.node_ids, "integer", B=None, slots=None)
+    num_rows, num_slots = context.node_ids.shape
+    if num_slots == 0:
+        raise ValueError("context.node_ids must have a slot for the target, but has no columns")
+    for name, kind in _TABLES.items():
+        check_array(f"context.{name}", getattr(context, name), kind, B=num_rows, slots=num_slots)
     if context.num_nodes != count_nodes(graph):
         raise ValueError(
             f"the context was made for another graph: one of {context.num_nodes} nodes, "
             f"and this has {count_nodes(graph)}"
         )
+    _check_values(context)
     if is_traced((graph.senders, graph.receivers, context.fingerprint)):
         return
     if np.asarray(context.fingerprint) != _structure.fingerprint(graph):
@@ -132,9 +153,37 @@ def check_context(graph: jraph.GraphsTuple, context: Any) -> None:
 
 
 def check_whole(graph: jraph.GraphsTuple, context: Any) -> None:
+    """Refuses what `check_context` does, and a context whose row i is not that of node i."""
     check_context(graph, context)
     if not np.array_equal(context.node_ids[:, 0], np.arange(context.num_nodes)):
         raise ValueError(
             "the context must have a row for every node, in order: make it without targets, or "
             "give it to a sample.ContextSampler"
         )
+
+
+def _check_values(context: Context) -> None:
+    """Refuses a node out of range, and a role, a hop or a score that is negative or not finite.
+
+    A table that is traced is skipped. Samplers read the nodes of masked slots, so those count too.
+    """
+
+    def refuse_any(name: str, is_wrong: np.ndarray, rule: str) -> None:
+        """Raises for the first entry of the table `name` that `is_wrong`, if there is one."""
+        if is_wrong.any():
+            row, slot = np.argwhere(is_wrong)[0]
+            value = np.asarray(getattr(context, name))[row, slot]
+            raise ValueError(f"context.{name}[{row}, {slot}] is {value}, {rule}")
+
+    if not is_traced(context.node_ids):
+        node_ids = np.asarray(context.node_ids)
+        is_outside = (node_ids < 0) | (node_ids >= context.num_nodes)
+        refuse_any("node_ids", is_outside, f"and the graph has {context.num_nodes} nodes")
+    if is_traced(context.mask):
+        return
+    mask = np.asarray(context.mask)
+    for name in ("roles", "hops", "scores"):
+        if not is_traced(getattr(context, name)):
+            table = np.asarray(getattr(context, name))
+            is_valid = np.isfinite(table) & (table >= 0)
+            refuse_any(name, mask & ~is_valid, "but must be finite and at least 0")

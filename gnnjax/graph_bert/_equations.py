@@ -50,22 +50,60 @@ def position_embedding(positions: Integer[Tensor, " *B"], width: int) -> Float[A
     return ops.store(jnp.sin(angle * (2 * math.pi / 2**32)))
 
 
+def attention(
+    tokens: Float[Tensor, "B T F"],
+    mask: Bool[Tensor, "B T"],
+    kernel: Float[Tensor, "F 3 H D"],
+    *,
+    bias: Float[Tensor, "3 H D"] | None = None,
+    score_bias: Float[Tensor, "#B #H #T #T"] | None = None,
+    key: jax.Array | None = None,
+    dropout: Scalar = 0.0,
+) -> Float[Array, "B H T T"]:
+    """The weights with which `self_attention` mixes the values, given the same arguments.
+
+    Entry [b, h, i, j] is how much slot i attends to slot j. Without dropout a row sums to 1. The
+    rows and the columns of masked slots are zero.
+
+    Args:
+        tokens: The T tokens of each of B subgraphs.
+        mask: False for the slots that are padding.
+        kernel: Maps a token to its query, its key and its value, in that order.
+        bias: Added to the queries, the keys and the values.
+        score_bias: Added to the scores, as in `self_attention`.
+        key: Decides the dropout mask. None means no dropout.
+        dropout: The share of the weights to drop.
+
+    Examples:
+        >>> tokens, mask = np.ones((1, 3, 1)), np.array([[True, True, False]])
+        >>> print(gnnjax.graph_bert.attention(tokens, mask, np.ones((1, 3, 1, 1)))[0, 0, 0])
+        [0.5 0.5 0. ]
+    """
+    check_rate("dropout", dropout)
+    queries, keys, _ = _project_heads(tokens, mask, kernel, bias)
+    weights = ops.dropout(_softmax_scores(queries, keys, mask, score_bias), key=key, rate=dropout)
+    return jnp.where(_mask_pairs(mask), weights, 0).astype(jnp.asarray(tokens).dtype)
+
+
 def self_attention(
     tokens: Float[Tensor, "B T F"],
     mask: Bool[Tensor, "B T"],
     kernel: Float[Tensor, "F 3 H D"],
     *,
     bias: Float[Tensor, "3 H D"] | None = None,
+    score_bias: Float[Tensor, "#B #H #T #T"] | None = None,
     key: jax.Array | None = None,
     dropout: Scalar = 0.0,
 ) -> Float[Array, "B T H D"]:
-    """softmax(Q Kᵀ / √D) V within each subgraph, for each head.
+    """softmax(Q Kᵀ / √D + score_bias) V within each subgraph, for each head.
 
     Args:
         tokens: The T tokens of each of B subgraphs. A token attends only within its own.
         mask: False for the slots that are padding. They are never read, and come back as zeros.
         kernel: Maps a token to its query, its key and its value, in that order.
         bias: Added to the queries, the keys and the values.
+        score_bias: [B, H, T, T], of which any axis may be 1. Entry [b, h, i, j] is added to the
+            score of slot i for slot j. -inf forbids that pair, and a slot with none left gives 0.
         key: Decides the dropout mask. None means no dropout.
         dropout: The share of the attention weights to drop, after the softmax.
 
@@ -75,27 +113,11 @@ def self_attention(
         >>> print(gnnjax.graph_bert.self_attention(tokens, mask, only_values).ravel())
         [2. 2. 0.]
     """
-    _check_tokens(tokens, mask)
-    count, slots, features = tokens.shape
-    check_array("kernel", kernel, "floating-point", F=features, qkv=3, H=None, D=None)
-    heads, width = kernel.shape[2:]
     check_rate("dropout", dropout)
-    tokens = masked(mask, jnp.asarray(tokens))
-    dtype, wide = tokens.dtype, sum_dtype(tokens)
-    rows = tokens.reshape(count * slots, features)
-    matrix = jnp.asarray(kernel, dtype).reshape(features, 3 * heads * width)
-    projected = jnp.dot(rows, matrix, precision="highest", preferred_element_type=wide)
-    if bias is not None:
-        check_array("bias", bias, "floating-point", qkv=3, H=heads, D=width)
-        projected += jnp.asarray(bias, wide).reshape(1, -1)
-    queries, keys, values = jnp.moveaxis(projected.reshape(count, slots, 3, heads, width), 2, 0)
-    logits = jnp.einsum("bqhd,bkhd->bhqk", queries, keys, precision="highest") / math.sqrt(width)
-    # A finite floor, so that a subgraph that is all padding gives no NaN.
-    weights = jax.nn.softmax(jnp.where(mask[:, None, None, :], logits, jnp.finfo(wide).min))
-    mixed = jnp.einsum(
-        "bhqk,bkhd->bqhd", ops.dropout(weights, key=key, rate=dropout), values, precision="highest"
-    )
-    return masked(mask, mixed).astype(dtype)
+    queries, keys, values = _project_heads(tokens, mask, kernel, bias)
+    weights = ops.dropout(_softmax_scores(queries, keys, mask, score_bias), key=key, rate=dropout)
+    mixed = jnp.einsum("bhqk,bkhd->bqhd", weights, values, precision="highest")
+    return masked(mask, mixed).astype(jnp.asarray(tokens).dtype)
 
 
 def residual(
@@ -143,6 +165,61 @@ def fuse(tokens: Float[Tensor, "B T D"], mask: Bool[Tensor, "B T"]) -> Float[Arr
     return (total / jnp.maximum(counts, 1)).astype(tokens.dtype)
 
 
+def _project_heads(tokens: Tensor, mask: Tensor, kernel: Tensor, bias: Tensor | None) -> jax.Array:
+    """Maps tokens to their queries, keys and values, [3, B, T, H, D], in float32 or wider.
+
+    It refuses arguments whose shapes do not fit. A masked token counts as zero.
+    """
+    _check_tokens(tokens, mask)
+    count, slots, features = tokens.shape
+    check_array("kernel", kernel, "floating-point", F=features, qkv=3, H=None, D=None)
+    heads, width = kernel.shape[2:]
+    tokens = masked(mask, jnp.asarray(tokens))
+    wide = sum_dtype(tokens)
+    rows = tokens.reshape(count * slots, features)
+    matrix = jnp.asarray(kernel, tokens.dtype).reshape(features, 3 * heads * width)
+    projected = jnp.dot(rows, matrix, precision="highest", preferred_element_type=wide)
+    if bias is not None:
+        check_array("bias", bias, "floating-point", qkv=3, H=heads, D=width)
+        projected += jnp.asarray(bias, wide).reshape(1, -1)
+    return jnp.moveaxis(projected.reshape(count, slots, 3, heads, width), 2, 0)
+
+
+def _softmax_scores(
+    queries: jax.Array, keys: jax.Array, mask: Tensor, score_bias: Tensor | None
+) -> jax.Array:
+    """Computes the attention weights [B, H, T, T]. The caller must discard masked slots' rows.
+
+    It refuses a `score_bias` that does not broadcast to that shape, axis by axis.
+    """
+    width = queries.shape[-1]
+    scores = jnp.einsum("bqhd,bkhd->bhqk", queries, keys, precision="highest") / math.sqrt(width)
+    # A finite floor, so that a subgraph that is all padding gives no NaN.
+    floor = jnp.finfo(scores.dtype).min
+    if score_bias is None:
+        return jax.nn.softmax(jnp.where(mask[:, None, None, :], scores, floor))
+
+    check_array("score_bias", score_bias, "floating-point", B=None, H=None, query=None, key=None)
+    if any(
+        size not in (1, full) for size, full in zip(score_bias.shape, scores.shape, strict=True)
+    ):
+        raise ValueError(
+            f"score_bias must have shape [B, H, T, T] = {list(scores.shape)}, of which any axis "
+            f"may be 1; got {list(score_bias.shape)}"
+        )
+    scores += jnp.asarray(score_bias, scores.dtype)
+    # Masked rows are floored too, so that a NaN in their bias cannot reach a gradient.
+    allowed = _mask_pairs(mask) & ~jnp.isneginf(scores)
+    weights = jax.nn.softmax(jnp.where(allowed, scores, floor))
+    return jnp.where(allowed, weights, 0)
+
+
+def _mask_pairs(mask: Tensor) -> Tensor:
+    """Returns the mask [B, 1, T, T] of the pairs of slots of which neither is padding."""
+    return mask[:, None, :, None] & mask[:, None, None, :]
+
+
 def _check_tokens(tokens: Tensor, mask: Tensor) -> None:
+    """Refuses tokens that are not floats [B, T, D], or a mask that is not booleans [B, T]."""
     check_array("tokens", tokens, "floating-point", B=None, T=None, D=None)
     check_array("mask", mask, "boolean", B=tokens.shape[0], T=tokens.shape[1])

@@ -49,10 +49,7 @@ class Search:
         jobs = list(self._plan(method, component))
         pushed = np.bincount(component) > _MOST_INVERTED[method]
         pushed &= np.isin(np.arange(len(pushed)), component[self.targets])
-        pattern = (np.ones(self.matrix.nnz, bool), self.matrix.indices, self.matrix.indptr)
-        transposed = scipy.sparse.csr_array(pattern, shape=self.matrix.shape).tocsc()
-        self._outgoing = (transposed.indptr, transposed.indices)
-        del pattern, transposed
+        self._outgoing = _list_receivers(self.matrix)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         bar = tqdm(total=len(self.targets), unit="node", disable=not progress, leave=False, delay=1)
         with bar, ThreadPoolExecutor(cores) as pool:
@@ -145,6 +142,21 @@ class Search:
             for marks in self._thread.arrays[:2]:
                 marks[:] = -1
         return self._thread.arrays
+
+
+def count_hops(matrix: scipy.sparse.csr_array, ids: np.ndarray) -> np.ndarray:
+    """Counts the fewest edges from each of `ids` [B, T] to the first of its row, or gives -1."""
+    # Only its scratch arrays and its empty set of hubs are used, so the settings do not matter.
+    search = Search(matrix, ids[:0, 0], size=0, teleport=1.0, tolerance=1.0)
+    search._outgoing = _list_receivers(matrix)
+    return search._count_hops(ids)
+
+
+def _list_receivers(matrix: scipy.sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Lists each node's receivers, as the row starts and the indices of a CSR matrix."""
+    pattern = (np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr)
+    transposed = scipy.sparse.csr_array(pattern, shape=matrix.shape).tocsc()
+    return transposed.indptr, transposed.indices
 
 
 def _groups(values: np.ndarray, keys: np.ndarray) -> list[np.ndarray]:

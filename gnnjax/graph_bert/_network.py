@@ -2,6 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import flax.core
 import jax
@@ -29,6 +31,7 @@ from gnnjax.graph import count_nodes
 from gnnjax.graph_bert._context import Context, check_context
 from gnnjax.graph_bert._equations import (
     RESIDUALS,
+    attention,
     fuse,
     position_embedding,
     residual,
@@ -87,6 +90,7 @@ class GraphBertSettings(EncoderSettings):
     logit_residual: bool = True
     embedder: Callable | None = None
     input_dropout: Scalar = 0.0
+    score_bias: Callable | None = None
 
 
 class GraphBert(GraphBertSettings, Shell):
@@ -96,12 +100,17 @@ class GraphBert(GraphBertSettings, Shell):
     architecture. The paper's has `layer="paper"`, `positions="sinusoid"` and
     `logit_residual=False`. For mini-batches see `sample.ContextSampler`.
 
+    With `mutable="intermediates"`, `apply` also returns the weights [B, heads, K + 1, K + 1] of
+    layer i, as "attention" under "layer{i}": see `graph_bert.attention`.
+
     Attributes:
         num_classes: The number of logits. With None there is no classifier.
         residual: What each layer adds to a target's tokens: see `graph_bert.residual`.
         logit_residual: Add a residual of the same kind to the logits.
         embedder: Your own module from `graph.nodes` to [N, width], in place of a linear map.
         input_dropout: The share of the features to drop before that linear map.
+        score_bias: Your own module or function from the context to [B, heads, K + 1, K + 1], which
+            every layer adds to its attention scores: see `graph_bert.self_attention`.
         width: D, the width of a token and of z.
         depth: The number of layers.
         heads: The number of attention heads, each of width `width / heads`.
@@ -138,7 +147,7 @@ class GraphBert(GraphBertSettings, Shell):
 
         Args:
             graph: Its nodes are the features, dense or sparse.
-            context: From `graph_bert.context` of this graph, or some of its rows.
+            context: From `graph_bert.context` or `context_from_lists`, or some of its rows.
             train: Turns dropout on, which needs a "dropout" key.
             smoothed: [B, F], the targets' rows of Â X, so that the graph's edges are not needed.
                 `sample.ContextSampler` passes it.
@@ -155,11 +164,15 @@ class GraphBert(GraphBertSettings, Shell):
 
     def training_hooks(self) -> Hooks:
         """Tells training that a target needs only its context, and which parts are pre-trained."""
+        feature_parts = ["features", "embedder", "token_residual"]
+        if self.score_bias is not None:
+            # It is no part of `encoder_parts`, each of which must have parameters.
+            feature_parts.append("score_bias")
         return Hooks(
             context_only=True,
             smoothed=self.residual == "graph_raw",
             encoder_parts=("encoder",),
-            feature_parts=("features", "embedder", "token_residual"),
+            feature_parts=tuple(feature_parts),
             embedding_width=self.width,
             edge_weights=True,
             encode_features=True,
@@ -171,6 +184,8 @@ def plan_graph_bert(settings: GraphBertSettings, in_features: int) -> Plan:
     """Checks Graph-Bert's settings, and plans its weights."""
     _check_settings(settings)
     plan: Plan = {"encoder": _plan_encoder(settings)}
+    for index in range(settings.depth):
+        plan[f"layer{index}"] = {}  # a part with no weights, under which the layer's attention goes
     if "features" in settings.embeddings and settings.embedder is None:
         plan["features"] = layers.plan_linear(in_features, settings.width, weight_init)
     if settings.residual != "none":
@@ -204,7 +219,17 @@ def apply_graph_bert(
     targets = node_ids[:, 0]
     residuals = _compute_residuals(scope.weights, settings, graph, targets, smoothed)
     residuals = residuals.astype(tokens.dtype)
-    tokens = scope.within("encoder", _encode, settings, tokens, context, residuals[:, :width])
+    score_bias = None
+    if settings.score_bias is not None:
+        score_bias = scope.call_setting("score_bias", context)
+
+    def sow_attention(index: int, weights: jax.Array | None) -> None:
+        """Keeps the attention weights of the layer `index`, if the scope keeps intermediates."""
+        if scope.keeps_intermediates:
+            scope.within(f"layer{index}", lambda part: part.sow("attention", weights))
+
+    arguments = (settings, tokens, context, residuals[:, :width], score_bias, sow_attention)
+    tokens = scope.within("encoder", _encode, *arguments)
     z = fuse(tokens, context.mask)
     scope.sow("embedding", z)
     if settings.num_classes is None:
@@ -288,10 +313,13 @@ def _encode(
     tokens: jax.Array,
     context: Context,
     residuals: jax.Array,
+    score_bias: Tensor | None,
+    sow_attention: Callable[[int, jax.Array | None], None],
 ) -> jax.Array:
     """Adds the position embeddings to the tokens [B, K + 1, D], and applies the layers.
 
     After each layer, a target's row of `residuals` [B, D] is added to all its tokens.
+    `sow_attention` gets each layer's index and attention weights, or None if they are not kept.
     """
     weights = scope.weights
     mask = context.mask
@@ -305,26 +333,36 @@ def _encode(
     tokens = ops.dropout(tokens, key=scope.dropout_key(settings.dropout), rate=settings.dropout)
 
     stack = [_select_layer_weights(weights, index) for index in range(settings.depth)]
+    apply_layer = partial(
+        _apply_encoder_layer,
+        settings=settings,
+        mask=mask,
+        score_bias=score_bias,
+        keeps_attention=scope.keeps_intermediates,
+    )
     if settings.depth <= _MAX_UNROLLED_DEPTH:
-        for layer_weights in stack:
-            tokens = _apply_encoder_layer(layer_weights, settings, tokens, mask, scope.dropout_key)
+        for index, layer_weights in enumerate(stack):
+            tokens, layer_attention = apply_layer(layer_weights, tokens, scope.dropout_key)
             tokens += residuals[:, None]
+            sow_attention(index, layer_attention)
         return masked(mask, tokens)
 
     # The same loop as a scan, since fifty layers written out take many minutes to compile.
-    def apply_next_layer(tokens: jax.Array, layer: tuple) -> tuple[jax.Array, None]:
+    def apply_next_layer(tokens: jax.Array, layer: tuple) -> tuple[jax.Array, jax.Array | None]:
         """Applies the layer with these weights and this dropout key."""
         layer_weights, layer_key = layer
-        dropout_key = _make_key_source(layer_key)
-        tokens = _apply_encoder_layer(layer_weights, settings, tokens, mask, dropout_key)
-        return tokens + residuals[:, None], None
+        tokens, layer_attention = apply_layer(layer_weights, tokens, _make_key_source(layer_key))
+        return tokens + residuals[:, None], layer_attention
 
     key = scope.dropout_key(settings.dropout, settings.attention_dropout)
     layer_keys = None
     if key is not None:
         layer_keys = jax.random.split(key, settings.depth)
     stacked_weights = jax.tree.map(lambda *arrays: jnp.stack(arrays), *stack)
-    tokens, _ = jax.lax.scan(apply_next_layer, tokens, (stacked_weights, layer_keys))
+    tokens, attentions = jax.lax.scan(apply_next_layer, tokens, (stacked_weights, layer_keys))
+    if attentions is not None:
+        for index in range(settings.depth):
+            sow_attention(index, attentions[index])
     return masked(mask, tokens)
 
 
@@ -371,12 +409,18 @@ def _embed_positions(
 
 def _apply_encoder_layer(
     weights: Weights,
-    settings: EncoderSettings,
     tokens: jax.Array,
-    mask: Tensor,
     dropout_key: KeySource,
-) -> jax.Array:
-    """Applies self-attention, and for a "bert" layer the rest of a post-norm block."""
+    *,
+    settings: EncoderSettings,
+    mask: Tensor,
+    score_bias: Tensor | None,
+    keeps_attention: bool,
+) -> tuple[jax.Array, jax.Array | None]:
+    """Applies self-attention, and for a "bert" layer the rest of a post-norm block.
+
+    It returns the new tokens, and the attention weights if `keeps_attention` or else None.
+    """
 
     def project(name: str, tokens: jax.Array) -> jax.Array:
         """Applies the linear map `name` to each token."""
@@ -389,20 +433,23 @@ def _apply_encoder_layer(
         change = ops.dropout(change, key=dropout_key(settings.dropout), rate=settings.dropout)
         return layers.layer_norm(weights, norm_name, tokens + change, _NORM_EPSILON)
 
-    attended = self_attention(
-        tokens,
-        mask,
-        weights["kernel"],
-        bias=weights.get("bias"),
-        key=dropout_key(settings.attention_dropout),
-        dropout=settings.attention_dropout,
-    )
+    # Both calls get the same key, so the attention that is kept is the one that the layer used.
+    options: dict[str, Any] = {
+        "bias": weights.get("bias"),
+        "score_bias": score_bias,
+        "key": dropout_key(settings.attention_dropout),
+        "dropout": settings.attention_dropout,
+    }
+    kept = None
+    if keeps_attention:
+        kept = attention(tokens, mask, weights["kernel"], **options)
+    attended = self_attention(tokens, mask, weights["kernel"], **options)
     attended = attended.reshape(tokens.shape)  # which concatenates the heads
     if settings.layer == "paper":
-        return attended
+        return attended, kept
     tokens = add_and_normalise("attention_norm", tokens, project("output", attended))
     hidden = jax.nn.gelu(project("up", tokens), approximate=False)
-    return add_and_normalise("output_norm", tokens, project("down", hidden))
+    return add_and_normalise("output_norm", tokens, project("down", hidden)), kept
 
 
 def _check_settings(settings: GraphBertSettings) -> None:
@@ -423,5 +470,7 @@ def _check_settings(settings: GraphBertSettings) -> None:
         raise TypeError(f"embeddings must be a list of names, got {settings.embeddings!r}")
     for name in settings.embeddings:
         check_choice("embedding", name, _EMBEDDINGS)
-    if not (settings.embedder is None or callable(settings.embedder)):
-        raise TypeError(f"embedder must be a module or a function, got {settings.embedder!r}")
+    for name in ("embedder", "score_bias"):
+        setting = getattr(settings, name)
+        if not (setting is None or callable(setting)):
+            raise TypeError(f"{name} must be a module or a function, got {setting!r}")

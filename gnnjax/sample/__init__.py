@@ -3,6 +3,7 @@
 from gnnjax.sample._contexts import ContextSampler
 from gnnjax.sample._graphs import GraphSampler
 from gnnjax.sample._neighbors import NeighborSampler
+from gnnjax.sample._nodes import NodeSampler
 from gnnjax.sample._sampler import Batch, Sampler
 
-__all__ = ["Batch", "ContextSampler", "GraphSampler", "NeighborSampler", "Sampler"]
+__all__ = ["Batch", "ContextSampler", "GraphSampler", "NeighborSampler", "NodeSampler", "Sampler"]

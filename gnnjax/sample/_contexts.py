@@ -45,6 +45,7 @@ class ContextSampler(Sampler):
         self.context = jax.tree.map(np.asarray, context)
         self._rows = np.full(self._num_nodes, -1, np.int32)
         self._rows[self.context.node_ids[:, 0]] = np.arange(len(context.node_ids))
+        _check_one_row_per_target(self.context, self._rows)
         self._smoothing = (gcn_matrix(graph), to_matrix(graph.nodes)) if smoothed else None
 
     def cut(self, nodes: np.ndarray, size: int, rng: np.random.Generator) -> Batch:
@@ -70,6 +71,19 @@ class ContextSampler(Sampler):
         entries = (weights.data.astype(dtype), columns, weights.indptr)
         weights = scipy.sparse.csr_array(entries, shape=(len(nodes), len(senders)))
         return dense(weights @ features[senders].astype(dtype, copy=False))
+
+
+def _check_one_row_per_target(context: Context, row_of_node: np.ndarray) -> None:
+    """Refuses a context in which a target has rows of different nodes, as only one would be used.
+
+    `row_of_node` [N] is the row that is used for each target.
+    """
+    targets = context.node_ids[:, 0]
+    differs = (context.node_ids[row_of_node[targets]] != context.node_ids).any(axis=1)
+    if differs.any():
+        raise ValueError(
+            f"context has different rows for node {targets[differs][0]}; join them into one list"
+        )
 
 
 def renumber_context(

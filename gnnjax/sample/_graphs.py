@@ -47,6 +47,8 @@ class GraphSampler(Sampler):
         self._ends, counts = ends_of(graph), np.array([graph.n_node, graph.n_edge], np.int64)
         self._starts = np.cumsum(counts, axis=1) - counts
         self._graph_of = np.repeat(np.arange(counts.shape[1]), counts[0])
+        if context is not None:
+            _check_within_graphs(self.context.node_ids, self._graph_of)
         members = np.split(np.arange(self._num_nodes), self._starts[0, 1:])
         # Each graph's nodes, edges and stored features.
         self._sizes = np.vstack([counts, list(map(self._features.entries, members))])
@@ -127,3 +129,17 @@ class GraphSampler(Sampler):
         """What has no row for each graph belongs to all of them."""
         by_graph = np.shape(table)[:1] == self._sizes.shape[1:]
         return extend(np.asarray(table)[graphs], slots) if by_graph else table
+
+
+def _check_within_graphs(node_ids: np.ndarray, graph_of_node: np.ndarray) -> None:
+    """Refuses a context that lists a node of another graph than its target's, as batches part them.
+
+    `node_ids` has a row for every node, in order.
+    """
+    strays = np.argwhere(graph_of_node[node_ids] != graph_of_node[:, None])
+    if len(strays):
+        row, slot = strays[0]
+        raise ValueError(
+            f"context.node_ids[{row}, {slot}] is {node_ids[row, slot]}, a node of another graph "
+            "than its target's; a GraphSampler needs each context to stay within its graph"
+        )

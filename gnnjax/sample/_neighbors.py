@@ -25,7 +25,7 @@ class NeighborSampler(Sampler):
     Args:
         graph: The whole graph.
         fanout: For each hop from the targets, the most incoming edges of a node to draw, without
-            replacement. Give one for each layer of the model.
+            replacement. Give one for each layer of the model. For none, see `NodeSampler`.
         batch_size: The number of targets.
 
     Examples:
@@ -36,7 +36,7 @@ class NeighborSampler(Sampler):
     """
 
     def __init__(self, graph: jraph.GraphsTuple, *, fanout: Sequence[int], batch_size: int) -> None:
-        if not isinstance(fanout, Sequence) or len(fanout) == 0:
+        if not isinstance(fanout, Sequence):
             raise TypeError(f"fanout must list a number for each layer, got {fanout!r}")
         for index, count in enumerate(fanout):
             check_count(f"fanout[{index}]", count)
@@ -77,7 +77,9 @@ class NeighborSampler(Sampler):
         num_edges: int,
         rng: np.random.Generator,
     ) -> Batch:
-        members, first, edges, senders, receivers = targets, 0, [], [], []
+        members, first = targets, 0
+        none = np.zeros(0, np.int32)  # all that is left to join if there are no hops
+        edges, senders, receivers = [none], [none], [none]
         row = np.empty(self._num_nodes, np.int32)  # read only where it has just been written
         for count in fanout:
             drawn, counts = self._draw(members[first:], count, rng)

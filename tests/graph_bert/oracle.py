@@ -38,8 +38,11 @@ def recovery(target, z):
     return ((target - unit @ unit.T) ** 2).mean()
 
 
-def network(model, params, graph, context):
-    """Tokens, z and logits, one target at a time and without its masked slots."""
+def network(model, params, graph, context, key_bias=None, attention=None):
+    """Tokens, z and logits, one target at a time and without its masked slots.
+
+    `key_bias` [B, H, T] is added to each key's scores. `attention` [depth, B, H, T, T] is filled.
+    """
     x, p = np.float64(graph.nodes), params["encoder"]
     smoothed = {"none": 0 * x, "raw": x, "graph_raw": a_hat(graph) @ x}[model.residual]
 
@@ -57,13 +60,17 @@ def network(model, params, graph, context):
             return p[f"{name}_table"][position]
         return p[f"{name}_gain"] * sinusoid(position, model.width)
 
-    def layer(name, h):
+    def layer(index, row, h):
+        name, count = f"layer{index}", len(h)
         mapped = np.einsum("tf,fqhd->qhtd", h, p[f"{name}_kernel"])
         mapped += p[f"{name}_bias"][:, :, None] if model.layer == "bert" else 0
-        heads = [
-            scipy.special.softmax(q @ k.T / np.sqrt(q.shape[1]), axis=1) @ v
-            for q, k, v in zip(*mapped, strict=True)
-        ]
+        q, k, v = mapped
+        scores = q @ k.transpose(0, 2, 1) / np.sqrt(q.shape[2])
+        scores += 0 if key_bias is None else key_bias[row, :, None, :count]
+        weights = scipy.special.softmax(scores, axis=2)
+        if attention is not None:
+            attention[index, row, :, :count, :count] = weights
+        heads = weights @ v
         if model.layer == "paper":
             return np.hstack(heads)
         h = norm(f"{name}_attention_norm", h + linear(p[f"{name}_output"], np.hstack(heads)))
@@ -81,7 +88,7 @@ def network(model, params, graph, context):
             h += [embed(name, int(position)) for position in places[name][: len(ids)]]
         h = norm("input_norm", h) if model.layer == "bert" else h
         for index in range(model.depth):
-            h = layer(f"layer{index}", h)
+            h = layer(index, row, h)
             h += smoothed[ids[0]] @ params["token_residual"] if model.residual != "none" else 0
         tokens[row, mask] = h
         z.append(h.mean(0))

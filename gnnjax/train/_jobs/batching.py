@@ -89,25 +89,29 @@ def make_context_sampler(
 def _check_context(
     model: nn.Module, hooks: Hooks, source: Source, inputs: Inputs, mesh: Mesh | None
 ) -> None:
-    """Refuses a context that is missing, is of another graph, or would have to be sliced.
+    """Refuses a context that is missing, is invalid for the graph, or would have to be sliced.
 
     A context is a `graph_bert.Context`, the table of the nodes that each node attends to. Only a
     model whose `hooks` say `context_only` must have one, in `inputs` or in its sampler.
     """
     is_whole = not isinstance(source, Sampler)
-    if is_whole:
-        for value in inputs.values():
-            if isinstance(value, Context):
-                check_whole(source, value)
-
-    if "context" in inputs:
-        is_sliced = not is_whole or (mesh is not None and not hooks.context_only)
+    for name, value in inputs.items():
+        if isinstance(value, Context) and is_whole:
+            check_whole(source, value)
+        if name == "context":
+            is_sliced = not is_whole or (mesh is not None and not hooks.context_only)
+        else:
+            # Only the input of that name is renumbered for the nodes that a cutter keeps.
+            is_divided = not is_whole or mesh is not None or hooks.context_only
+            is_sliced = isinstance(value, Context) and is_divided
         if is_sliced:
             raise ValueError(
-                "a context holds indices of nodes, so it cannot be cut as an input; "
-                "give it to a sample.ContextSampler or a GraphSampler"
+                f"inputs[{name!r}]: a context holds indices of nodes, so it cannot be cut as an "
+                "input; give it to a sample.ContextSampler or a GraphSampler"
             )
-    elif hooks.context_only and getattr(source, "context", None) is None:
+
+    has_context = "context" in inputs or getattr(source, "context", None) is not None
+    if hooks.context_only and not has_context:
         error = ValueError if is_whole else TypeError
         raise error(
             f'{get_class_name(model)} needs inputs={{"context": graph_bert.context(...)}}, a '
