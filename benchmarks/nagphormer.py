@@ -16,7 +16,7 @@ import optax
 import gnnjax
 from gnnjax import graph_bert, ops
 
-HOPS = (3, 7)
+HOPS = (3, 7, 15)
 OPTIMIZER = optax.adamw(1e-3, weight_decay=1e-5)
 
 
