@@ -5,13 +5,14 @@ from gnnjax.acmp._network import ACMP
 from gnnjax.gat._network import GAT, GATLayer
 from gnnjax.graph_bert._network import Encoding, GraphBert
 from gnnjax.nn._baselines import GCN, GIN
-from gnnjax.nn._readouts import GraphReadout, PairReadout
+from gnnjax.nn._readouts import EdgeReadout, GraphReadout, PairReadout
 
 __all__ = [
     "ACMP",
     "GAT",
     "GCN",
     "GIN",
+    "EdgeReadout",
     "Encoding",
     "GATLayer",
     "GraphBert",

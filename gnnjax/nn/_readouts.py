@@ -1,6 +1,7 @@
-"""From a row for each node to a row for each graph, or for each pair of nodes."""
+"""From a row for each node to a row for each graph, each pair of nodes or each edge."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -93,6 +94,56 @@ class PairReadout(nn.Module):
             first, second = (jax.lax.rsqrt((x**2).sum(axis=1) + 1e-12) for x in (a, b))
             logits *= _COSINE_GAIN * first * second
         return logits[:, None]
+
+
+class EdgeReadout(nn.Module):
+    """From the rows [M, D] of edges' senders and receivers, and their features, to [M, C].
+
+    It is a network on the three side by side, so it tells a → b from b → a, and parallel edges
+    apart. The features are floats [M] or [M, Fe], or None. It also reads any `end_features`
+    [M, 2, F], the two ends' own features, which a model's rows blur with their neighbours'.
+
+    Attributes:
+        num_classes: C, the number of classes or of targets.
+        hidden: The widths of the layers with a ReLU. With none, the readout is linear.
+        dropout: On the last layer's input. It needs `train=True` and a "dropout" key.
+
+    Examples:
+        >>> rows, amounts = np.ones((5, 8), "f"), np.arange(5.0)
+        >>> readout = gnnjax.nn.EdgeReadout(2)
+        >>> logits, _ = readout.init_with_output(jax.random.key(0), rows, rows, amounts)
+        >>> logits.shape
+        (5, 2)
+    """
+
+    num_classes: int
+    hidden: Sequence[int] = (64,)
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(
+        self,
+        senders: Float[Tensor, "M D"],
+        receivers: Float[Tensor, "M D"],
+        edges: Any = None,
+        *,
+        end_features: Float[Tensor, "M 2 F"] | None = None,
+        train: bool = False,
+    ) -> Float[Array, "M C"]:
+        check_count("num_classes", self.num_classes)
+        check_array("senders", senders, "floating-point", M=None, D=None)
+        check_array("receivers", receivers, "floating-point", M=len(senders), D=senders.shape[1])
+        columns = [senders, receivers]
+        if edges is not None:
+            if getattr(edges, "ndim", None) == 1:
+                edges = edges[:, None]
+            check_array("graph.edges", edges, "floating-point", M=len(senders), Fe=None)
+            columns.append(edges)
+        if end_features is not None:
+            check_array("end_features", end_features, "floating-point", M=len(senders), ends=2, F=None)
+            columns += [end_features[:, 0], end_features[:, 1]]
+        rows = jnp.concatenate(columns, axis=1)
+        return _perceptron(rows, self.hidden, self.num_classes, self.dropout, train)
 
 
 def _weighted_mean(graph: jraph.GraphsTuple, scores: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ import optax
 
 from gnnjax._arrays import Tensor, check_array
 from gnnjax.tasks._label_propagation import propagate_labels
-from gnnjax.tasks._task import Examples, Task, reduce_per_example, refuse_labels
+from gnnjax.tasks._task import Examples, Task, name_one, reduce_per_example, refuse_labels
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -121,7 +121,7 @@ class Classes(Task):
         return jnp.where(is_known, losses, 0).sum(axis=1) / num_known
 
     def metrics(self, examples: Examples, width: int) -> tuple[str, ...]:
-        labels, logits = examples.labels, f"{width} logits a {self.of[:-1]}"
+        labels, logits = examples.labels, f"{width} logits {name_one(self.of)}"
         if isinstance(self.weights, tuple) and len(self.weights) != width:
             raise ValueError(f"there are {len(self.weights)} class weights for {logits}")
         if labels.ndim == 2:

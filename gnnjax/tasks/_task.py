@@ -10,8 +10,8 @@ import jraph
 import numpy as np
 
 from gnnjax._arrays import Tensor, check_array, check_choice, masked, sum_dtype
-from gnnjax.graph import count_nodes
-from gnnjax.nn import PairReadout
+from gnnjax.graph import count_edges, count_nodes
+from gnnjax.nn import EdgeReadout, GraphReadout, PairReadout
 
 # `score(nodes, partners)` gives the scores [A, B] of each of A nodes with each of B partners.
 PairScorer = Callable[[np.ndarray, np.ndarray], Tensor]
@@ -23,7 +23,7 @@ class Examples:
     """Some of a task's examples, on the host.
 
     Attributes:
-        rows: [M] nodes, [M] graphs, or [M, 2] pairs of nodes.
+        rows: [M] nodes, [M] edges, [M] graphs, or [M, 2] pairs of nodes.
         labels: [M, ...], what each should give.
     """
 
@@ -40,12 +40,14 @@ class Task:
     Attributes:
         loss: `loss(outputs, labels)` gives each example's loss [M]; further axes are averaged.
             A subclass has its own by default.
-        of: What an example is: one of the "nodes", "pairs" of nodes, or one of the "graphs".
+        of: What an example is: one of the "nodes", "edges", "pairs" of nodes, or "graphs".
         readout: A Linen module that turns the model's rows, one a node, into the outputs [M, C].
             It is called with the nodes' rows; with those of the pairs' two ends, as
-            `nn.PairReadout` is; or with a graph whose nodes they are, as `nn.GraphReadout` is. It
-            gets `train` if it takes it. Without one, the model's rows are the outputs, so for
-            graphs it must return [G, C], or a graph with those as its `globals`.
+            `nn.PairReadout` is; with those of the edges' senders and receivers and the edges' rows
+            of `graph.edges`, as `nn.EdgeReadout` is; or with a graph whose nodes they are, as
+            `nn.GraphReadout` is. It gets `train` if it takes it. Without one, the model's rows are
+            the outputs, so for graphs it must return [G, C], or a graph with those as its
+            `globals`.
 
     Examples:
         >>> counts = gnnjax.tasks.Task(loss=lambda out, n: jax.numpy.exp(out) - n * out)
@@ -63,13 +65,17 @@ class Task:
     needs_every_node: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        check_choice("kind of example", self.of, ("nodes", "pairs", "graphs"))
+        check_choice("kind of example", self.of, ("nodes", "edges", "pairs", "graphs"))
         if self.loss is not None and not callable(self.loss):
             raise TypeError(f"loss must be a function of outputs and labels, got {self.loss!r}")
         if not isinstance(self.readout, nn.Module | None):
             raise TypeError(f"readout must be a Flax Linen module, got {self.readout!r}")
         if self.of == "pairs" and self.readout is None:
             raise ValueError("pairs need a readout, such as nn.PairReadout()")
+        if self.of == "edges" and isinstance(self.readout, PairReadout | GraphReadout | None):
+            raise ValueError("edges need a readout that takes their features: nn.EdgeReadout(...)")
+        if self.of in ("nodes", "graphs") and isinstance(self.readout, EdgeReadout):
+            raise ValueError(f'an EdgeReadout needs of="edges", got of={self.of!r}')
 
     # By every attribute, since tasks that compare equal share a compiled program.
     def __eq__(self, other: object) -> bool:
@@ -89,13 +95,13 @@ class Task:
     ) -> Examples:
         """On the host: the examples in `mask`, checked. No other label is read.
 
-        `labels` and `mask` have a row for each node, each graph or each of `pairs`. `part` is
+        `labels` and `mask` have a row for each node, edge or graph, or each of `pairs`. `part` is
         "train", "val" or "test".
         """
         rows = list_all_rows(self.of, graph, pairs)
         labels = np.asarray(labels)
         mask = np.asarray(mask)
-        letter = {"nodes": "N", "pairs": "M", "graphs": "G"}[self.of]
+        letter = {"nodes": "N", "edges": "E", "pairs": "M", "graphs": "G"}[self.of]
         if labels.shape[:1] != rows.shape[:1]:
             raise ValueError(
                 f"labels must have shape [{letter}={len(rows)}, ...], a row for each of the "
@@ -135,6 +141,7 @@ class Task:
     def outputs(self, readout: Callable[..., jax.Array], rows: tuple, mask: Tensor) -> jax.Array:
         """[M, C], from the model's `rows` at each column of the examples' nodes or pairs.
 
+        For edges, `rows` is (the senders' rows, the receivers' rows, the edges' features).
         `readout` applies the task's, and `mask` is false for padding.
         """
         return readout(*rows)
@@ -232,13 +239,14 @@ def vmap_over_pairs(readout: Callable[..., jax.Array], first: Tensor, second: Te
 
 
 def list_all_rows(of: str, graph: jraph.GraphsTuple, pairs: Tensor | None) -> np.ndarray:
-    """Returns `Examples.rows` for every node, every graph, or all the `pairs` once checked."""
+    """Returns `Examples.rows` for every node, edge or graph, or all the `pairs` once checked."""
     if (pairs is None) == (of == "pairs"):
         wanted = "needs pairs, [M, 2] nodes" if pairs is None else "takes no pairs"
         raise ValueError(f"a task of {of} {wanted}")
     count = count_nodes(graph)
     if pairs is None:
-        return np.arange(count if of == "nodes" else len(graph.n_node), dtype=np.int32)
+        counts = {"nodes": count, "edges": count_edges(graph), "graphs": len(graph.n_node)}
+        return np.arange(counts[of], dtype=np.int32)
     pairs = np.asarray(pairs)
     check_array("pairs", pairs, "integer", M=None, ends=2)
     outside = ((pairs < 0) | (pairs >= count)).any(axis=1)
@@ -248,6 +256,13 @@ def list_all_rows(of: str, graph: jraph.GraphsTuple, pairs: Tensor | None) -> np
     return pairs.astype(np.int32)
 
 
+def name_one(of: str) -> str:
+    """Names one example of a kind for a message, such as "a node" or "an edge"."""
+    if of == "edges":
+        return "an edge"
+    return f"a {of[:-1]}"
+
+
 def refuse_labels(
     invalid: np.ndarray | np.bool_, labels: Tensor, mask: Tensor, of: str, part: str, needed: str
 ) -> None:
@@ -255,7 +270,7 @@ def refuse_labels(
     if invalid.any():
         index = np.flatnonzero(mask)[np.argmax(invalid)]
         raise ValueError(
-            f"labels[{index}] is {labels[index]}, but a {of[:-1]} in {part}_mask needs {needed}"
+            f"labels[{index}] is {labels[index]}, but {name_one(of)} in {part}_mask needs {needed}"
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from gnnjax._arrays import Tensor, check_array, check_rows
-from gnnjax.tasks._task import Examples, Task, refuse_labels
+from gnnjax.tasks._task import Examples, Task, name_one, refuse_labels
 
 _LARGEST_TARGET = np.sqrt(np.finfo(np.float32).max) / 1e4  # about 1e15: sums of squares stay finite
 _FINEST_SPREAD = 1e-5  # of the mean: below it, float32 leaves under a hundred steps a deviation
@@ -75,7 +75,7 @@ class Values(Task):
         labels = examples.labels
         if labels.shape[1] != width:
             raise ValueError(
-                f"labels has {labels.shape[1]} targets for {width} outputs a {self.of[:-1]}"
+                f"labels has {labels.shape[1]} targets for {width} outputs {name_one(self.of)}"
             )
         varies = (np.nanmin(labels, axis=0) < np.nanmax(labels, axis=0)).all()
         return ("rmse", "mae", "r2") if varies else ("rmse", "mae")

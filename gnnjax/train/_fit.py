@@ -32,7 +32,7 @@ from gnnjax.train._jobs import (
     count_largest,
     describe_failure_to_learn,
     identify_job,
-    make_batches,
+    make_task_batches,
     tag_with_run,
     warn,
     warn_of_odd_labels,
@@ -131,7 +131,7 @@ def fit(
     job = build_job(
         model,
         task,
-        make_batches(model, task, graph, inputs, mesh, prepare),
+        make_task_batches(model, task, graph, inputs, mesh, prepare),
         labels,
         train_mask=train_mask,
         val_mask=val_mask,
@@ -242,7 +242,7 @@ def fit_many(
         if isinstance(values[0], float) and hasattr(models[0], name)
     ]
 
-    batches = make_batches(models[0], task, graph, inputs, prepare=prepare)
+    batches = make_task_batches(models[0], task, graph, inputs, prepare=prepare)
     train_masks = _list_masks("train_mask", train_mask, num_runs)
     val_masks = _list_masks("val_mask", val_mask, num_runs)
     train_size = count_largest(train_masks)

@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from gnnjax._arrays import Tensor, check_count
+from gnnjax.graph import count_edges
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import Sampler
 from gnnjax.tasks import Examples, Links, Task
@@ -29,7 +30,7 @@ from gnnjax.train._engine import (
     make_pair_scorer,
     restore_units,
 )
-from gnnjax.train._jobs import inspect_objective, make_batches
+from gnnjax.train._jobs import inspect_objective, make_task_batches
 
 
 @on_its_own_devices
@@ -46,7 +47,7 @@ def predict(
 ) -> np.ndarray:
     """What a model that `fit` trained gives, with no dropout, on the host: logits, or values.
 
-    The result is [M, C], with a row for each node, each graph or each of `pairs`, by the `task`
+    The result is [M, C], with a row for each node, edge or graph, or each of `pairs`, by the `task`
     that `fit` had. Values are in the labels' units. With an NNX module, `variables` may be None.
 
     With a sampler it works in batches. With a `NeighborSampler`, GAT, GCN and any model whose
@@ -153,9 +154,11 @@ def _prepare_prediction(
 
     With `check` false, a module that would be wrong on these batches is not refused.
     """
-    batches = make_batches(model, task, source, inputs, mesh)
+    batches = make_task_batches(model, task, source, inputs, mesh)
     if batches.num_nodes == 0:
         raise ValueError("the graph has no nodes")
+    if task.of == "edges" and count_edges(batches.graph) == 0:
+        raise ValueError("the task is of edges, and the graph has none")
     objective = Objective(model, task, mesh=batches.mesh)
     if needs_tracing(objective, batches):
         batch = _make_sample_batch(batches)
@@ -169,7 +172,7 @@ def _make_sample_batch(batches: Batches) -> DeviceBatch:
     """Makes a batch of one arbitrary example, to trace the module on."""
     first = 0
     context = getattr(batches.sampler, "context", None)
-    if context is not None and batches.of != "graphs":
+    if context is not None and batches.of not in ("edges", "graphs"):
         first = context.node_ids[0, 0]  # a sampler may have the contexts of only some nodes
     shape = (1, 2) if batches.of == "pairs" else (1,)
     return next(batches.iterate(Examples(np.full(shape, first, np.int32), None)))

@@ -7,6 +7,7 @@ There are three ways to make a batch:
 - A sampler cuts a small graph around the examples, one for each device.
 """
 
+import copy
 import dataclasses
 from collections.abc import Callable, Collection, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,20 +19,24 @@ import jraph
 import numpy as np
 from jax.sharding import Mesh
 
-from gnnjax._arrays import Tensor
+from gnnjax._arrays import Tensor, is_float
 from gnnjax._memory import USE_A_SAMPLER, check_fits, count_bytes
 from gnnjax.graph import count_nodes
+from gnnjax.graph._check import ends_of
 from gnnjax.graph._prepare import laid_out
 from gnnjax.graph._rows import Rows, extend
+from gnnjax.graph._sparse import is_sparse, to_matrix
 from gnnjax.parallel._mesh import flatten, place
 from gnnjax.parallel._partition import Placement, with_remote_senders
 from gnnjax.sample import Batch, GraphSampler, Sampler
 from gnnjax.tasks import Examples
 from gnnjax.train._engine.inputs import OFFERS, Inputs, infer_row_kind, make_offers
+from gnnjax.train._engine.readout import EdgeRows
 
 Source: TypeAlias = jraph.GraphsTuple | Sampler
 Item = TypeVar("Item")
 _MAX_CUT_EXAMPLES = 4096  # how many examples prediction gives a cutter at once
+_MAX_END_FEATURES = 256  # each edge gets a copy of its ends', so wider ones would fill the memory
 
 
 @jax.tree_util.register_dataclass
@@ -43,6 +48,7 @@ class DeviceBatch:
         graph: The model's first argument.
         inputs: The keyword arguments that the model and the readout may take.
         rows: [M] or [M, 2], each example's nodes in `graph`, or its index among the graphs there.
+            For edges it is an `EdgeRows`.
         example_ids: [M], each example's index among all the examples.
         mask: [M], false where those two are padding.
         labels: The examples' labels, if they have any.
@@ -52,7 +58,7 @@ class DeviceBatch:
 
     graph: jraph.GraphsTuple
     inputs: Inputs
-    rows: Tensor
+    rows: Any
     example_ids: Tensor
     mask: Tensor
     labels: Any
@@ -75,6 +81,7 @@ class Batches:
         cutter: For a source that is a whole graph, a sampler that cuts out just the part on which
             some nodes' outputs depend. It saves work, and does not change the number of updates.
         prepare: Whether to lay out the graph, or each mini-batch, for the fast kernels.
+        hidden_edges: For a task of edges, their features, if the model's graph is without them.
     """
 
     source: Source
@@ -86,6 +93,7 @@ class Batches:
     mesh: Mesh | None = None
     cutter: Sampler | None = None
     prepare: bool = False
+    hidden_edges: Any = None
     _memo: dict = dataclasses.field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -143,6 +151,18 @@ class Batches:
             self._memo[key] = compute()
         return self._memo[key]
 
+    def for_nodes(self) -> "Batches":
+        """Returns batches of the same graph whose examples [M] are nodes, and not edges."""
+        if self.of != "edges":
+            return self
+        of_nodes = copy.copy(self)  # unlike `replace`, it keeps what is already on the device
+        of_nodes.of = "nodes"
+        return of_nodes
+
+    def take_edges(self, edge_ids: np.ndarray) -> EdgeRows:
+        """Returns the ends of some edges, as nodes of the whole graph, with their features."""
+        return self._make_edge_rows(edge_ids, self._find_nodes(edge_ids))
+
     def make_full_batch(
         self, examples: Examples, size: int | None = None, every_node: bool = False
     ) -> DeviceBatch:
@@ -175,8 +195,8 @@ class Batches:
         sampler: Any = self.source
         if self.of == "graphs":
             return sampler.pack(rows, size, rng)
-        if rows.ndim > 1 or len(np.unique(rows)) < len(rows):
-            # A sampler groups distinct nodes, so pairs and repeats are grouped in the plain way.
+        if not self._are_nodes(examples) or len(np.unique(rows)) < len(rows):
+            # A sampler groups distinct nodes, so all else is grouped in the plain way.
             return Sampler.groups(sampler, np.arange(len(rows)), size, rng)
         order = np.argsort(rows)
         node_groups = sampler.groups(rows, size, rng)
@@ -226,6 +246,16 @@ class Batches:
         for first in range(0, len(groups), self.num_devices):
             yield self._stack_by_device(partial(cut, first))
 
+    def _are_nodes(self, examples: Examples) -> bool:
+        """Tells whether the examples are single nodes, and not edges, pairs or graphs."""
+        return self.of not in ("edges", "graphs") and examples.rows.ndim == 1
+
+    def _find_nodes(self, rows: np.ndarray) -> np.ndarray:
+        """Converts edges [M] to their ends [M, 2]. Other examples' `rows` stay as they are."""
+        if self.of != "edges":
+            return rows
+        return self._ends[rows]
+
     def _can_cut(self, examples: Examples) -> bool:
         """Tells whether a batch of these examples can be cut out of the graph by `self.sampler`.
 
@@ -233,9 +263,8 @@ class Batches:
         """
         if self.sampler is None:
             return False
-        # Pairs and whole graphs touch most nodes, so cutting pays only as a way to use a mesh.
-        are_nodes = self.of != "graphs" and examples.rows.ndim == 1
-        return are_nodes or self.mesh is not None
+        # Other examples touch most nodes, so cutting pays only as a way to use a mesh.
+        return self._are_nodes(examples) or self.mesh is not None
 
     def _make_batch(
         self, examples: Examples, example_ids: np.ndarray, size: int, every_node: bool = False
@@ -255,7 +284,8 @@ class Batches:
         if self.mesh is not None:
             return self._make_sharded_batch(self.mesh, examples, example_ids)
         graph, inputs = self._whole_on_device
-        padded = _pad_examples(examples, example_ids, examples.rows[example_ids], size)
+        rows = self._find_nodes(examples.rows[example_ids])
+        padded = self._pad_examples(examples, example_ids, rows, size)
         return DeviceBatch(graph, inputs, **padded, required=tuple(self.required))
 
     def _make_sharded_batch(
@@ -266,7 +296,7 @@ class Batches:
         `example_ids` index `examples`. Each device's share of them is padded to the largest share.
         """
         placement, graph, inputs = self._whole_on_mesh
-        if examples.rows.ndim == 1:
+        if self._are_nodes(examples):
             # A node is an example of the device that holds it.
             devices = placement.device[examples.rows[example_ids]]
             groups = [example_ids[devices == device] for device in range(self.num_devices)]
@@ -279,7 +309,8 @@ class Batches:
 
         def pad_group(device: int) -> dict[str, Any]:
             group = groups[device]
-            return _pad_examples(examples, group, row_of_node[examples.rows[group]], size)
+            nodes = self._find_nodes(examples.rows[group])
+            return self._pad_examples(examples, group, row_of_node[nodes], size)
 
         return DeviceBatch(graph, inputs, **place(mesh, pad_group), required=tuple(self.required))
 
@@ -293,7 +324,7 @@ class Batches:
         """
         sampler: Any = self.sampler
         # A device with no example runs on one that is masked out, since a norm of no rows is NaN.
-        rows = examples.rows[example_ids if len(example_ids) else [0]]
+        rows = self._find_nodes(examples.rows[example_ids if len(example_ids) else [0]])
         if self.of == "graphs":
             batch = sampler.take(rows, size)
             rows = np.arange(len(rows))
@@ -313,10 +344,61 @@ class Batches:
         return DeviceBatch(
             self._lay_out(batch.graph),
             self.slice_inputs(batch),
-            **_pad_examples(examples, example_ids, rows, size),
+            **self._pad_examples(examples, example_ids, rows, size),
             required=tuple(sorted({*self.required, *from_sampler})),
             num_targets=num_targets,
         )
+
+    def _pad_examples(
+        self, examples: Examples, example_ids: np.ndarray, rows: np.ndarray, size: int
+    ) -> dict[str, Any]:
+        """Returns the fields of a `DeviceBatch` that have a row for each example, padded to `size`.
+
+        The keys are "rows", "example_ids", "mask" and "labels", which is None if there are none.
+        `example_ids` index `examples`, and `rows` says where those lie in the batch's graph.
+        """
+        padded_ids = extend(example_ids.astype(np.int32), size)
+        padded_rows: Any = extend(rows.astype(np.int32), size)
+        if self.of == "edges":
+            padded_rows = self._make_edge_rows(examples.rows[example_ids], padded_rows)
+        return {
+            "rows": padded_rows,
+            "example_ids": padded_ids,
+            "mask": np.arange(size) < len(example_ids),
+            # The padding gets the first example's label, so that no loss sees an invalid one.
+            "labels": None if examples.labels is None else examples.labels[padded_ids],
+        }
+
+    def _make_edge_rows(self, edge_ids: np.ndarray, ends: np.ndarray) -> EdgeRows:
+        """Joins some edges' `ends` in a batch to their features, which are padded to match."""
+        size = len(ends)
+        end_features = None
+        if self._narrow_features is not None:
+            end_features = extend(self._narrow_features[self._find_nodes(edge_ids)], size)
+        return EdgeRows(ends, self._edge_reader.take(edge_ids, size), end_features)
+
+    @cached_property
+    def _narrow_features(self) -> np.ndarray | None:
+        """The nodes' features as a dense [N, F], or None if they are wide or no table of floats."""
+        nodes = self.graph.nodes
+        shape = getattr(nodes, "shape", ())
+        if len(shape) != 2 or shape[1] > _MAX_END_FEATURES or not is_float(nodes):
+            return None
+        if is_sparse(nodes):
+            return to_matrix(nodes).toarray().astype(nodes.dtype)
+        return np.asarray(nodes)
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        """The sender and the receiver [E, 2] of each edge of the whole graph."""
+        return np.stack(ends_of(self.graph), axis=1)
+
+    @cached_property
+    def _edge_reader(self) -> Rows:
+        """A reader of chosen rows of the whole graph's edge features."""
+        if self.hidden_edges is not None:
+            return Rows(self.hidden_edges)
+        return Rows(self.graph.edges)
 
     @cached_property
     def _row_readers(self) -> dict[str, Rows]:
@@ -414,21 +496,3 @@ def _locate_targets(batch: Batch, nodes: np.ndarray) -> np.ndarray:
     real_rows = np.flatnonzero(batch.mask)
     rows_by_node = real_rows[np.argsort(targets[real_rows])]
     return rows_by_node[np.searchsorted(targets[rows_by_node], nodes)]
-
-
-def _pad_examples(
-    examples: Examples, example_ids: np.ndarray, rows: np.ndarray, size: int
-) -> dict[str, Any]:
-    """Returns the fields of a `DeviceBatch` that have a row for each example, padded to `size`.
-
-    The keys are "rows", "example_ids", "mask" and "labels", which is None if there are none.
-    `example_ids` index `examples`, and `rows` says where those examples lie in the batch's graph.
-    """
-    padded_ids = extend(example_ids.astype(np.int32), size)
-    return {
-        "rows": extend(rows.astype(np.int32), size),
-        "example_ids": padded_ids,
-        "mask": np.arange(size) < len(example_ids),
-        # The padding gets the first example's label, so that no loss sees an invalid one.
-        "labels": None if examples.labels is None else examples.labels[padded_ids],
-    }

@@ -35,10 +35,12 @@ from gnnjax.train._engine.hashing import Static
 from gnnjax.train._engine.inputs import Inputs
 from gnnjax.train._engine.readout import (
     UNITS,
+    EdgeRows,
     apply_readout,
     gather_example_rows,
     join_variables,
     restore_units,
+    select_readout_options,
     split_variables,
 )
 
@@ -168,8 +170,8 @@ class Objective:
     def predict_batch(self, batch: DeviceBatch, variables: Variables, embed: bool) -> tuple:
         """Returns one batch's results in evaluation mode, with their example ids and mask.
 
-        The results are the examples' outputs if those are graphs. Otherwise they are the model's
-        rows, or with `embed` its embeddings.
+        The results are the examples' outputs if those are graphs or edges. Otherwise they are the
+        model's rows, or with `embed` its embeddings.
         """
         predict = partial(Objective._predict_on_device, embed=embed)
         return _concatenate_devices(self._map_devices(predict, batch, variables))
@@ -255,8 +257,9 @@ class Objective:
         _, of_readout = split_variables(self.task, variables)
         if self.task.readout is not None and not of_readout:
             arguments, options = self._make_readout_arguments(batch, rows)
-            # A task may draw more than two nodes for an example, but a readout takes two at most.
-            arguments = arguments[:2]
+            if self.task.of != "edges":
+                # A task may draw more than two nodes for an example, but a readout takes two.
+                arguments = arguments[:2]
             key = jax.random.fold_in(key, 1)
             _, of_readout = init_module(self.task.readout, key, arguments, options)
             variables = join_variables(self.task, variables, of_readout)
@@ -285,8 +288,9 @@ class Objective:
     def _predict_on_device(self, batch: DeviceBatch, variables: Variables, *, embed: bool) -> tuple:
         """Computes what `predict_batch` returns, for one device's part of the batch.
 
-        That is (results, example ids, mask). The results are the readout's outputs for graphs, and
-        otherwise the model's rows at the examples. With `embed`, the rows are the sown "embedding".
+        That is (results, example ids, mask). The results are the readout's outputs for graphs and
+        edges, and otherwise the model's rows at the examples. With `embed`, the rows are the sown
+        "embedding".
         """
         if embed:
             _, sown = self._apply_model(batch, variables, mutable=["intermediates"])
@@ -296,7 +300,7 @@ class Objective:
         else:
             output, _ = self._apply_model(batch, variables)
             rows = self._read_rows(output, batch)
-        if self.task.of == "graphs":
+        if self.task.of == "graphs" or isinstance(batch.rows, EdgeRows):
             results, _ = self._read_out(batch, variables, rows)
         else:
             results = rows[batch.rows]
@@ -368,29 +372,31 @@ class Objective:
             keywords = options
             if updates:
                 all_real = jnp.ones(len(arguments[0]), bool)
-                keywords = select_named_arguments(self.task.readout, example_mask=all_real)
+                keywords = options | select_readout_options(self.task, None, all_real)
             found, updated = apply_readout(self.task, variables, arguments, keywords, key, mutable)
             updates.append(updated)
             return found
 
         outputs = self.task.outputs(readout, arguments, batch.mask)
-        _check_row_count("readout", jax.tree.leaves(outputs)[0], self.task.of, len(batch.rows))
+        _check_row_count("readout", jax.tree.leaves(outputs)[0], self.task.of, len(batch.mask))
         return outputs, updates[0]
 
     def _make_readout_arguments(self, batch: DeviceBatch, rows: jax.Array) -> tuple[tuple, Inputs]:
         """Returns the positional and the keyword arguments with which the readout is called.
 
         For a task of graphs, the one positional argument is the graph with `rows` as its nodes.
-        Otherwise there is one array of rows for each node of an example, so two for pairs.
+        Otherwise there is one array of rows for each node of an example, so two for pairs. An
+        edge's features follow the rows of its two ends.
         """
         if self.task.of == "graphs":
             return (batch.graph._replace(nodes=rows),), select_named_arguments(
                 self.task.readout, **batch.inputs
             )
-        if batch.rows.ndim == 2 and share_of(batch.graph) is not None:
+        has_two_ends = isinstance(batch.rows, EdgeRows) or batch.rows.ndim == 2
+        if has_two_ends and share_of(batch.graph) is not None:
             # On a sharded graph, a pair's nodes may lie on any device.
             rows = jax.lax.all_gather(rows, AXIS, tiled=True)
-        options = select_named_arguments(self.task.readout, example_mask=batch.mask)
+        options = select_readout_options(self.task, batch.rows, batch.mask)
         return gather_example_rows(rows, batch.rows), options
 
 

@@ -1,6 +1,6 @@
 """A trained model's rows for all the nodes, and any examples' outputs and ranks, batch by batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,9 +20,11 @@ from gnnjax.train._engine.batches import Batches, collect_rows, prefetch
 from gnnjax.train._engine.contract import Variables, apply_module
 from gnnjax.train._engine.objective import Objective
 from gnnjax.train._engine.readout import (
+    EdgeRows,
     apply_readout,
     gather_example_rows,
     join_variables,
+    select_readout_options,
     split_variables,
 )
 
@@ -36,7 +38,7 @@ def compute_outputs(
     if batches.of == "graphs":
         return _predict_in_batches(objective, batches, variables, rows, embed=False)
     node_rows = compute_node_rows(objective, batches, variables)
-    return _read_out_examples(objective, variables, node_rows, rows)
+    return _read_out_examples(objective, batches, variables, node_rows, rows)
 
 
 def compute_ranked_outputs(
@@ -55,7 +57,7 @@ def compute_ranked_outputs(
     score = make_pair_scorer(objective, variables, node_rows)
     ranks = objective.task.rank(batches.graph, score, examples, known, part)
     check_array("the result of the task's rank", ranks, "real", M=len(examples.rows), C=2)
-    outputs = _read_out_examples(objective, variables, node_rows, examples.rows)
+    outputs = _read_out_examples(objective, batches, variables, node_rows, examples.rows)
     return np.hstack([outputs, ranks], dtype=np.float32)
 
 
@@ -66,7 +68,7 @@ def compute_node_rows(
     if predicts_by_layer(objective.module, batches.sampler):
         return _predict_by_layer(objective, batches, variables, embed)
     every_node = np.arange(batches.num_nodes, dtype=np.int32)
-    return _predict_in_batches(objective, batches, variables, every_node, embed)
+    return _predict_in_batches(objective, batches.for_nodes(), variables, every_node, embed)
 
 
 def predicts_by_layer(model: nn.Module, sampler: object) -> bool:
@@ -152,25 +154,27 @@ def _apply_layer(
 
 
 def _read_out_examples(
-    objective: Objective, variables: Variables, node_rows: np.ndarray, rows: np.ndarray
+    objective: Objective, batches: Batches, variables: Variables, node_rows: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    """Turns the model's rows for all the nodes into the outputs of the nodes or pairs `rows`."""
+    """Turns the model's rows for all the nodes into the outputs of some nodes, pairs or edges."""
     if objective.task.readout is None:
         return node_rows[rows]
     of_readout = _get_readout_variables(objective, variables)
-    blocks = np.split(rows, range(_MAX_READOUT_EXAMPLES, len(rows), _MAX_READOUT_EXAMPLES))
+    blocks: Iterable = np.split(rows, range(_MAX_READOUT_EXAMPLES, len(rows), _MAX_READOUT_EXAMPLES))
+    if batches.of == "edges":
+        blocks = map(batches.take_edges, blocks)
     return np.concatenate([_read_out_block(objective, of_readout, node_rows, x) for x in blocks])
 
 
 @jax.jit
 def _read_out_block(
-    objective: Objective, variables: Variables, node_rows: Tensor, rows: Tensor
+    objective: Objective, variables: Variables, node_rows: Tensor, rows: Tensor | EdgeRows
 ) -> jax.Array:
     """Applies the readout to one block of examples, given the model's rows for all the nodes.
 
-    `rows` holds indices into `node_rows`: [M] for nodes, or [M, 2] for pairs.
+    `rows` holds indices into `node_rows`: [M] for nodes, or [M, 2] for pairs and edges' ends.
     """
-    return _call_readout(objective, variables, *gather_example_rows(node_rows, rows))
+    return _call_readout(objective, variables, rows, *gather_example_rows(node_rows, rows))
 
 
 @jax.jit
@@ -178,18 +182,17 @@ def _score_all_pairs(
     objective: Objective, variables: Variables, first: Tensor, second: Tensor
 ) -> jax.Array:
     """Returns the readout's scores [A, B] for each row of `first` with each row of `second`."""
-    readout = partial(_call_readout, objective, variables)
+    readout = partial(_call_readout, objective, variables, None)
     return objective.task.score_all_pairs(readout, first, second)
 
 
-def _call_readout(objective: Objective, variables: Variables, *rows: Tensor) -> jax.Array:
+def _call_readout(objective: Objective, variables: Variables, examples: Tensor | EdgeRows | None, *rows: Any) -> jax.Array:
     """Applies the task's readout, in evaluation mode, to rows that have no padding.
 
-    `rows` is one array [M, D] for examples that are nodes, or two for the ends of pairs.
+    `rows` is one array [M, D] for examples that are nodes, or two for the ends of pairs. For edges,
+    their features follow those two, and `examples` supplies the `end_features`.
     """
-    options = select_named_arguments(
-        objective.task.readout, example_mask=jnp.ones(len(rows[0]), bool)
-    )
+    options = select_readout_options(objective.task, examples, jnp.ones(len(rows[0]), bool))
     outputs, _ = apply_readout(objective.task, variables, rows, options)
     return outputs
 

@@ -4,16 +4,37 @@ One dict of variables holds the model's and the task's. In each collection, the 
 `task.readout_name`, beside the model's top-level names.
 """
 
+import dataclasses
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import jax
 
 from gnnjax._arrays import Tensor, sum_dtype
+from gnnjax._networks.calling import select_named_arguments
 from gnnjax.tasks import Task
 from gnnjax.train._engine.contract import LOSSES, Variables, apply_module
 from gnnjax.train._engine.inputs import Inputs
 
 UNITS = "task_units"  # the collection that keeps the scale and the shift of a task's targets
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class EdgeRows:
+    """Examples that are edges, as a readout needs them.
+
+    They bring their own features, since a sample or a shard of the graph may lack these edges.
+
+    Attributes:
+        ends: [M, 2], each edge's sender and receiver.
+        features: Their rows of `graph.edges`, which may be None or a tree.
+        end_features: [M, 2, F], the ends' rows of `graph.nodes`, or None.
+    """
+
+    ends: Tensor
+    features: Any
+    end_features: Tensor | None
 
 
 def split_variables(task: Task, variables: Variables) -> tuple[Variables, Variables]:
@@ -57,11 +78,24 @@ def apply_readout(
     return outputs, updated
 
 
-def gather_example_rows(node_rows: Tensor, nodes: Tensor) -> tuple:
-    """Takes the model's rows at the examples' `nodes`: one array for [M], and two for [M, 2]."""
+def gather_example_rows(node_rows: Tensor, nodes: Tensor | EdgeRows) -> tuple:
+    """Takes the model's rows at the examples' `nodes`: one array for [M], and two for [M, 2].
+
+    For edges, their features follow the two arrays.
+    """
+    if isinstance(nodes, EdgeRows):
+        return (*gather_example_rows(node_rows, nodes.ends), nodes.features)
     if nodes.ndim == 1:
         return (node_rows[nodes],)
     return tuple(node_rows[column] for column in nodes.T)
+
+
+def select_readout_options(task: Task, rows: Tensor | EdgeRows | None, mask: Tensor) -> Inputs:
+    """Returns those that the readout names of `example_mask` and, for edges, `end_features`."""
+    offers: Inputs = {"example_mask": mask}
+    if isinstance(rows, EdgeRows):
+        offers["end_features"] = rows.end_features
+    return select_named_arguments(task.readout, **offers)
 
 
 def restore_units(outputs: Tensor, units: Mapping[str, Tensor]) -> Tensor:

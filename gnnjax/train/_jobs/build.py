@@ -114,7 +114,9 @@ def identify_job(job: Job) -> bytes:
     batches = job.batches
     sampling = [getattr(batches.sampler, x, None) for x in ("batch_size", "fanout", "context")]
     examples = [(part.rows, part.labels) for part in (job.train, job.val) if part is not None]
-    data = (batches.graph, batches.user_inputs, sampling, examples, job.variables)
+    data: tuple = (batches.graph, batches.user_inputs, sampling, examples, job.variables)
+    if batches.hidden_edges is not None:
+        data += (batches.hidden_edges,)
     # An objective's leaves are only its data, so its static fields are listed too.
     model = (objective, objective.module, objective.task, objective.metric_name)
     settings = (dict(job.hyperparameters), job.monitor, job.frozen, job.seed)

@@ -14,7 +14,7 @@ from gnnjax._arrays import check_choice
 from gnnjax.data import NAMES, Dataset
 from gnnjax.tasks import Task
 from gnnjax.train._engine import Batches, Checkpoint, Consistency, Job, Static, digest
-from gnnjax.train._jobs import build_job, count_largest, identify_job, make_batches
+from gnnjax.train._jobs import build_job, count_largest, identify_job, make_task_batches
 from gnnjax.train._preprocess import (
     Preprocessed,
     Preprocessor,
@@ -182,7 +182,7 @@ class Planner:
         def make() -> Batches:
             training_graphs = mask_training_graphs(dataset)
             source, inputs = choose_source(recipe, data, task.of, self.mesh, training_graphs)
-            return make_batches(model, task, source, inputs, self.mesh, self.prepare)
+            return make_task_batches(model, task, source, inputs, self.mesh, self.prepare)
 
         key = (Static(data), recipe._hooks, recipe.batch_size, tuple(recipe.fanout), task.of)
         return self._last_batches.get(key, make)
