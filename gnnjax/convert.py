@@ -178,7 +178,7 @@ def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
     """Returns the arrays for PyG's `Data(**{k: torch.tensor(v) for k, v in arrays.items()})`.
 
     Whole graphs add "batch" and "ptr", as a `Batch` has. Pairs have "edge_label_index" and
-    "edge_label" in place of "y". The masks have a row for each label.
+    "edge_label" in place of "y", and labelled edges the latter. Masks have a row for each label.
 
     Types add "node_type" and "edge_type", which `to_heterogeneous()` reads. As it requires, they
     number only the types that have members. "node_types" and "edge_types" index `dataset.types`.
@@ -205,6 +205,8 @@ def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
         sizes = np.asarray(graph.n_node, np.int64)
         arrays["batch"] = np.repeat(np.arange(len(sizes)), sizes)
         arrays["ptr"] = np.concatenate([[0], np.cumsum(sizes)])
+    if dataset.of == "edges":
+        arrays["edge_label"] = arrays.pop("y")
     if dataset.of == "pairs":
         arrays["edge_label_index"] = np.asarray(dataset.pairs, np.int64).T
         arrays["edge_label"] = arrays.pop("y")

@@ -60,7 +60,7 @@ def train(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    """Write what a saved run predicts for each node, graph or pair."""
+    """Write what a saved run predicts for each node, edge, graph or pair."""
     predictor = training.Predictor.load(arguments.run)
     if arguments.dataset is None and arguments.edges is None:
         if predictor.dataset_name not in data.NAMES:
@@ -71,8 +71,8 @@ def predict(arguments: Namespace) -> None:
         raise ValueError(f"the run predicts for {task}, so --task {arguments.task} does not apply")
     if task != "links" and (arguments.pairs or arguments.chosen or arguments.top is not None):
         raise ValueError(f"--for, --pairs and --top are for links, and the run predicts for {task}")
-    if task == "links" and arguments.embeddings:
-        raise ValueError("--embeddings is for nodes and graphs, and the run predicts links")
+    if task in ("edges", "links") and arguments.embeddings:
+        raise ValueError(f"--embeddings is for nodes and graphs, and the run predicts {task}")
     arguments.task = arguments.time = None  # no edge is held out
     _sources.check_output(arguments)
     training.check_table_path(arguments.out)
@@ -260,10 +260,11 @@ def _seeds(arguments: Namespace) -> list[int]:
 
 
 def _labelled(arguments: Namespace) -> list[data.Dataset]:
-    if arguments.edges is not None and not arguments.label and arguments.task != "links":
+    has_labels = arguments.label or arguments.edge_label
+    if arguments.edges is not None and not has_labels and arguments.task != "links":
         raise ValueError(
             "training needs --nodes or --graphs, and --label to name its column of classes; "
-            "or --task links"
+            "or --edge-label; or --task links"
         )
     datasets = _sources.load(arguments, len(_seeds(arguments)))
     for line in datasets[0].reading:

@@ -16,6 +16,7 @@ _FILES = ("edges", "nodes", "features", "graphs")
 _TARGETS = (*_FILES, "pairs")  # of the format flags; only predict has --pairs
 _COLUMNS = {
     "label": "the classes or numbers; repeat it for several 0/1 columns or targets",
+    "edge_label": "as --label, but of --edges, to predict it for each edge",
     "categorical": "treat as categories",
     "numeric": "treat as quantities, though they look like codes",
     "text": "treat as free text, whose words are the features",
@@ -27,9 +28,18 @@ _COLUMNS = {
     "split_column": "holds train, val or test; by default the one that does",
     "time": "of --edges: split the links in its order; repeat it if the tables' names differ",
     "graph_id": "says which graph, in --nodes and in --graphs",
-    "edge_features": "of --edges; by default none, or with --graph-id all the others",
+    "edge_features": "of --edges; by default none, or with --graph-id or --edge-label the rest",
 }
-_REPEATABLE = ("label", "categorical", "numeric", "text", "ignore", "edge_features", "time")
+_REPEATABLE = (
+    "label",
+    "edge_label",
+    "categorical",
+    "numeric",
+    "text",
+    "ignore",
+    "edge_features",
+    "time",
+)
 _YES_OR_NO = ("yes|no", {"yes": True, "no": False}.__getitem__)
 _FORMAT: dict[str, tuple[str, Any]] = {
     "separator": ("CHAR", lambda text: {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)),
@@ -48,7 +58,7 @@ _OF_TABLES = (*_COLUMNS, "label_separator", "unlabelled", "types")
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
     add("dataset", nargs="?", help=f"{', '.join(data.NAMES)}; an .npz file; a TU zip or folder")
-    tasks = ("nodes", "links", "graphs")
+    tasks = ("nodes", "edges", "links", "graphs")
     add("--task", choices=tasks, help="what to predict; by default what the labels are of")
     add("--regression", action="store_true", help="the labels are numbers, and not classes")
     add("--random-splits", action="store_true", help="draw each run's split")
@@ -181,6 +191,8 @@ def _check_flags(arguments: argparse.Namespace, kind: str) -> None:
         raise ValueError("--largest-component is for the citation graphs")
     if arguments.time is not None and arguments.task != "links":
         raise ValueError("--time splits links, so it needs --task links")
+    if arguments.edge_label and arguments.task == "links":
+        raise ValueError("--task links predicts whether an edge is there, so drop --edge-label")
     if arguments.regression and arguments.task == "links":
         raise ValueError("--task links predicts whether an edge is there, so drop --regression")
     if kind != "tables":
@@ -196,7 +208,8 @@ def _check_task(arguments: argparse.Namespace, dataset: data.Dataset) -> None:
     if arguments.regression and not dataset.regression:
         raise ValueError(f"--regression needs numbers to predict, and {name} has classes")
     if arguments.task not in (None, "links", dataset.of):
-        advice = "; see --graphs and --graph-id" if arguments.task == "graphs" else ""
+        by_task = {"graphs": "; see --graphs and --graph-id", "edges": "; see --edge-label"}
+        advice = by_task.get(arguments.task, "")
         raise ValueError(
             f"--task {arguments.task} does not fit {name}, whose labels are of {dataset.of}{advice}"
         )

@@ -22,7 +22,7 @@ def _static(default: Any) -> Any:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """A graph, the labels of its nodes, graphs or pairs of nodes, and a split of those.
+    """A graph, the labels of its nodes, edges, graphs or pairs of nodes, and a split of those.
 
     Attributes:
         graph: Its nodes are the features as stored, not normalised.
@@ -39,8 +39,8 @@ class Dataset:
         schema: How its features were made from a table's columns, if they were.
         notes: What reading it merged, filled in or left out.
         merged_edges: How many of the edges read repeated a pair, and were merged.
-        of: What a row of the labels and masks stands for: one of the "nodes", one of the "graphs"
-            of the batch that `graph` then is, or one of the "pairs".
+        of: What a row of the labels and masks stands for: one of the "nodes" or "edges", one of
+            the "graphs" of the batch that `graph` then is, or one of the "pairs".
         regression: Whether the labels are numbers to predict, and not classes.
         graph_ids: The graphs' names, if they have any but their indices.
         pairs: [M, 2] node indices, for a data set of pairs.
@@ -78,7 +78,9 @@ class Dataset:
     relation: Relation | None = _static(None)  # noqa: RUF009
 
     def __post_init__(self) -> None:
-        check_choice("of", self.of, ("nodes", "graphs", "pairs"))
+        check_choice("of", self.of, ("nodes", "edges", "graphs", "pairs"))
+        if self.of == "edges" and self.types is not None:
+            raise ValueError("a data set with labels of edges cannot have types")
 
     @property
     def num_classes(self) -> int:

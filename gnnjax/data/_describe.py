@@ -20,7 +20,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     "edges" counts each direction. "pairs" are distinct unordered pairs, without loops. "repeats"
     are edges that repeat another, or that were merged on reading. "isolated" nodes have no edge to
     or from another. "homophily" is the share of the pairs between labelled nodes that have a class
-    in common. "unlabelled" and the parts count what the labels are of: nodes, graphs or pairs.
+    in common. "unlabelled" and the parts count what the labels are of, such as nodes or edges.
     Regression has no classes, and adds "targets". Edges with features add "edge_features".
     A typed graph adds "types", with the number of nodes or edges of each.
 

@@ -38,7 +38,8 @@ class TableLayout:
         relation: In a heterogeneous graph, its edges' senders' type, name and receivers' type.
         type_evidence: For edges, why their endpoints are of one node type, or of two.
         bipartite: For edges of a graph with no types: no node is in both of their columns.
-        keeps_repeats: Rows that repeat a pair are parallel edges, as the file's format says.
+        keeps_repeats: Rows that repeat a pair are parallel edges, as the file's format says,
+            or since each has a label.
         day_first: For a time column of dates, whether the day stands before the month. It is None
             for times that are numbers.
     """

@@ -38,6 +38,7 @@ def read(
     types: Sequence[str] | Sequence[Sequence[str]] | None = None,
     time: Key | Sequence[Key] | None = None,
     text: Sequence[Key] = (),
+    edge_label: Key | Sequence[Key] | None = None,
 ) -> Dataset:
     r"""Reads an edge table and a node table, from files or pandas frames; or a graph's own file.
 
@@ -75,13 +76,16 @@ def read(
             set of whole graphs. If node ids restart in each graph, `edges` needs it too.
         regression: The label columns hold numbers to predict. An empty cell is NaN.
         edge_features: The columns of `edges` that make `graph.edges` [E, Fe], or "none". By default
-            none, but with `graph_id` all that have no other job.
+            none, but with `graph_id` or `edge_label` all that have no other job.
         numeric: Columns to treat as quantities, though they look like codes.
         types: The types of the two ends of `edges`, as ("user", "item"), or a pair for each table.
             By default, those that the headers of several tables name.
         time: The column of `edges`, of numbers or dates, by which `split_links` splits; or its
             several names, if the tables differ.
         text: Columns to treat as free text, whose words are the features.
+        edge_label: As `label`, but of `edges`; it makes a data set of edges. Each row is then one
+            edge, in order, and the split is a column of that table. With `directed=False`, their
+            reverses follow them, with no label.
 
     Examples:
         >>> _ = (tmp_path / "edges.csv").write_text("source,target\nann,bo\nbo,007\n")
@@ -94,6 +98,7 @@ def read(
 
     options = _reader.Options(
         label=_as_tuple(label),
+        edge_label=_as_tuple(edge_label),
         label_separator=label_separator,
         unlabelled=None if unlabelled is None else tuple(map(str, _as_tuple(unlabelled))),
         node_id=node_id,

@@ -1,4 +1,4 @@
-"""Dividing nodes, or whole graphs, into training, validation and test."""
+"""Dividing nodes, edges or whole graphs, into training, validation and test."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -7,11 +7,12 @@ from typing import Any
 import jraph
 import numpy as np
 
-from gnnjax._arrays import check_count
+from gnnjax._arrays import check_array, check_count
 from gnnjax.data._dataset import Dataset, mask_of
 from gnnjax.data._gaps import fill_gaps_from_training
+from gnnjax.data._mirrors import find_originals
 from gnnjax.graph import SparseFeatures
-from gnnjax.graph._check import check, count_nodes
+from gnnjax.graph._check import check, count_edges, count_nodes
 
 Masks = tuple[np.ndarray, np.ndarray, np.ndarray]
 FRACTIONS = (0.6, 0.2, 0.2)
@@ -36,6 +37,17 @@ def make_default_masks(
     return make_stratified_masks(assign_strata(labels, regression), fractions, seed)
 
 
+def make_edge_masks(
+    graph: jraph.GraphsTuple, classes: np.ndarray, fractions: Sequence[float], seed: int
+) -> Masks:
+    """Splits edges within their strata `classes`, and keeps an undirected one's two together."""
+    check_array("labels", classes, "integer", E=count_edges(graph))
+    originals = find_originals(graph, classes >= 0)
+    is_original = originals == np.arange(len(originals))
+    train, val, test = make_stratified_masks(np.where(is_original, classes, -1), fractions, seed)
+    return train[originals], val[originals], test[originals]
+
+
 def replace_masks(dataset: Dataset, masks: Iterable[np.ndarray]) -> Dataset:
     """Returns the data set with these training, validation and test masks."""
     train, val, test = masks
@@ -43,7 +55,9 @@ def replace_masks(dataset: Dataset, masks: Iterable[np.ndarray]) -> Dataset:
 
 
 def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int = 0) -> Dataset:
-    """Splits each class's nodes or graphs anew; or, with numbers or several labels each, them all.
+    """Splits each class's examples anew; or, with numbers or several labels each, them all.
+
+    Where the labelled edges all go both ways, an edge and its reverse join the same part.
 
     Args:
         dataset: Its unlabelled nodes or graphs join no part. For pairs, see `split_links`.
@@ -60,7 +74,10 @@ def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int
     if dataset.of == "pairs":
         raise ValueError("a data set of pairs cannot be split anew; use split_links on its source")
     classes = assign_strata(np.asarray(dataset.labels), dataset.regression)
-    masks = make_stratified_masks(classes, fractions, seed)
+    if dataset.of == "edges":
+        masks = make_edge_masks(dataset.graph, classes, fractions, seed)
+    else:
+        masks = make_stratified_masks(classes, fractions, seed)
     if dataset.of == "graphs" or dataset.regression:
         whole = f"{np.count_nonzero(classes >= 0):,} labelled {dataset.of}"
         check_parts_not_empty([mask.sum() for mask in masks], shares, whole)

@@ -140,7 +140,9 @@ class EdgeReadout(nn.Module):
             check_array("graph.edges", edges, "floating-point", M=len(senders), Fe=None)
             columns.append(edges)
         if end_features is not None:
-            check_array("end_features", end_features, "floating-point", M=len(senders), ends=2, F=None)
+            check_array(
+                "end_features", end_features, "floating-point", M=len(senders), ends=2, F=None
+            )
             columns += [end_features[:, 0], end_features[:, 1]]
         rows = jnp.concatenate(columns, axis=1)
         return _perceptron(rows, self.hidden, self.num_classes, self.dropout, train)

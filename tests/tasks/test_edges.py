@@ -13,6 +13,7 @@ from flax import nnx
 
 import gnnjax
 from gnnjax import graph_bert, nn, ops, sample, tasks, train
+from gnnjax.graph._sparse import from_matrix
 from tests.support import assert_close, random_graph
 
 GRAPH = random_graph(0, nodes=12, edges=40, edge_features=3)  # edges 1 and 2 are parallel
@@ -80,6 +81,17 @@ def test_predictions_and_the_validation_loss_follow_the_dense_formula(edges):
     assert_close(train.predict(Smooth(), result.variables, graph, task=TASK), expected)
     loss = result.history["val_loss"][result.best_epoch]
     assert_close(loss, cross_entropies(expected)[VAL].mean())
+
+
+@pytest.mark.parametrize(("width", "columns"), [(256, 8 + 3 + 512), (257, 8 + 3)])
+def test_sparse_features_reach_the_readout_as_dense_ones_do_unless_wide(width, columns):
+    nodes = np.pad(GRAPH.nodes, ((0, 0), (0, width - 5)))
+    model, graph = nn.GCN(4, hidden=()), GRAPH._replace(nodes=nodes)
+    variables = fit(model, graph, epochs=1).variables
+    assert len(variables["params"]["task_readout"]["hidden0"]["kernel"]) == columns
+    sparse = graph._replace(nodes=from_matrix(nodes))
+    expected = train.predict(model, variables, graph, task=TASK)
+    assert_close(train.predict(model, variables, sparse, task=TASK), expected)
 
 
 def test_an_nnx_model_follows_the_dense_formula():

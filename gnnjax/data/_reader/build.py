@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jraph
 import numpy as np
 
 from gnnjax.data._columns.features import add_degrees_if_featureless, encode_columns
@@ -20,7 +21,7 @@ from gnnjax.data._reader.sources import NodeSource, Sources
 from gnnjax.data._reader.split_columns import read_masks
 from gnnjax.data._relations import from_relations, make_bipartite, set_split_of_type
 from gnnjax.data._schema import Schema
-from gnnjax.data._splits import assign_strata, make_default_masks
+from gnnjax.data._splits import FRACTIONS, assign_strata, make_default_masks, make_edge_masks
 from gnnjax.data._types import stack_columns
 from gnnjax.graph._build import make_graph
 from gnnjax.graph._pairs import as_side
@@ -29,7 +30,7 @@ _TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
 class _Targets(NamedTuple):
-    """The labels of the nodes of one type, or of the graphs, with their names and three masks."""
+    """The labels of the nodes of one type, the edges or the graphs, with names and masks."""
 
     labels: np.ndarray
     class_names: Any
@@ -140,6 +141,18 @@ def _assemble_homogeneous(
             graph_ids=_list_own_ids(membership.graphs, membership.key),
         )
 
+    if options.edge_label:
+        targets = _read_edge_targets(sources, schema.layout.edge_tables[0], graph, options)
+        return Dataset(
+            graph,
+            targets.labels,
+            *targets.masks,
+            node_ids=node_ids,
+            class_names=targets.class_names,
+            of="edges",
+            regression=options.regression,
+        )
+
     table = source.table or Table("", ["id"], [source.ids.texts], [])
     targets = _read_targets(table, schema.layout.find("nodes"), sources.label_columns, options)
     dataset = Dataset(
@@ -220,6 +233,27 @@ def _read_targets(
     if masks is None:
         masks = make_default_masks(labels, "graphs" if are_graphs else "nodes", options.regression)
     return _Targets(labels, names, masks)
+
+
+def _read_edge_targets(
+    sources: Sources, layout: TableLayout, graph: jraph.GraphsTuple, options: Options
+) -> _Targets:
+    """Reads the edge table's labels and split, with a row for each of the graph's edges.
+
+    The reverses that follow an undirected table's rows get no label, and join no part.
+    """
+    table = sources.edges[0].table
+    targets = _read_targets(table, layout, sources.label_columns, options)
+    num_reverses = len(graph.senders) - len(table)
+    missing = np.nan if options.regression else -1
+    gaps = np.full((num_reverses, *targets.labels.shape[1:]), missing, targets.labels.dtype)
+    labels = np.concatenate([targets.labels, gaps])
+    if layout.find("split", "split mask"):
+        masks = tuple(np.pad(mask, (0, num_reverses)) for mask in targets.masks)
+    else:
+        # The table may itself list each edge both ways.
+        masks = make_edge_masks(graph, assign_strata(labels, options.regression), FRACTIONS, 0)
+    return _Targets(labels, targets.class_names, masks)
 
 
 def _read_classes(

@@ -80,6 +80,7 @@ def open_edge_table(
     """Opens a table of "edges" or "pairs". Node `ids` or `types` help to find its header."""
     stated = _list_names([options.sender, options.receiver])
     of_some_tables = _list_names([options.weight, *options.time, *(options.edge_features or ())])
+    of_some_tables |= _list_names(options.edge_label)
     saved = [
         {plain(layout.get_header(column)) for column in layout.endpoints}
         for layout in list_saved_edge_tables(options)
@@ -114,7 +115,7 @@ def assign_edge_roles(
     types: Sequence[str] = (),
     is_one_of_several: bool = False,
 ) -> None:
-    """Gives the weight, the time, the split and the endpoints of an edge table their roles.
+    """Gives an edge table's labels, weight, time, split and endpoints their roles.
 
     `ids` and `types` are as in `assign_endpoints`. If the table `is_one_of_several`, it need not
     have the columns that the options name.
@@ -124,12 +125,13 @@ def assign_edge_roles(
     def applies(key: Key | None) -> bool:
         return draft.has_column(key) if is_one_of_several else key is not None
 
+    labels = [draft.assign_option("edge_label", key, "label") for key in options.edge_label]
     is_unweighted = options.weight == "none" or (options.saved and not options.saved.weighted)
     has_stated_weight = not is_unweighted and applies(options.weight)
     named_weight = table.find_named(WEIGHTS)
     if has_stated_weight and options.weight is not None:
         draft.assign_option("weight", options.weight, "weight")
-    elif not is_unweighted and named_weight is not None:
+    elif not is_unweighted and named_weight is not None and named_weight not in labels:
         draft.assign(named_weight, "weight", "it is named so")
 
     times = [key for key in options.time if draft.has_column(key)]
@@ -148,6 +150,13 @@ def assign_edge_roles(
         draft.apply_stated_kinds(_unignore_endpoints(draft, options, types))
     assign_endpoints(draft, options, ids, types, list_saved_edge_tables(options))
     draft.apply_stated_kinds(options)
+
+    for column in labels:
+        if draft.get_role(column) != "label":
+            raise ValueError(
+                f"{table.name}: {table.named([column])} cannot be both {option('edge_label')} "
+                f"and the {draft.get_role(column)}"
+            )
 
     rest = draft.find(None)
     if not (is_unweighted or has_stated_weight or table.has_header) and len(rest) == 1:
@@ -172,6 +181,7 @@ def infer_edge_features(draft: EdgeDraft, keys: Sequence[Key] | None) -> tuple[C
     else:
         columns = [table.find("edge_features", key) for key in keys]
     columns = [column for column in dict.fromkeys(columns) if draft.get_role(column) != "ignored"]
+    refuse_label_as_feature(draft, [table.names[column] for column in columns])
     # Words are sparse, and edge features are not.
     for column in draft.find("text"):
         if column in columns:
@@ -189,6 +199,16 @@ def infer_edge_features(draft: EdgeDraft, keys: Sequence[Key] | None) -> tuple[C
         if table.names[column] not in [feature.name for feature in features]:
             draft.assign(column, "not used", f"{option('edge_features')} does not name them")
     return features
+
+
+def refuse_label_as_feature(draft: EdgeDraft, features: Collection[str]) -> None:
+    """Refuses an edge table whose label is among the columns that are named as its `features`."""
+    for column in draft.find("label"):
+        if draft.table.names[column] in features:
+            raise ValueError(
+                f"{draft.table.name}: {draft.table.named([column])} is {option('edge_label')}, "
+                "so it cannot be an edge feature too"
+            )
 
 
 def check_times_are_comparable(drafts: Sequence[EdgeDraft]) -> None:

@@ -9,6 +9,7 @@ from gnnjax.data._reader.edges import (
     EdgeDraft,
     infer_edge_features,
     list_saved_edge_tables,
+    refuse_label_as_feature,
 )
 from gnnjax.data._reader.feature_file import (
     infer_file_features,
@@ -59,9 +60,16 @@ def infer_features(
     # A file that states two sides becomes a heterogeneous graph, unless it has a node table.
     is_own_table = None not in drafts.nodes or drafts.nodes[None].table is table.nodes
     has_sides = bool(table.first_side) and is_own_table and drafts.graphs is None
+    if has_sides and options.edge_label:
+        raise ValueError(
+            f"{table.name} has two types of node, and {option('edge_label')} needs one"
+        )
+    directed = table.directed if options.directed is None else options.directed
+    if directed is None:
+        directed = bool(options.edge_label)  # a transaction has a payer and a payee
     return dataclasses.replace(
         of_types[None],
-        directed=bool(table.directed if options.directed is None else options.directed),
+        directed=bool(directed),
         graph_id=options.graph_id,
         edge_columns=of_relations[0],
         relations=(("left", "to", "right"),) if has_sides else (),
@@ -73,10 +81,12 @@ def _infer_relation_features(draft: EdgeDraft, options: Options) -> tuple[Column
     """Decides an edge table's feature columns, records their roles, and returns them.
 
     They are those that `edge_features` names, of which a typed relation's table may lack some. If
-    it is unset there are none, except that whole graphs take the columns that have no other role.
+    it is unset there are none, except that whole graphs and labelled edges take the columns that
+    have no other role.
     """
     if options.edge_features is None:
-        return infer_edge_features(draft, None if options.graph_id is not None else ())
+        takes_the_rest = options.graph_id is not None or options.edge_label
+        return infer_edge_features(draft, None if takes_the_rest else ())
     keys = [key for key in options.edge_features if key != "none"]
     if draft.relation is not None:
         keys = [key for key in keys if draft.has_column(key)]
@@ -120,4 +130,6 @@ def _match_saved_features(
         if saved_tables and not had_weights:
             for column in draft.find("weight"):
                 draft.assign(column, "not used", "the saved run's edges had no weights")
-        draft.match_features(saved.get_edge_columns(index))
+        columns = saved.get_edge_columns(index)
+        refuse_label_as_feature(draft, [column.name for column in columns])
+        draft.match_features(columns)

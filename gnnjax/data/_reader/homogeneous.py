@@ -43,8 +43,8 @@ def draft_homogeneous(
     else:
         edge_draft = open_edge_table("edges", edges, options, notes)
         own_nodes = edge_draft.table.nodes
-        # `split_column` is the node table's, if the file holds one.
-        split_column = options.split_column if own_nodes is None else None
+        # `split_column` is the node table's, if the file holds one and edges have no labels.
+        split_column = options.split_column if own_nodes is None or options.edge_label else None
         assign_edge_roles(edge_draft, dataclasses.replace(options, split_column=split_column))
         if own_nodes is None:
             if options.graph_id is not None:
@@ -53,7 +53,8 @@ def draft_homogeneous(
                 )
             if options.label:
                 raise ValueError(
-                    f"labels and splits are columns of the node table; give {option('nodes')}"
+                    f"labels and splits are columns of the node table; give {option('nodes')}, "
+                    f"or for a label of each edge {option('edge_label')}"
                 )
             return TableDrafts({}, [edge_draft])
         node_draft = _start_labelled_draft(own_nodes, options)
@@ -68,10 +69,10 @@ def draft_homogeneous(
 def _start_labelled_draft(table: Table, options: Options) -> Draft:
     """Starts the draft of a graph's only node table, and marks its label and split columns.
 
-    For whole graphs it marks neither, since those are in the table of graphs.
+    For whole graphs or labelled edges it marks neither, since those are in another table.
     """
     draft = start_node_draft(table, options, options.saved)
-    if options.graph_id is None:
+    if options.graph_id is None and not options.edge_label:
         assign_targets(draft, options.label, options.split_column)
     return draft
 
@@ -127,7 +128,7 @@ def _draft_edges_against(
     """Opens an edge table and gives its columns roles, taking that column as the nodes' ids.
 
     A matrix's row numbers are replaced by those ids, and a column that is named as the node table's
-    graph id gets that role. `split_column` is left to the other tables.
+    graph id gets that role. `split_column` is left to the other tables, unless edges have labels.
     """
     ids = Ids(nodes.table.text(id_column), nodes.table.name)
     draft = open_edge_table("edges", edges, options, notes, ids)
@@ -138,7 +139,9 @@ def _draft_edges_against(
     column = table.find_named(graph_ids) if table.has_header else None
     if column is not None:
         draft.assign(column, "graph id", "it is named as in the node table")
-    assign_edge_roles(draft, dataclasses.replace(options, split_column=None), ids)
+    if not options.edge_label:
+        options = dataclasses.replace(options, split_column=None)
+    assign_edge_roles(draft, options, ids)
     return draft
 
 

@@ -76,6 +76,8 @@ def infer_schema(
         node_types.check_one_type(drafts.edges[0], options, has_node_table)
     _check_stated_columns_exist(drafts, node_sources, options)
     label_columns = _infer_targets(drafts, membership)
+    if options.edge_label:
+        label_columns = [drafts.edges[0].table.find("edge_label", x) for x in options.edge_label]
     schema = infer_features(drafts, node_sources, options)
     layout = _make_layout(drafts, node_sources, options)
     edge_sources = [EdgeSource(draft.table, draft.mentions) for draft in drafts.edges]
@@ -122,6 +124,8 @@ def _is_heterogeneous(
     by_type = isinstance(nodes, Mapping) or isinstance(features, Mapping)
     if not (has_types or by_type or len(tables) > 1):
         return False
+    if options.edge_label:
+        raise ValueError(f"{option('edge_label')} needs one table of edges, and no types")
     if options.graph_id is not None or (options.saved is not None and not has_types):
         raise ValueError(
             f"types do not go with {option('graph_id')}, or with a schema that has none"
@@ -304,6 +308,10 @@ def _make_layout(
         is_bipartite = draft.bipartite and not draft.table.first_side and drafts.graphs is None
         # Older releases merged the repeated pairs of every format.
         keeps_repeats = draft.table.has_parallel_edges and not options.predates_layouts
+        if options.has_edge_examples:
+            # Two rows of one pair are two examples, and no link is predicted between sides.
+            keeps_repeats = True
+            is_bipartite = False
         layout = draft.freeze(
             "edges",
             relation=draft.relation,

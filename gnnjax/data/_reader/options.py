@@ -15,6 +15,7 @@ class Options:
     """
 
     label: tuple[Key, ...] = ()
+    edge_label: tuple[Key, ...] = ()
     label_separator: str | None = None
     unlabelled: tuple[str, ...] | None = None
     node_id: Key | None = None
@@ -37,6 +38,9 @@ class Options:
     def __post_init__(self) -> None:
         if self.time and self.graph_id is not None:
             raise ValueError(f"{option('time')} is for the links of one graph")
+        for name in ("label", "time", "graph_id"):
+            if self.edge_label and getattr(self, name) not in (None, ()):
+                raise ValueError(f"{option('edge_label')} does not go with {option(name)}")
         if self.regression and self.label_separator:
             raise ValueError(f"{option('label_separator')} is for classes, not for regression")
 
@@ -55,6 +59,15 @@ class Options:
     def predates_layouts(self) -> bool:
         """Whether the tables are for a run that was saved with no layout, and are read as then."""
         return self.saved is not None and self.saved.layout is None
+
+    @property
+    def has_edge_examples(self) -> bool:
+        """Whether each row of the edge table is an example: here, or for the saved run."""
+        if self.edge_label:
+            return True
+        if self.saved is None or self.saved.layout is None:
+            return False
+        return any(table.find("label") for table in self.saved.layout.edge_tables)
 
     def add_saved_choices(self) -> "Options":
         """Returns the options with those that are unset taken from the saved schema, if any."""

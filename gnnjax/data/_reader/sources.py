@@ -42,7 +42,7 @@ class Sources:
         edges: Each relation's, in the order of the layout's edge tables.
         membership: For whole graphs, their table and each node's graph.
         label_type: The node type that has the labels, in a heterogeneous graph that has any.
-        label_columns: The label columns of that node table or of the graphs', in the user's order.
+        label_columns: The label columns of the nodes', edges' or graphs' table, in their order.
         notes: What has been merged, filled in or left out. The tables add to this list.
     """
 

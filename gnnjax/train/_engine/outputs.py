@@ -154,13 +154,19 @@ def _apply_layer(
 
 
 def _read_out_examples(
-    objective: Objective, batches: Batches, variables: Variables, node_rows: np.ndarray, rows: np.ndarray
+    objective: Objective,
+    batches: Batches,
+    variables: Variables,
+    node_rows: np.ndarray,
+    rows: np.ndarray,
 ) -> np.ndarray:
     """Turns the model's rows for all the nodes into the outputs of some nodes, pairs or edges."""
     if objective.task.readout is None:
         return node_rows[rows]
     of_readout = _get_readout_variables(objective, variables)
-    blocks: Iterable = np.split(rows, range(_MAX_READOUT_EXAMPLES, len(rows), _MAX_READOUT_EXAMPLES))
+    blocks: Iterable = np.split(
+        rows, range(_MAX_READOUT_EXAMPLES, len(rows), _MAX_READOUT_EXAMPLES)
+    )
     if batches.of == "edges":
         blocks = map(batches.take_edges, blocks)
     return np.concatenate([_read_out_block(objective, of_readout, node_rows, x) for x in blocks])
@@ -186,7 +192,9 @@ def _score_all_pairs(
     return objective.task.score_all_pairs(readout, first, second)
 
 
-def _call_readout(objective: Objective, variables: Variables, examples: Tensor | EdgeRows | None, *rows: Any) -> jax.Array:
+def _call_readout(
+    objective: Objective, variables: Variables, examples: Tensor | EdgeRows | None, *rows: Any
+) -> jax.Array:
     """Applies the task's readout, in evaluation mode, to rows that have no padding.
 
     `rows` is one array [M, D] for examples that are nodes, or two for the ends of pairs. For edges,

@@ -14,7 +14,7 @@
 from gnnjax.train._jobs.batching import list_offers, make_batches, make_context_sampler
 from gnnjax.train._jobs.build import build_job, count_largest, identify_job, tag_with_run
 from gnnjax.train._jobs.diagnostics import describe_failure_to_learn, warn, warn_of_odd_labels
-from gnnjax.train._jobs.edge_features import make_task_batches
+from gnnjax.train._jobs.edge_features import hide_edge_features, make_task_batches
 from gnnjax.train._jobs.inspection import inspect_objective
 from gnnjax.train._jobs.metrics import (
     check_metric,
@@ -30,6 +30,7 @@ __all__ = [
     "check_metric",
     "count_largest",
     "describe_failure_to_learn",
+    "hide_edge_features",
     "identify_job",
     "inspect_objective",
     "list_metrics",

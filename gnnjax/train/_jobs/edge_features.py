@@ -29,23 +29,34 @@ def make_task_batches(
     In a task of edges, `graph.edges` are features, such as an amount that may be negative. If the
     model's hooks say that it takes weights, only the readout gets them.
     """
+    if getattr(task, "of", None) != "edges":  # `make_batches` refuses what is no task
+        return make_batches(model, task, source, inputs, mesh, prepare)
+    graph = source.graph if isinstance(source, Sampler) else source
+    check(graph)  # while it still has the features
+    bare = hide_edge_features(model, source)
+    batches = make_batches(model, task, bare, inputs, mesh, prepare)
+    if bare is source:
+        return batches
+    return dataclasses.replace(batches, hidden_edges=graph.edges)
+
+
+def hide_edge_features(model: nn.Module, source: Source) -> Source:
+    """Returns the graph or the sampler without `graph.edges`, if the model takes them as weights.
+
+    It refuses a `ContextSampler` that has already smoothed the model's features by them.
+    """
     hooks = get_hooks(model)
     graph = source.graph if isinstance(source, Sampler) else source
-    features = getattr(graph, "edges", None)  # `make_batches` refuses what is no graph or task
-    if getattr(task, "of", None) != "edges" or features is None or not hooks.edge_weights:
-        return make_batches(model, task, source, inputs, mesh, prepare)
-
+    if graph.edges is None or not hooks.edge_weights:
+        return source
+    if not isinstance(source, Sampler):
+        return graph._replace(edges=None)
     if isinstance(source, ContextSampler) and hooks.smoothed:
         raise ValueError(
-            f"a ContextSampler takes graph.edges for weights when it smooths, and in a task of "
+            "a ContextSampler takes graph.edges for weights when it smooths, and in a task of "
             f"edges they are features; give {get_class_name(model)} the whole graph, or a "
             "residual that needs no smoothing"
         )
-    if isinstance(source, Sampler):
-        source = copy.copy(source)
-        source.graph = graph._replace(edges=None)
-    else:
-        check(graph)  # while it still has the features
-        source = graph._replace(edges=None)
-    batches = make_batches(model, task, source, inputs, mesh, prepare)
-    return dataclasses.replace(batches, hidden_edges=features)
+    sampler = copy.copy(source)
+    sampler.graph = graph._replace(edges=None)
+    return sampler

@@ -23,8 +23,9 @@ class PreprocessOptions:
     Attributes:
         model_name: What messages call the model.
         module: The model. Only the names of its arguments are read, to choose its inputs.
-        use_edges: The model reads `graph.edges` as features.
+        use_edges: The model or the readout reads `graph.edges` as features.
         edge_weights: As in `nn.Hooks`.
+        labels_edges: The labels are of edges, so `graph.edges` are never weights.
         encode_features: As in `nn.Hooks`.
         context: How to make the model's context, or None if it takes none.
     """
@@ -39,5 +40,6 @@ class PreprocessOptions:
     identities: bool
     use_edges: bool
     edge_weights: bool
+    labels_edges: bool
     encode_features: bool
     context: ContextOptions | None

@@ -179,6 +179,8 @@ def make_context_inputs(
     """Returns `{"context": ...}` for a preprocessed graph, or nothing if the model takes none."""
     if options.context is None:
         return {}
+    if options.labels_edges:
+        graph = graph._replace(edges=None)
     settings = dataclasses.asdict(options.context)
     return {"context": graph_bert.context(graph, **settings, progress=progress)}
 
@@ -191,6 +193,9 @@ def mask_training_graphs(dataset: Dataset) -> np.ndarray:
         return np.ones(num_graphs, bool)
     if dataset.of == "graphs":
         return np.isin(np.arange(num_graphs), examples)
+    if dataset.of == "edges":
+        graph_of_edge = np.repeat(np.arange(num_graphs), dataset.graph.n_edge)
+        return np.isin(np.arange(num_graphs), graph_of_edge[examples])
     nodes = examples if dataset.pairs is None else dataset.pairs[examples]
     graph_of_node = np.repeat(np.arange(num_graphs), dataset.graph.n_node)
     return np.isin(np.arange(num_graphs), graph_of_node[nodes])

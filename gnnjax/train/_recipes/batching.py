@@ -48,9 +48,14 @@ def choose_source(
 
     if of != "graphs":
         if context is not None and batch_size is not None:
+            if of == "edges" and graph.edges is not None and recipe._hooks.smoothed:
+                raise ValueError(
+                    "with labelled edges that have features, batch_size needs a residual that "
+                    "does no smoothing"
+                )
             return make_context_sampler(recipe._hooks, graph, context, batch_size), others
         # What is left is batches of whole graphs, which serve only the nodes of many graphs.
-        if context is not None or of == "pairs" or len(graph.n_node) == 1:
+        if context is not None or of in ("edges", "pairs") or len(graph.n_node) == 1:
             if batch_size is not None:
                 raise ValueError(
                     "batch_size on one graph, or for links, needs a fanout, such as [10, 10]"

@@ -19,6 +19,8 @@ _FEW_FEATURES = 16
 # nodes, each model's file lists the default by data set.
 _RECIPE_OF_TASK = {
     ("nodes", True): "values",
+    ("edges", False): "general",
+    ("edges", True): "values",
     ("pairs", False): "links",
     ("pairs", True): "links",
     ("graphs", False): "graphs",

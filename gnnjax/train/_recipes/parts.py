@@ -10,7 +10,7 @@ import optax
 from gnnjax._arrays import check_choice
 from gnnjax._networks.calling import select_named_arguments
 from gnnjax.graph._pairs import SharedSides, Sides
-from gnnjax.nn import GraphReadout, PairReadout
+from gnnjax.nn import EdgeReadout, GraphReadout, PairReadout
 from gnnjax.tasks import Classes, Links, Task, Values
 from gnnjax.train._preprocess import ContextOptions, PreprocessOptions
 from gnnjax.train._recipes.record import Recipe, get_name, is_set
@@ -47,6 +47,8 @@ def make_task(
     readout: nn.Module | None = None
     if of == "graphs":
         readout = GraphReadout(num_outputs, recipe.readout, hidden=hidden, dropout=dropout)
+    elif of == "edges":
+        readout = EdgeReadout(num_outputs, hidden=hidden, dropout=dropout)
     elif of == "pairs":
         readout = PairReadout("mlp", num_outputs=num_outputs, hidden=hidden, dropout=dropout)
     if regression:
@@ -79,8 +81,14 @@ def make_optimizer(name: str, cosine_steps: int | None) -> optax.GradientTransfo
     return optax.inject_hyperparams(build, hyperparam_dtype=np.float32)(0.0, 0.0)
 
 
-def make_preprocess_options(recipe: Recipe) -> PreprocessOptions:
-    """Gathers the recipe's fields and the model's hooks that decide the preprocessing."""
+def make_preprocess_options(recipe: Recipe, of: str = "nodes") -> PreprocessOptions:
+    """Gathers the recipe's fields and the model's hooks that decide the preprocessing.
+
+    If the labels are `of` "edges", the readout takes `graph.edges` as features, whatever the model.
+    """
+    labels_edges = of == "edges"
+    if labels_edges and not recipe.keep_edges:
+        raise ValueError("keep_edges must be true where the labels are of edges")
     module = recipe.module(None)
     context = None
     if select_named_arguments(module, context=None):
@@ -96,8 +104,9 @@ def make_preprocess_options(recipe: Recipe) -> PreprocessOptions:
         eigenvectors=recipe.eigenvectors,
         walk_steps=recipe.walk_steps,
         identities=recipe.identities,
-        use_edges=bool(recipe.settings.get("use_edges")),
-        edge_weights=recipe._hooks.edge_weights,
+        use_edges=labels_edges or bool(recipe.settings.get("use_edges")),
+        edge_weights=recipe._hooks.edge_weights and not labels_edges,
+        labels_edges=labels_edges,
         encode_features=recipe._hooks.encode_features,
         context=context,
     )
@@ -118,7 +127,7 @@ def list_traced_settings(recipe: Recipe, model: nn.Module) -> list[str]:
 def _adapt_user_task(task: Task, of: str, directed: bool, sides: Sides | None) -> Task:
     """Checks a user's task against the data, and gives `Links` the data's direction and sides.
 
-    `of` is the data's kind of example: "nodes", "pairs" or "graphs". Only a `Links` task's fields
+    `of` is the data's kind of example, such as "nodes" or "pairs". Only a `Links` task's fields
     that are None are filled in, in a copy. Any other task is returned as it is.
     """
     if not isinstance(task, Task):

@@ -8,6 +8,8 @@ import numpy as np
 from gnnjax._arrays import Tensor
 from gnnjax.data import Dataset
 from gnnjax.data._dataset import distinct_ids, hash_ids
+from gnnjax.data._mirrors import find_originals
+from gnnjax.data._splits import find_labelled
 from gnnjax.graph._check import count_nodes, ends_of
 from gnnjax.graph._pairs import SharedSides
 from gnnjax.graph_bert._structure import mix
@@ -30,8 +32,9 @@ def check_splits_are_disjoint(dataset: Dataset) -> None:
     for first, second in itertools.combinations(rows, 2):
         shared = rows[second][np.isin(keys[rows[second]], keys[rows[first]])]
         if len(shared):
+            too = "too, or their reverses are" if dataset.of == "edges" else "too"
             raise ValueError(
-                f"{len(shared)} of the {dataset.of} in {second} are in {first} too, such as row "
+                f"{len(shared)} of the {dataset.of} in {second} are in {first} {too}, such as row "
                 f"{shared[0]}, so their score would mean nothing; give each to one part, or draw "
                 "new parts with data.split"
             )
@@ -85,8 +88,12 @@ def _identify_examples(dataset: Dataset) -> np.ndarray:
     """Returns an integer for each row of the labels, equal for rows of the same example.
 
     Nodes and graphs get their row numbers. A pair gets a key made from its two nodes, in either
-    order for undirected links, except that each non-link gets a negative key of its own.
+    order for undirected links, except that each non-link gets a negative key of its own. A
+    labelled edge of an undirected graph shares its number with its reverse.
     """
+    if dataset.of == "edges":
+        has_label = find_labelled(np.asarray(dataset.labels), dataset.regression)
+        return find_originals(dataset.graph, has_label)
     row_numbers = np.arange(len(dataset.labels), dtype=np.int64)
     if dataset.pairs is None:
         return row_numbers
@@ -110,6 +117,8 @@ def _hash_edges_and_examples(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     nodes = hash_ids(distinct_ids(dataset), count_nodes(dataset.graph))
     senders, receivers = ends_of(dataset.graph)
     edges = mix(nodes[senders] + nodes[receivers])
+    if dataset.of == "edges":
+        return edges, edges
     if dataset.of == "graphs":
         return edges, mix(hash_ids(dataset.graph_ids, len(dataset.labels)))
     if dataset.pairs is not None:

@@ -130,7 +130,9 @@ class Planner:
 
     def preprocess(self, recipe: Recipe, dataset: Dataset) -> tuple[Preprocessor, Preprocessed]:
         """Fits the recipe's preprocessor and applies it, unless the last call did just that."""
-        options = make_preprocess_options(recipe)
+        if dataset.of == "edges" and (recipe.pretrain or self.pretrained is not None):
+            raise ValueError("pretrain and a pre-trained run do not go with labels of edges")
+        options = make_preprocess_options(recipe, dataset.of)
         earlier = None
         if self.pretrained is not None and has_same_features(self.pretrained, recipe, dataset):
             earlier = self.pretrained._preprocessor

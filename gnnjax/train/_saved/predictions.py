@@ -11,13 +11,14 @@ import scipy.special
 from gnnjax._arrays import Tensor
 from gnnjax._files import PathLike
 from gnnjax.data import Dataset
+from gnnjax.graph._check import ends_of
 from gnnjax.tasks import Classes, Links, Task
 from gnnjax.train._saved.tables import write_table
 
 
 @dataclasses.dataclass(frozen=True)
 class Predictions:
-    """Classes, in a row for each node or each graph.
+    """Classes, in a row for each node, each edge or each graph.
 
     Attributes:
         node_ids: The data set's ids of the nodes or of the graphs, or else their indices.
@@ -28,6 +29,7 @@ class Predictions:
         thresholds: One for each class, if the run has a rare one. With `multi_label`, or of two
             classes, a class is predicted where its probability is above its threshold. Of more, it
             is the one whose probability is the largest multiple of its threshold.
+        partners: For edges, the ids of their receivers. `node_ids` are then those of their senders.
     """
 
     node_ids: tuple[Any, ...] = dataclasses.field(repr=False)
@@ -36,6 +38,7 @@ class Predictions:
     multi_label: bool
     types: tuple[tuple[str, ...], ...] = dataclasses.field(default=(), repr=False)
     thresholds: tuple[float, ...] | None = None
+    partners: tuple[Any, ...] | None = dataclasses.field(default=None, repr=False)
 
     @property
     def labels(self) -> list[Any]:
@@ -55,12 +58,15 @@ class Predictions:
 
         The name's ending chooses CSV, `.tsv`, either with `.gz`, `.parquet` or `.xlsx`. Several
         labels are joined by "|". In CSV and TSV, text that a spreadsheet would run gets a leading
-        apostrophe.
+        apostrophe. Edges have `source` and `target` in place of `id`.
         """
         labels = self.labels
         if self.multi_label:
             labels = ["|".join(map(str, each)) for each in labels]
-        columns: list[tuple[str, Any]] = [("id", self.node_ids), ("label", labels)]
+        columns: list[tuple[str, Any]] = [("id", self.node_ids)]
+        if self.partners is not None:
+            columns = [("source", self.node_ids), ("target", self.partners)]
+        columns.append(("label", labels))
         for name, probabilities in zip(self.class_names, self.probabilities.T, strict=True):
             columns.append((f"p_{name}", probabilities))
         if self.types:
@@ -70,13 +76,13 @@ class Predictions:
 
 @dataclasses.dataclass(frozen=True)
 class Estimates:
-    """Numbers, in a row for each node, each graph or each pair.
+    """Numbers, in a row for each node, edge, graph or pair.
 
     Attributes:
         ids: The data set's ids of the nodes or of the graphs, or else their indices.
         names: One for each column of `values`: the targets', or "probability" for links.
         values: [M, T], in the targets' units.
-        partners: For pairs, the ids of their second nodes.
+        partners: For pairs and edges, the ids of their second nodes.
         types: In a typed graph, a tuple with the types of `ids`, and one for any `partners`.
     """
 
@@ -135,7 +141,7 @@ def name_outputs(
 ) -> Predictions | Estimates:
     """Turns logits into probabilities, and labels each row and column as the user's data does.
 
-    `outputs` has a row for each of the `pairs`, or without those for each node or graph. The last
+    `outputs` has a row for each of the `pairs`, or else for each node, edge or graph. The last
     four arguments are a `Predictor`'s `class_names`, `multi_label`, `subjects` and `thresholds`.
     """
     if isinstance(task, Links):
@@ -148,6 +154,8 @@ def name_outputs(
 
     # The indices of the rows' nodes or graphs: one list, or for pairs a list for each endpoint.
     types = getattr(data, "types", None)
+    if task.of == "edges":
+        pairs = np.stack(ends_of(data.graph if isinstance(data, Dataset) else data), axis=1)
     if pairs is not None:
         indices = np.asarray(pairs).T.tolist()
     elif types and subjects:
@@ -160,6 +168,8 @@ def name_outputs(
     known_ids = getattr(data, "graph_ids" if task.of == "graphs" else "node_ids", None)
     ids = [tuple(known_ids[i] for i in each) if known_ids else tuple(each) for each in indices]
     type_names = tuple(tuple(types.of(each)) for each in indices) if types else ()
+    if task.of == "edges" and isinstance(task, Classes):
+        return Predictions(ids[0], names, outputs, multi_label, type_names, thresholds, ids[1])
     if pairs is not None:
         return Estimates(ids[0], names, outputs, ids[1], type_names)
     if isinstance(task, Classes):

@@ -18,7 +18,7 @@ from gnnjax.graph._pairs import SharedSides, Sides, pairs_of, sides_in
 from gnnjax.tasks import Task
 from gnnjax.train import _predict
 from gnnjax.train._engine import Inputs, Source, Variables, make_offers
-from gnnjax.train._jobs import list_offers
+from gnnjax.train._jobs import hide_edge_features, list_offers
 from gnnjax.train._preprocess import Preprocessed, Preprocessor
 from gnnjax.train._recipes import (
     Model,
@@ -48,7 +48,7 @@ class Predictor:
         scaling: What `standardize_features` measured, and the integer types that training saw.
         history: As in `Fit`.
         dataset_name: That of the named data set it was trained on, if any.
-        of: What it predicts for: "nodes", "pairs" or "graphs".
+        of: What it predicts for: "nodes", "edges", "pairs" or "graphs".
         regression: Whether it predicts numbers.
         seen: For a model that can be pre-trained, hashes of a sample of the edges and examples that
             it learned from, so that it is refused as the pre-trained run where those are held out.
@@ -115,8 +115,8 @@ class Predictor:
         A run that classifies gives `Predictions`, and any other `Estimates`.
 
         Args:
-            data: Each of its graphs, or its nodes of the labelled type, gets a row. For links,
-                give all the known edges.
+            data: Each of its graphs or edges, or its nodes of the labelled type, gets a row. For
+                links, give all the known edges.
             pairs: For a run on pairs: [M, 2] indices of nodes, as `data.read_pairs` gives them.
             top: For links, without `pairs`: how many of each node's best new links to list, as in
                 `train.best_links`. By default 10.
@@ -165,7 +165,8 @@ class Predictor:
     def preprocess(self, data: Dataset | jraph.GraphsTuple) -> Preprocessed:
         """The graph and the keyword arguments as the saved model gets them from `predict`.
 
-        With them you can call the model yourself, to read its attention or take a gradient.
+        With them you can call the model yourself, to read its attention or take a gradient. In a
+        run on edges, a model that takes weights gets this graph with `edges=None`.
 
         Examples:
             >>> data = gnnjax.data.generate(num_nodes=100)
@@ -186,6 +187,8 @@ class Predictor:
     ) -> np.ndarray:
         """[N, D], as in `train.embed`."""
         source, inputs = self._choose_source(data, mesh)
+        if self.of == "edges":
+            source = hide_edge_features(self.model, source)
         embeddings = _predict.embed(
             self.model, self.variables, source, inputs=inputs, mesh=mesh, check=check
         )
@@ -224,9 +227,10 @@ class Predictor:
             recipe = recipe_from_table(description["recipe"], model, task)
         except ValueError as error:
             raise ValueError(f"{folder}: {error}") from error
+        options = make_preprocess_options(recipe, description["of"])
         return make_predictor(
             recipe,
-            Preprocessor.from_saved(make_preprocess_options(recipe), description, arrays),
+            Preprocessor.from_saved(options, description, arrays),
             variables=arrays.get("variables", {}),
             history=arrays.get("history", {}),
             seen=arrays.get("seen", {}),
@@ -246,7 +250,7 @@ class Predictor:
     def _preprocessor(self) -> Preprocessor:
         """The fitted preprocessor, whose measurements are among this record's public fields."""
         return Preprocessor(
-            options=make_preprocess_options(self.recipe),
+            options=make_preprocess_options(self.recipe, self.of),
             num_features=self.num_features,
             schema=self.schema,
             types=self.types,
