@@ -186,6 +186,13 @@ def test_our_models_never_take_the_features_for_weights(model, edges):
     assert_close(logits, dense_readout(variables["params"], np.asarray(rows), graph), 1e-4)
 
 
+def test_an_nnx_twin_never_takes_the_features_for_weights():
+    model = gnnjax.nnx.GCN(5, 4, hidden=(), rngs=nnx.Rngs(0))
+    variables = fit(model, epochs=1).variables
+    expected = train.predict(nn.GCN(4, hidden=()), variables, GRAPH, task=TASK)
+    assert_close(train.predict(model, variables, GRAPH, task=TASK), expected)
+
+
 def test_a_sampled_gcn_predicts_as_on_the_whole_graph():
     model = nn.GCN(4, hidden=())
     sampler = sample.NeighborSampler(GRAPH, fanout=[2], batch_size=8)

@@ -381,7 +381,7 @@ class Batches:
     def _narrow_features(self) -> np.ndarray | None:
         """The nodes' features as a dense [N, F], or None if they are wide or no table of floats."""
         nodes = self.graph.nodes
-        shape = getattr(nodes, "shape", ())
+        shape: tuple[int, ...] = getattr(nodes, "shape", ())
         if len(shape) != 2 or shape[1] > _MAX_END_FEATURES or not is_float(nodes):
             return None
         if is_sparse(nodes):
