@@ -14,7 +14,7 @@ from gnnjax._arrays import check_choice
 from gnnjax.data import NAMES, Dataset
 from gnnjax.tasks import Task
 from gnnjax.train._engine import Batches, Checkpoint, Consistency, Job, Static, digest
-from gnnjax.train._jobs import build_job, count_largest, identify_job, make_batches
+from gnnjax.train._jobs import build_job, count_largest, identify_job, make_task_batches
 from gnnjax.train._preprocess import (
     Preprocessed,
     Preprocessor,
@@ -130,7 +130,9 @@ class Planner:
 
     def preprocess(self, recipe: Recipe, dataset: Dataset) -> tuple[Preprocessor, Preprocessed]:
         """Fits the recipe's preprocessor and applies it, unless the last call did just that."""
-        options = make_preprocess_options(recipe)
+        if dataset.of == "edges" and (recipe.pretrain or self.pretrained is not None):
+            raise ValueError("pretrain and a pre-trained run do not go with labels of edges")
+        options = make_preprocess_options(recipe, dataset.of)
         earlier = None
         if self.pretrained is not None and has_same_features(self.pretrained, recipe, dataset):
             earlier = self.pretrained._preprocessor
@@ -182,7 +184,7 @@ class Planner:
         def make() -> Batches:
             training_graphs = mask_training_graphs(dataset)
             source, inputs = choose_source(recipe, data, task.of, self.mesh, training_graphs)
-            return make_batches(model, task, source, inputs, self.mesh, self.prepare)
+            return make_task_batches(model, task, source, inputs, self.mesh, self.prepare)
 
         key = (Static(data), recipe._hooks, recipe.batch_size, tuple(recipe.fanout), task.of)
         return self._last_batches.get(key, make)
