@@ -203,6 +203,7 @@ def _read_gnn_benchmark(arrays: Mapping[str, np.ndarray], seed: int, directed: b
         weights = entries.data.astype(np.float32)
     nodes = np.zeros((num_nodes, 0)) if features is None else as_floats(features)
     graph = make_graph(nodes, entries.row, entries.col, undirected=not directed, weights=weights)
+    check_array("nodes", graph.nodes, "floating-point", N=None, F=None)
     if features is None:
         graph = graph._replace(nodes=degree_features(graph))
 
@@ -240,6 +241,7 @@ def _read_heterophilous(arrays: Mapping[str, np.ndarray], split: int, directed: 
     check_array("edges", arrays["edges"], "integer", E=None, ends=2)
     features = as_floats(arrays["node_features"])
     graph = make_graph(features, *arrays["edges"].T, undirected=not directed)
+    check_array("node_features", graph.nodes, "floating-point", N=None, F=None)
     labels = _check_classes(arrays["node_labels"], len(features))
     if any(part in arrays for part in _PARTS):
         masks = _read_masks(arrays, split, len(labels))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gnnjax._arrays import check_choice
+from gnnjax._arrays import check_array, check_choice
 from gnnjax.data._dataset import Dataset, has_no_features
 from gnnjax.data._graphs import as_labels, naming_errors
 from gnnjax.data._splits import make_default_masks, replace_masks
@@ -173,7 +173,9 @@ def _as_feature_matrix(name: str, given: Any) -> Any:
     if isinstance(given, numbers.Integral):
         given = np.zeros((int(given), 0), np.float32)
     with naming_errors(f"the type {name!r}"):
-        return to_matrix(make_graph(given, [], []).nodes)
+        nodes = make_graph(given, [], []).nodes
+        check_array("nodes", nodes, "floating-point", N=None, F=None)
+    return to_matrix(nodes)
 
 
 def _as_pairs(relation: Relation, ends: Any, types: Types) -> np.ndarray:

@@ -1,5 +1,8 @@
 """Plain batches of nodes, with NAGphormer's hop tokens as the user's model."""
 
+import dataclasses
+
+import flax.linen as nn
 import numpy as np
 import optax
 import pytest
@@ -49,3 +52,34 @@ def test_a_model_that_passes_messages_is_refused(model):
     sampler = sample.NodeSampler(DATA.graph, batch_size=16)
     with pytest.raises(ValueError, match="reads 2 hops around a node, and the sampler draws 0"):
         train.fit(model, sampler, DATA.labels, optimizer=optax.adam(0.01), **OPTIONS)
+
+
+def test_a_recipes_batch_size_needs_no_fanout(tokens, monkeypatch):
+    sizes, cut = set(), sample.NodeSampler.cut
+
+    def recording_cut(sampler, nodes, size, rng):
+        sizes.add(size)
+        return cut(sampler, nodes, size, rng)
+
+    monkeypatch.setattr(sample.NodeSampler, "cut", recording_cut)
+    data = dataclasses.replace(DATA, graph=tokens)
+    recipe = train.Recipe(NAGphormer(4, width=16, heads=2), batch_size=16, epochs=15)
+    run = train.run(recipe, data, progress=False)
+    assert sizes == {16}
+    logits = train.predict(run.predictor.model, run.fit.variables, tokens)
+    assert train.accuracy(logits, DATA.labels, mask=DATA.test_mask) > 0.7
+    assert run.predictor.predict(data).labels == logits.argmax(axis=1).tolist()
+    with pytest.raises(ValueError, match=r"must have shape \[N, F\] for standardize_features"):
+        train.run(recipe.replace({"standardize_features": True}), data, progress=False)
+
+
+def test_a_recipe_refuses_plain_batches_for_a_users_message_passing():
+    class OneHop(nn.Module):
+        num_classes: int
+
+        @nn.compact
+        def __call__(self, graph):
+            return gnnjax.ops.propagate(graph, nn.Dense(self.num_classes)(graph.nodes))
+
+    with pytest.raises(ValueError, match="the sampler draws 0"):
+        train.run(train.Recipe(OneHop, batch_size=16), DATA, progress=False)

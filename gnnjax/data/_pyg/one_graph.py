@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gnnjax._arrays import check_array
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._graphs import as_labels
 from gnnjax.data._pyg.attributes import MASK_NAMES, Attributes, count_rows, take, take_node_arrays
@@ -43,6 +44,7 @@ def read_one_graph(attributes: Attributes, split: int, regression: bool) -> Data
     add_links(edges, links, True, notes)
 
     graph = make_graph(features, *edges.ends, weights=edges.take_features())
+    check_array("x", graph.nodes, "floating-point", N=None, F=None)
     masks = expand_indices(masks, num_nodes)
     labels = _read_labels(y, num_nodes, regression)
     dataset = Dataset(

@@ -8,7 +8,7 @@ import jax
 import jraph
 import numpy as np
 
-from gnnjax._arrays import Tensor, are_weights, check_array, check_weights
+from gnnjax._arrays import Tensor, are_weights, check_array, check_rows, check_weights
 from gnnjax._memory import check_fits
 from gnnjax.data._types import Types, stack_columns, stack_diagonally
 from gnnjax.graph import check, count_edges
@@ -31,16 +31,37 @@ from gnnjax.train._preprocess.scaling import (
 #   "nodes_type_0", "edges_type_0"  the values that each column of integers had
 Scaling = dict[str, np.ndarray]
 
+_TABLE_OPTIONS = (
+    "encode_features",
+    "normalize_features",
+    "standardize_features",
+    "eigenvectors",
+    "walk_steps",
+    "identities",
+)
 _logger = logging.getLogger("gnnjax")
 
 
 def count_features(graph: jraph.GraphsTuple) -> int:
-    """Checks a graph, and returns the width of its nodes' features."""
+    """Checks a graph, and returns the width of its nodes' features: the size of their last axis."""
     check(graph)
     if _is_integer(graph.nodes) and graph.nodes.ndim == 1:
         return 1
-    check_array("graph.nodes", graph.nodes, "real", N=None, F=None)
-    return graph.nodes.shape[1]
+    if len(getattr(graph.nodes, "shape", ())) > 2:
+        check_rows("graph.nodes", graph.nodes, "real", N=None)
+    else:
+        check_array("graph.nodes", graph.nodes, "real", N=None, F=None)
+    return graph.nodes.shape[-1]
+
+
+def check_table_if_needed(options: PreprocessOptions, graph: jraph.GraphsTuple) -> None:
+    """Refuses node features of more than two axes if an option works on a table's columns."""
+    shape = list(graph.nodes.shape)
+    if len(shape) <= 2:
+        return
+    for name in _TABLE_OPTIONS:
+        if getattr(options, name):
+            raise ValueError(f"graph.nodes must have shape [N, F] for {name}, got {shape}")
 
 
 def fit_scaling(

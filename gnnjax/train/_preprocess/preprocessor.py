@@ -18,7 +18,13 @@ from gnnjax.data._schema import agrees, schema_from_json
 from gnnjax.graph._sparse import to_matrix
 from gnnjax.train._engine import OFFERS, Inputs
 from gnnjax.train._preprocess.encodings import Positions, add_encodings, fit_positions
-from gnnjax.train._preprocess.features import Scaling, apply_scaling, count_features, fit_scaling
+from gnnjax.train._preprocess.features import (
+    Scaling,
+    apply_scaling,
+    check_table_if_needed,
+    count_features,
+    fit_scaling,
+)
 from gnnjax.train._preprocess.options import PreprocessOptions
 from gnnjax.train._preprocess.ranges import is_shifted
 
@@ -75,6 +81,7 @@ class Preprocessor:
             progress: Show a bar while contexts are made.
         """
         num_features = count_features(dataset.graph)
+        check_table_if_needed(options, dataset.graph)
         ids = distinct_ids(dataset)
         positions = earlier.positions if earlier else fit_positions(options, dataset.graph, ids)
         # The encodings are scaled too, so they are added before the columns are measured.
@@ -138,6 +145,7 @@ class Preprocessor:
         """
         graph = data.graph if isinstance(data, Dataset) else data
         width = count_features(graph)
+        check_table_if_needed(self.options, graph)
         types = getattr(data, "types", None)
         if types != self.types:
             raise ValueError(
@@ -212,7 +220,8 @@ def mask_measured_nodes(options: PreprocessOptions, dataset: Dataset) -> np.ndar
     has_node_examples = dataset.of == "nodes" and is_training.shape == is_measured.shape
     if not (options.standardize_features and has_node_examples and is_training.any()):
         return is_measured
-    count_features(dataset.graph)  # which refuses features that are no table
+    count_features(dataset.graph)  # which refuses features that are no array
+    check_table_if_needed(options, dataset.graph)
     if not is_float(dataset.graph.nodes):
         return is_measured
 

@@ -4,7 +4,7 @@ import jraph
 import numpy as np
 from jax.sharding import Mesh
 
-from gnnjax.sample import GraphSampler, NeighborSampler
+from gnnjax.sample import GraphSampler, NeighborSampler, NodeSampler
 from gnnjax.train._engine import Inputs, Source
 from gnnjax.train._jobs import make_context_sampler
 from gnnjax.train._preprocess import Preprocessed
@@ -56,11 +56,14 @@ def choose_source(
             return make_context_sampler(recipe._hooks, graph, context, batch_size), others
         # What is left is batches of whole graphs, which serve only the nodes of many graphs.
         if context is not None or of in ("edges", "pairs") or len(graph.n_node) == 1:
-            if batch_size is not None:
+            if batch_size is None:
+                return graph, data.inputs
+            if isinstance(recipe.model, str):  # the named models that come here all pass messages
                 raise ValueError(
                     "batch_size on one graph, or for links, needs a fanout, such as [10, 10]"
                 )
-            return graph, data.inputs
+            # The checks refuse a user's model here if it reads other nodes' rows.
+            return NodeSampler(graph, batch_size=batch_size), others
 
     # Where the examples are graphs, all count, so that every split has one shape and one compile.
     if is_training is None or of == "graphs":

@@ -48,8 +48,9 @@ class Recipe:
         monitor: As in `fit`.
         consistency: The weight of `Consistency`.
         temperature: Its temperature.
-        batch_size: Train on mini-batches: of targets for Graph-Bert or with a `fanout`, and else of
-            whole graphs. Many graphs get batches of about 4,000 nodes by default.
+        batch_size: Train on mini-batches: of targets for Graph-Bert, with a `fanout`, or on one
+            graph for a model of yours that reads no edges; and else of whole graphs.
+            Many graphs get batches of about 4,000 nodes by default.
         fanout: As in `sample.NeighborSampler`.
         context_size: `size` in `graph_bert.context`. It and the next two make the `context` of
             Graph-Bert, or of any module that names one.
