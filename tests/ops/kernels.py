@@ -1,7 +1,11 @@
 """Every way that a primitive can be run, and dense float64 formulas for what it must give."""
 
+import platform
+from pathlib import Path
+
 import jax
 import numpy as np
+import pytest
 
 import gnnjax
 from gnnjax.ops import _kernels
@@ -17,6 +21,19 @@ KERNELS = {
     "accelerator's unrolled tiles in blocks": (True, "accelerator", 50),
 }
 
+
+def is_native_promised():
+    """Whether the manual promises the native kernel here. The kernel itself is not asked."""
+    cpu = Path("/proc/cpuinfo")
+    if platform.machine() != "x86_64" or not cpu.exists() or jax.__version_info__ > (0, 12, 2):
+        return False
+    return {"avx2", "fma"} <= set(cpu.read_text(encoding="utf-8").split())
+
+
+# Where the kernel is promised, its tests run and fail if it has switched itself off.
+needs_native = pytest.mark.skipif(
+    not is_native_promised() and not _kernels.has_native(), reason="needs x86-64 with AVX2"
+)
 
 _compiled_for = ["native"]
 

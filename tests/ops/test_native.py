@@ -4,20 +4,22 @@ import os
 import subprocess
 import sys
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.linalg import solve_triangular
 
 import gnnjax
 from gnnjax import ops
 from gnnjax.ops import _kernels
 from gnnjax.ops._kernels import native
-from gnnjax.ops._kernels.native import functions
-from tests.ops.kernels import use_kernel
+from gnnjax.ops._kernels.native import functions, runtime
+from tests.ops.kernels import needs_native, use_kernel
 from tests.support import assert_close, random_graph
 
-pytestmark = pytest.mark.skipif(not _kernels.has_native(), reason="needs x86-64 with AVX2")
+pytestmark = needs_native
 OPTIMISED = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}
 
 # Each takes a sender's and a receiver's rows [E, H, D], and weights [D, D].
@@ -47,8 +49,15 @@ def on_both_kernels(monkeypatch, function, *arguments):
         yield program.compile(OPTIMISED)(*arguments)
 
 
+def test_the_kernel_is_on():
+    assert _kernels.has_native()
+
+
 @pytest.mark.parametrize("seed", range(9))
 def test_drawn_messages_and_their_gradients(monkeypatch, seed):
+    # LLVM splits a vector that is wider than the processor's, so both widths run anywhere.
+    monkeypatch.setattr(native, "count_lanes", lambda: [8, 16][seed % 2])
+    jax.clear_caches()
     rng = np.random.default_rng(seed)
     heads, width, count = rng.integers(1, 5), rng.integers(2, 12), rng.integers(2000, 6000)
     graph = random_graph(seed, nodes=rng.integers(300, 900), edges=count)
@@ -143,6 +152,150 @@ def test_what_it_cannot_compile_and_an_export_are_portable():
     exported = jax.export.export(sums)(graph.nodes)
     assert "custom_call" not in exported.mlir_module()
     assert_close(exported.call(graph.nodes), sums(graph.nodes))
+
+
+MODELS = {
+    "gat": gnnjax.nn.GAT(3, input_dropout=0.3, attention_dropout=0.3, value_dropout=0.3),
+    "gatv2": gnnjax.nn.GAT(3, dynamic=True, attention_dropout=0.3),
+    "gcn": gnnjax.nn.GCN(3),
+    "acmp": gnnjax.nn.ACMP(3),
+    "acmp-gat": gnnjax.nn.ACMP(3, coupling="gat", heads=2),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_pass_of_our_models_and_their_gradients_is_native(monkeypatch, name):
+    model, graph, key = MODELS[name], random_graph(0), jax.random.key(0)
+    variables = jax.eval_shape(model.init, key, graph)
+    results, run = [], native.run
+    monkeypatch.setattr(native, "run", lambda *x: results.append(run(*x)) or results[-1])
+
+    def loss(variables):
+        return model.apply(variables, graph, train=True, rngs={"dropout": key}).nodes.sum()
+
+    jax.jit(jax.value_and_grad(loss)).lower(variables)
+    assert len(results) >= 2
+    assert all(result is not None for result in results)
+
+
+WEIGHTS = np.float32(np.tril(np.arange(1, 37).reshape(6, 6)) / 36 + np.eye(6))
+KERNEL = {"params": {"kernel": WEIGHTS[:3, :1, None], "bias": WEIGHTS[0, :1]}}
+UNLISTED = {
+    "conv": lambda s: nn.Conv(1, (3,)).apply(KERNEL, s[..., None])[..., 0],
+    "mixed product": lambda s: (s > 0) @ WEIGHTS,
+    "set": lambda s: s.at[:, :3].set(0),
+    "cond": lambda s: jax.lax.cond(jnp.sum(WEIGHTS) > 0, lambda: s, lambda: -s),
+    "polyval": lambda s: jnp.polyval(WEIGHTS[2, :3], s),
+    "solve": lambda s: (
+        solve_triangular(s[..., None] ** 2 + WEIGHTS[None], s[..., None])[..., 0] / 9
+    ),
+    "max_pool": lambda s: nn.max_pool(s[..., None], (2,), (2,))[..., 0],
+}
+
+
+@pytest.mark.parametrize("name", UNLISTED)
+def test_an_ordinary_message_and_its_gradient_equal_plain_jax(name):
+    graph, message = random_graph(0, features=6), UNLISTED[name]
+
+    def ours(x):
+        return ops.aggregate(graph, lambda s, *_: message(s), sender=x)
+
+    def plain(x):
+        return jax.ops.segment_sum(message(x[graph.senders]), graph.receivers, len(x))
+
+    def with_gradient(function):
+        return jax.jit(jax.value_and_grad(lambda x: jnp.sin(function(x)).sum()))(graph.nodes)
+
+    assert_close(with_gradient(ours), with_gradient(plain), 1e-4)
+
+
+def test_a_product_of_booleans_is_true_if_any_pair_is():
+    graph, x = gnnjax.make_graph(np.zeros((1, 1)), [0], [0]), np.ones((1, 2), bool)
+
+    def message(sender, receiver, _):
+        return jnp.einsum("et,et->e", sender, receiver).astype(np.float32)
+
+    assert ops.aggregate(graph, message, sender=x, receiver=x).tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    "message", [lambda s, table: table[s], lambda s, table: (s[:, None] > 9) * table[:1]]
+)
+def test_no_code_is_written_for_a_message_with_a_large_table(monkeypatch, message):
+    monkeypatch.setattr(runtime, "register", lambda *_: pytest.fail("it began to write code"))
+    graph, ids = random_graph(0), np.arange(9) * 5000
+    table = np.random.default_rng(0).normal(size=(50_000, 64)).astype(np.float32)
+    found = ops.aggregate(graph, lambda s, *_: message(s, jnp.asarray(table)), sender=ids)
+    rows = message(ids[graph.senders], table)
+    assert_close(found, jax.ops.segment_sum(rows, graph.receivers, 9))
+
+
+def test_a_message_of_too_many_steps_is_portable():
+    graph = random_graph(0, features=2000)
+    program = jax.jit(lambda x: ops.aggregate(graph, lambda s, *_: jnp.tanh(s), sender=x))
+    assert "gnnjax_" not in program.lower(graph.nodes).as_text()
+
+
+def test_products_that_differ_only_in_which_axes_they_sum_get_their_own_kernels():
+    graph = random_graph(0, features=3)
+    for numbers in [(((1,), (1,)), ((), ())), (((), ()), ((1,), (1,)))]:
+        x = graph.nodes[:, None] * graph.nodes[:, :, None]
+        message = jax.vmap(lambda s: jax.lax.dot_general(s, s, numbers))  # noqa: B023
+        found = ops.aggregate(graph, lambda s, *_: message(s), sender=x)  # noqa: B023
+        assert_close(found, jax.ops.segment_sum(message(x[graph.senders]), graph.receivers, 9))
+
+
+@pytest.mark.parametrize("self_loops", [False, True])
+def test_an_endpoint_out_of_range_counts_in_each_gradient_as_when_portable(monkeypatch, self_loops):
+    graph = random_graph(0, edges=40, features=4)
+    senders, receivers = np.array(graph.senders), np.array(graph.receivers)
+    senders[:7] = [9, 50, -1, -7, 12, 3, 9]
+    receivers[:7] = [2, 8, 0, 4, 12, 11, 9]
+    graph = graph._replace(senders=senders, receivers=receivers)
+
+    def total(x, w, scale):
+        def score(sender, receiver, scale):
+            return jnp.tanh(sender * w[None] + receiver).sum(-1) * scale
+
+        tables = {"sender": x[:, None], "receiver": x[:, None], "edge": scale}
+        out = ops.attend(graph, score, x[:, None], self_loops=self_loops, **tables)
+        return jnp.sin(out).sum()
+
+    def weigh(x, w, scale):
+        def message(sender, _, scale):
+            return sender * w * scale
+
+        return jnp.sin(ops.aggregate(graph, message, sender=x, edge=scale)).sum()
+
+    arguments = graph.nodes, graph.nodes[:1], np.linspace(1, 2, 40, dtype=np.float32)[:, None]
+    gradient = jax.value_and_grad(total if self_loops else weigh, (0, 1, 2))
+    assert_close(*on_both_kernels(monkeypatch, gradient, *arguments), 1e-4)
+
+
+def test_bfloat16_is_rounded_at_each_step_as_numpy_rounds_it():
+    ties = 1 + np.arange(8) / 256
+    x = np.float32([*np.random.default_rng(0).normal(size=99), *ties, 3.4e38, np.inf, np.nan])
+    graph = gnnjax.make_graph(np.zeros((len(x), 1)), *[range(len(x))] * 2)
+
+    def message(x, *_):
+        short = x.astype(jnp.bfloat16)
+        return short.astype(np.float32), (short * short + short).astype(np.float32)
+
+    program = jax.jit(lambda x: ops.aggregate(graph, message, sender=x))
+    assert "gnnjax_" in program.lower(x).as_text()
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(program(x), message(x))
+
+
+def test_an_infinity_stays_in_its_own_head_on_both_kernels(monkeypatch):
+    graph = gnnjax.make_graph(np.zeros((1, 1)), [0], [0])
+    x = np.float32([[[1, -np.inf], [2, 3]]])
+
+    def sums(x):
+        return ops.aggregate(graph, lambda s, *_: s.sum(-1), sender=x)
+
+    for found in on_both_kernels(monkeypatch, sums, x):
+        assert found.tolist() == [[-np.inf, 5]]
 
 
 PROGRAM = """

@@ -88,4 +88,6 @@ def _sum_by_product(x: jax.Array) -> jax.Array:
     heads = x.size // (x.shape[0] * width)
     ones = jnp.repeat(jnp.eye(heads, dtype=x.dtype), width, axis=0)
     sums = jnp.dot(x.reshape(-1, heads * width), ones, precision="highest")
-    return sums.reshape(x.shape[:-1])
+    sums = sums.reshape(x.shape[:-1])
+    # An infinity or a NaN, times the matrix's zeros, gives the other heads a NaN too.
+    return lax.cond(jnp.isnan(sums).any(), lambda: x.sum(-1), lambda: sums)

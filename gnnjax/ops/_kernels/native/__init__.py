@@ -1,5 +1,6 @@
 """The kernel for a CPU: a vector loop, compiled by LLVM for this processor and this message.
 
+support      lists the primitives and dtypes that it can compile
 loops        writes the loop over the edges
 vectors      turns one edge's message, inside that loop, into operations on vectors
 instructions spells each of those as LLVM's instructions; `functions` has exp, log and the like
@@ -19,12 +20,15 @@ import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from gnnjax._arrays import masked
-from gnnjax.ops._kernels.edge_pass import EdgePass, Edges, Place
+from gnnjax.graph._layout import Runs
+from gnnjax.ops._kernels.edge_pass import EdgePass, Edges, Output, Place
 from gnnjax.ops._kernels.native import runtime
-from gnnjax.ops._kernels.native.code import cpu_features
+from gnnjax.ops._kernels.native.code import count_lanes, cpu_features
 from gnnjax.ops._kernels.native.instructions import compute_dtype
 from gnnjax.ops._kernels.native.loops import KernelSpec, KernelWriter
 from gnnjax.ops._kernels.native.sort import IN_PAIRS, STALE, sort_edges
+from gnnjax.ops._kernels.native.support import can_compile
+from gnnjax.ops._kernels.native.vectors import TooManyVectorsError
 
 # The chunks never depend on the number of threads, and so neither does the rounding of a sum.
 _NUMBERS_PER_CHUNK = 2**18
@@ -46,13 +50,24 @@ def run(edge_pass: EdgePass, edges: Edges, tables: Sequence[jax.Array]) -> list[
     if not all(isinstance(size, int) and size for array in arrays for size in array.shape):
         return None  # an array is empty, or has a symbolic size
     message = edge_pass.trace_one_edge(tables)
-    results: dict[int, jax.Array] = {}
-    try:
-        for end, indices in _group_outputs_by_end(edge_pass).items():
-            totals = _run_one_loop(edge_pass, message, indices, end, edges, tables)
-            results.update(zip(indices, totals, strict=True))
-    except NotImplementedError:
+    groups = _group_outputs_by_end(edge_pass)
+    loops = [
+        _plan_loop(edge_pass, message, indices, end, edges, tables)
+        for end, indices in groups.items()
+    ]
+    if not all(can_compile(spec.jaxpr, spec.lanes) for spec, _ in loops):
         return None
+    try:
+        names = [_compile(spec) for spec, _ in loops]
+    except TooManyVectorsError:
+        return None
+
+    row_width = edge_pass.widest_row(tables)
+    results: dict[int, jax.Array] = {}
+    for name, (spec, read), indices in zip(names, loops, groups.values(), strict=True):
+        writes = [edge_pass.writes[index] for index in indices]
+        totals = _run_loop(name, spec, edges, read, writes, row_width)
+        results.update(zip(indices, totals, strict=True))
     return [results[index] for index in range(len(edge_pass.writes))]
 
 
@@ -72,18 +87,18 @@ def _group_outputs_by_end(edge_pass: EdgePass) -> dict[Place | None, list[int]]:
     return groups
 
 
-def _run_one_loop(
+def _plan_loop(
     edge_pass: EdgePass,
     message: Any,
     indices: list[int],
     end: Place | None,
     edges: Edges,
     tables: Sequence[jax.Array],
-) -> list[jax.Array]:
-    """Compiles and calls the kernel for the outputs at `indices`, given one edge's `message`.
+) -> tuple[KernelSpec, list[jax.Array]]:
+    """Describes the kernel for the outputs at `indices`, and lists the tables that it reads.
 
-    `message` is a closed jaxpr, and `end` is the endpoint whose nodes the loop goes through, or
-    None to go in edge order. The result has an array for each index, with float32 for bfloat16.
+    `message` is one edge's closed jaxpr, and `end` is the endpoint whose nodes the loop goes
+    through, or None to go in edge order.
     """
     writes = [edge_pass.writes[index] for index in indices]
     is_wanted = [index in indices for index in range(len(edge_pass.writes))]
@@ -92,6 +107,9 @@ def _run_one_loop(
     # The tables at `end` are read in order, and shared ones once. The others may miss the cache.
     scattered = [table for place, table in reads if place not in (end, Place.SHARED)]
     scattered_bytes = sum(table.size * table.dtype.itemsize for table in scattered)
+    # Only edges that are sorted here can be out of range, since `prepare` refuses such a graph.
+    needs_sort = end is not None and edges.complete is None
+    needs_sort = needs_sort and _prepared_runs(edges, end, _count_nodes(writes, end)) is None
     spec = KernelSpec(
         jaxpr=jaxpr,
         consts=message.consts,
@@ -103,11 +121,36 @@ def _run_one_loop(
         has_mask=edges.mask is not None,
         is_complete=end is not None and edges.complete is not None,
         prefetch=scattered_bytes > _CACHE_BYTES,
+        keeps_strays=needs_sort and any(output.place is not end for output in writes),
+        lanes=count_lanes(),
     )
-    name = runtime.register(spec.identity(), lambda code: KernelWriter(spec, code).write())
+    return spec, [table for _, table in reads]
 
-    num_nodes = next((output.shape[0] for output in writes if output.place is end), 0)
-    work = (edges.count + num_nodes) * max(edge_pass.widest_row(tables), _MIN_ROW_COST)
+
+def _compile(spec: KernelSpec) -> str:
+    """Compiles a kernel, once, and returns its name. A long one raises `TooManyVectorsError`."""
+    return runtime.register(spec.identity(), lambda code: KernelWriter(spec, code).write())
+
+
+def _count_nodes(writes: Sequence[Output], end: Place | None) -> int:
+    """Counts the rows of the outputs at `end`, or returns 0 if there is none."""
+    return next((output.shape[0] for output in writes if output.place is end), 0)
+
+
+def _run_loop(
+    name: str,
+    spec: KernelSpec,
+    edges: Edges,
+    tables: Sequence[jax.Array],
+    writes: Sequence[Output],
+    row_width: int,
+) -> list[jax.Array]:
+    """Calls a compiled kernel, and returns an array for each of `writes`, with float32 for bfloat16.
+
+    `row_width` counts the numbers in the pass's widest row, which decides the number of chunks.
+    """
+    num_nodes = _count_nodes(writes, spec.end)
+    work = (edges.count + num_nodes) * max(row_width, _MIN_ROW_COST)
     num_chunks = min(math.ceil(work / _NUMBERS_PER_CHUNK), _MAX_CHUNKS)
     shapes = []
     for output in writes:
@@ -116,15 +159,28 @@ def _run_one_loop(
         shapes.append(jax.ShapeDtypeStruct(shape, compute_dtype(output.dtype)))
 
     # A kernel takes a shared table as a table of one row.
+    reads = zip(spec.reads, tables, strict=True)
     with_rows = [table[None] if place is Place.SHARED else table for place, table in reads]
-    operands = _index_operands(edges, end, num_nodes)
+    operands = _index_operands(edges, spec.end, num_nodes)
     if edges.mask is not None:
         operands.append(edges.mask)
+    if spec.keeps_strays:
+        operands.append(edges.senders if spec.end is Place.SENDER else edges.receivers)
     results = runtime.call(name, num_chunks, shapes, *operands, *with_rows)
     for index, output in enumerate(writes):
         if output.place is Place.SHARED:
             results[index] = results[index].sum(0)
     return results
+
+
+def _prepared_runs(edges: Edges, end: Place | None, num_nodes: int) -> Runs | None:
+    """Returns the layout's edges sorted by `end`, or None unless it has them for `num_nodes`."""
+    if edges.layout is None:
+        return None
+    runs = edges.layout.runs_by_sender if end is Place.SENDER else edges.layout.runs_by_receiver
+    if runs is None or len(runs.starts) != num_nodes + 1:
+        return None
+    return runs
 
 
 def _index_operands(edges: Edges, end: Place | None, num_nodes: int) -> list[Any]:
@@ -144,10 +200,9 @@ def _index_operands(edges: Edges, end: Place | None, num_nodes: int) -> list[Any
         num_senders, num_receivers = edges.complete
         num_neighbours = num_receivers if by_sender else num_senders
         return [jnp.zeros(num_neighbours, jnp.int32), unused, unused_pairs, state]
-    if edges.layout is not None:
-        runs = edges.layout.runs_by_sender if by_sender else edges.layout.runs_by_receiver
-        if runs is not None and len(runs.starts) == num_nodes + 1:
-            return [unused, runs.starts, runs.pairs, masked(edges.is_layout_fresh, state, STALE)]
+    runs = _prepared_runs(edges, end, num_nodes)
+    if runs is not None:
+        return [unused, runs.starts, runs.pairs, masked(edges.is_layout_fresh, state, STALE)]
     if by_sender:
         return [edges.receivers, *sort_edges(edges.senders, edges.receivers, num_nodes)]
     return [edges.senders, *sort_edges(edges.receivers, edges.senders, num_nodes)]

@@ -250,6 +250,11 @@ def cpu_features() -> dict[str, bool]:
     return dict(binding.get_host_cpu_features())
 
 
+def count_lanes() -> int:
+    """Returns how many entries a kernel's vectors have on this processor."""
+    return 16 if cpu_features().get("avx512f") else 8
+
+
 @functools.cache
 def _compiler() -> tuple[Any, Any]:
     """Starts LLVM, and returns its target for this processor and the engine that loads code."""

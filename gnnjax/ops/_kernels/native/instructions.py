@@ -1,7 +1,4 @@
-"""JAX's elementwise primitives as LLVM's instructions on whole vectors.
-
-What cannot be compiled raises `NotImplementedError`.
-"""
+"""JAX's elementwise primitives as LLVM's instructions on whole vectors."""
 
 from typing import Any
 
@@ -20,11 +17,9 @@ _SHIFTS = {"shift_left": "shl", "shift_right_logical": "lshr", "shift_right_arit
 
 
 def compute_dtype(dtype: Any) -> np.dtype:
-    """Returns the dtype that a kernel computes in. For bfloat16 it is float32, as XLA's may be."""
+    """Returns the dtype that a kernel computes in. For bfloat16 it is float32."""
     if dtype == jnp.bfloat16:
         return np.dtype(np.float32)
-    if getattr(dtype, "kind", "") not in ("b", "i", "u", "f") or dtype == np.float16:
-        raise NotImplementedError(str(dtype))
     return dtype
 
 
@@ -64,7 +59,7 @@ class Instructions:
             if is_float:  # a NaN wins, as in XLA
                 first_wins = code.or_(first_wins, code.fcmp_unordered("uno", xs[0], xs[0]))
             return code.select(first_wins, *xs)
-        if name == "select_n" and len(xs) == 3:
+        if name == "select_n":
             condition, if_false, if_true = xs
             return code.select(condition, if_true, if_false)
         if name == "bitcast_convert_type":
@@ -84,9 +79,18 @@ class Instructions:
             return code.xor(xs[0], self.full_like(-1, xs[0]))
         if not is_float and name in _OF_INTEGERS:
             return getattr(code, _OF_INTEGERS[name])(*xs)
-        if name in _SHIFTS:
-            return self._shift(name, dtype, *xs)
-        raise NotImplementedError(f"{name} of {dtype}")
+        return self._shift(name, dtype, *xs)
+
+    def round_to_bfloat16(self, x: ir.Value) -> ir.Value:
+        """Rounds a vector of float32 to the nearest bfloat16, ties to even, and keeps a NaN."""
+        code = self.code
+        bits = code.bitcast(x, self.vector_type(np.dtype(np.int32)))
+        # A bfloat16 is the high half. The low half carries into it if it is over half full.
+        is_odd = code.and_(code.lshr(bits, self.full_like(16, bits)), self.full_like(1, bits))
+        carried = code.add(bits, code.add(is_odd, self.full_like(0x7FFF, bits)))
+        high_half = code.and_(carried, self.full_like(-0x10000, bits))
+        is_nan = code.fcmp_unordered("uno", x, x)
+        return code.select(is_nan, x, code.bitcast(high_half, x.type))
 
     def _compare(self, name: str, dtype: np.dtype, left: ir.Value, right: ir.Value) -> ir.Value:
         """Compares two vectors. With a NaN, only "ne" holds.

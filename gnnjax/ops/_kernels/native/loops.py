@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from jax.core import ShapedArray
 
-from gnnjax.ops._jaxprs import contents
+from gnnjax.ops._jaxprs import contents, steps
 from gnnjax.ops._kernels.edge_pass import Place, Reduction
 from gnnjax.ops._kernels.native.code import I8, I32, Code, Word
 from gnnjax.ops._kernels.native.instructions import compute_dtype
@@ -39,8 +39,9 @@ EdgeRows = dict[Place, Word]
 class KernelSpec:
     """All that a kernel is written from. It holds no number of nodes or edges.
 
-    A kernel's operands are four that list the edges, the mask if there is one, and the tables. A
-    shared output has a row for each chunk. The first four are:
+    A kernel's operands are four that list the edges, the mask if there is one, the endpoints at
+    `end` with `keeps_strays`, and the tables. A shared output has a row for each chunk. The first
+    four are:
 
                         first                    second      pairs      state
         without `end`   senders                  receivers   unused     IN_PAIRS
@@ -58,6 +59,9 @@ class KernelSpec:
         has_mask: Whether an operand says which edges count.
         is_complete: With `end`, each sender has an edge to each receiver.
         prefetch: Whether the tables are too large for a cache.
+        keeps_strays: Whether an edge whose node at `end` is out of range, a stray, counts for the
+            outputs at other places. It reads the nearest node's rows, and adds nothing to that node.
+        lanes: The number of entries in a vector.
     """
 
     jaxpr: Any
@@ -70,11 +74,15 @@ class KernelSpec:
     has_mask: bool
     is_complete: bool
     prefetch: bool
+    keeps_strays: bool
+    lanes: int
 
     def identity(self) -> list[Any]:
         """Returns values whose `repr` tells this kernel from any other, in any process."""
         input_types = [atom.aval for atom in self.jaxpr.invars]
-        message = [*self.consts, *input_types, *contents(self.jaxpr)]
+        # `contents` flattens parameters, and so does not tell a summed axis from a batch axis.
+        step_types = [atom.aval for eqn in steps(self.jaxpr) for atom in eqn.outvars]
+        message = [*self.consts, *input_types, *step_types, *contents(self.jaxpr)]
         return [
             *(_spell_in_full(part) for part in message),
             self.reads,
@@ -85,6 +93,8 @@ class KernelSpec:
             self.has_mask,
             self.is_complete,
             self.prefetch,
+            self.keeps_strays,
+            self.lanes,
         ]
 
 
@@ -105,7 +115,7 @@ class KernelWriter:
         """Finds the kernel's operands and results, and makes a variable for each total."""
         self.spec = spec
         self.code = code
-        self.vectors = Vectors(code)
+        self.vectors = Vectors(code, spec.lanes)
         buffers, self.chunk, self.num_chunks = code.arguments
 
         # The shape and dtype of one row of each table, and of each output.
@@ -117,12 +127,15 @@ class KernelWriter:
         row_bytes = [4, 4, 8, 1]  # of the operands that list the edges
         if spec.has_mask:
             row_bytes.append(1)
+        if spec.keeps_strays:
+            row_bytes.append(4)
         first_table = len(row_bytes)
         first_output = first_table + len(self.table_rows)
         row_bytes += [row.size * row.dtype.itemsize for row in self.table_rows + self.output_rows]
         arrays = [Buffer.at(buffers, index, size) for index, size in enumerate(row_bytes)]
         self.first, self.second, self.pairs, state = arrays[:4]
         self.mask = arrays[4] if spec.has_mask else None
+        self.own_endpoints = arrays[first_table - 1] if spec.keeps_strays else None
         self.tables = arrays[first_table:first_output]
         self.outputs = arrays[first_output:]
 
@@ -239,12 +252,18 @@ class KernelWriter:
         """
         if self.spec.prefetch:
             self._prefetch(upcoming_rows)
-        counts = self._edge_counts(rows)
+        # The sort lists a stray edge e as ~e.
+        listed = rows[Place.EDGE]
+        is_stray = listed < 0
+        edge = is_stray.choose(listed ^ -1, listed)
+        if self.spec.keeps_strays:
+            rows = rows | {Place.EDGE: edge}
+        counts = self._edge_counts(rows, is_stray)
         with self.code.if_else(counts.value, likely=True) as (then, otherwise):
             with then:
-                self._add_messages(rows)
+                self._add_messages(rows, is_stray)
             with otherwise:
-                self._blank_edge_outputs(rows[Place.EDGE])
+                self._blank_edge_outputs(edge)
 
     def _prefetch(self, rows: EdgeRows) -> None:
         """Asks the processor to fetch the start of each table's row for an upcoming edge."""
@@ -254,24 +273,32 @@ class KernelWriter:
                 for offset in range(0, table.row_bytes, _CACHE_LINE)[:_MAX_PREFETCHED_LINES]:
                     (address + offset).prefetch()
 
-    def _edge_counts(self, rows: EdgeRows) -> Word:
+    def _edge_counts(self, rows: EdgeRows, is_stray: Word) -> Word:
         """Writes the test of whether an edge takes part in the pass, and returns its result.
 
-        It fails for an edge that is masked, that the sort marked as out of range, or that is a
-        self-loop where the spec leaves those out.
+        It fails for an edge that is masked, and for a stray or a self-loop where the spec leaves
+        those out.
         """
         edge = rows[Place.EDGE]
-        counts = edge >= 0  # the sort marks an edge whose node is out of range
+        counts = edge >= 0  # a stray that is not kept still has the sort's mark
         if not self.spec.self_loops:
-            sender = rows.get(Place.SENDER, self.node)
-            receiver = rows.get(Place.RECEIVER, self.node)
+            node = self.node
+            if self.own_endpoints is not None:
+                # Other edges read row 0, which stays in the cache.
+                stray_node = self.own_endpoints.row(is_stray.choose(edge, 0)).read(I32)
+                node = is_stray.choose(stray_node, node)
+            sender = rows.get(Place.SENDER, node)
+            receiver = rows.get(Place.RECEIVER, node)
             counts &= (sender ^ receiver).is_nonzero()
         if self.mask is not None:
             counts &= self.mask.row(edge).read(I8) >= 1
         return counts
 
-    def _add_messages(self, rows: EdgeRows) -> None:
-        """Computes an edge's messages, and stores each at the edge or adds it to its total."""
+    def _add_messages(self, rows: EdgeRows, is_stray: Word) -> None:
+        """Computes an edge's messages, and stores each at the edge or adds it to its total.
+
+        A stray leaves the node's totals as they were.
+        """
         for place, row in rows.items():
             self._load_rows(place, row)
         arguments = [self.loaded[index] for index in range(len(self.tables))]
@@ -280,19 +307,19 @@ class KernelWriter:
             if self.spec.writes[index] is Place.EDGE:
                 self.vectors.store(message, self.outputs[index].row(rows[Place.EDGE]))
             else:
-                total = self._read_total(index)
-                total = self.vectors.apply(self.spec.reduction.name, total, message)
+                before = self._read_total(index)
+                total = self.vectors.apply(self.spec.reduction.name, before, message)
+                if self.spec.keeps_strays and self.spec.writes[index] is self.spec.end:
+                    total = self.vectors.choose(is_stray, before, total)
                 self._write_total(index, total)
 
     def _blank_edge_outputs(self, edge: Word) -> None:
         """Fills the output rows of an edge that is left out, since XLA does not clear a result.
 
-        They get the reduction's identity. A negative `edge` is the sort's mark for the edge
-        `~edge`.
+        They get the reduction's identity.
         """
         for index in self._outputs_at(Place.EDGE):
-            row = (edge < 0).choose(edge ^ -1, edge)  # without the sort's mark
-            self.vectors.store(self._identity_row(index), self.outputs[index].row(row))
+            self.vectors.store(self._identity_row(index), self.outputs[index].row(edge))
 
     def _load_rows(self, place: Place, row: Any) -> None:
         """Loads this row of each table that is read at `place`.

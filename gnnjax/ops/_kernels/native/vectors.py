@@ -3,7 +3,7 @@
 An array is held as the slot of each of its entries among the vectors made so far. With 8 lanes,
 the slots [[16, 17], [16, 17]] are the first two lanes of the third vector, broadcast to two rows.
 So reshaping, slicing and broadcasting cost nothing, and entries are shuffled only when arithmetic
-needs them. What cannot be compiled raises `NotImplementedError`.
+needs them. `support` lists the primitives and dtypes that may come here.
 """
 
 import functools
@@ -18,13 +18,14 @@ from llvmlite import ir
 
 from gnnjax.ops._jaxprs import called_jaxpr, without_consts
 from gnnjax.ops._kernels.native import functions
-from gnnjax.ops._kernels.native.code import Code, VectorConstant, Word, cpu_features
+from gnnjax.ops._kernels.native.code import Code, VectorConstant, Word
 from gnnjax.ops._kernels.native.instructions import Instructions, compute_dtype, scalar_type
 from gnnjax.ops._rows import CALLS
 
-_MAX_VECTORS = 3000  # beyond them, compiling takes longer than XLA's does
-_MAX_PRODUCT = 1024  # multiplications an edge; beyond them, products of whole blocks are faster
-_IDENTITIES = ("copy", "gnnjax_store", "name", "optimization_barrier", "pvary", "stop_gradient")
+MAX_VECTORS = 3000  # beyond them, compiling takes longer than XLA's does
+IDENTITIES = ("copy", "gnnjax_store", "name", "optimization_barrier", "pvary", "stop_gradient")
+# Given bfloat16, these give one exactly, so that their results need no rounding.
+_EXACT = ("abs", "ceil", "floor", "max", "min", "neg", "reduce_max", "reduce_min", "select_n")
 # From each reduction to the elementwise primitive that it repeats.
 _REDUCTIONS = {
     "reduce_sum": "add",
@@ -33,6 +34,10 @@ _REDUCTIONS = {
     "reduce_and": "and",
     "reduce_or": "or",
 }
+
+
+class TooManyVectorsError(Exception):
+    """A message's steps come to more than `MAX_VECTORS`, which shows only as they are written."""
 
 
 class LaneArray(NamedTuple):
@@ -54,12 +59,13 @@ class LaneArray(NamedTuple):
 class Vectors:
     """The vectors of one kernel, and the arithmetic that makes more."""
 
-    def __init__(self, code: Code) -> None:
-        """Takes the function to write into, and chooses this processor's number of lanes."""
+    def __init__(self, code: Code, lanes: int) -> None:
+        """Takes the function to write into, and the number of lanes in a vector."""
         self.code = code
-        self.lanes = 16 if cpu_features().get("avx512f") else 8
+        self.lanes = lanes
         self._instructions = Instructions(code, self.lanes)
         self._made: list[ir.Value] = []
+        self._max_vectors = MAX_VECTORS
 
     def variables(self, size: int, dtype: np.dtype) -> list[ir.Value]:
         """Makes as many vector variables as it takes to hold `size` entries."""
@@ -72,8 +78,8 @@ class Vectors:
         """Records new vectors, and returns the array whose entries they hold in order."""
         first_slot = len(self._made) * self.lanes
         self._made += vectors
-        if len(self._made) > _MAX_VECTORS or not vectors:
-            raise NotImplementedError("a message that is so large, or empty")
+        if len(self._made) > self._max_vectors:
+            raise TooManyVectorsError
         return LaneArray(first_slot + np.arange(math.prod(shape)).reshape(shape), dtype)
 
     def to_vectors(self, array: LaneArray) -> list[ir.Value]:
@@ -153,50 +159,64 @@ class Vectors:
         result = self.from_vectors(vectors, slots[0].shape, dtype)
         return result.with_slots(np.broadcast_to(result.slots, shape))
 
+    def choose(self, condition: Word, if_true: LaneArray, if_false: LaneArray) -> LaneArray:
+        """Selects one of two whole arrays of the same type, by a word of one bit."""
+        pairs = zip(self.to_vectors(if_true), self.to_vectors(if_false), strict=True)
+        vectors = [self.code.select(condition.value, *pair) for pair in pairs]
+        self._max_vectors += len(vectors)  # they are no part of the message
+        return self.from_vectors(vectors, if_true.slots.shape, if_true.dtype)
+
     def _evaluate_equation(self, eqn: Any, xs: list[LaneArray]) -> list[LaneArray]:
         """Writes the code for one equation, given its operands.
 
-        It returns an array for each output, or raises NotImplementedError if it has no code for
-        them.
+        It returns an array for each output. A bfloat16 is computed as a float32, and then rounded.
         """
         name = eqn.primitive.name
         if name in CALLS:
             inner = called_jaxpr(eqn)
             return self.evaluate(without_consts(inner), getattr(inner, "consts", ()), xs)
-        if name in _IDENTITIES:
+        if name in IDENTITIES:
             return xs
         moved = _move_slots(name, eqn.params, [x.slots for x in xs])
         if moved is not None:
             return [xs[0].with_slots(np.asarray(slots)) for slots in moved]
-        if name in functions.BY_NAME and xs[0].dtype == np.float32:
-            function = _trace_function(name)
-            return self.evaluate(function.jaxpr, function.consts, xs)
-        if len(eqn.outvars) != 1:
-            raise NotImplementedError(name)
-        return [self._compute(name, eqn.params, xs, eqn.outvars[0].aval)]
+        result_type = eqn.outvars[0].aval
+        result = self._compute(name, eqn.params, xs, result_type)
+        if result_type.dtype == jnp.bfloat16 and name not in _EXACT:
+            result = self._round_to_bfloat16(result)
+        return [result]
+
+    def _round_to_bfloat16(self, array: LaneArray) -> LaneArray:
+        """Rounds an array of float32 to the values that a bfloat16 can have, in the same lanes."""
+        sources, lanes = np.divmod(array.slots, self.lanes)
+        distinct, positions = np.unique(sources, return_inverse=True)
+        first_number = len(self._made)
+        # These vectors replace others, so they take nothing from the message's allowance.
+        self._made += [self._instructions.round_to_bfloat16(self._made[i]) for i in distinct]
+        self._max_vectors += len(distinct)
+        numbers = first_number + positions.reshape(array.slots.shape)
+        return array.with_slots(np.asarray(numbers * self.lanes + lanes))
 
     def _compute(self, name: str, params: dict, xs: list[LaneArray], result: Any) -> LaneArray:
         """Writes the arithmetic of a primitive with one result, of the type `result`.
 
-        It handles elementwise primitives, iota, reductions and dot products, and raises
-        NotImplementedError for any other.
+        It handles elementwise primitives, iota, reductions and dot products.
         """
         dtype = compute_dtype(result.dtype)
+        if name in functions.BY_NAME:
+            function = _trace_function(name)
+            return self.evaluate(function.jaxpr, function.consts, xs)[0]
         if name == "iota":
             return self.constant(np.indices(result.shape)[params["dimension"]], dtype)
         if name in _REDUCTIONS:
             return self._reduce(_REDUCTIONS[name], xs[0], params["axes"])
-        if name == "dot_general" and xs[0].dtype == xs[1].dtype == dtype:
+        if name == "dot_general":
             summed, batch = params["dimension_numbers"]
             return self._dot(xs[0], xs[1], summed, batch)
         if name == "integer_pow":
             return self._power(xs[0], params["y"], dtype)
         if name == "square":
             return self._power(xs[0], 2, dtype)
-        if name == "bitcast_convert_type" and result.dtype.itemsize != xs[0].dtype.itemsize:
-            raise NotImplementedError(name)
-        if name == "select_n" and xs[0].dtype.kind != "b":  # it chooses by an integer
-            raise NotImplementedError(name)
         if name == "add_any":
             name = "add"
         return self.apply(name, *xs, dtype=dtype)
@@ -229,8 +249,7 @@ class Vectors:
     def _dot(self, left: LaneArray, right: LaneArray, summed: tuple, batch: tuple) -> LaneArray:
         """Computes a `dot_general`, as all the products and then their sums.
 
-        `summed` and `batch` are each `(left_axes, right_axes)`, as in its `dimension_numbers`. More
-        than `_MAX_PRODUCT` products raise NotImplementedError.
+        `summed` and `batch` are each `(left_axes, right_axes)`, as in its `dimension_numbers`.
         """
         # Each axis gets a label, as in an einsum. Paired axes share the left one's.
         left_labels = [("left", axis) for axis in range(left.slots.ndim)]
@@ -248,8 +267,6 @@ class Vectors:
             labels = list(dict.fromkeys(left_labels + right_labels))
         left = _align_axes(left, left_labels, labels)
         right = _align_axes(right, right_labels, labels)
-        if np.broadcast(left.slots, right.slots).size > _MAX_PRODUCT:
-            raise NotImplementedError("so large a product")
         products = self.apply("mul", left, right)
         sums = self._reduce("add", products, [labels.index(label) for label in summed_labels])
 
@@ -311,8 +328,7 @@ class Vectors:
 def _move_slots(name: str, params: dict, slots: list[np.ndarray]) -> list[np.ndarray] | None:
     """Applies a primitive that only moves entries to its operands' slots, or else returns None.
 
-    `slots` holds each operand's `LaneArray.slots`, and the result holds each output's. Negative or
-    interior padding raises NotImplementedError.
+    `slots` holds each operand's `LaneArray.slots`, and the result holds each output's.
     """
     if not slots:
         return None
@@ -325,8 +341,6 @@ def _move_slots(name: str, params: dict, slots: list[np.ndarray]) -> list[np.nda
         return [np.concatenate(slots, params["dimension"])]
     if name == "pad":
         config = params["padding_config"]
-        if any(min(low, high) < 0 or interior for low, high, interior in config):
-            raise NotImplementedError("such padding")
         return [np.pad(x, [(low, high) for low, high, _ in config], constant_values=slots[1])]
     if name == "reshape":
         return [x.transpose(params["dimensions"] or range(x.ndim)).reshape(params["new_sizes"])]
