@@ -26,7 +26,7 @@ INEXACT = {*ROUNDED, "div", "negative power"}
 def draw_table(rng, shape, dtype):
     """Quarters and small integers, whose sums and products are exact, and a few extremes."""
     dtype = jnp.dtype(dtype)
-    if dtype == bool:
+    if dtype.kind == "b":
         return rng.random(shape) < 0.5
     if jnp.issubdtype(dtype, jnp.integer):
         values = rng.integers(-9, 70, shape).astype(dtype)
@@ -48,13 +48,16 @@ def draw_steps(rng):
     def zero(x):
         return jnp.zeros((), x.dtype)
 
+    def of_first(name, *options):
+        return lambda x, y: getattr(lax, name)(x, *options)
+
     def dot(summed, batch, **options):
         return lambda x, y: lax.dot_general(x, y, ((summed, summed), (batch, batch)), **options)
 
-    steps = {name: lambda x, y, f=getattr(lax, name): f(x) for name in ROUNDED + UNARY}
+    steps = {name: of_first(name) for name in ROUNDED + UNARY}
     steps |= {name: getattr(lax, name) for name in BINARY}
-    steps |= {name: lambda x, y, f=getattr(lax, name): f(x, axes) for name in REDUCTIONS}
-    steps |= {name: lambda x, y, f=getattr(lax, name): f(x, axis) for name in CUMULATIVE}
+    steps |= {name: of_first(name, axes) for name in REDUCTIONS}
+    steps |= {name: of_first(name, axis) for name in CUMULATIVE}
     for dtype in DTYPES:
         steps[f"to {dtype}"] = lambda x, y, to=dtype: lax.convert_element_type(x, to)
     for dtype in [*NATIVE_DTYPES.split(), "float16"]:

@@ -82,7 +82,10 @@ def test_drawn_programs_agree(monkeypatch, seed, dtype):
     tables = [draw_table(rng, (count, *row.shape), dtype) for _ in PLACES]
 
     ours = jax.jit(lambda *x: native.run(edge_pass, *x))(edges, tables)
-    portable = jax.jit(lambda *x: _kernels.run(edge_pass, *x, platform="cpu", portable=True))
+    portable = jax.jit(
+        lambda *x: _kernels.run(edge_pass, *x, platform="cpu", portable=True),
+        compiler_options={"xla_allow_excess_precision": False},  # or XLA may skip a rounding
+    )
     for (name, *_), found, expected in zip(program, ours, portable(edges, tables), strict=True):
         if expected.dtype.name in TOLERANCES:
             tolerance = TOLERANCES[expected.dtype.name]

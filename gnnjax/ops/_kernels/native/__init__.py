@@ -145,7 +145,7 @@ def _run_loop(
     writes: Sequence[Output],
     row_width: int,
 ) -> list[jax.Array]:
-    """Calls a compiled kernel, and returns an array for each of `writes`, with float32 for bfloat16.
+    """Calls a compiled kernel for an array for each of `writes`, with float32 for bfloat16.
 
     `row_width` counts the numbers in the pass's widest row, which decides the number of chunks.
     """

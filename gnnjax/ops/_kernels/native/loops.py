@@ -60,7 +60,7 @@ class KernelSpec:
         is_complete: With `end`, each sender has an edge to each receiver.
         prefetch: Whether the tables are too large for a cache.
         keeps_strays: Whether an edge whose node at `end` is out of range, a stray, counts for the
-            outputs at other places. It reads the nearest node's rows, and adds nothing to that node.
+            outputs at other places. It reads the nearest node's rows, and adds nothing there.
         lanes: The number of entries in a vector.
     """
 
