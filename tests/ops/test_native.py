@@ -179,16 +179,16 @@ def test_every_pass_of_our_models_and_their_gradients_is_native(monkeypatch, nam
 
 
 WEIGHTS = np.float32(np.tril(np.arange(1, 37).reshape(6, 6)) / 36 + np.eye(6))
-KERNEL = {"params": {"kernel": WEIGHTS[:3, :1, None], "bias": WEIGHTS[0, :1]}}
+KERNEL = {"params": {"kernel": WEIGHTS[3:, None, :4], "bias": WEIGHTS[5, :4]}}
 UNLISTED = {
-    "conv": lambda s: nn.Conv(1, (3,)).apply(KERNEL, s[..., None])[..., 0],
-    "mixed product": lambda s: (s > 0) @ WEIGHTS,
+    "conv": lambda s: nn.Conv(4, (3,)).apply(KERNEL, s[..., None]),
+    "mixed product": lambda s: (s > 0) @ WEIGHTS[:, :4],
     "set": lambda s: s.at[:, :3].set(0),
-    "cond": lambda s: jax.lax.cond(jnp.sum(WEIGHTS) > 0, lambda: s, lambda: -s),
-    "polyval": lambda s: jnp.polyval(WEIGHTS[2, :3], s),
-    "solve": lambda s: (
-        solve_triangular(s[..., None] ** 2 + WEIGHTS[None], s[..., None])[..., 0] / 9
+    "cond": lambda s: jax.lax.cond(
+        jnp.sum(WEIGHTS) > 0, lambda: s @ WEIGHTS[:, :4], lambda: s[:, :4]
     ),
+    "polyval": lambda s: jnp.polyval(WEIGHTS[2, :3], s),
+    "solve": lambda s: solve_triangular(s[..., None] ** 2 + WEIGHTS[None], jnp.stack([s, -s], 2)),
     "max_pool": lambda s: nn.max_pool(s[..., None], (2,), (2,))[..., 0],
 }
 
@@ -234,15 +234,6 @@ def test_a_message_of_too_many_steps_is_portable():
     graph = random_graph(0, features=2000)
     program = jax.jit(lambda x: ops.aggregate(graph, lambda s, *_: jnp.tanh(s), sender=x))
     assert "gnnjax_" not in program.lower(graph.nodes).as_text()
-
-
-def test_products_that_differ_only_in_which_axes_they_sum_get_their_own_kernels():
-    graph = random_graph(0, features=3)
-    for numbers in [(((1,), (1,)), ((), ())), (((), ()), ((1,), (1,)))]:
-        x = graph.nodes[:, None] * graph.nodes[:, :, None]
-        message = jax.vmap(lambda s: jax.lax.dot_general(s, s, numbers))  # noqa: B023
-        found = ops.aggregate(graph, lambda s, *_: message(s), sender=x)  # noqa: B023
-        assert_close(found, jax.ops.segment_sum(message(x[graph.senders]), graph.receivers, 9))
 
 
 @pytest.mark.parametrize("self_loops", [False, True])

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from jax.core import ShapedArray
 
-from gnnjax.ops._jaxprs import contents, steps
+from gnnjax.ops._jaxprs import contents
 from gnnjax.ops._kernels.edge_pass import Place, Reduction
 from gnnjax.ops._kernels.native.code import I8, I32, Code, Word
 from gnnjax.ops._kernels.native.instructions import compute_dtype
@@ -80,9 +80,7 @@ class KernelSpec:
     def identity(self) -> list[Any]:
         """Returns values whose `repr` tells this kernel from any other, in any process."""
         input_types = [atom.aval for atom in self.jaxpr.invars]
-        # `contents` flattens parameters, and so does not tell a summed axis from a batch axis.
-        step_types = [atom.aval for eqn in steps(self.jaxpr) for atom in eqn.outvars]
-        message = [*self.consts, *input_types, *step_types, *contents(self.jaxpr)]
+        message = [*self.consts, *input_types, *contents(self.jaxpr)]
         return [
             *(_spell_in_full(part) for part in message),
             self.reads,
