@@ -179,9 +179,9 @@ def test_every_pass_of_our_models_and_their_gradients_is_native(monkeypatch, nam
 
 
 WEIGHTS = np.float32(np.tril(np.arange(1, 37).reshape(6, 6)) / 36 + np.eye(6))
-KERNEL = {"params": {"kernel": WEIGHTS[3:, None, :4], "bias": WEIGHTS[5, :4]}}
+KERNEL = {"params": {"kernel": WEIGHTS[:, :4].reshape(3, 2, 4), "bias": WEIGHTS[5, :4]}}
 UNLISTED = {
-    "conv": lambda s: nn.Conv(4, (3,)).apply(KERNEL, s[..., None]),
+    "conv": lambda s: nn.Conv(4, (3,)).apply(KERNEL, s.reshape(-1, 3, 2)),
     "mixed product": lambda s: (s > 0) @ WEIGHTS[:, :4],
     "set": lambda s: s.at[:, :3].set(0),
     "cond": lambda s: jax.lax.cond(
