@@ -328,8 +328,13 @@ def _fold_abstract_eval(*operands: ShapedArray, call: FoldCall) -> list[ShapedAr
 
 
 def _fold_impl(*operands: jax.Array, call: FoldCall) -> list[jax.Array]:
-    """Runs a fold eagerly, outside `jit`."""
-    return _run_kernel(*operands, call=call, platform=jax.default_backend())
+    """Runs a fold eagerly, outside `jit`, on the platform where its operands lie."""
+    # As in JAX, an array that was put on a device decides, and else the default device does.
+    placed = [x for x in operands if getattr(x, "committed", False)]
+    deciding = placed[0] if placed else jnp.zeros(())
+    device = next(iter(deciding.sharding.addressable_devices))
+    with jax.default_device(device):
+        return _run_kernel(*operands, call=call, platform=device.platform)
 
 
 def _fold_lowering(context: Any, *operands: Any, call: FoldCall, platform: str) -> Any:

@@ -289,6 +289,16 @@ def test_an_infinity_stays_in_its_own_head_on_both_kernels(monkeypatch):
         assert found.tolist() == [[-np.inf, 5]]
 
 
+def test_an_eager_call_follows_its_arrays_and_not_the_default_backend(monkeypatch):
+    graph, device = random_graph(0), jax.devices("cpu")[1]
+    calls, run = [], native.run
+    monkeypatch.setattr(native, "run", lambda *x: calls.append(x) or run(*x))
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    found = ops.gather(graph, jax.device_put(graph.nodes, device))
+    assert (len(calls), found.devices()) == (1, {device})
+    assert_close(found, graph.nodes[graph.senders])
+
+
 PROGRAM = """
 import hashlib, os, sys
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
