@@ -161,6 +161,21 @@ def test_small_batches_keep_each_edge_with_its_features_and_label(trained):
     assert_close(result.history["val_loss"][0], losses[VAL].mean())
 
 
+def test_plain_batches_serve_a_model_that_reads_no_edges():
+    class Rows(linen.Module):
+        @linen.compact
+        def __call__(self, graph):
+            return linen.Dense(4, name="dense")(graph.nodes)
+
+    sampler = sample.NodeSampler(GRAPH, batch_size=6)
+    variables = fit(Rows(), sampler, epochs=1).variables
+    dense = variables["params"]["dense"]
+    expected = dense_readout(
+        variables["params"], GRAPH.nodes @ dense["kernel"] + dense["bias"], GRAPH
+    )
+    assert_close(train.predict(Rows(), variables, sampler, task=TASK), expected, 1e-4)
+
+
 BERT = nn.GraphBert(4, width=4, heads=1, depth=1)
 
 
