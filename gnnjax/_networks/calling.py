@@ -20,6 +20,7 @@ MODES = {
     "inference": False,
     "eval": False,
 }
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 def is_nnx(module: Any) -> bool:
@@ -55,7 +56,7 @@ def select_named_arguments(module: Any, **offers: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value in offers.items()
-        if any(name in _list_readable_names(kind) for kind in kinds)
+        if any(name in _list_argument_names(kind) for kind in kinds)
     }
 
 
@@ -84,7 +85,7 @@ def takes_mode(module: nn.Module) -> bool:
 
     A wrapper of an NNX module always has such an argument, so the wrapped class's are read.
     """
-    names = _list_readable_names(_get_wrapped_class(module))
+    names = _list_argument_names(_get_wrapped_class(module))
     return bool(mode_fields(module, True)) or any(name in names for name in MODES)
 
 
@@ -142,15 +143,7 @@ def _list_positional_names(kind: Any) -> list[str]:
     return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
 
 
-def _list_readable_names(kind: Any) -> list[Any]:
-    """Lists the names of the arguments that a class's `__call__` may read.
-
-    With `**kwargs`, those include the constants in its code, as in `kwargs.get("train")`.
-    """
+def _list_argument_names(kind: Any) -> list[str]:
+    """Lists the parameters of a class's `__call__`, less any `*args` and `**kwargs`."""
     parameters = _list_call_parameters(kind)
-    names = [each.name for each in parameters]
-    call = inspect.unwrap(kind.__call__)
-    has_kwargs = any(each.kind is each.VAR_KEYWORD for each in parameters)
-    if has_kwargs and hasattr(call, "__code__"):
-        names.extend(call.__code__.co_consts)
-    return names
+    return [each.name for each in parameters if each.kind not in _VARIADIC]

@@ -6,18 +6,20 @@ closed over, such as weights, becomes shared inputs, which gives those their gra
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import flax.errors
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from gnnjax.ops._inputs import NO_INPUTS, Inputs, Message, gathered_shapes
-from gnnjax.ops._jaxprs import steps
+from gnnjax.ops._jaxprs import steps, without_prints
+from gnnjax.ops._own_rows import find_own_row_lookups
 from gnnjax.ops._rows import CALLS, ELEMENTWISE, keeps_rows_apart
+from gnnjax.ops._signature import compute_signature
 
 # From the rows of the senders', the receivers' and the edges' tables, to a row for each edge.
 RowFunction = Callable[[Any, Any, Any], Any]
@@ -71,7 +73,7 @@ def trace_row_function(
     _check_result_has_rows(name, result)
     _check_rows_stay_apart(name, traces)
 
-    one_edge = _trace_one_edge(call, inputs, result)
+    one_edge = _trace_one_edge(name, call, inputs, traces[0], result)
     message = _vectorize(one_edge.jaxpr, jax.tree.structure(result))
     inputs = inputs.plus(shared={"given": [jnp.asarray(const) for const in one_edge.consts]})
     is_elementwise = all(_is_elementwise(eqn) for eqn in steps(traces[0].jaxpr))
@@ -112,17 +114,22 @@ def _trace_with_prime_rows(name: str, call: Message, inputs: Inputs) -> tuple[tu
     return (first, second), result
 
 
-def _trace_one_edge(call: Message, inputs: Inputs, result: Any) -> Any:
+def _trace_one_edge(name: str, call: Message, inputs: Inputs, many: Any, result: Any) -> Any:
     """Returns a function's closed jaxpr for one edge, whose results are one row of `result`.
 
-    `result` is the pytree of result shapes that `_trace_with_prime_rows` gave.
+    `many` and `result` are the jaxpr and the result shapes that `_trace_with_prime_rows` gave. If
+    the function computes something else for a few rows, it raises ValueError, which calls it `name`.
     """
+    signature = compute_signature(many)
     expected_shapes = jax.tree.map(lambda x: (1, *x.shape[1:]), result)
     traced, one_result = jax.make_jaxpr(call, return_shape=True)(gathered_shapes(inputs))
-    if jax.tree.map(jnp.shape, one_result) == expected_shapes:
+    has_one_row = jax.tree.map(jnp.shape, one_result) == expected_shapes
+    if has_one_row and compute_signature(traced) == signature:
         return traced
+    if compute_signature(jax.make_jaxpr(call)(gathered_shapes(inputs, 2))) != signature:
+        _refuse_reading_number(name)
 
-    # The function squeezes, which removes an axis of one row too.
+    # The function treats a single row differently, as `squeeze` does.
     def call_on_two_copies(rows: Inputs) -> Any:
         """Calls the function on the row twice over, and keeps the first result."""
         doubled = jax.tree.map(lambda x: jnp.concatenate([x, x]), rows)
@@ -146,7 +153,12 @@ def _vectorize(jaxpr: Any, result_tree: Any) -> Message:
             results = jax.core.eval_jaxpr(jaxpr, rows.shared["given"], *(x[None] for x in row))
             return [jnp.squeeze(x, 0) for x in results]
 
-        results = jax.vmap(evaluate_one_edge)(*jax.tree.leaves(_user_tables(rows)))
+        tables = jax.tree.leaves(_user_tables(rows))
+        if jaxpr.effects:
+            # `vmap` would write out a `jax.debug.print` once for each row of the block.
+            results = jax.lax.map(lambda row: evaluate_one_edge(*row), tables)
+        else:
+            results = jax.vmap(evaluate_one_edge)(*tables)
         return jax.tree.unflatten(result_tree, results)
 
     return message
@@ -169,7 +181,7 @@ def _check_rows_stay_apart(name: str, traces: tuple) -> None:
     It raises ValueError, which calls the function `name`, if that mixes rows, draws random numbers
     that they would share, or reads their number.
     """
-    first, second = traces
+    first, second = map(_keep_needed_steps, traces)
     suspects = _find_mixing_primitives(first, _PRIMES[0])
     # With one prime alone, the cause may be another axis that happens to have that size.
     if suspects and _find_mixing_primitives(second, _PRIMES[1]):
@@ -182,27 +194,42 @@ def _check_rows_stay_apart(name: str, traces: tuple) -> None:
         raise ValueError(
             f"{name} must treat its rows independently, but its {suspects[0]} {cause}; {_ADVICE}"
         )
-    if _describe_constants(first) != _describe_constants(second):
-        raise ValueError(
-            f"{name} must treat its rows independently, but it reads their number; {_ADVICE}"
-        )
+    if _describe_constants(first, _PRIMES[0]) != _describe_constants(second, _PRIMES[1]):
+        _refuse_reading_number(name)
+
+
+def _refuse_reading_number(name: str) -> NoReturn:
+    """Raises the ValueError that says that the function `name` depends on how many rows it gets."""
+    raise ValueError(
+        f"{name} must treat its rows independently, but it reads their number; {_ADVICE}"
+    )
+
+
+def _keep_needed_steps(trace: Any) -> Any:
+    """Returns a closed jaxpr without the steps that no result needs, or that only a print does."""
+    needed, _ = dce_jaxpr(without_prints(trace.jaxpr), [True] * len(trace.out_avals), True)
+    return ClosedJaxpr(needed, trace.consts)
 
 
 def _find_mixing_primitives(trace: Any, prime: int) -> list[str]:
-    """Names the primitives that may mix the `prime` rows of a jaxpr, and that its results need.
+    """Names the primitives that may mix the rows of a closed jaxpr, which has `prime` of them."""
+    suspects = [eqn for eqn in steps(trace) if not keeps_rows_apart(eqn, [prime])]
+    if not suspects:
+        return []
+    lookups = find_own_row_lookups(trace, prime)
+    return [eqn.primitive.name for eqn in suspects if id(eqn) not in lookups]
 
-    `trace` is a closed jaxpr that was traced with `prime` rows.
+
+def _describe_constants(trace: Any, prime: int) -> list[object]:
+    """Lists the bytes of a closed jaxpr's literals, and the shapes of what it closes over.
+
+    It leaves out those by which each of the `prime` rows looks itself up.
     """
-    needed, _ = dce_jaxpr(trace.jaxpr, [True] * len(trace.out_avals))
-    return [eqn.primitive.name for eqn in steps(needed) if not keeps_rows_apart(eqn, [prime])]
-
-
-def _describe_constants(trace: Any) -> list[object]:
-    """Lists the bytes of a closed jaxpr's literals, and the shapes of what it closes over."""
-    atoms = [atom for eqn in steps(trace) for atom in eqn.invars]
+    lookups = find_own_row_lookups(trace, prime)
+    atoms = [atom for eqn in steps(trace) if id(eqn) not in lookups for atom in eqn.invars]
     atoms += trace.jaxpr.outvars
     literals = [np.asarray(atom.val).tobytes() for atom in atoms if isinstance(atom, Literal)]
-    shapes = [np.shape(const) for const in trace.consts]
+    shapes = [np.shape(const) for const in trace.consts if id(const) not in lookups]
     return [*literals, *shapes]
 
 

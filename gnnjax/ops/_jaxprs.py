@@ -12,9 +12,32 @@ def steps(jaxpr: Any) -> Iterator[JaxprEqn]:
     """Yields a jaxpr's equations, and those of the functions, branches and loops in it."""
     for eqn in jaxpr.eqns:
         yield eqn
-        for param in jax.tree.leaves(eqn.params):
-            if _is_jaxpr(param):
-                yield from steps(param)
+        for inner in inner_jaxprs(eqn):
+            yield from steps(inner)
+
+
+def inner_jaxprs(eqn: JaxprEqn) -> Iterator[Any]:
+    """Yields the jaxprs, open or closed, among an equation's parameters."""
+    return filter(_is_jaxpr, jax.tree.leaves(eqn.params))
+
+
+def without_prints(trace: Any) -> Any:
+    """Returns a jaxpr without the equations that give nothing, as `jax.debug.print`.
+
+    The result is only to be read: it declares no effects, so all its unused steps count as dead.
+    """
+    if not _is_jaxpr(trace) or not trace.effects:
+        return trace
+    jaxpr = without_consts(trace)
+    if jaxpr is not trace:
+        return trace.replace(jaxpr=without_prints(jaxpr))
+    eqns = []
+    for eqn in jaxpr.eqns:
+        if eqn.effects:
+            eqn = eqn.replace(params=jax.tree.map(without_prints, eqn.params), effects=frozenset())
+        if eqn.outvars:
+            eqns.append(eqn)
+    return jaxpr.replace(eqns=eqns, effects=frozenset())
 
 
 def contents(jaxpr: Any) -> Iterator[object]:

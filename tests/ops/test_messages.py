@@ -8,6 +8,7 @@ import pytest
 from jax import lax
 
 from gnnjax import ops
+from tests.ops.kernels import use_kernel
 from tests.support import assert_close, random_graph, random_like
 
 GRAPH = random_graph(0, nodes=7, edges=24, features=4)
@@ -46,8 +47,27 @@ ORDINARY = {
     "solved": pairs(lambda x: jnp.linalg.solve(jnp.eye(2)[None] + x @ x.mT, x)),
     "looped": lambda x, t: lax.fori_loop(0, 2, lambda _, x: jnp.sin(x), x),
     "mapped": lambda x, t: lax.map(jnp.cos, x) + jax.vmap(lambda r, i: r.at[i].add(1))(x, t),
+    "own row": lambda x, t: x * x[jnp.arange(len(x)), t - 1][:, None],
+    "own row by NumPy": lambda x, t: x * x[np.arange(len(x)), t][:, None],
+    "own row, two entries": lambda x, t: x.at[:, :2].mul(
+        x[jnp.arange(len(x))[:, None], jnp.stack([t, t + 1], 1)], unique_indices=True
+    ),
+    "own row written": lambda x, t: x.at[jnp.arange(len(x)), t].set(x[:, 0] ** 2),
+    "chosen": lambda x, t: jnp.choose(t[:, None], [x, jnp.sin(x), -x], mode="clip"),
+    "squeezed": lambda x, t: x * x[:, :1].squeeze()[..., None],
+    "one row is special": lambda x, t: x if len(x) > 1 else -x,
 }
 MIXING = {
+    "a branch on their number": lambda x, t: x if len(x) > 20 else jnp.tanh(x),
+    "a factor by their number": lambda x, t: x * (2.0 if len(x) > 5000 else 3.0),
+    "columns by their number": lambda x, t: x * (x[:, :1] if len(x) > 2 else x[:, 1:2]),
+    "weights by their number": lambda x, t: x @ (W["a"] if len(x) > 20 else W["a"] + 1),
+    "the row before": lambda x, t: x * x[jnp.arange(len(x)) - 1, t][:, None],
+    "rows in reverse": lambda x, t: x * x[jnp.arange(len(x))[::-1], t][:, None],
+    "places as columns": lambda x, t: x * x[t, jnp.arange(len(x))][:, None],
+    "the diagonal": lambda x, t: x * x[(places := jnp.arange(len(x))), places][:, None],
+    "places in a table": lambda x, t: x * W["a"][jnp.arange(len(x)), t][:, None],
+    "places used twice": lambda x, t: x + (x[(i := jnp.arange(len(x))), t] + i)[:, None],
     "reverse edges": lambda x, t: x - x[t],
     "places": lambda x, t: x + jnp.arange(len(x), dtype=x.dtype)[:, None],
     "their number": lambda x, t: x / len(x),
@@ -91,6 +111,48 @@ def test_an_ordinary_message_is_right(name):
 def test_a_message_that_mixes_rows_is_refused(name):
     with pytest.raises(ValueError, match=r"independently.*ops.gather|draws random numbers"):
         aggregated([MIXING[name]])
+
+
+def test_a_choice_of_table_by_the_number_of_rows_is_refused():
+    with pytest.raises(ValueError, match="reads their number"):
+        ops.aggregate(
+            GRAPH, lambda s, r, _: s if len(s) > 20 else r, sender=GRAPH.nodes, receiver=GRAPH.nodes
+        )
+
+
+def printing(x, t):
+    jax.debug.print("type {} mean {}", t, x.mean())
+    return jnp.sin(x)
+
+
+LOOKUPS = {name: ORDINARY[name] for name in ("own row", "own row written", "chosen")}
+
+
+@pytest.mark.parametrize("step", [*LOOKUPS.values(), printing], ids=[*LOOKUPS, "printing"])
+@pytest.mark.parametrize("name", ["native", "blocks"])
+def test_lookups_and_prints_have_the_plain_gradient(step, name, monkeypatch):
+    use_kernel(monkeypatch, name)
+
+    def fused(x):
+        return ops.aggregate(GRAPH, lambda s, _, t: step(s, t), sender=x, edge=TYPES)
+
+    def plain(x):
+        return jax.ops.segment_sum(step(x[GRAPH.senders], jnp.asarray(TYPES)), GRAPH.receivers, 7)
+
+    def differentiate(function):
+        return jax.jit(jax.value_and_grad(lambda x: jnp.sin(function(x)).sum()))(GRAPH.nodes)
+
+    assert_close(differentiate(fused), differentiate(plain), 1e-4)
+
+
+def test_a_message_prints_each_edge(capsys):
+    def message(_, __, number):
+        jax.debug.print("edge {}", number[0])
+        return number
+
+    jax.jit(lambda x: ops.aggregate(GRAPH, message, edge=x))(np.arange(1.0, 25)).block_until_ready()
+    jax.effects_barrier()
+    assert {f"edge {n}.0" for n in range(1, 25)} <= set(capsys.readouterr().out.splitlines())
 
 
 @pytest.mark.parametrize("seed", range(20))

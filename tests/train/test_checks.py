@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import gnnjax
-from gnnjax import ops, sample, tasks
+from gnnjax import acmp, ops, sample, tasks
 from gnnjax.train._jobs import build_job, make_batches
 from tests.support import random_graph
 
@@ -81,6 +81,15 @@ def within_each_graph(x, g):
     return jax.nn.softmax(jnp.where(same, x @ x.T, -1e9)) @ x
 
 
+def diffuse(g, x, **options):
+    solution = acmp.integrate(g._replace(nodes=x), lambda _, g: hop(g, g.nodes) - g.nodes, **options)
+    return solution.ys[-1]
+
+
+def euler(steps, size=1.0):
+    return lambda x, g: diffuse(g, x, t1=steps * size, solver="euler", step_size=size)
+
+
 # Each layer, and where it is wrong.
 NOWHERE, EVERYWHERE = "", "padding graphs nodes mesh"
 LAYERS = {
@@ -118,6 +127,21 @@ LAYERS = {
     "a rare maximum": (lambda x: jnp.where(x > 4, x.max(0, keepdims=True), x), EVERYWHERE),
     "all pairs": (lambda x: jax.nn.softmax(x @ x.T) @ x, EVERYWHERE),
     "the number of rows": (lambda x: x / len(x), EVERYWHERE),
+    "one less than their number": (lambda x: x / (len(x) - 1), EVERYWHERE),
+    "its logarithm": (lambda x: x / np.log(len(x)), EVERYWHERE),
+    "its logarithm in JAX": (lambda x: x / jnp.log(len(x) + 1), EVERYWHERE),
+    "a branch on their number": (lambda x: x if len(x) > 20 else jnp.tanh(x), EVERYWHERE),
+    "their number in training": (lambda x, train: x / (len(x) - 1) if train else x, EVERYWHERE),
+    "their number in a message": (
+        lambda x, g: ops.aggregate(g, lambda j, *_: j / (len(x) - 1), sender=x),
+        EVERYWHERE,
+    ),
+    "the number of edges": (lambda x, g: x / np.log(len(g.senders)), EVERYWHERE),
+    "a size for a shape": (lambda x: x + jnp.ones((len(x), 1)), NOWHERE),
+    "a product in any order": (
+        lambda x: jnp.einsum("na,nb,abc->nc", x, x, jnp.ones((4, 4, 9))),
+        NOWHERE,
+    ),
     "the next row": (lambda x: x + jnp.roll(x, 1, axis=0), EVERYWHERE),
     "a running sum": (lambda x: jnp.cumsum(x, axis=0), "graphs nodes mesh"),
     "a weight a row": (lambda x: x + nn.Embed(len(x), 4)(jnp.arange(len(x))), "graphs nodes mesh"),
@@ -163,6 +187,26 @@ def test_our_own_models_pass(name, division):
             check(Wrapped(OURS[name]), division, graph)
     else:
         assert check(Wrapped(OURS[name]), division, graph).width == 2
+
+
+def test_as_many_euler_steps_as_hops_are_accepted():
+    assert check(Network(euler(2)), "nodes").width == 2
+    model = gnnjax.nn.ACMP(2, width=4, t1=2.0, solver="euler", step_size=1.0, time_factors=(1.0,))
+    assert check(model, "nodes", GRAPH._replace(edges=None)).width == 2
+
+
+DEEPER = {
+    "three steps": euler(3),
+    "three small steps": euler(3, 0.05),
+    "two steps and a hop": lambda x, g: hop(g, euler(2)(x, g)),
+    "only in training": lambda x, g, train: euler(3)(x, g) if train else x,
+}
+
+
+@pytest.mark.parametrize("name", DEEPER)
+def test_more_steps_than_hops_are_refused_with_the_way_out(name):
+    with pytest.raises(ValueError, match=r"beyond the sampler's 2 hops.*check=False"):
+        check(Network(DEEPER[name]), "nodes")
 
 
 def test_a_refusal_names_the_line():

@@ -50,11 +50,6 @@ class Deterministic(Dropping):
         return self.layers(graph, not deterministic)
 
 
-class Keywords(Dropping):
-    def __call__(self, graph, **options):
-        return self.layers(graph, options.get("train", False))
-
-
 class Field(Dropping):
     deterministic: bool = True
 
@@ -85,7 +80,7 @@ def rematerialised(rate):
 
 @pytest.mark.parametrize(
     "build",
-    [Training, Deterministic, Keywords, Field, OtherStream, HandsOn, in_a_sequence, rematerialised],
+    [Training, Deterministic, Field, OtherStream, HandsOn, in_a_sequence, rematerialised],
 )
 def test_dropout_is_on_in_training_and_off_in_prediction(build):
     plain, dropped = (fit(build(rate), optimizer=STILL) for rate in (0.0, 0.9))
@@ -103,6 +98,16 @@ def test_dropout_that_the_mode_cannot_reach_is_refused(drops, words):
 
     with pytest.raises(ValueError, match=f"Odd .*{words}.* train"):
         fit(Odd(0.5))
+
+
+def test_a_word_in_the_code_asks_for_no_argument():
+    class Talks(nn.Module):
+        def __call__(self, graph, **options):
+            assert options.keys().isdisjoint(["eval"]), "eval"
+            assert not options, "node_mask"
+            return graph.nodes
+
+    assert_close(train.predict(Talks(), {}, GRAPH), GRAPH.nodes)
 
 
 class Normed(nn.Module):

@@ -33,8 +33,11 @@ from gnnjax.ops._rows import CALLS, keeps_rows_apart
 # The number of rows of each kind to trace with. Each is a prime.
 ROWS = {"nodes": 10_007, "edges": 10_009, "graphs": 10_037, "examples": 10_039}
 
+# The hops after a loop whose length the trace does not show. Outgoing edges count as infinite.
+UNCOUNTED_HOPS = 1_000_000
+
 _MAX_ITERATIONS = 64  # of a loop that are followed one by one
-_ITERATIONS_TO_SETTLE = 3  # in a longer loop, hops that still grow after these have no limit
+_ITERATIONS_TO_SETTLE = 3  # in a longer loop, hops that still grow after these are uncounted
 
 _REDUCING_PREFIXES = ("reduce_", "arg", "dot_general", "scatter")
 # Primitives that give 0 where all their operands are 0.
@@ -227,7 +230,7 @@ def _follow_loop(
     """Follows a loop's body until the carry stops changing, or for its `length` if that is known.
 
     `body` is a jaxpr that takes `consts + carry + scanned`. If `length` is None or above
-    `_MAX_ITERATIONS`, hops that keep growing are set to infinity.
+    `_MAX_ITERATIONS`, hops that keep growing are set to `UNCOUNTED_HOPS`.
 
     Returns:
         The flows of the final carry, and then those of the body's other outputs.
@@ -242,12 +245,14 @@ def _follow_loop(
     for iteration in range(num_iterations):
         results = follow(body, consts + carry + scanned, caller)
         next_carry = [join(pair) for pair in zip(carry, results, strict=False)]
-        if next_carry == carry:
-            break
         if not is_followed_in_full and iteration >= _ITERATIONS_TO_SETTLE:
             for index, before in enumerate(carry):
-                if next_carry[index].hops > before.hops:
-                    next_carry[index] = next_carry[index].replace(hops=math.inf)
+                if before.hops < next_carry[index].hops < math.inf:
+                    next_carry[index] = next_carry[index].replace(
+                        hops=max(before.hops, UNCOUNTED_HOPS)
+                    )
+        if next_carry == carry:
+            break
         carry = next_carry
     return carry + results[len(carry) :]
 

@@ -8,11 +8,12 @@ from jax.extend.source_info_util import summarize
 
 from gnnjax._networks.calling import takes_mode
 from gnnjax.ops._jaxprs import steps
+from gnnjax.sample import NeighborSampler
 from gnnjax.train._checks import trial
 from gnnjax.train._checks.divisions import MESH, NODES, PADDING, Division, find_division
-from gnnjax.train._checks.flow import Flow, Mixing, follow, join
-from gnnjax.train._checks.tracing import ForwardPass, ModuleTrace
-from gnnjax.train._checks.user_code import has_user_code
+from gnnjax.train._checks.flow import UNCOUNTED_HOPS, Flow, Mixing, follow, join
+from gnnjax.train._checks.tracing import ForwardPass, ModuleTrace, reads_number_of_rows
+from gnnjax.train._checks.user_code import has_user_code, runs_user_code
 from gnnjax.train._engine import (
     Batches,
     Objective,
@@ -20,6 +21,8 @@ from gnnjax.train._engine import (
     get_class_name,
     predicts_by_layer,
 )
+
+_WAY_OUT = "If this is meant, pass check=False"
 
 
 def check_module(
@@ -40,7 +43,7 @@ def check_module(
         if division is None:
             continue
         if forward.size_error is None:
-            _check_mixing(objective, batches, given, division, forward)
+            _check_mixing(objective, batches, given, division, forward, trace.passes[0])
         elif division is not PADDING:  # a padded graph has one size, so a module may depend on it
             cause = "it fits only one number of rows"
             advice = (
@@ -58,7 +61,8 @@ def _check_dropout(objective: Objective, forward: ForwardPass) -> None:
     if forward.has_dropout and not draws_bits and not takes_mode(objective.module):
         raise ValueError(
             f"{get_class_name(objective.module)} has dropout that stays off in training; let its "
-            "__call__ take the mode as train, training or deterministic, and hand that on"
+            "__call__ take the mode as train, training or deterministic, and hand that on. "
+            f"{_WAY_OUT}"
         )
 
 
@@ -68,18 +72,17 @@ def _check_mixing(
     given: Variables | None,
     division: Division,
     forward: ForwardPass,
+    evaluation: ForwardPass,
 ) -> None:
     """Refuses a module whose forward pass mixes rows, or reads hops, that the division breaks.
 
     A division is a way to hand the graph over: padded, sampled or sharded. A mixing that the trace
     cannot classify is settled by running the module on a small graph. `given` holds the model's
-    variables, or is None if it has none yet.
+    variables, or is None if it has none yet. `evaluation` is the pass in evaluation mode.
     """
     jaxpr = forward.jaxpr
-    flows = forward.flows
     train = forward.train
-    of_variables = [Flow()] * (len(jaxpr.in_avals) - len(flows))
-    results = follow(jaxpr, flows + of_variables)
+    results = _follow_pass(forward)
     combined = join(results)
     mixings = sorted(combined.mixings | combined.totals, key=_describe_mixing)
 
@@ -96,20 +99,57 @@ def _check_mixing(
     # Prediction layer by layer reads all the edges, whatever the fan-out.
     reads_all_edges = not train and predicts_by_layer(objective.module, batches.sampler)
     if division is NODES and not reads_all_edges:
-        _check_hops(objective, results[0].hops, len(getattr(batches.sampler, "fanout", ())))
+        hops = results[0].hops
+        is_uncounted = UNCOUNTED_HOPS <= hops < math.inf
+        if not (is_uncounted and _loop_fits_fanout(objective, batches, given, forward, evaluation)):
+            _check_hops(objective, hops, len(getattr(batches.sampler, "fanout", ())))
 
     unknown = [mixing for mixing in mixings if mixing.kind == "unknown"]
     if unknown:
         solves_ode = any(step.params.get("name") == "diffeqsolve" for step in steps(jaxpr))
         if trial.changes_when_divided(objective, batches, given, division, train, solves_ode):
             _refuse(objective, division, _describe_mixing(unknown[0]), division.advice)
+    elif runs_user_code(objective) and reads_number_of_rows(forward):
+        cause = "it depends on the number of rows, as through len(x)"
+        advice = "count each graph's nodes by graph.n_node, or the real ones by node_mask.sum()"
+        _refuse(objective, division, cause, advice)
+
+
+def _follow_pass(forward: ForwardPass) -> list[Flow]:
+    """Returns the flows of the outputs of a pass on the stand-in, with the examples' first."""
+    of_variables = [Flow()] * (len(forward.jaxpr.in_avals) - len(forward.flows))
+    return follow(forward.jaxpr, forward.flows + of_variables)
+
+
+def _loop_fits_fanout(
+    objective: Objective,
+    batches: Batches,
+    given: Variables | None,
+    forward: ForwardPass,
+    evaluation: ForwardPass,
+) -> bool:
+    """Tells whether a loop whose length the trace does not show stays within the sampler's hops.
+
+    A solver's fixed steps are such a loop. It is tried in evaluation mode, so one that only the
+    training pass has gives False, as does a sampler with no fan-out.
+    """
+    if not isinstance(batches.sampler, NeighborSampler):
+        return False
+    if forward.train:
+        # The pass in evaluation mode was checked first, and so has had the trial.
+        was_tried = not predicts_by_layer(objective.module, batches.sampler)
+        return was_tried and _follow_pass(evaluation)[0].hops >= UNCOUNTED_HOPS
+    return not trial.reads_beyond_fanout(objective, batches, given)
 
 
 def _check_hops(objective: Objective, hops: float, sampled_hops: int) -> None:
     """Refuses a module that reads more hops around a node than the sampler draws."""
     if hops == math.inf:
-        cause = "it reads outgoing edges, or goes on for no fixed number of hops, as an ODE does"
-        _refuse(objective, NODES, cause, "give it the whole graph, or a mesh")
+        _refuse(objective, NODES, "it reads outgoing edges", "give it the whole graph, or a mesh")
+    if hops >= UNCOUNTED_HOPS:
+        cause = f"a loop in it, such as an ODE's, goes beyond the sampler's {sampled_hops} hops"
+        advice = "take fixed steps, with an entry in fanout for each hop, or give it the whole graph"
+        _refuse(objective, NODES, cause, advice)
     if hops > sampled_hops:
         cause = f"it reads {hops} hops around a node, and the sampler draws {sampled_hops}"
         advice = (
@@ -142,10 +182,10 @@ def _refuse(
 ) -> NoReturn:
     """Raises the error that says that the module gives another result under the division.
 
-    The ValueError's message ends with "`cause`; `advice`", and it is raised from `error`.
+    The ValueError's message has "`cause`; `advice`" and the way out, and it is raised from `error`.
     """
     subject = get_class_name(objective.module)
     if has_user_code(objective.task.readout):
         subject += f", with its readout {get_class_name(objective.task.readout)},"
-    message = f"{subject} gives another result {division.place}: {cause}; {advice}"
+    message = f"{subject} gives another result {division.place}: {cause}; {advice}. {_WAY_OUT}"
     raise ValueError(message) from error

@@ -14,7 +14,7 @@ from gnnjax.graph import SparseFeatures
 from gnnjax.graph._share import RemoteSenders
 from gnnjax.graph_bert import Context
 from gnnjax.sample import GraphSampler
-from gnnjax.train._checks.flow import ROWS, Flow, Mixing
+from gnnjax.train._checks.flow import Flow, Mixing
 from gnnjax.train._engine import OFFERS, Batches, DeviceBatch
 
 _FEATURES = Flow(frozenset({"features"}))
@@ -35,9 +35,14 @@ class _AbstractArray:
     flow: Flow
 
 
-def make_stand_in(batches: Batches, batch: DeviceBatch) -> tuple[DeviceBatch, list[Flow]]:
-    """Returns the stand-in for one device's batch, as shapes, and each array's flow."""
-    sizes = dict(ROWS)
+def make_stand_in(
+    batches: Batches, batch: DeviceBatch, rows: dict[str, int]
+) -> tuple[DeviceBatch, list[Flow]]:
+    """Returns the stand-in for one device's batch, as shapes, and each array's flow.
+
+    `rows` has the number of rows of each kind, as `flow.ROWS` does.
+    """
+    sizes = dict(rows)
     if not isinstance(batches.sampler, GraphSampler):
         sizes["graphs"] = len(batch.graph.n_node)  # only a GraphSampler regroups the graphs
 
@@ -45,7 +50,7 @@ def make_stand_in(batches: Batches, batch: DeviceBatch) -> tuple[DeviceBatch, li
     for name, value in batch.inputs.items():
         # What the batches do not slice, a sampler has made, with a row for each node.
         kind = OFFERS.get(name) or batches.row_kinds.get(name, "nodes")
-        inputs[name] = _resize_input(name, value, sizes[kind] if kind else None)
+        inputs[name] = _resize_input(name, value, sizes, kind)
 
     arrays = dataclasses.replace(
         batch,
@@ -87,19 +92,20 @@ def _resize_graph(graph: jraph.GraphsTuple, sizes: dict[str, int]) -> jraph.Grap
     )
 
 
-def _resize_input(name: str, value: Any, num_rows: int | None) -> Any:
+def _resize_input(name: str, value: Any, sizes: dict[str, int], kind: str | None) -> Any:
     """Returns the abstract arrays of one of the model's keyword arguments.
 
-    They have `num_rows` rows, or with None their own shapes. Their flow is that of a mask for the
-    masks in `OFFERS`, of members for a context's `node_ids`, and otherwise of features.
+    They have `sizes[kind]` rows, or with no kind their own shapes. Their flow is that of a mask for
+    the masks in `OFFERS`, of members for a context's `node_ids`, and otherwise of features.
     """
+    num_rows = sizes[kind] if kind else None
     if name in OFFERS and name.endswith("_mask"):
         return _resize(value, num_rows, _MASK)
     resized = _resize(value, num_rows, _FEATURES)
     if not isinstance(value, Context):
         return resized
     node_ids = _resize(value.node_ids, num_rows, _MEMBERS)
-    return dataclasses.replace(resized, node_ids=node_ids, num_nodes=ROWS["nodes"])
+    return dataclasses.replace(resized, node_ids=node_ids, num_nodes=sizes["nodes"])
 
 
 def _resize(tree: Any, num_rows: int | None, flow: Flow) -> Any:

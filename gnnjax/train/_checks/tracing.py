@@ -5,6 +5,7 @@ last compiled, and `check_module` reads from them how the module moves rows.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -15,16 +16,19 @@ from gnnjax._arrays import is_nonzero
 from gnnjax._networks.calling import dropout_rates
 from gnnjax._networks.linen import Shell
 from gnnjax.ops._jaxprs import contents
+from gnnjax.ops._signature import compute_signature
 from gnnjax.parallel._mesh import AXIS
 from gnnjax.sample import NeighborSampler
 from gnnjax.train._checks.divisions import find_division
-from gnnjax.train._checks.flow import Flow
+from gnnjax.train._checks.flow import ROWS, Flow
 from gnnjax.train._checks.stand_in import make_stand_in
 from gnnjax.train._checks.user_code import runs_user_code
 from gnnjax.train._engine import Batches, DeviceBatch, Objective, Variables, digest, has_candidates
 
 # Through `jit`, so that equal modules share one trace.
 _cached_shapes = jax.jit(Objective.init).eval_shape
+# The sizes of a second stand-in. None is 1, which JAX's own functions treat differently.
+_FEW_ROWS = {"nodes": 3, "edges": 5, "graphs": 2, "examples": 7}
 
 
 class ForwardPass(NamedTuple):
@@ -36,6 +40,7 @@ class ForwardPass(NamedTuple):
         has_dropout: Whether any module that was called has a dropout rate above 0.
         flows: If it was traced on the stand-in batch, what is known of each of that batch's arrays.
         size_error: If the module fails on the stand-in's sizes but not on the real ones, why.
+        retrace: If it was traced on the stand-in batch, traces it on one with other sizes.
     """
 
     jaxpr: Any
@@ -43,6 +48,7 @@ class ForwardPass(NamedTuple):
     has_dropout: bool
     flows: list[Flow]
     size_error: Exception | None = None
+    retrace: Callable[[dict[str, int]], Any] | None = None
 
 
 class ModuleTrace(NamedTuple):
@@ -107,6 +113,19 @@ def trace_module(
     return ModuleTrace(width, digest_jaxprs(jaxprs), passes)
 
 
+def reads_number_of_rows(forward: ForwardPass) -> bool:
+    """Tells whether a pass on the stand-in computes something else when there are only a few rows.
+
+    A module that fails on so few rows gives False, since it may need some, as a `top_k` does.
+    """
+    assert forward.retrace is not None
+    try:
+        on_few_rows = forward.retrace(_FEW_ROWS)
+    except Exception:
+        return False
+    return compute_signature(on_few_rows) != compute_signature(forward.jaxpr)
+
+
 def digest_jaxprs(jaxprs: list) -> bytes:
     """Hashes all that some jaxprs compute, with the values that they close over."""
     return digest([list(contents(jaxpr)) for jaxpr in jaxprs])
@@ -131,13 +150,20 @@ def _trace_pass(
     """
     if find_division(batches) is None:
         return _trace_forward(objective, batches, batch, variables, train)
-    stand_in, flows = make_stand_in(batches, batch)
+    stand_in, flows = make_stand_in(batches, batch, ROWS)
+
+    def retrace(rows: dict[str, int]) -> Any:
+        """Returns the jaxpr for a stand-in with these numbers of rows."""
+        resized, _ = make_stand_in(batches, batch, rows)
+        return _trace_forward(objective, batches, resized, variables, train).jaxpr
+
     try:
-        return _trace_forward(objective, batches, stand_in, variables, train)._replace(flows=flows)
+        forward = _trace_forward(objective, batches, stand_in, variables, train)
     except Exception as error:
         # If the real sizes fail too, this raises the real cause.
         on_real_sizes = _trace_forward(objective, batches, batch, variables, train)
         return on_real_sizes._replace(size_error=error)
+    return forward._replace(flows=flows, retrace=retrace)
 
 
 def _trace_forward(

@@ -67,6 +67,34 @@ def changes_when_divided(
     return any(_are_apart(first, second, solves_ode) for first, second in pairs)
 
 
+def reads_beyond_fanout(
+    objective: Objective, batches: Batches, variables: Variables | None
+) -> bool:
+    """Tells whether a node's prediction depends on anything farther away than the sampler draws.
+
+    On a path, the edges that a sample around the first node lacks are turned into loops. One program
+    runs both graphs, so the least difference shows a dependence, however small a solver's steps.
+    """
+    num_hops = len(batches.sampler.fanout)  # type: ignore[union-attr]
+    rng = np.random.default_rng(0)
+    path = _make_paths(np.array([num_hops + 4]), has_edges=True, has_chord=False)
+    whole = _fill_small_graph(batches, path, rng)
+    examples = Examples(np.zeros(1, np.int32), None)
+    objective = objective.replace(mesh=None)
+    batch = whole.make_full_batch(examples)
+    variables = _draw_variables(objective, batch, variables, rng)
+
+    # A sampler draws the nodes of the last hop, but not the edges into them.
+    is_drawn = path.receivers < num_hops
+    senders = np.where(is_drawn, path.senders, path.receivers)
+    cut = dataclasses.replace(batch, graph=batch.graph._replace(senders=senders))
+    predict = jax.jit(
+        lambda *x: Objective.predict_batch(*x, embed=False)[0], compiler_options=COMPILE_QUICKLY
+    )
+    expected = predict(objective, batch, variables)
+    return not np.array_equal(expected, predict(objective, cut, variables))
+
+
 def _are_apart(expected: Any, found: Any, solves_ode: bool) -> bool:
     """Tells whether two arrays differ by more than rounding, or than a solver's error.
 
@@ -85,8 +113,16 @@ def _make_small_batches(batches: Batches, rng: np.random.Generator) -> Batches:
     sizes = np.minimum(np.maximum(_GRAPH_SIZES, batches.num_devices), np.max(real.n_node))
     if len(real.n_node) == 1:
         sizes = sizes[1:2]
-    graph = _make_paths(sizes, has_edges=count_edges(real) > 0)
+    graph = _make_paths(sizes, has_edges=count_edges(real) > 0, has_chord=True)
+    return _fill_small_graph(batches, graph, rng)
 
+
+def _fill_small_graph(
+    batches: Batches, graph: jraph.GraphsTuple, rng: np.random.Generator
+) -> Batches:
+    """Makes undivided batches of `graph`, with random rows of the real features and inputs."""
+    real = batches.graph
+    sizes = graph.n_node
     available = {"nodes": batches.num_nodes, "edges": count_edges(real), "graphs": len(real.n_node)}
     wanted = {"nodes": sizes.sum(), "edges": count_edges(graph), "graphs": len(sizes)}
     drawn = {kind: rng.integers(max(available[kind], 1), size=wanted[kind]) for kind in wanted}
@@ -119,8 +155,8 @@ def _make_small_batches(batches: Batches, rng: np.random.Generator) -> Batches:
     )
 
 
-def _make_paths(sizes: np.ndarray, has_edges: bool) -> jraph.GraphsTuple:
-    """Makes a batch of undirected paths of those sizes, with one chord each and no features.
+def _make_paths(sizes: np.ndarray, has_edges: bool, has_chord: bool) -> jraph.GraphsTuple:
+    """Makes a batch of undirected paths of those sizes, with no features and perhaps a chord each.
 
     Without `has_edges`, the nodes are left unconnected.
     """
@@ -129,7 +165,7 @@ def _make_paths(sizes: np.ndarray, has_edges: bool) -> jraph.GraphsTuple:
         links = []
         if has_edges:
             links = [(node, node + 1) for node in range(size - 1)]
-            if size > 4:
+            if has_chord and size > 4:
                 links.append((1, 4))
         both_ways = np.array([(a, b, b, a) for a, b in links], np.int32).reshape(-1, 2)
         edge_lists.append(start + both_ways)
