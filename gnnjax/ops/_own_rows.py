@@ -17,6 +17,8 @@ from jax.extend.core import Literal
 from gnnjax.ops._jaxprs import inner_jaxprs, without_consts
 from gnnjax.ops._rows import keeps_rows_apart
 
+_INDEX_DTYPES = (np.int32, np.int64, np.uint32)  # a narrower one would wrap around
+
 
 class _Role(NamedTuple):
     """What an array that was made from the rows' places holds.
@@ -50,8 +52,9 @@ def find_own_row_lookups(trace: Any, count: int) -> set[int]:
     roles: dict[int, _Role] = {}  # by the variable's id, since a literal cannot be hashed
     own: set[int] = set()
     for variable, const in zip(jaxpr.constvars, getattr(trace, "consts", ()), strict=False):
-        if _is_arange(const, count):
-            roles[id(variable)] = _PLACES
+        role = _find_role_of_constant(const, count)
+        if role is not None:
+            roles[id(variable)] = role
             own.add(id(const))
     for eqn in jaxpr.eqns:
         operands = [roles.get(id(atom)) for atom in eqn.invars]
@@ -68,11 +71,18 @@ def find_own_row_lookups(trace: Any, count: int) -> set[int]:
     return found | own
 
 
-def _is_arange(const: Any, count: int) -> bool:
-    """Tells whether a closed-over value is `np.arange(count)`, perhaps with more axes of size 1."""
-    if isinstance(const, jax.core.Tracer) or np.size(const) != count:
-        return False
-    return count in np.shape(const) and np.array_equal(np.ravel(const), np.arange(count))
+def _find_role_of_constant(const: Any, count: int) -> _Role | None:
+    """Returns the role of `np.arange(count)` or of its test for `< 0`, and otherwise None."""
+    if isinstance(const, jax.core.Tracer):
+        return None
+    aval = jax.typeof(const)
+    if aval.size != count or count not in aval.shape:
+        return None
+    if aval.dtype == bool and not np.any(const):
+        return _NEGATIVE
+    if aval.dtype in _INDEX_DTYPES and np.array_equal(np.ravel(const), np.arange(count)):
+        return _PLACES
+    return None
 
 
 def _counts_rows(eqn: Any, count: int) -> bool:
@@ -92,7 +102,7 @@ def _find_role(eqn: Any, operands: list[_Role | None], count: int) -> _Role | No
     result = eqn.outvars[0].aval if eqn.outvars else None
     if name == "gather" or name.startswith("scatter"):
         return _LOOKED_UP if _indexes_own_row(eqn, operands, count) else None
-    if result is None or (name != "lt" and result.dtype not in (np.int32, np.int64, np.uint32)):
+    if result is None or (name != "lt" and result.dtype not in _INDEX_DTYPES):
         return None
     if name == "iota":
         return _PLACES

@@ -68,6 +68,8 @@ def _sign_results(eqn: Any, operands: list[int]) -> list[int]:
     if name in _REGROUPED:
         return [sum(operands)]
 
+    if name in ("dynamic_slice", "dynamic_update_slice"):
+        operands = _drop_idle_starts(eqn, operands)
     bodies = list(inner_jaxprs(eqn))
     if name == "gnnjax_fold":
         bodies.append(params["call"].message_jaxpr([atom.aval for atom in eqn.invars]))
@@ -75,6 +77,19 @@ def _sign_results(eqn: Any, operands: list[int]) -> list[int]:
     settings = [params.get(setting) for setting in _SETTINGS]
     description = repr((name, operands, settings, of_bodies))
     return [hash((description, index)) for index in range(len(eqn.outvars))]
+
+
+def _drop_idle_starts(eqn: Any, operands: list[int]) -> list[int]:
+    """Drops from a dynamic slice's `operands` the start on each axis that it covers in full.
+
+    Such a start has no effect, but JAX wraps it by the axis's size.
+    """
+    shape = eqn.invars[0].aval.shape
+    num_arrays = len(operands) - len(shape)
+    window = eqn.params.get("slice_sizes") or eqn.invars[num_arrays - 1].aval.shape
+    starts = operands[num_arrays:]
+    active = [start for axis, start in enumerate(starts) if window[axis] != shape[axis]]
+    return operands[:num_arrays] + active
 
 
 def _is_index_arithmetic(eqn: Any) -> bool:

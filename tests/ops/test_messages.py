@@ -54,7 +54,7 @@ ORDINARY = {
     ),
     "own row written": lambda x, t: x.at[jnp.arange(len(x)), t].set(x[:, 0] ** 2),
     "chosen": lambda x, t: jnp.choose(t[:, None], [x, jnp.sin(x), -x], mode="clip"),
-    "squeezed": lambda x, t: x * x[:, :1].squeeze()[..., None],
+    "squeezed": lambda x, t: x * x[:, :1].squeeze().reshape(-1, 1),
     "one row is special": lambda x, t: x if len(x) > 1 else -x,
 }
 MIXING = {

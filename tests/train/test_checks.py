@@ -11,7 +11,7 @@ import pytest
 import gnnjax
 from gnnjax import acmp, ops, sample, tasks
 from gnnjax.train._jobs import build_job, make_batches
-from tests.support import random_graph
+from tests.support import assert_close, random_graph
 
 SIZES = (30, 140, 200, 30)
 GRAPH = jraph.batch_np([random_graph(n, nodes=n, edges=3 * n, edge_features=2) for n in SIZES])
@@ -82,7 +82,9 @@ def within_each_graph(x, g):
 
 
 def diffuse(g, x, **options):
-    solution = acmp.integrate(g._replace(nodes=x), lambda _, g: hop(g, g.nodes) - g.nodes, **options)
+    solution = acmp.integrate(
+        g._replace(nodes=x), lambda _, g: hop(g, g.nodes) - g.nodes, **options
+    )
     return solution.ys[-1]
 
 
@@ -191,8 +193,16 @@ def test_our_own_models_pass(name, division):
 
 def test_as_many_euler_steps_as_hops_are_accepted():
     assert check(Network(euler(2)), "nodes").width == 2
-    model = gnnjax.nn.ACMP(2, width=4, t1=2.0, solver="euler", step_size=1.0, time_factors=(1.0,))
-    assert check(model, "nodes", GRAPH._replace(edges=None)).width == 2
+
+
+@pytest.mark.parametrize(("coupling", "steps"), [("gcn", 1), ("gat", 2)])
+def test_acmp_with_few_euler_steps_is_accepted_and_gives_the_whole_graphs_result(coupling, steps):
+    options = {"t1": float(steps), "solver": "euler", "step_size": 1.0, "time_factors": (1.0,)}
+    model = gnnjax.nn.ACMP(2, width=4, coupling=coupling, **options)
+    graph = random_graph(0, nodes=30, edges=60)._replace(edges=None)
+    variables = jax.jit(model.init)(jax.random.key(0), graph)
+    sampler = sample.NeighborSampler(graph, fanout=[99, 99], batch_size=4)
+    assert_close(*(gnnjax.train.predict(model, variables, x) for x in (sampler, graph)), 1e-4)
 
 
 DEEPER = {

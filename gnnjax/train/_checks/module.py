@@ -148,7 +148,10 @@ def _check_hops(objective: Objective, hops: float, sampled_hops: int) -> None:
         _refuse(objective, NODES, "it reads outgoing edges", "give it the whole graph, or a mesh")
     if hops >= UNCOUNTED_HOPS:
         cause = f"a loop in it, such as an ODE's, goes beyond the sampler's {sampled_hops} hops"
-        advice = "take fixed steps, with an entry in fanout for each hop, or give it the whole graph"
+        advice = (
+            "give it the whole graph, or take fixed steps and have an entry in fanout for each "
+            "hop. A sender's degree counts as a hop"
+        )
         _refuse(objective, NODES, cause, advice)
     if hops > sampled_hops:
         cause = f"it reads {hops} hops around a node, and the sampler draws {sampled_hops}"

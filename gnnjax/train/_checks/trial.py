@@ -29,6 +29,7 @@ from gnnjax.train._engine import (
 )
 
 _GRAPH_SIZES = (7, 13, 10)
+_NUM_PATHS = 32  # on a single path, a ReLU may happen to hide a dependence
 # Tolerances, as fractions of the outputs' norm.
 _TIGHT = 2e-4  # above the rounding of float32
 _LOOSE = 2e-2  # above that of bfloat16, and a solver's error
@@ -72,22 +73,28 @@ def reads_beyond_fanout(
 ) -> bool:
     """Tells whether a node's prediction depends on anything farther away than the sampler draws.
 
-    On a path, the edges that a sample around the first node lacks are turned into loops. One program
-    runs both graphs, so the least difference shows a dependence, however small a solver's steps.
+    On some paths, the edges that a sample around each first node lacks are moved out of its reach.
+    One program runs both graphs, so the least difference shows a dependence, however small a
+    solver's steps are.
     """
     num_hops = len(batches.sampler.fanout)  # type: ignore[union-attr]
+    length = num_hops + 4
     rng = np.random.default_rng(0)
-    path = _make_paths(np.array([num_hops + 4]), has_edges=True, has_chord=False)
-    whole = _fill_small_graph(batches, path, rng)
-    examples = Examples(np.zeros(1, np.int32), None)
+    paths = _make_paths(np.full(_NUM_PATHS, length), has_edges=True, has_chord=False)
+    whole = _fill_small_graph(batches, paths, rng)
+    first_nodes = length * np.arange(_NUM_PATHS, dtype=np.int32)
+    batch = whole.make_full_batch(Examples(first_nodes, None))
     objective = objective.replace(mesh=None)
-    batch = whole.make_full_batch(examples)
     variables = _draw_variables(objective, batch, variables, rng)
 
     # A sampler draws the nodes of the last hop, but not the edges into them.
-    is_drawn = path.receivers < num_hops
-    senders = np.where(is_drawn, path.senders, path.receivers)
-    cut = dataclasses.replace(batch, graph=batch.graph._replace(senders=senders))
+    is_drawn = paths.receivers % length < num_hops
+    last_nodes = first_nodes[paths.receivers // length] + length - 1
+    cut_graph = batch.graph._replace(
+        senders=np.where(is_drawn, paths.senders, last_nodes),
+        receivers=np.where(is_drawn, paths.receivers, last_nodes),
+    )
+    cut = dataclasses.replace(batch, graph=cut_graph)
     predict = jax.jit(
         lambda *x: Objective.predict_batch(*x, embed=False)[0], compiler_options=COMPILE_QUICKLY
     )
