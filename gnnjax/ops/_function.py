@@ -118,7 +118,7 @@ def _trace_one_edge(name: str, call: Message, inputs: Inputs, many: Any, result:
     """Returns a function's closed jaxpr for one edge, whose results are one row of `result`.
 
     `many` and `result` are the jaxpr and the result shapes that `_trace_with_prime_rows` gave. If
-    the function computes something else for a few rows, it raises ValueError, which calls it `name`.
+    the function computes something else for two rows, it raises ValueError, which calls it `name`.
     """
     signature = compute_signature(many)
     expected_shapes = jax.tree.map(lambda x: (1, *x.shape[1:]), result)
