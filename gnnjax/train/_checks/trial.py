@@ -29,6 +29,7 @@ from gnnjax.train._engine import (
 )
 
 _GRAPH_SIZES = (7, 13, 10)
+_NUM_PATHS = 32  # on a single path, a ReLU may happen to hide a dependence
 # Tolerances, as fractions of the outputs' norm.
 _TIGHT = 2e-4  # above the rounding of float32
 _LOOSE = 2e-2  # above that of bfloat16, and a solver's error
@@ -67,6 +68,40 @@ def changes_when_divided(
     return any(_are_apart(first, second, solves_ode) for first, second in pairs)
 
 
+def reads_beyond_fanout(
+    objective: Objective, batches: Batches, variables: Variables | None
+) -> bool:
+    """Tells whether a node's prediction depends on anything farther away than the sampler draws.
+
+    On some paths, the edges that a sample around each first node lacks are moved out of its reach.
+    One program runs both graphs, so the least difference shows a dependence, however small a
+    solver's steps are.
+    """
+    num_hops = len(batches.sampler.fanout)  # type: ignore[union-attr]
+    length = num_hops + 4
+    rng = np.random.default_rng(0)
+    paths = _make_paths(np.full(_NUM_PATHS, length), has_edges=True, has_chord=False)
+    whole = _fill_small_graph(batches, paths, rng)
+    first_nodes = length * np.arange(_NUM_PATHS, dtype=np.int32)
+    batch = whole.make_full_batch(Examples(first_nodes, None))
+    objective = objective.replace(mesh=None)
+    variables = _draw_variables(objective, batch, variables, rng)
+
+    # A sampler draws the nodes of the last hop, but not the edges into them.
+    is_drawn = paths.receivers % length < num_hops
+    last_nodes = first_nodes[paths.receivers // length] + length - 1
+    cut_graph = batch.graph._replace(
+        senders=np.where(is_drawn, paths.senders, last_nodes),
+        receivers=np.where(is_drawn, paths.receivers, last_nodes),
+    )
+    cut = dataclasses.replace(batch, graph=cut_graph)
+    predict = jax.jit(
+        lambda *x: Objective.predict_batch(*x, embed=False)[0], compiler_options=COMPILE_QUICKLY
+    )
+    expected = predict(objective, batch, variables)
+    return not np.array_equal(expected, predict(objective, cut, variables))
+
+
 def _are_apart(expected: Any, found: Any, solves_ode: bool) -> bool:
     """Tells whether two arrays differ by more than rounding, or than a solver's error.
 
@@ -85,8 +120,16 @@ def _make_small_batches(batches: Batches, rng: np.random.Generator) -> Batches:
     sizes = np.minimum(np.maximum(_GRAPH_SIZES, batches.num_devices), np.max(real.n_node))
     if len(real.n_node) == 1:
         sizes = sizes[1:2]
-    graph = _make_paths(sizes, has_edges=count_edges(real) > 0)
+    graph = _make_paths(sizes, has_edges=count_edges(real) > 0, has_chord=True)
+    return _fill_small_graph(batches, graph, rng)
 
+
+def _fill_small_graph(
+    batches: Batches, graph: jraph.GraphsTuple, rng: np.random.Generator
+) -> Batches:
+    """Makes undivided batches of `graph`, with random rows of the real features and inputs."""
+    real = batches.graph
+    sizes = graph.n_node
     available = {"nodes": batches.num_nodes, "edges": count_edges(real), "graphs": len(real.n_node)}
     wanted = {"nodes": sizes.sum(), "edges": count_edges(graph), "graphs": len(sizes)}
     drawn = {kind: rng.integers(max(available[kind], 1), size=wanted[kind]) for kind in wanted}
@@ -119,8 +162,8 @@ def _make_small_batches(batches: Batches, rng: np.random.Generator) -> Batches:
     )
 
 
-def _make_paths(sizes: np.ndarray, has_edges: bool) -> jraph.GraphsTuple:
-    """Makes a batch of undirected paths of those sizes, with one chord each and no features.
+def _make_paths(sizes: np.ndarray, has_edges: bool, has_chord: bool) -> jraph.GraphsTuple:
+    """Makes a batch of undirected paths of those sizes, with no features and perhaps a chord each.
 
     Without `has_edges`, the nodes are left unconnected.
     """
@@ -129,7 +172,7 @@ def _make_paths(sizes: np.ndarray, has_edges: bool) -> jraph.GraphsTuple:
         links = []
         if has_edges:
             links = [(node, node + 1) for node in range(size - 1)]
-            if size > 4:
+            if has_chord and size > 4:
                 links.append((1, 4))
         both_ways = np.array([(a, b, b, a) for a, b in links], np.int32).reshape(-1, 2)
         edge_lists.append(start + both_ways)
