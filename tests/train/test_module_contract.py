@@ -100,6 +100,39 @@ def test_dropout_that_the_mode_cannot_reach_is_refused(drops, words):
         fit(Odd(0.5))
 
 
+class MonteCarlo(Dropping):
+    def __call__(self, graph):
+        return self.layers(graph, drops=True)
+
+
+class MonteCarloGAT(nn.Module):
+    rate: float
+
+    @nn.compact
+    def __call__(self, graph):
+        return gnnjax.nn.GATLayer(2, input_dropout=self.rate)(graph, train=True)
+
+
+@pytest.mark.parametrize("build", [MonteCarlo, MonteCarloGAT])
+def test_monte_carlo_dropout_needs_check_false(build):
+    with pytest.raises(ValueError, match=r"keeps dropout on.*check=False"):
+        fit(build(0.5))
+    variables = fit(build(0.5), check=False).variables
+    plain, dropped = (train.predict(build(x), variables, GRAPH, check=False) for x in (0.0, 0.5))
+    assert np.abs(plain - dropped).max() > 0.1
+
+
+def test_noise_may_come_from_the_dropout_stream():
+    class Noisy(nn.Module):
+        @nn.compact
+        def __call__(self, graph, train):
+            x = nn.Dropout(0.5, deterministic=not train)(graph.nodes)
+            return nn.Dense(5)(x) * 0 + jax.random.normal(self.make_rng("dropout"), x.shape)
+
+    noise = train.predict(Noisy(), fit(Noisy()).variables, GRAPH)
+    assert abs(noise.std() - 1) < 0.2
+
+
 def test_a_word_in_the_code_asks_for_no_argument():
     class Talks(nn.Module):
         def __call__(self, graph, **options):

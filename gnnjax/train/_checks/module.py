@@ -40,6 +40,12 @@ def check_module(
     for forward in trace.passes:
         if forward.train:
             _check_dropout(objective, forward)
+        elif forward.drops:
+            raise ValueError(
+                f"{get_class_name(objective.module)} keeps dropout on outside training; let its "
+                "__call__ take train, and give its Dropout deterministic=not train. "
+                f"{_WAY_OUT}, as for Monte Carlo dropout"
+            )
         if division is None:
             continue
         if forward.size_error is None:

@@ -38,6 +38,7 @@ class ForwardPass(NamedTuple):
         jaxpr: Its first inputs are the batch's arrays, and its first output is the examples'.
         train: Whether the modules were in training mode.
         has_dropout: Whether any module that was called has a dropout rate above 0.
+        drops: Whether a Linen module was made to drop entries, by the "dropout" stream.
         flows: If it was traced on the stand-in batch, what is known of each of that batch's arrays.
         size_error: If the module fails on the stand-in's sizes but not on the real ones, why.
         retrace: If it was traced on the stand-in batch, traces it on one with other sizes.
@@ -46,6 +47,7 @@ class ForwardPass(NamedTuple):
     jaxpr: Any
     train: bool
     has_dropout: bool
+    drops: bool
     flows: list[Flow]
     size_error: Exception | None = None
     retrace: Callable[[dict[str, int]], Any] | None = None
@@ -171,12 +173,15 @@ def _trace_forward(
 ) -> ForwardPass:
     """Traces `Objective.forward` on the shapes in `batch`. The result has no `flows`."""
     has_dropout = False
+    drops = False
 
     def note_dropout(call: Any, arguments: tuple, options: dict, context: Any) -> Any:
-        nonlocal has_dropout
-        if context.method_name == "__call__":
-            has_dropout |= _applies_dropout(context.module, batch.graph)
-        return call(*arguments, **options)
+        nonlocal has_dropout, drops
+        output = call(*arguments, **options)
+        if context.method_name == "__call__" and _applies_dropout(context.module, batch.graph):
+            has_dropout = True
+            drops |= _has_dropped(context.module, arguments, options, output)
+        return output
 
     def forward(batch: DeviceBatch, objective: Objective, variables: Any, key: Any) -> Any:
         with nn.intercept_methods(note_dropout):
@@ -186,7 +191,7 @@ def _trace_forward(
     key = jax.random.key(0) if train else None
     trace = jax.make_jaxpr(forward, axis_env=_list_mesh_axes(batches))
     jaxpr = trace(batch, objective, variables, key)
-    return ForwardPass(jaxpr, train, has_dropout, flows=[])
+    return ForwardPass(jaxpr, train, has_dropout, drops, flows=[])
 
 
 def _applies_dropout(module: nn.Module, graph: Any) -> bool:
@@ -200,6 +205,19 @@ def _applies_dropout(module: nn.Module, graph: Any) -> bool:
     if is_nnx_adapter:
         return module.definition(graph).has_dropout
     return isinstance(module, nn.Dropout) and is_nonzero(module.rate)
+
+
+def _has_dropped(module: nn.Module, arguments: tuple, options: dict, output: Any) -> bool:
+    """Tells whether this call of a module with a dropout rate was made with its dropout on.
+
+    A `Dropout` with a key or a stream of its own gives False, since that is taken to be meant.
+    """
+    if not isinstance(module, nn.Dropout):
+        return options.get("train") is True
+    if module.rng_collection != "dropout" or options.get("rng") is not None:
+        return False
+    # When it is off, it returns the very array that it was given.
+    return not any(output is given for given in [*arguments, *options.values()])
 
 
 def _describe_local_batch(batches: Batches, batch: DeviceBatch) -> DeviceBatch:

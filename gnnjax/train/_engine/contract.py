@@ -74,14 +74,9 @@ def apply_module(
         return call(dropout=key, params=jax.random.fold_in(key, 2))
     try:
         return call()
-    except flax.errors.InvalidRngError as error:
-        if '"dropout"' in str(error):
-            raise ValueError(
-                f"{get_class_name(module)} keeps dropout on outside training; let its __call__ "
-                "take train, and give its Dropout deterministic=not train"
-            ) from error
-    # The module draws from another stream, as a sampled latent does. A fixed key keeps it stable.
-    return call(params=jax.random.key(0))
+    except flax.errors.InvalidRngError:
+        # The module draws outside training, as a sampled latent does. A fixed key keeps it stable.
+        return call(params=jax.random.key(0))
 
 
 def sum_auxiliary_losses(sown: Mapping[str, Any]) -> jax.Array | None:
