@@ -1,7 +1,7 @@
-"""Solving any ODE on a graph's nodes.
+"""Solving any ODE on a graph.
 
-`integrate` checks its arguments, packs the state into one array (`_packing`), and solves one piece
-(`_piece`) from each kept time to the next. A failure on the device comes back as NaN and a result.
+`integrate` checks its arguments, packs the state into one array (`_packing`), and has diffrax solve
+that (`_piece`). A failure on the device comes back as NaN and a result.
 """
 
 import dataclasses
@@ -28,9 +28,17 @@ from gnnjax._arrays import (
     steering,
 )
 from gnnjax.acmp._arguments import check_numeric
-from gnnjax.acmp._packing import Packing, State, compute_packed_rate
+from gnnjax.acmp._noise import check_ito_method, check_noise
+from gnnjax.acmp._packing import (
+    GraphPacking,
+    Packing,
+    State,
+    compute_packed_rate,
+    compute_packed_scale,
+)
 from gnnjax.acmp._piece import Piece, SolverSettings, solve_keeping_each_step, solve_piece
 from gnnjax.acmp._solvers import SOLVERS, Dopri5, estimates_error
+from gnnjax.acmp._times import make_kept_times
 
 RTOL = 1e-3
 ATOL = 1e-5
@@ -43,9 +51,12 @@ def integrate(
     graph: jraph.GraphsTuple,
     field: Callable[[jax.Array, jraph.GraphsTuple], State],
     *,
+    t0: Scalar = 0.0,
     t1: Scalar,
     ts: Any = None,
     steps: int | None = None,
+    noise: Callable[[jax.Array, jraph.GraphsTuple], Any] | None = None,
+    key: Any = None,
     solver: str | diffrax.AbstractSolver = "dopri5",
     step_size: Scalar | None = None,
     rtol: Scalar = RTOL,
@@ -55,36 +66,46 @@ def integrate(
     controller: diffrax.AbstractStepSizeController | None = None,
     adjoint: diffrax.AbstractAdjoint | None = None,
 ) -> diffrax.Solution:
-    """Solves dx/dt = field(t, graph with nodes x) from x(0) = `graph.nodes`.
+    """Solves dx/dt = field(t, graph with nodes x) from x(t0) = `graph.nodes`.
 
     Args:
-        graph: Its nodes are x(0): any pytree of floating-point arrays with a row for each node,
+        graph: Its nodes are x(t0): any pytree of floating-point arrays with a row for each node,
             such as [N, H, D] or positions and velocities. The graphs of a batch share their steps.
         field: Returns dx/dt, with the structure and the shapes of x. It may close over weights,
-            and call a Linen layer that was made outside it.
-        t1: The final time, at least 0.
-        ts: Increasing times in [0, t1] at which to keep the state; the solver steps onto each.
-            `t1` is added if they stop short of it. If either is traced they must end at `t1`.
+            and call a Linen layer that was made outside it. If it returns a `GraphsTuple`, that
+            holds the rates of the nodes, the edges and the globals, which all evolve. Edges or
+            globals whose rate is None stay as they are.
+        t0: The start time.
+        t1: The final time. If it is before `t0`, the solve runs in reverse.
+        ts: Times in order from `t0` to `t1` at which to keep the state. They change no step, since
+            the solver interpolates. `t1` is added if they stop short of it, unless they are traced:
+            then the solve ends at the last. If only `t0` or `t1` is traced, they must end at `t1`.
         steps: In place of `ts`, keep the state after every step, and stop after this many even
             short of `t1`. Rejected steps count. The rows that are left over repeat the last one.
+        noise: Adds the Itô term `noise(t, graph)` dW, with a Brownian motion for each entry of x.
+            It returns a number or an array that broadcasts to x, or one for each array of x. It
+            needs `key` and `step_size`.
+        key: The noise's random key. Without `noise` it is not used.
         solver: "dopri5", "euler", "midpoint", "rk4", or any diffrax solver.
         step_size: Take fixed steps of at most this size. None means adaptive steps.
         rtol: An adaptive step is kept if the root mean square, over all of x, of its estimated
             error divided by `atol + rtol * |x|` is below 1.
         atol: The error that is allowed where x is near 0.
-        max_steps: The most steps between one kept time and the next. A solve that needs more fails.
+        max_steps: A solve fails if it needs more steps than this times the number of kept times.
         node_mask: False for padding nodes, which then stand still and do not affect the steps.
+            So do their edges, and the globals of a graph that has no other nodes.
         controller: Any diffrax controller, in place of `rtol` and `atol`. It gets `step_size` as
             its first step, and needs a norm of its own to ignore padding. It sees the state's
-            arrays side by side, as one [N, D].
+            arrays side by side, as one [N, D], or as one column if the field returns a graph.
         adjoint: Any diffrax adjoint. By default gradients go back through the solver's steps, from
             a number of checkpoints that does not depend on `max_steps`; forward mode and higher
-            derivatives work too. `BacksolveAdjoint` gives no gradient to `t1`.
+            derivatives work too. `BacksolveAdjoint` gives no gradient to the times.
 
     Returns:
         `.ys` is the state with the times `.ts` as the first axis of each array, so the last row is
         x(t1), and `.stats` counts the steps. Nothing is raised on the device: from the point of a
-        failure on all of `.ys` is NaN, and `.result` says why.
+        failure on all of `.ys` is NaN, and `.result` says why. If the field returns a
+        `GraphsTuple`, `.ys` is one too, with None for all that does not evolve.
 
     Examples:
         >>> graph = gnnjax.make_graph([[1.0]], [], [])
@@ -92,11 +113,17 @@ def integrate(
         >>> print(f"{decay.ys[-1, 0, 0]:.3f}")
         0.368
     """
-    packing = Packing.of(graph)
-    x0 = packing.pack("graph.nodes", graph.nodes)
+    node_packing = Packing.of(graph)
+    nodes = node_packing.pack("graph.nodes", graph.nodes)
     if not callable(field):
         raise TypeError(f"field must be a function of (t, graph), got {type(field).__name__}")
     _check_diffrax_types(solver, controller, adjoint)
+    if noise is not None:
+        check_noise(noise, key)
+        if step_size is None:
+            raise ValueError("noise needs fixed steps, so give step_size")
+        if ops.sum_over_devices(graph, 1) > 1:
+            raise ValueError("noise is not supported on a graph that is shared between devices")
     solver = _choose_solver(solver, uses_tolerances=step_size is None and controller is None)
     if step_size is not None:
         check_number("step_size", step_size, may_be_zero=False)
@@ -108,11 +135,21 @@ def integrate(
         if ts is not None:
             raise ValueError("give either ts or steps, not both")
     if node_mask is not None:
-        check_array("node_mask", node_mask, "boolean", N=x0.shape[0])
+        check_array("node_mask", node_mask, "boolean", N=nodes.shape[0])
     if isinstance(controller, diffrax.ConstantStepSize) and step_size is not None:
         controller = None  # `FixedSteps` takes the same steps, with no host callback
     if controller is not None and ops.sum_over_devices(graph, 1) > 1:
         raise ValueError("a controller would step differently on each device; use rtol and atol")
+    if noise is not None:
+        check_ito_method(solver, controller, adjoint)
+
+    start = graph._replace(nodes=node_packing.unpack(nodes))
+    rate = _try_out(field, jnp.zeros((), nodes.dtype), start)
+    packing: Packing | GraphPacking = node_packing
+    x0 = nodes
+    if isinstance(rate, jraph.GraphsTuple):
+        packing = GraphPacking.of(graph, rate)
+        x0 = packing.pack("graph", graph)
 
     # As arrays, these can change without a new compilation.
     if step_size is not None:
@@ -122,27 +159,55 @@ def integrate(
     if steps is not None:
         max_steps = steps
     settings = SolverSettings(solver, controller, adjoint, step_size, rtol, atol, max_steps)
-    times, times_are_valid = _make_kept_times(t1, ts, x0.dtype)
+    times, times_are_valid = make_kept_times(t0, t1, ts, x0.dtype)
+    t0 = jnp.asarray(t0, x0.dtype)
 
     packed_field = jax.tree_util.Partial(compute_packed_rate, field, packing)
-    if any(callable(leaf) for leaf in jax.tree.leaves(field)):
-        # It may run a user's code. Call it first in the caller's own trace, where a Linen layer
-        # can make its parameters.
-        packed_field(jnp.zeros((), x0.dtype), graph._replace(nodes=x0))
-    structure = graph._replace(nodes=None)
-    if steps is None:
-        solve = _solve_to_times
+    packed_noise = None
+    if noise is None:
+        key = None
     else:
-        solve = _solve_by_steps
-    solution = solve(packed_field, structure, x0, node_mask, times, times_are_valid, settings)
-    _explain_failure(solution.result, field, x0)
+        _try_out(noise, t0, start)
+        packed_noise = jax.tree_util.Partial(compute_packed_scale, noise, packing)
+    row_mask = None
+    if node_mask is not None:
+        row_mask = packing.mask_rows(graph, node_mask)
+    piece = Piece(
+        field=packed_field,
+        noise=packed_noise,
+        key=key,
+        structure=graph._replace(nodes=None),
+        row_mask=row_mask,
+        x0=x0,
+        t0=t0,
+        ts=times[:-1],
+        t1=times[-1],
+        settings=settings,
+    )
+    solution = _solve(piece, times_are_valid, each_step=steps is not None)
+    _explain_failure(solution.result, field, x0, times_are_valid)
 
     ys = jax.tree.map(
         lambda states, start: states.astype(jax.dtypes.canonicalize_dtype(start.dtype)),
         packing.unpack(jnp.asarray(solution.ys)),
-        graph.nodes,
+        packing.read(graph),
     )
     return dataclasses.replace(solution, ys=ys)
+
+
+def _try_out(function: Callable, t: jax.Array, graph: jraph.GraphsTuple) -> Any:
+    """Calls a field or a noise once before the solve, and returns its output or just its shapes."""
+    if any(callable(leaf) for leaf in jax.tree.leaves(function)):
+        # It may run a user's code. Call it in the caller's own trace, where a Linen layer can make
+        # its parameters.
+        return function(t, graph)
+    return eqx.filter_eval_shape(_call, function, t, graph)
+
+
+@eqx.filter_jit
+def _call(function: Callable, t: jax.Array, graph: jraph.GraphsTuple) -> Any:
+    """Calls a function that is a pytree. It is jitted so that the next solve need not trace it."""
+    return function(t, graph)
 
 
 def _check_diffrax_types(solver: Any, controller: Any, adjoint: Any) -> None:
@@ -179,21 +244,26 @@ def _choose_solver(
     return solver
 
 
-def _explain_failure(result: Any, field: Callable, x0: jax.Array) -> None:
+def _explain_failure(result: Any, field: Callable, x0: jax.Array, times_are_valid: Any) -> None:
     """Tells `ops.explain` why the solve failed, if it did, and what the user can change.
 
     `result` is the solve's diffrax result, and `field.causes`, if it exists, is the advice. Nothing
     is reported if `x0` was not finite to begin with.
     """
     advice = getattr(field, "causes", "lower t1, or damp the field")
-    started_finite = jnp.isfinite(x0).all()  # a start that is already NaN is not the solve's fault
+    ops.explain(
+        ~times_are_valid,
+        "the ODE's times are invalid; ts must lead in order from t0 to t1, and all must be finite",
+    )
+    # A start that is already NaN is not the solve's fault.
+    started_well = times_are_valid & jnp.isfinite(x0).all()
     out_of_steps = result == _RESULTS.max_steps_reached
     ops.explain(
-        started_finite & out_of_steps,
+        started_well & out_of_steps,
         f"the ODE solve ran out of steps; {advice}; or raise max_steps, rtol or atol",
     )
     ops.explain(
-        started_finite & ~out_of_steps & (result != _RESULTS.successful),
+        started_well & ~out_of_steps & (result != _RESULTS.successful),
         f"the ODE's state blew up; {advice}; or lower step_size or the learning rate",
     )
 
@@ -211,137 +281,36 @@ def check_number(name: str, value: Any, *, may_be_zero: bool) -> None:
         raise ValueError(f"{name} must be finite and at least 0, got {value}")
 
 
-def _make_kept_times(t1: Any, ts: Any, dtype: np.dtype) -> tuple[jax.Array, jax.Array]:
-    """Returns the times at which to keep the state, which end at `t1`, and whether they are valid.
-
-    Concrete times that are invalid raise. Traced ones can only be checked on the device, which is
-    what the second array is for. `ts` of None gives `[t1]`. If both are concrete, `t1` is appended
-    to a `ts` that stops short of it; otherwise `ts` must end at `t1` already.
-    """
-    check_number("t1", t1, may_be_zero=True)
-    if ts is None:
-        ts = [t1]
-    check_numeric("ts", ts)
-    if is_traced(ts):
-        ts = jnp.asarray(ts, dtype)
-    else:
-        ts = np.asarray(ts, np.float64)
-    check_array("ts", ts, "floating-point", times=None)
-    if len(ts) == 0 or not (is_traced(ts) or (np.diff(ts, prepend=0) >= 0).all()):
-        raise ValueError(f"ts must hold increasing times from 0 up, got {ts}")
-    if not is_traced((ts, t1)) and not np.isclose(ts[-1], float(t1), rtol=1e-6, atol=0):
-        if ts[-1] > float(t1):
-            raise ValueError(f"ts must not pass t1={t1}, but ends at {ts[-1]}")
-        ts = np.append(ts, float(t1))
-
-    given = jnp.asarray(ts, dtype)
-    times = given.at[-1].set(jnp.asarray(t1, dtype))  # so that a gradient reaches `t1`
-    are_increasing = (jnp.diff(given, prepend=0.0) >= 0).all() & jnp.isfinite(times[-1])
-    end_at_t1 = jnp.isclose(given[-1], times[-1], rtol=1e-5, atol=0)
-    return times, are_increasing & end_at_t1
-
-
 @eqx.filter_jit
-def _solve_to_times(
-    field: Callable,
-    structure: jraph.GraphsTuple,
-    x0: jax.Array,
-    node_mask: Any,
-    times: jax.Array,
-    times_are_valid: jax.Array,
-    settings: SolverSettings,
-) -> diffrax.Solution:
-    """Solves from `x0`, and keeps the state at each of the times.
+def _solve(piece: Piece, times_are_valid: jax.Array, *, each_step: bool) -> diffrax.Solution:
+    """Solves a piece, and keeps the state at its times, or with `each_step` after every step.
 
-    Each time gets a diffrax solve of its own, since `SaveAt(ts=...)` needs a host callback. The
-    solve starts at time 0, and `ys` is [len(times), N, D]. `structure` and `node_mask` are as in
-    `Piece`. The states are NaN from the first failure on, or all NaN if not `times_are_valid`.
+    `ys` is [times, N, D], in which padding has its rows of `x0`. The states are NaN from the first
+    failure on, or all NaN if not `times_are_valid`.
     """
-
-    def advance(carry: tuple, t1: jax.Array) -> tuple[tuple, tuple]:
-        """Solves on to the next kept time, and passes on the first failure so far."""
-        t0, x, earlier_result = carry
-        # After a failure the remaining pieces have length 0, so they take no steps.
-        t1 = jnp.where(earlier_result == _RESULTS.successful, jnp.maximum(t0, t1), t0)
-        piece = Piece(field, structure, node_mask, x, t0, t1, settings)
-        x, (piece_result, counts) = solve_piece(piece)
-        succeeded_so_far = earlier_result == _RESULTS.successful
-        piece_result = _detect_overflow(structure, x, piece_result)
-        result = _RESULTS.where(succeeded_so_far, piece_result, earlier_result)
-        return (t1, x, result), (_finish_state(x, x0, node_mask, result), counts)
-
-    result = _RESULTS.where(times_are_valid, _RESULTS.successful, _RESULTS.nonfinite_input)
-    start = (jnp.zeros((), x0.dtype), masked(node_mask, x0), result)
-    if len(times) == 1:  # the usual case, which is spared the checkpoint's second forward solve
-        (_, _, result), (ys, counts) = advance(start, times[0])
-        ys = ys[None]
+    x0 = piece.x0
+    piece = dataclasses.replace(piece, x0=masked(piece.row_mask, x0))
+    if each_step:
+        ts, (ys, (result, counts, reached)) = solve_keeping_each_step(piece)
     else:
-        (_, _, result), (ys, counts) = jax.lax.scan(jax.checkpoint(advance), start, times)
-    return _make_solution(times, ys, result, counts, settings)
+        ts = jnp.append(piece.ts, piece.t1)
+        ys, (result, counts, reached) = solve_piece(piece)
 
-
-@eqx.filter_jit
-def _solve_by_steps(
-    field: Callable,
-    structure: jraph.GraphsTuple,
-    x0: jax.Array,
-    node_mask: Any,
-    times: jax.Array,
-    times_are_valid: jax.Array,
-    settings: SolverSettings,
-) -> diffrax.Solution:
-    """Solves from `x0` towards the one time in `times`, and keeps the state after each step.
-
-    The arguments are as in `_solve_to_times`. If the solve fails, or `times_are_valid` is False,
-    every state is NaN.
-    """
-    x = masked(node_mask, x0)
-    t0 = jnp.zeros((), x0.dtype)
-    piece = Piece(field, structure, node_mask, x, t0, times[0], settings)
-    ts, (ys, (result, counts)) = solve_keeping_each_step(piece)
-    result = _detect_overflow(structure, ys[-1], result)
-    result = _RESULTS.where(times_are_valid, result, _RESULTS.nonfinite_input)
-    ys = jax.vmap(lambda y: _finish_state(y, x0, node_mask, result))(ys)
-    return _make_solution(ts, ys, result, counts, settings)
-
-
-def _detect_overflow(structure: jraph.GraphsTuple, x: jax.Array, result: Any) -> Any:
-    """Turns a successful result into `nonfinite` if the state `x` is not finite on every device.
-
-    diffrax calls a solve successful even if its state has overflowed.
-    """
-    overflowed_here = steering(jnp.sum(~jnp.isfinite(x).all(), dtype=jnp.int32))
-    num_overflowed = ops.sum_over_devices(structure, overflowed_here)
-    blew_up = (result == _RESULTS.successful) & (num_overflowed > 0)
-    return _RESULTS.where(blew_up, _RESULTS.nonfinite, result)
-
-
-def _finish_state(x: jax.Array, x0: jax.Array, node_mask: Any, result: Any) -> jax.Array:
-    """Gives padding, which was solved as zeros, its rows of `x0` back; a failure makes all NaN.
-
-    `node_mask` [N] is False for padding, or is None. `result` is the solve's diffrax result.
-    """
-    if node_mask is not None:
-        x = jnp.where(node_mask[:, None], x, x0)
+    is_finite = _find_finite_states(piece.structure, ys)
+    # diffrax calls a solve successful even if its state has overflowed.
+    blew_up = (result == _RESULTS.successful) & ~is_finite.all()
+    result = _RESULTS.where(blew_up | ~times_are_valid, _RESULTS.nonfinite, result)
+    is_good = jnp.cumsum(~(reached & is_finite & times_are_valid)) == 0
+    if piece.row_mask is not None:
+        ys = jnp.where(piece.row_mask[None, :, None], ys, x0[None])
     # A product, so that the gradient of a failed solve is NaN as well.
-    return x * jnp.where(result == _RESULTS.successful, 1, jnp.nan)
-
-
-def _make_solution(
-    ts: jax.Array, ys: jax.Array, result: Any, counts: dict, settings: SolverSettings
-) -> diffrax.Solution:
-    """Builds one diffrax solution for all the pieces, with their step counts added up.
-
-    A piece is the solve up to one kept time. `counts` maps the name of each of diffrax's step
-    counts to an array of the pieces' counts, and `stats` gets their sums and "max_steps".
-    """
-    stats = jax.tree.map(jnp.sum, counts) | {"max_steps": settings.max_steps}
+    ys = ys * jnp.where(is_good, 1, jnp.nan)[:, None, None]
     return diffrax.Solution(
-        t0=jnp.zeros_like(ts[0]),
+        t0=piece.t0,
         t1=ts[-1],
         ts=ts,
         ys=ys,
-        stats=stats,
+        stats=counts | {"max_steps": piece.settings.max_steps},
         result=result,
         interpolation=None,
         solver_state=None,
@@ -349,3 +318,9 @@ def _make_solution(
         made_jump=None,
         event_mask=None,
     )
+
+
+def _find_finite_states(structure: jraph.GraphsTuple, ys: jax.Array) -> jax.Array:
+    """Tells for each of the states [times, N, D] whether it is finite on every device."""
+    overflowed_here = steering((~jnp.isfinite(ys).all(axis=(1, 2))).astype(jnp.int32))
+    return ops.sum_over_devices(structure, overflowed_here) == 0

@@ -1,4 +1,4 @@
-"""One piece of a solve: a call of diffrax from one kept time to the next, and its derivatives.
+"""The call of diffrax that solves a packed problem, and its derivatives.
 
 `solve_piece` chooses how the piece is differentiated:
 
@@ -22,16 +22,18 @@ import numpy as np
 
 from gnnjax._arrays import masked, steering
 from gnnjax.acmp._modes import call_in_every_mode
+from gnnjax.acmp._noise import WithNoise
 from gnnjax.acmp._replay import Recorder, Tape, pull_back
 from gnnjax.acmp._solvers import Dopri5, FixedSteps, RootMeanSquare
+from gnnjax.acmp._times import CheckedTimes, find_direction
 
 _REVERSE_ONLY = diffrax.RecursiveCheckpointAdjoint | diffrax.BacksolveAdjoint
-_AT_THE_END = diffrax.SaveAt(t1=True)
 _STEP_COUNTS = ("num_steps", "num_accepted_steps", "num_rejected_steps")
 _CACHE_BYTES = 2**23
 
-# x(t1), and then what has no derivative: diffrax's result and the step counts.
-Outcome = tuple[jax.Array, tuple[Any, dict[str, Any]]]
+# The kept states [times, N, D], and then what has no derivative: diffrax's result, the step counts,
+# and whether the solve reached each time.
+Outcome = tuple[jax.Array, tuple[Any, dict[str, Any], jax.Array]]
 
 
 class SolverSettings(eqx.Module):
@@ -51,22 +53,38 @@ class Piece(eqx.Module):
 
     Attributes:
         field: From `(t, graph)` to dx/dt, with the state and the rate packed as [N, D].
-        structure: The graph without its nodes.
-        node_mask: False for padding, which stands still; or None.
+        noise: From `(t, graph)` to the noise's scale, packed likewise; or None.
+        key: The noise's random key.
+        structure: The graph without its state.
+        row_mask: [N], False for padding, which stands still; or None.
+        ts: The times before `t1` at which the state is kept too. There may be none.
     """
 
     field: Callable
+    noise: Callable | None
+    key: Any
     structure: jraph.GraphsTuple
-    node_mask: Any
+    row_mask: Any
     x0: jax.Array
     t0: jax.Array
+    ts: jax.Array
     t1: jax.Array
     settings: SolverSettings
 
     @property
     def args(self) -> tuple:
         """Returns the `args` that diffrax passes on to `_compute_rate`."""
-        return self.field, self.structure, self.node_mask
+        return self.field, self.structure, self.row_mask
+
+    @property
+    def direction(self) -> jax.Array:
+        """Returns 1 or -1. diffrax multiplies all times by it, so that its own always increase."""
+        return find_direction(self.t0, self.t1)
+
+    @property
+    def max_steps(self) -> int:
+        """Returns the most steps of the whole solve, which is the setting for each kept time."""
+        return self.settings.max_steps * (len(self.ts) + 1)
 
 
 def solve_piece(piece: Piece) -> Outcome:
@@ -74,7 +92,7 @@ def solve_piece(piece: Piece) -> Outcome:
     adjoint = piece.settings.adjoint
     solver = piece.settings.solver
     if adjoint is not None and not isinstance(adjoint, _REVERSE_ONLY):
-        return _read_outcome(_run_diffrax(piece, adjoint))
+        return _read_outcome(piece, _run_diffrax(piece, adjoint))
     piece = _hoist_closure(piece)
     if adjoint is None and isinstance(solver, Dopri5) and solver.adaptive:
         return call_in_every_mode(_solve_with_replay, _solve_with_direct_adjoint, piece)
@@ -86,26 +104,34 @@ def solve_keeping_each_step(piece: Piece) -> tuple[jax.Array, Outcome]:
 
     Running out of steps is no failure. The rows that are left over repeat the last one.
     """
-    saveat = diffrax.SaveAt(t0=True, steps=True)
-    solution = _run_diffrax(piece, _choose_reverse_adjoint(piece), saveat)
-    _, (result, counts) = _read_outcome(solution)
+    solution = _run_diffrax(piece, _choose_reverse_adjoint(piece), each_step=True)
+    _, (result, counts, _) = _read_outcome(piece, solution)
     out_of_steps = result == diffrax.RESULTS.max_steps_reached
     result = diffrax.RESULTS.where(out_of_steps, diffrax.RESULTS.successful, result)
     # Row 0 is the start, which is used only if no step was accepted.
-    rows = jnp.minimum(jnp.arange(piece.settings.max_steps) + 1, counts["num_accepted_steps"])
+    rows = jnp.minimum(jnp.arange(piece.max_steps) + 1, counts["num_accepted_steps"])
     ts = jnp.asarray(solution.ts)[rows]
     ys = jnp.asarray(solution.ys)[rows]
-    return ts, (ys, (result, counts))
+    reached = jnp.full(len(ts), result == diffrax.RESULTS.successful)
+    return ts, (ys, (result, counts, reached))
 
 
 def _hoist_closure(piece: Piece) -> Piece:
-    """Traces the piece's field, so that the arrays it closes over become leaves of the piece.
+    """Traces the piece's field and noise, so that the arrays they close over become its leaves.
 
     A custom derivative rule reaches only its arguments, and a field may close over weights.
     """
-    traced = jax.make_jaxpr(lambda t, x: _compute_rate(t, x, piece.args))(piece.t0, piece.x0)
-    field = jax.tree_util.Partial(_TracedField(traced.jaxpr), traced.consts)
-    return dataclasses.replace(piece, field=field)
+
+    def hoist(function: Callable) -> Callable:
+        """Returns the function as a pytree, whose leaves are all the arrays that it reads."""
+        args = (function, piece.structure, piece.row_mask)
+        traced = jax.make_jaxpr(lambda t, x: _compute_rate(t, x, args))(piece.t0, piece.x0)
+        return jax.tree_util.Partial(_TracedField(traced.jaxpr), traced.consts)
+
+    piece = dataclasses.replace(piece, field=hoist(piece.field))
+    if piece.noise is None:
+        return piece
+    return dataclasses.replace(piece, noise=hoist(piece.noise))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -122,19 +148,13 @@ class _TracedField:
 
 
 def _solve_with_direct_adjoint(piece: Piece) -> Outcome:
-    """Solves a piece with the slow adjoint that has every derivative.
-
-    It returns `(state at t1, (result, counts))`, as `_read_outcome` does.
-    """
-    return _read_outcome(_run_diffrax(piece, diffrax.DirectAdjoint()))
+    """Solves a piece with the slow adjoint that has every derivative."""
+    return _read_outcome(piece, _run_diffrax(piece, diffrax.DirectAdjoint()))
 
 
 def _solve_with_reverse_adjoint(piece: Piece) -> Outcome:
-    """Solves a piece with one of diffrax's adjoints that have only gradients.
-
-    It returns `(state at t1, (result, counts))`, as `_read_outcome` does.
-    """
-    return _read_outcome(_run_diffrax(piece, _choose_reverse_adjoint(piece)))
+    """Solves a piece with one of diffrax's adjoints that have only gradients."""
+    return _read_outcome(piece, _run_diffrax(piece, _choose_reverse_adjoint(piece)))
 
 
 def _choose_reverse_adjoint(piece: Piece) -> diffrax.AbstractAdjoint:
@@ -146,12 +166,9 @@ def _choose_reverse_adjoint(piece: Piece) -> diffrax.AbstractAdjoint:
 
 @eqx.filter_custom_vjp
 def _solve_with_replay(piece: Piece) -> Outcome:
-    """Solves a piece by adaptive Dopri5, with a gradient that replays the accepted steps.
-
-    It returns `(state at t1, (result, counts))`, as `_read_outcome` does.
-    """
+    """Solves a piece by adaptive Dopri5, with a gradient that replays the accepted steps."""
     # Nothing differentiates this loop, and `ForwardMode` makes it a plain `while_loop`.
-    return _read_outcome(_run_diffrax(_remove_overflow_guard(piece), diffrax.ForwardMode()))
+    return _read_outcome(piece, _run_diffrax(_remove_overflow_guard(piece), diffrax.ForwardMode()))
 
 
 @_solve_with_replay.def_fwd
@@ -161,10 +178,9 @@ def _record_tape(_: Any, piece: Piece) -> tuple[Outcome, Tape]:
     The tape holds the number and the times of the accepted steps, and the states at some of them.
     The first argument, Equinox's `perturbed`, is not used.
     """
-    saveat = diffrax.SaveAt(t1=True, controller_state=True)
-    solution: Any = _run_diffrax(_remove_overflow_guard(piece), diffrax.ForwardMode(), saveat)
+    solution: Any = _run_diffrax(_remove_overflow_guard(piece), diffrax.ForwardMode(), record=True)
     _, tape = solution.controller_state
-    return _read_outcome(solution), tape
+    return _read_outcome(piece, solution), tape
 
 
 @_solve_with_replay.def_bwd
@@ -173,42 +189,47 @@ def _replay_tape(tape: Tape, cotangents: Outcome, perturbed: Any, piece: Piece) 
 
     Args:
         tape: The record of those steps' times and of some of their states, from `_record_tape`.
-        cotangents: The outcome's cotangents. Only the final state's is read, and None means zeros.
+        cotangents: The outcome's cotangents. Only the kept states' is read, and None means zeros.
         perturbed: A `Piece` of booleans, True for each leaf that needs a gradient.
         piece: The piece that was solved.
 
     Returns:
-        A `Piece` with the gradients of the perturbed leaves, and None for the others. `x0` gets its
-        gradient whatever `perturbed` says.
+        A `Piece` with the gradients of the perturbed leaves, and None for the others. `x0` and `ts`
+        get their gradients whatever `perturbed` says.
     """
-    # x0 is no parameter of a step: its gradient is the cotangent that comes out of the first.
-    is_parameter = dataclasses.replace(perturbed, x0=False)
+    # x0 and ts are no parameters of a step, so `pull_back` gives their gradients apart.
+    is_parameter = dataclasses.replace(perturbed, x0=False, ts=False)
     parameters, constants = eqx.partition(piece, is_parameter)
+    direction = piece.direction
 
-    def take_step(index: jax.Array, x: jax.Array, parameters: Piece) -> jax.Array:
-        """Takes the accepted step of this index again, from the state `x`."""
+    def take_step(index: jax.Array, x: jax.Array, parameters: Piece) -> tuple[jax.Array, Any]:
+        """Takes the accepted step of this index again, and returns its end and interpolation."""
         piece = eqx.combine(parameters, constants)
 
         def read_time(index: jax.Array) -> jax.Array:
             """Reads a time off the tape. The shift is 0, but gives `piece.t0` its gradient."""
-            return tape.times[index] + (piece.t0 - tape.times[0])
+            return tape.times[index] + (direction * piece.t0 - tape.times[0])
 
         next_index = index + 1
         t0 = read_time(index)
         t1 = read_time(next_index)
         # The last step ends at `piece.t1`, which thereby gets its gradient.
-        t1 = jnp.where(index == tape.num_steps - 1, piece.t1, t1)
+        t1 = jnp.where(index == tape.num_steps - 1, direction * piece.t1, t1)
         solver = Dopri5()
         term = diffrax.ODETerm(_compute_rate)
-        solver_state = solver.init(term, t0, t1, x, piece.args)
-        next_x, *_ = solver.step(term, t0, t1, x, piece.args, solver_state, made_jump=False)
-        return next_x
+        span = (direction * t0, direction * t1)
+        solver_state = solver.init(term, *span, x, piece.args)
+        next_x, _, dense, *_ = solver.step(term, *span, x, piece.args, solver_state, False)
+        with jax.default_matmul_precision("highest"):
+            return next_x, solver.interpolation_cls(t0=t0, t1=t1, **dense)
 
     cotangent, _ = cotangents
     if cotangent is None:  # which is how Equinox passes a zero
-        cotangent = jnp.zeros_like(piece.x0)
-    x0_gradient, gradients = pull_back(take_step, tape, parameters, cotangent)
-    return dataclasses.replace(gradients, x0=x0_gradient)
+        cotangent = jnp.zeros((len(piece.ts) + 1, *piece.x0.shape), piece.x0.dtype)
+    x0_gradient, gradients, ts_gradient = pull_back(
+        take_step, tape, parameters, direction * piece.ts, cotangent
+    )
+    return dataclasses.replace(gradients, x0=x0_gradient, ts=direction * ts_gradient)
 
 
 def _remove_overflow_guard(piece: Piece) -> Piece:
@@ -226,64 +247,79 @@ def _checkpoints(piece: Piece) -> int:
         num_fitting = _CACHE_BYTES // max(state_bytes, 1)
     else:  # a symbolic size, as under `jax.export`
         num_fitting = 0
-    return min(int(np.clip(num_fitting, 16, 128)), piece.settings.max_steps)
+    return min(int(np.clip(num_fitting, 16, 128)), piece.max_steps)
 
 
-def _read_outcome(solution: diffrax.Solution) -> Outcome:
-    """Takes the first saved state, the result and the step counts from a diffrax solution.
-
-    It returns `(state, (result, counts))`, where `counts` has the keys "num_steps",
-    "num_accepted_steps" and "num_rejected_steps".
-    """
+def _read_outcome(piece: Piece, solution: diffrax.Solution) -> Outcome:
+    """Takes the saved states, the result and the step counts from a piece's diffrax solution."""
     counts = {name: solution.stats[name] for name in _STEP_COUNTS}
-    return jnp.asarray(solution.ys)[0], (solution.result, counts)
+    succeeded = solution.result == diffrax.RESULTS.successful
+    # A solve that fails saves its last time and state in the next row, and infinity in the rest.
+    was_saved = jnp.asarray(solution.ts)[: len(piece.ts)] == piece.ts
+    reached = jnp.append(was_saved | succeeded, succeeded)
+    return jnp.asarray(solution.ys), (solution.result, counts, reached)
 
 
 def _run_diffrax(
-    piece: Piece, adjoint: diffrax.AbstractAdjoint, saveat: diffrax.SaveAt = _AT_THE_END
+    piece: Piece, adjoint: diffrax.AbstractAdjoint, *, each_step: bool = False, record: bool = False
 ) -> diffrax.Solution:
     """Calls `diffeqsolve` on a piece, and reports a failure in the solution's `result`.
 
-    The steps follow the settings' `controller`, or else their `step_size`, or else their
-    tolerances. In the last case only, if `saveat` keeps the controller's state, the second part of
-    that is a `Tape`, the record of the accepted steps.
+    It saves the state at `ts` and `t1`, or with `each_step` at `t0` and after every step. The steps
+    follow the settings' `controller`, or else their `step_size`, or else their tolerances. In the
+    last case only, `record` makes the second part of the controller's state a `Tape`.
     """
     settings = piece.settings
     first_step = None
     if settings.controller is not None:
         controller = settings.controller
-        first_step = settings.step_size
+        if settings.step_size is not None:
+            first_step = piece.direction * settings.step_size
     elif settings.step_size is not None:
         controller = FixedSteps(settings.step_size)
     else:
         controller = _make_adaptive_controller(piece)
-        if saveat.controller_state:
+        if record:
             num_slots = max(2, _checkpoints(piece))  # the first state's, and one to work in
-            controller = Recorder(controller, num_slots, settings.max_steps)
-    return diffrax.diffeqsolve(
-        diffrax.ODETerm(_compute_rate),
-        settings.solver,
-        piece.t0,
-        piece.t1,
-        first_step,
-        piece.x0,
-        piece.args,
-        saveat=saveat,
-        stepsize_controller=controller,
-        adjoint=adjoint,
-        max_steps=settings.max_steps,
-        throw=False,
-    )
+            controller = Recorder(controller, num_slots, piece.max_steps)
+
+    if each_step:
+        saveat = diffrax.SaveAt(t0=True, steps=True)
+    elif len(piece.ts) == 0:
+        saveat = diffrax.SaveAt(t1=True, controller_state=record)
+    else:
+        saveat = diffrax.SaveAt(ts=piece.ts, t1=True, controller_state=record)
+        adjoint = CheckedTimes(adjoint, piece.direction * piece.ts)
+
+    solver = settings.solver
+    if piece.noise is not None:
+        args = (piece.noise, piece.structure, piece.row_mask)
+        solver = WithNoise(solver, jax.tree_util.Partial(_compute_rate, args=args), piece.key)
+    with jax.default_matmul_precision("highest"):  # the interpolations have matrix products
+        return diffrax.diffeqsolve(
+            diffrax.ODETerm(_compute_rate),
+            solver,
+            piece.t0,
+            piece.t1,
+            first_step,
+            piece.x0,
+            piece.args,
+            saveat=saveat,
+            stepsize_controller=controller,
+            adjoint=adjoint,
+            max_steps=piece.max_steps,
+            throw=False,
+        )
 
 
 def _make_adaptive_controller(piece: Piece) -> diffrax.AbstractStepSizeController:
     """Makes the controller that holds the error of the real nodes within `rtol` and `atol`."""
     dtype = piece.x0.dtype
     real_fraction = None
-    if piece.node_mask is not None:
-        real_fraction = steering(piece.node_mask.astype(dtype).mean())
+    if piece.row_mask is not None:
+        real_fraction = steering(piece.row_mask.astype(dtype).mean())
     # A state that overflows shrinks the step without end; this stops it long before max_steps.
-    duration = jax.lax.stop_gradient(piece.t1 - piece.t0)
+    duration = jax.lax.stop_gradient(jnp.abs(piece.t1 - piece.t0))
     smallest_step = duration * min(1e-12, float(jnp.finfo(dtype).eps))
     return diffrax.PIDController(
         piece.settings.rtol,
@@ -296,7 +332,7 @@ def _make_adaptive_controller(piece: Piece) -> diffrax.AbstractStepSizeControlle
 
 def _compute_rate(t: Any, x: Any, args: tuple) -> jax.Array:
     """Computes dx/dt as diffrax asks for it, with zeros for padding. `args` is `Piece.args`."""
-    field, structure, node_mask = args
+    field, structure, row_mask = args
     with jax.default_matmul_precision("highest"):  # or the step control would chase the rounding
         rate = field(t, structure._replace(nodes=x))
-    return masked(node_mask, rate)
+    return masked(row_mask, rate)

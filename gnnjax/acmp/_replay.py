@@ -13,9 +13,13 @@ differentiates one step at a time.
 Going back through step i needs y[i], and keeping every state would take too much memory. The tape
 has a fixed number of slots for checkpoints, which it keeps spread over the solve. A state that is
 in no slot is computed again from the nearest checkpoint before it.
+
+A state that was kept on the way is the value of one step's interpolation, so its cotangent joins
+the chain at that step.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import diffrax
@@ -49,7 +53,8 @@ class Tape(NamedTuple):
 
     Attributes:
         num_steps: The number of accepted steps.
-        times: [max_steps + 1]. Accepted step i goes from `times[i]` to `times[i + 1]`.
+        times: [max_steps + 1]. Accepted step i goes from `times[i]` to `times[i + 1]`. They
+            increase, since diffrax negates the times of a reverse solve.
         checkpoints: The states at which some of those steps began.
     """
 
@@ -70,7 +75,7 @@ class Recorder(diffrax.AbstractStepSizeController):
     max_steps: int = eqx.field(static=True)
 
     def wrap(self, direction: Any) -> "Recorder":
-        """Returns the recorder unchanged, since its solves run forward in time."""
+        """Returns the recorder unchanged, since `inner` is the same in both directions."""
         return self
 
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, *rest: Any) -> Any:
@@ -127,18 +132,20 @@ def _choose_slot(step: jax.Array, stored_steps: jax.Array) -> jax.Array:
 
 
 def pull_back(
-    step: Callable, tape: Tape, parameters: Any, cotangent: jax.Array
-) -> tuple[jax.Array, Any]:
-    """Takes the final state's cotangent back through the taped steps, from the last to the first.
+    step: Callable, tape: Tape, parameters: Any, ts: jax.Array, cotangents: jax.Array
+) -> tuple[jax.Array, Any, jax.Array]:
+    """Takes the kept states' cotangents back through the taped steps, from the last to the first.
 
     Args:
-        step: `step(index, y, parameters)` takes the accepted step of that index from the state y.
+        step: `step(index, y, parameters)` takes the accepted step of that index from the state y,
+            and returns the next state and diffrax's interpolation of the step.
         tape: What the forward solve recorded.
         parameters: A pytree of the other arrays that need a gradient.
-        cotangent: The gradient with respect to the final state.
+        ts: The times of the kept states but the final one, in the tape's direction.
+        cotangents: [len(ts) + 1, N, D], the gradients with respect to the kept states.
 
     Returns:
-        The gradients with respect to the first state and to the parameters.
+        The gradients with respect to the first state, to the parameters and to `ts`.
     """
 
     def is_missing(search: tuple[jax.Array, Checkpoints]) -> jax.Array:
@@ -158,22 +165,49 @@ def pull_back(
         halfway = (steps[nearest] + wanted + 1) // 2
         stop = jnp.where(has_spare_slot, halfway, wanted)
         y = lax.fori_loop(
-            steps[nearest], stop, lambda index, y: step(index, y, parameters), states[nearest]
+            steps[nearest], stop, lambda index, y: step(index, y, parameters)[0], states[nearest]
         )
         return wanted, checkpoints.put(jnp.argmax(is_free), y, stop)
 
     def reverse_one_step(num_done: jax.Array, carry: tuple) -> tuple:
-        """Takes the cotangent back through one step, and adds to the parameters' gradients."""
-        cotangent, gradients, checkpoints = carry
+        """Takes the cotangent back through one step, and adds to the other gradients."""
+        cotangent, gradients, ts_gradient, checkpoints = carry
         # Under `vmap` a shorter solve idles at step 0 until the longest is done.
         index = jnp.maximum(tape.num_steps - 1 - num_done, 0)
         _, checkpoints = lax.while_loop(is_missing, add_checkpoint, (index, checkpoints))
         y = checkpoints.states[jnp.argmax(checkpoints.steps == index)]
-        _, step_vjp = jax.vjp(lambda y, parameters: step(index, y, parameters), y, parameters)
+        if len(ts) == 0:  # the usual case, which is spared the interpolation
+            _, step_vjp = jax.vjp(lambda *inputs: step(index, *inputs)[0], y, parameters)
+        else:
+            (_, interpolation), step_vjp = jax.vjp(partial(step, index), y, parameters)
+            # As in diffrax, a time between two steps belongs to the earlier one.
+            first_row = jnp.where(index == 0, 0, jnp.sum(ts <= tape.times[index]))
+            stop_row = jnp.sum(ts <= tape.times[index + 1])
+            interpolation_cotangent, ts_gradient = lax.fori_loop(
+                first_row,
+                stop_row,
+                partial(reverse_one_time, interpolation),
+                (jax.tree.map(jnp.zeros_like, interpolation), ts_gradient),
+            )
+            cotangent = (cotangent, interpolation_cotangent)
         cotangent, step_gradients = step_vjp(cotangent)
         gradients = jax.tree.map(jnp.add, gradients, step_gradients)
-        return cotangent, gradients, checkpoints
+        return cotangent, gradients, ts_gradient, checkpoints
 
-    start = (cotangent, jax.tree.map(jnp.zeros_like, parameters), tape.checkpoints)
-    cotangent, gradients, _ = lax.fori_loop(jnp.int32(0), tape.num_steps, reverse_one_step, start)
-    return cotangent, gradients
+    def reverse_one_time(interpolation: Any, row: jax.Array, carry: tuple) -> tuple:
+        """Adds one kept state's cotangent to that of its step's interpolation."""
+        total, ts_gradient = carry
+        _, evaluate_vjp = jax.vjp(type(interpolation).evaluate, interpolation, ts[row])
+        own, t_gradient = evaluate_vjp(cotangents[row])
+        return jax.tree.map(jnp.add, total, own), ts_gradient.at[row].set(t_gradient)
+
+    cotangent = cotangents[-1]
+    if len(ts) > 0:  # in a solve with no steps, every kept state is the first state
+        num_copies = jnp.where(tape.num_steps == 0, len(ts), 0)
+        cotangent = lax.fori_loop(0, num_copies, lambda row, y: y + cotangents[row], cotangent)
+    gradients = jax.tree.map(jnp.zeros_like, parameters)
+    start = (cotangent, gradients, jnp.zeros_like(ts), tape.checkpoints)
+    cotangent, gradients, ts_gradient, _ = lax.fori_loop(
+        jnp.int32(0), tape.num_steps, reverse_one_step, start
+    )
+    return cotangent, gradients, ts_gradient

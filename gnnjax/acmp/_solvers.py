@@ -118,7 +118,7 @@ class Split(diffrax.Euler):
     def step(self, terms: Any, t0: Any, t1: Any, y0: Any, *rest: Any) -> tuple:
         """Takes one step, whose second half is y / √(e + y² (1 - e)) with e = exp(-2 delta dt)."""
         y, error, dense_info, state, result = super().step(terms, t0, t1, y0, *rest)
-        exponent = -2 * self.delta * (t1 - t0)
+        exponent = -2 * self.delta * terms.contr(t0, t1)  # dt, which is negative in reverse time
         # The floor keeps 0 / 0 from a state at the hilltop, such as padding.
         decay = jnp.exp(jnp.maximum(exponent, -30))
         y1 = y * jax.lax.rsqrt(decay - y * y * jnp.expm1(exponent))

@@ -263,7 +263,7 @@ def test_a_failed_solve_has_a_nan_gradient():
 
 
 def test_time_zero_and_bad_traced_times():
-    solution = jax.jit(jax.vmap(lambda t1: lone_well(3.0, t1=t1)))(jnp.array([0, -1, np.nan]))
+    solution = jax.jit(jax.vmap(lambda t1: lone_well(3.0, t1=t1)))(jnp.array([0, np.inf, np.nan]))
     assert solution.ys[0, 0, 0, 0] == 3
     assert np.isnan(solution.ys[1:]).all()
     assert (solution.result == RESULTS.successful).tolist() == [True, False, False]
@@ -295,7 +295,7 @@ def test_a_gradients_memory_grows_with_neither_edges_nor_steps():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"t1": -1.0}, "t1 must be finite and at least 0, got -1"),
+        ({"t1": np.nan}, "t1 must be finite, got nan"),
         ({"beta": np.ones(5)}, r"beta must be one number or have shape \[E=12\], got \[5\]"),
         ({"beta": -0.1}, "beta must not be negative"),
         ({"alpha": np.ones(3)}, r"alpha must be one number or have shape \[D=2\], got \[3\]"),
