@@ -19,6 +19,7 @@ WORKLOADS = {
     "attention": "attention.layer",
     "acmp-gcn": "acmp_solve.gcn",
     "acmp-gat": "acmp_solve.gat",
+    "acmp-times": "acmp_solve.many_times",
     "acmp-large": "acmp_solve.large",
     "contexts": "graph_bert_contexts.contexts",
     "graph-bert-epoch": "graph_bert_epoch.epoch",

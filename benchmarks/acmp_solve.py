@@ -2,11 +2,14 @@
 
 Both sides use Dopri5 with rtol 1e-3 and atol 1e-5, which are `acmp.solve`'s defaults, and go back
 through their steps. Each returns x(T) and the gradients of x(0), alpha and delta.
+`many_times` keeps 150 states on the way, and has plain diffrax as its peer.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import diffrax
 import jax
 import jraph
 import numpy as np
@@ -22,6 +25,7 @@ from benchmarks.harness import Entrant, check_agreement, jax_entrant, race, to_t
 from benchmarks.programs import T1, acmp_solve
 
 WIDTH = 64
+TIMES = np.linspace(0, T1, 150, dtype=np.float32)
 ALPHA, DELTA = np.full(WIDTH, 0.5, np.float32), np.full(WIDTH, 0.1, np.float32)
 _rng = np.random.default_rng(0)
 ATTENTION = tuple(
@@ -49,6 +53,68 @@ def gat(rounds: int) -> None:
         by_torchdiffeq("torchdiffeq, PyG's softmax", graph, _attention(graph)),
     ]
     _compare(f"ACMP-GAT on {graphs.describe('cora', graph)}", entrants, rounds)
+
+
+def many_times(rounds: int) -> None:
+    """The gradient of a loss on 150 kept states, as in fitting an ODE to observed trajectories."""
+    for name, width in (("cora", 4), ("cora", WIDTH)):
+        graph = graphs.named(name, width)
+        order = np.argsort(graph.receivers, kind="stable")  # for `indices_are_sorted`
+        graph = graph._replace(senders=graph.senders[order], receivers=graph.receivers[order])
+        terms = (np.asarray(gnnjax.ops.gcn_weights(graph)), ALPHA[:width], DELTA[:width])
+        contenders = [
+            ("gnnjax, prepared", _keep_by_gnnjax, gnnjax.graph.prepare(graph)),
+            ("gnnjax", _keep_by_gnnjax, graph),
+            ("diffrax, segment_sum", _keep_by_diffrax, graph),
+        ]
+        entrants = [
+            jax_entrant(label, partial(_differentiate_kept, keep), g, *terms)
+            for label, keep, g in contenders
+        ]
+        title = f"ACMP-GCN of width {width} at {len(TIMES)} times on {graphs.describe(name, graph)}"
+        _compare(title, entrants, rounds)
+
+
+def _differentiate_kept(keep: Callable, graph: jraph.GraphsTuple, weights: Any, *rates: Any) -> Any:
+    """The mean square of the kept states, and its gradients of x(0), alpha and delta."""
+
+    def loss(x: jax.Array, alpha: jax.Array, delta: jax.Array) -> jax.Array:
+        return (keep(graph._replace(nodes=x), weights, alpha, delta) ** 2).mean()
+
+    value, gradients = jax.value_and_grad(loss, (0, 1, 2))(graph.nodes, *rates)
+    return value, *gradients
+
+
+def _keep_by_gnnjax(graph: jraph.GraphsTuple, weights: Any, alpha: Any, delta: Any) -> jax.Array:
+    return gnnjax.acmp.solve(graph, weights, alpha=alpha, delta=delta, t1=T1, ts=TIMES).ys
+
+
+def _keep_by_diffrax(graph: jraph.GraphsTuple, weights: Any, alpha: Any, delta: Any) -> Any:
+    """diffrax at its best: sorted edges, totals summed once, and a checkpoint for every step."""
+    add_up = partial(
+        jax.ops.segment_sum,
+        segment_ids=graph.receivers,
+        num_segments=len(graph.nodes),
+        indices_are_sorted=True,
+    )
+    totals = add_up(weights)[:, None]
+
+    def field(t: Any, x: Any, _: None) -> jax.Array:
+        interaction = add_up(weights[:, None] * x[graph.senders]) - totals * x
+        return alpha * interaction + delta * x * (1 - x * x)
+
+    return diffrax.diffeqsolve(
+        diffrax.ODETerm(field),
+        diffrax.Dopri5(),
+        t0=0.0,
+        t1=T1,
+        dt0=None,
+        y0=graph.nodes,
+        saveat=diffrax.SaveAt(ts=TIMES),
+        stepsize_controller=diffrax.PIDController(rtol=1e-3, atol=1e-5),
+        adjoint=diffrax.RecursiveCheckpointAdjoint(checkpoints=32),
+        max_steps=32,
+    ).ys
 
 
 def large(rounds: int) -> None:

@@ -31,7 +31,7 @@ def decay(t, graph):
 
 
 def spread(t, graph):
-    return ops.propagate(graph, graph.nodes, WEIGHTS) - 2 * graph.nodes
+    return ops.propagate(graph, graph.nodes, WEIGHTS.astype(graph.nodes.dtype)) - 2 * graph.nodes
 
 
 @pytest.mark.parametrize(
@@ -153,8 +153,8 @@ def test_nodes_edges_and_globals_evolve_as_in_scipy(x64):
 
     gradient, ys = jax.jit(jax.grad(total, has_aux=True))(WEIGHTS)
     assert_close(ys, adapt_by_scipy(WEIGHTS), 1e-8)
-    expected = finite_differences(lambda w: adapt_by_scipy(w)[2].sum(), WEIGHTS, step=1e-4)
-    assert_close(gradient, expected, 1e-6)
+    expected = finite_differences(lambda a: adapt_by_scipy(**a)[2].sum(), {"weights": WEIGHTS}, step=1e-4)
+    assert_close(gradient, expected["weights"], 1e-6)
 
 
 def test_padding_edges_and_graphs_stand_still_and_change_no_step(x64):
