@@ -26,7 +26,7 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - Models: [graphs.md, gat.md, graph-bert.md, acmp.md, nnx.md, testing.md]
+  - Models: [graphs.md, gat.md, graph-bert.md, acmp.md, odes.md, nnx.md, testing.md]
   - Data: [data.md, files.md, types.md]
   - Training: [training.md, modules.md, tasks.md, scale.md]
   - Figures: [results.md, speed.md]

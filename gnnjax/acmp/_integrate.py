@@ -303,13 +303,11 @@ def _solve(piece: Piece, times_are_valid: jax.Array, *, each_step: bool) -> diff
     is_good = jnp.cumsum(~(reached & is_finite & times_are_valid)) == 0
     if piece.row_mask is not None:
         ys = jnp.where(piece.row_mask[None, :, None], ys, x0[None])
-    # A product, so that the gradient of a failed solve is NaN as well.
-    ys = ys * jnp.where(is_good, 1, jnp.nan)[:, None, None]
     return diffrax.Solution(
         t0=piece.t0,
         t1=ts[-1],
         ts=ts,
-        ys=ys,
+        ys=_spoil_failed_states(ys, is_good),
         stats=counts | {"max_steps": piece.settings.max_steps},
         result=result,
         interpolation=None,
@@ -320,7 +318,37 @@ def _solve(piece: Piece, times_are_valid: jax.Array, *, each_step: bool) -> diff
     )
 
 
+@jax.custom_jvp
+def _spoil_failed_states(ys: jax.Array, is_good: jax.Array) -> jax.Array:
+    """Makes the states [times, N, D] NaN where `is_good`, whose True rows come first, is False.
+
+    A loop writes only those rows, where a product would copy all the states.
+    """
+    if len(ys) == 1:
+        return _multiply_failed_by_nan(ys, is_good)
+    return jax.lax.fori_loop(is_good.sum(), len(ys), lambda row, ys: ys.at[row].set(jnp.nan), ys)
+
+
+def _multiply_failed_by_nan(ys: jax.Array, is_good: jax.Array) -> jax.Array:
+    """Multiplies rows by NaN where not `is_good`, which makes their gradient NaN as well."""
+    return ys * jnp.where(is_good, 1, jnp.nan)[:, None, None]
+
+
+_spoil_failed_states.defjvps(
+    lambda tangent, _, ys, is_good: _multiply_failed_by_nan(tangent, is_good), None
+)
+
+
 def _find_finite_states(structure: jraph.GraphsTuple, ys: jax.Array) -> jax.Array:
     """Tells for each of the states [times, N, D] whether it is finite on every device."""
-    overflowed_here = steering((~jnp.isfinite(ys).all(axis=(1, 2))).astype(jnp.int32))
+    is_finite = jnp.isfinite(ys[-1]).all()[None]
+    if len(ys) > 1:
+        # An overflow lasts, so the earlier states need reading only if the last is not finite.
+        is_finite = jax.lax.cond(
+            is_finite[0],
+            lambda _: jnp.repeat(is_finite, len(ys)),
+            lambda ys: jnp.isfinite(ys).all(axis=(1, 2)),
+            jax.lax.stop_gradient(ys),
+        )
+    overflowed_here = steering((~is_finite).astype(jnp.int32))
     return ops.sum_over_devices(structure, overflowed_here) == 0

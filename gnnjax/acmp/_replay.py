@@ -29,6 +29,7 @@ import jax.numpy as jnp
 from jax import lax
 
 _EMPTY = -1  # the step of a slot that holds no state
+_BLOCK_ROWS = 8  # how many kept states share one matrix product on the way back
 
 
 class Checkpoints(NamedTuple):
@@ -183,23 +184,14 @@ def pull_back(
             # As in diffrax, a time between two steps belongs to the earlier one.
             first_row = jnp.where(index == 0, 0, jnp.sum(ts <= tape.times[index]))
             stop_row = jnp.sum(ts <= tape.times[index + 1])
-            interpolation_cotangent, ts_gradient = lax.fori_loop(
-                first_row,
-                stop_row,
-                partial(reverse_one_time, interpolation),
-                (jax.tree.map(jnp.zeros_like, interpolation), ts_gradient),
+            interpolation_cotangent, own_ts_gradient = _pull_back_interpolation(
+                interpolation, ts, cotangents, first_row, stop_row
             )
+            ts_gradient += own_ts_gradient
             cotangent = (cotangent, interpolation_cotangent)
         cotangent, step_gradients = step_vjp(cotangent)
         gradients = jax.tree.map(jnp.add, gradients, step_gradients)
         return cotangent, gradients, ts_gradient, checkpoints
-
-    def reverse_one_time(interpolation: Any, row: jax.Array, carry: tuple) -> tuple:
-        """Adds one kept state's cotangent to that of its step's interpolation."""
-        total, ts_gradient = carry
-        _, evaluate_vjp = jax.vjp(type(interpolation).evaluate, interpolation, ts[row])
-        own, t_gradient = evaluate_vjp(cotangents[row])
-        return jax.tree.map(jnp.add, total, own), ts_gradient.at[row].set(t_gradient)
 
     cotangent = cotangents[-1]
     if len(ts) > 0:  # in a solve with no steps, every kept state is the first state
@@ -211,3 +203,37 @@ def pull_back(
         jnp.int32(0), tape.num_steps, reverse_one_step, start
     )
     return cotangent, gradients, ts_gradient
+
+
+def _pull_back_interpolation(
+    interpolation: Any, ts: jax.Array, cotangents: jax.Array, first_row: Any, stop_row: Any
+) -> tuple[Any, jax.Array]:
+    """Takes the cotangents from `first_row` up to `stop_row` back to a step's polynomial and `ts`.
+
+    One row at a time would read and write all the coefficients for each, so rows go in blocks.
+    """
+    size = min(_BLOCK_ROWS, len(ts))
+
+    def add_block(block: jax.Array, totals: tuple) -> tuple:
+        """Adds one block's gradients to the totals. The last may overlap rows that are not its."""
+        own_start = first_row + block * size
+        start = jnp.minimum(own_start, len(ts) - size)
+        rows = start + jnp.arange(size)
+        is_own = (rows >= own_start) & (rows < stop_row)
+        block_cotangents = lax.dynamic_slice_in_dim(cotangents, start, size)
+
+        def weigh(interpolation: Any, ts: jax.Array) -> jax.Array:
+            """Returns the inner product of the block's own states with their cotangents."""
+            t0, t1, coefficients = interpolation.t0, interpolation.t1, interpolation.coeffs
+            fractions = jnp.where(is_own, ts[rows] - t0, 0) / (t1 - t0)
+            exponents = reversed(range(len(coefficients)))
+            powers = jnp.stack([is_own * fractions**exponent for exponent in exponents])
+            moments = jnp.tensordot(powers, block_cotangents, 1, precision="highest")
+            return jnp.sum(coefficients * moments)
+
+        gradients = jax.grad(weigh, (0, 1))(interpolation, ts)
+        return jax.tree.map(jnp.add, totals, gradients)
+
+    num_blocks = (stop_row - first_row + size - 1) // size
+    zeros = jax.tree.map(jnp.zeros_like, (interpolation, ts))
+    return lax.fori_loop(0, num_blocks, add_block, zeros)

@@ -153,7 +153,9 @@ def test_nodes_edges_and_globals_evolve_as_in_scipy(x64):
 
     gradient, ys = jax.jit(jax.grad(total, has_aux=True))(WEIGHTS)
     assert_close(ys, adapt_by_scipy(WEIGHTS), 1e-8)
-    expected = finite_differences(lambda a: adapt_by_scipy(**a)[2].sum(), {"weights": WEIGHTS}, step=1e-4)
+    expected = finite_differences(
+        lambda a: adapt_by_scipy(**a)[2].sum(), {"weights": WEIGHTS}, step=1e-4
+    )
     assert_close(gradient, expected["weights"], 1e-6)
 
 
