@@ -158,9 +158,14 @@ def _solve_with_reverse_adjoint(piece: Piece) -> Outcome:
 
 
 def _choose_reverse_adjoint(piece: Piece) -> diffrax.AbstractAdjoint:
-    """Returns the user's adjoint, or else diffrax's checkpointing one."""
-    if piece.settings.adjoint is not None:
-        return piece.settings.adjoint
+    """Returns the user's adjoint, or else diffrax's checkpointing one.
+
+    A checkpointing adjoint with no number of checkpoints gets ours, since diffrax's would grow with
+    the number of kept times.
+    """
+    adjoint = piece.settings.adjoint
+    if adjoint is not None and adjoint != diffrax.RecursiveCheckpointAdjoint():
+        return adjoint
     return diffrax.RecursiveCheckpointAdjoint(_checkpoints(piece))
 
 
