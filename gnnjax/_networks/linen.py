@@ -110,12 +110,12 @@ class _LinenScope(Scope):
         with in_mode(self.dropout_on):
             return setting(argument, **select_named_arguments(setting, **masks))
 
-    def freeze_setting(self, name: str, argument: Any, **masks: Any) -> Callable:
+    def freeze_setting(self, name: str, argument: Any, **inputs: Any) -> Callable:
         """Returns the user's function as it is, or their module's `apply` with fixed variables."""
         setting = self._get_callable(name)
         if not isinstance(setting, nn.Module):
             return setting
-        self.call_setting(name, argument, **masks)
+        self.call_setting(name, argument, **inputs)
 
         rngs = {}
         if self.dropout_on and setting.has_rng("dropout"):
@@ -126,12 +126,12 @@ class _LinenScope(Scope):
             for collection, values in variables.items()
             if collection not in ("intermediates", "losses")  # outputs of the call above
         }
-        fixed = (module, self.dropout_on, variables, rngs, select_named_arguments(module, **masks))
+        fixed = (module, self.dropout_on, variables, rngs)
         try:
             hash(module)
         except TypeError:
             # It holds an array, so it cannot be a static argument: each call compiles a new solve.
-            return lambda x: _apply_frozen(*fixed, x)
+            return lambda x, **inputs: _apply_frozen(*fixed, x, **inputs)
         return jax.tree_util.Partial(_apply_frozen, *fixed)
 
     def _get_callable(self, name: str) -> Any:
@@ -143,13 +143,13 @@ class _LinenScope(Scope):
 
 
 def _apply_frozen(
-    module: nn.Module, train: bool, variables: dict, rngs: dict, masks: dict, x: Any
+    module: nn.Module, train: bool, variables: dict, rngs: dict, x: Any, **inputs: Any
 ) -> Any:
     """Applies a module inside an ODE solve, and discards the variables that it updates.
 
     It returns the output of `module` for `x`, in the mode `train`. `variables` and `rngs` are as in
-    `module.apply`, and `masks` are passed as keyword arguments.
+    `module.apply`, and `inputs` are passed as keyword arguments.
     """
     with in_mode(train):
-        output, _ = module.apply(variables, x, **masks, rngs=rngs, mutable=list(variables))
+        output, _ = module.apply(variables, x, **inputs, rngs=rngs, mutable=list(variables))
     return output

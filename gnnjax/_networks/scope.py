@@ -104,9 +104,10 @@ class Scope(abc.ABC):
         """Calls the user's function or module in the setting `name`, with the masks it names."""
 
     @abc.abstractmethod
-    def freeze_setting(self, name: str, argument: Any, **masks: Any) -> Callable:
+    def freeze_setting(self, name: str, argument: Any, **inputs: Any) -> Callable:
         """Returns the user's function or module in the setting `name` as a pure function.
 
         An ODE solver may call that any number of times, and each call has the same dropout mask.
-        A module is first called on `argument`, which makes its weights and updates its statistics.
+        A module is first called on `argument` and the keywords `inputs`, which makes its weights
+        and updates its statistics. Each later call passes its own argument and keywords.
         """

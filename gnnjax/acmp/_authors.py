@@ -15,7 +15,7 @@ from gnnjax.acmp._arguments import (
     read_state,
     zero_self_loops,
 )
-from gnnjax.acmp._equation import Reaction, react
+from gnnjax.acmp._terms import Reaction, check_time, make_reaction, react, read_start
 from gnnjax.graph import count_edges, count_nodes
 
 
@@ -30,6 +30,8 @@ def authors_field(
     reaction: Reaction | None = None,
     source: Float[Tensor, "N D"] | None = None,
     edge_mask: Shaped[Tensor, " E"] | None = None,
+    t: Scalar = 0.0,
+    x0: Float[Tensor, "N D"] | None = None,
     fused: bool = True,
 ) -> Float[Array, "N D"]:
     """dx/dt as the authors' code has it. Solve it with `integrate`.
@@ -50,9 +52,13 @@ def authors_field(
         reaction: A function from x to [N, D], which takes the place of the double well x (1 - x²).
         source: Added to the rate. The authors use a learned multiple of x(0).
         edge_mask: Multiplies each edge's beta. Give it to `authors_coupling` too.
+        t: The time, for a reaction that names it, as in `field`.
+        x0: The state at the start, likewise. By default `graph.nodes`.
         fused: False takes all the edges at once, with plain gathers and scatters.
     """
     x = read_state(graph)
+    check_time(t)
+    reaction = make_reaction(reaction, read_start(graph, x0))
     check_array("loop_weights", loop_weights, "floating-point", N=x.shape[0])
     if callable(beta) or np.ndim(beta) != 0:
         raise ValueError(
@@ -65,7 +71,8 @@ def authors_field(
     from_senders = ops.propagate(graph, x, zero_self_loops(graph, net_weights), fused=fused)
     interaction = from_senders + own_weights[:, None] * x
     rate = broadcast_to_channels("alpha", alpha, x) * interaction
-    rate = rate + broadcast_to_channels("delta", delta, x) * react(reaction, x)
+    reaction_rate = react(reaction, t, graph._replace(nodes=x))
+    rate = rate + broadcast_to_channels("delta", delta, x) * reaction_rate
     if source is not None:
         check_array("source", source, "floating-point", N=x.shape[0], D=x.shape[1])
         rate = rate + jnp.asarray(source, x.dtype)

@@ -1,17 +1,15 @@
 """The paper's equation, and its solution."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import diffrax
 import jax
-import jax.numpy as jnp
 import jraph
 from jaxtyping import Array, Bool, Float
 
 from gnnjax import ops
-from gnnjax._arrays import Scalar, Tensor, check_array, expand_to
+from gnnjax._arrays import Scalar, Tensor, check_array, expand_to, masked
 from gnnjax.acmp._arguments import (
     add_by_edge,
     broadcast_beta,
@@ -23,10 +21,17 @@ from gnnjax.acmp._arguments import (
 )
 from gnnjax.acmp._integrate import ATOL, MAX_STEPS, RTOL, integrate
 from gnnjax.acmp._solvers import Split
+from gnnjax.acmp._terms import (
+    Coupling,
+    Reaction,
+    Term,
+    check_time,
+    make_reaction,
+    make_term,
+    react,
+    read_start,
+)
 from gnnjax.graph import count_edges
-
-Coupling = Callable[[jraph.GraphsTuple], Tensor]
-Reaction = Callable[[jax.Array], Tensor]
 
 
 def field(
@@ -38,6 +43,8 @@ def field(
     beta: Scalar | Coupling = 0.0,
     reaction: Reaction | None = None,
     trapping: bool = False,
+    t: Scalar = 0.0,
+    x0: Float[Tensor, "N D"] | None = None,
     fused: bool = True,
 ) -> Float[Array, "N D"]:
     """The paper's dx/dt at the state `graph.nodes`.
@@ -47,6 +54,9 @@ def field(
         dx_i/dt = alpha * Σ_j (a_ij - beta_ij) (x_j - x_i) + delta * x_i (1 - x_i²)
 
     An edge attracts where a > beta and repels where a < beta. With beta = delta = 0 this is GRAND.
+
+    After its first argument, a function among `weights`, `beta` and `reaction` may name `x0` and
+    `t`, and a reaction `graph` too, whose nodes are x. It then gets them by keyword.
 
     Args:
         graph: Its nodes are x.
@@ -58,6 +68,9 @@ def field(
             [E, D]; or a function from the graph to such an array.
         reaction: A function from x to [N, D], which takes the place of the double well x (1 - x²).
         trapping: Multiply the interaction by (1 - x_i²)², which holds a feature in its well.
+        t: The time, for the functions that name it.
+        x0: The state at the start, for the functions that name it. By default `graph.nodes`, so
+            pass it from a field of your own.
         fused: False takes all the edges at once, with plain gathers and scatters.
 
     Examples:
@@ -65,8 +78,10 @@ def field(
         >>> print(gnnjax.acmp.field(graph, np.ones(1), alpha=1.0, delta=0.5, beta=0.25)[:, 0])
         [  1.5 -12. ]
     """
-    rate = make_field(graph, weights, alpha, delta, beta, reaction, trapping, fused)
-    return cast_like_nodes(graph, rate(0, graph))
+    check_time(t)
+    x0 = read_start(graph, x0)
+    rate = make_field(graph, weights, alpha, delta, beta, reaction, trapping, x0, fused)
+    return cast_like_nodes(graph, rate(t, graph))
 
 
 def solve(
@@ -108,9 +123,10 @@ def solve(
         [ 1.73 -1.73]
     """
     solver, delta = split_off_well(graph, solver, delta, reaction)
+    x0 = read_masked_start(graph, node_mask)
     return integrate(
         graph,
-        make_field(graph, weights, alpha, delta, beta, reaction, trapping, fused=True),
+        make_field(graph, weights, alpha, delta, beta, reaction, trapping, x0, fused=True),
         t1=t1,
         ts=ts,
         steps=steps,
@@ -137,9 +153,9 @@ class Field:
         fixed: The rest of a - beta for each edge, and its sum over each node's incoming edges.
     """
 
-    varying: dict[str, Coupling]
+    varying: dict[str, Term]
     fixed: tuple[jax.Array, jax.Array]
-    reaction: Reaction | None
+    reaction: Term | None
     alpha: jax.Array
     delta: jax.Array
     trapping: bool = dataclasses.field(metadata={"static": True})
@@ -148,11 +164,12 @@ class Field:
     def __call__(self, t: Scalar, graph: jraph.GraphsTuple) -> jax.Array:
         """Computes dx/dt at the state `graph.nodes`."""
         x = ops.store(read_state(graph))
+        graph = graph._replace(nodes=x)
         net_weights, totals = self.fixed  # w = a - beta
         if self.varying:
             num_edges = net_weights.shape[0]
             for name, function in self.varying.items():
-                term = function(graph._replace(nodes=x))
+                term = function(graph, t, graph)
                 term = broadcast_to_edges(f"{name}(graph)", term, num_edges, x)
                 if name == "beta":
                     term = -term
@@ -164,7 +181,7 @@ class Field:
         interaction = from_senders - expand_to(totals, 2) * x
         if self.trapping:
             interaction *= (1 - x * x) ** 2
-        return ops.store(self.alpha * interaction + self.delta * react(self.reaction, x))
+        return ops.store(self.alpha * interaction + self.delta * react(self.reaction, t, graph))
 
     @property
     def causes(self) -> str:
@@ -195,9 +212,13 @@ def make_field(
     beta: Scalar | Coupling,
     reaction: Reaction | None,
     trapping: bool,
+    x0: jax.Array,
     fused: bool,
 ) -> Field:
-    """Checks the arguments of `field`, and computes once what does not depend on the state."""
+    """Checks the arguments of `field`, and computes once what does not depend on the state.
+
+    `x0` is for the functions that name it.
+    """
     x = read_state(graph)
     num_edges = count_edges(graph)
     if callable(beta):
@@ -207,10 +228,11 @@ def make_field(
     if not callable(weights):
         fixed = add_by_edge(fixed, broadcast_to_edges("weights", weights, num_edges, x))
     terms = {"weights": weights, "beta": beta}
+    varying = {name: make_term(name, term, x0=x0) for name, term in terms.items() if callable(term)}
     return Field(
-        varying={name: term for name, term in terms.items() if callable(term)},
+        varying=varying,
         fixed=_sum_incoming_weights(graph, fixed),
-        reaction=reaction,
+        reaction=make_reaction(reaction, x0),
         alpha=broadcast_to_channels("alpha", alpha, x),
         delta=broadcast_to_channels("delta", delta, x),
         trapping=bool(trapping),
@@ -218,15 +240,12 @@ def make_field(
     )
 
 
-def react(reaction: Reaction | None, x: jax.Array) -> jax.Array:
-    """Computes the reaction term at x, which is by default the double well."""
-    if reaction is None:
-        return x * (1 - x * x)
-    if not callable(reaction):
-        raise TypeError(f"reaction must be a function of the state, got {reaction!r}")
-    rate = reaction(x)
-    check_array("reaction(x)", rate, "floating-point", N=x.shape[0], D=x.shape[1])
-    return jnp.asarray(rate, x.dtype)
+def read_masked_start(graph: jraph.GraphsTuple, node_mask: Tensor | None) -> jax.Array:
+    """Returns the state as a solve starts from it, with zeros where `node_mask` is False."""
+    x0 = read_state(graph)
+    if node_mask is not None:
+        check_array("node_mask", node_mask, "boolean", N=x0.shape[0])
+    return masked(node_mask, x0)
 
 
 def split_off_well(

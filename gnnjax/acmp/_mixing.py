@@ -11,7 +11,8 @@ from gnnjax import ops
 from gnnjax._arrays import Scalar, Tensor
 from gnnjax._networks import layers
 from gnnjax._networks.scope import Parameter, Plan, Weights
-from gnnjax.acmp._equation import Field, Reaction, react
+from gnnjax.acmp._equation import Field
+from gnnjax.acmp._terms import Term, react
 
 
 def plan_mixing(width: int, edge_features: int | None) -> Plan:
@@ -43,7 +44,7 @@ class MixingField:
     weights: Weights
     interaction: Field
     delta: Scalar
-    reaction: Reaction | None
+    reaction: Term | None
     dropout_factors: jax.Array | None
     edges: Tensor | None
     edge_mask: Tensor | None
@@ -66,7 +67,7 @@ class MixingField:
         hidden = jax.nn.gelu(self._project("hidden", jnp.concatenate([z, interaction], axis=1)))
         if self.dropout_factors is not None:
             hidden = hidden * self.dropout_factors
-        return self._project("output", hidden) + self.delta * react(self.reaction, x)
+        return self._project("output", hidden) + self.delta * react(self.reaction, t, graph)
 
     def _project(self, name: str, rows: jax.Array) -> jax.Array:
         """Applies the MLP's linear map "hidden" or "output"."""

@@ -1,6 +1,7 @@
 """Flax Linen modules, which own parameters and call the pure functions."""
 
 from gnnjax._networks.hooks import Hooks
+from gnnjax.acmp._layer import ACMPLayer
 from gnnjax.acmp._network import ACMP
 from gnnjax.gat._network import GAT, GATLayer
 from gnnjax.graph_bert._network import Encoding, GraphBert
@@ -12,6 +13,7 @@ __all__ = [
     "GAT",
     "GCN",
     "GIN",
+    "ACMPLayer",
     "Encoding",
     "GATLayer",
     "GraphBert",

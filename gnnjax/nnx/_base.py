@@ -174,13 +174,13 @@ class _NNXScope(Scope):
             nnx.update(setting, nnx.state(copy, UPDATED))
         return output
 
-    def freeze_setting(self, name: str, argument: Any, **masks: Any) -> Callable:
+    def freeze_setting(self, name: str, argument: Any, **inputs: Any) -> Callable:
         """Returns the user's function as it is, or a function that calls a copy of their module."""
         setting = getattr(self.module, name)
         if not isinstance(setting, nnx.Module):
             return setting
-        self.call_setting(name, argument, **masks)
-        graphdef, state, options = self._split_in_mode(setting, masks)
+        self.call_setting(name, argument, **inputs)
+        graphdef, state, options = self._split_in_mode(setting, {})
         return jax.tree_util.Partial(_call_frozen, graphdef, state, options)
 
     def _split_in_mode(
@@ -212,9 +212,9 @@ def _merge_copy(graphdef: Any, state: Any) -> Any:
     return nnx.merge(graphdef, jax.tree.map(lambda x: x, state))
 
 
-def _call_frozen(graphdef: Any, state: Any, options: dict, argument: Any) -> Any:
+def _call_frozen(graphdef: Any, state: Any, options: dict, argument: Any, **inputs: Any) -> Any:
     """Calls a copy of a module inside an ODE solve, and discards the variables that it updates.
 
-    The copy is merged from `graphdef` and `state`, and the result is `copy(argument, **options)`.
+    The copy is merged from `graphdef` and `state`, and gets `options` and `inputs` as keywords.
     """
-    return _merge_copy(graphdef, state)(argument, **options)
+    return _merge_copy(graphdef, state)(argument, **options, **inputs)

@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict
 
 from gnnjax import nn
 from gnnjax.nnx._adapter import Adapter, Definition
-from gnnjax.nnx._modules import ACMP, GAT, GCN, GIN, GATLayer, GraphBert
+from gnnjax.nnx._modules import ACMP, GAT, GCN, GIN, ACMPLayer, GATLayer, GraphBert
 from gnnjax.nnx._state import (
     CONSTANTS,
     TRANSIENT,
@@ -27,6 +27,7 @@ TWINS: Mapping[type, Any] = {
     GATLayer: nn.GATLayer,
     GAT: nn.GAT,
     GraphBert: nn.GraphBert,
+    ACMPLayer: nn.ACMPLayer,
     ACMP: nn.ACMP,
     GCN: nn.GCN,
     GIN: nn.GIN,
@@ -39,6 +40,15 @@ _PARAMETERS_BY_SIZE = {
         "features/kernel",
         "token_residual",
         "kernel",
+        # An `ACMPLayer` has a weight for each channel, unless its coefficients are all fixed.
+        "query/kernel",
+        "mixing/norm_scale",
+        "alpha_logit",
+        "alpha_softplus",
+        "alpha_unbounded",
+        "delta_logit",
+        "delta_softplus",
+        "delta_unbounded",
     ),
     "edge_features": ("layer0/edge_kernel", "mixing/edge_kernel", "edge_kernel"),
 }
@@ -119,7 +129,7 @@ def from_linen(
     A saved run loads by `from_linen(predictor.model, predictor.variables)`.
 
     Args:
-        module: A `GAT`, `GATLayer`, `GraphBert`, `ACMP`, `GCN` or `GIN`.
+        module: A `GAT`, `GATLayer`, `GraphBert`, `ACMP`, `ACMPLayer`, `GCN` or `GIN`.
         variables: As `load` takes them. They also tell the widths of the input.
         rngs: For dropout in further training. By default `nnx.Rngs(0)`.
 
@@ -133,8 +143,9 @@ def from_linen(
     twin = nnx_classes.get(type(module))
     if twin is None:
         raise TypeError(
-            f"module must be gnnjax.nn's GAT, GATLayer, GraphBert, ACMP, GCN or GIN, got "
-            f"{type(module).__name__}; for any other, build the NNX module and use gnnjax.nnx.load"
+            f"module must be gnnjax.nn's GAT, GATLayer, GraphBert, ACMP, ACMPLayer, GCN or GIN, "
+            f"got {type(module).__name__}; for any other, build the NNX module and use "
+            "gnnjax.nnx.load"
         )
     if rngs is None:
         rngs = nnx.Rngs(0)

@@ -8,9 +8,12 @@ import diffrax
 import jraph
 from jaxtyping import Bool, Float, Shaped
 
-from gnnjax._arrays import Scalar, Tensor, check_count
+from gnnjax._arrays import Scalar, Tensor, check_array, check_count
+from gnnjax._networks import layers
 from gnnjax._networks.scope import Plan
+from gnnjax.acmp import _layer as acmp_layer
 from gnnjax.acmp import _network as acmp
+from gnnjax.acmp._settings import ACMPLayerSettings, ACMPSettings, Masks
 from gnnjax.gat import _network as gat
 from gnnjax.graph_bert import Context
 from gnnjax.graph_bert import _network as graph_bert
@@ -133,7 +136,71 @@ class GraphBert(graph_bert.GraphBertSettings, _Shell):
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class ACMP(acmp.ACMPSettings, _Shell):
+class ACMPLayer(ACMPLayerSettings, _Shell):
+    """`nn.ACMPLayer` as an NNX module, with the same settings and the same paths to its weights.
+
+    `coupling`, `beta` and `reaction` may be NNX modules.
+
+    Attributes:
+        in_features: D, the width of `graph.nodes` and of the output.
+        edge_features: With `use_edges`, the width of `graph.edges`; 1 for weights [E].
+        rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
+
+    Examples:
+        >>> from flax import nnx
+        >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
+        >>> layer = gnnjax.nnx.ACMPLayer(5, t1=2.0, rngs=nnx.Rngs(0))
+        >>> layer(graph).nodes.shape
+        (3, 5)
+    """
+
+    edge_features: int | None = dataclasses.field(default=None, kw_only=True)
+
+    def __call__(
+        self,
+        graph: jraph.GraphsTuple,
+        *,
+        train: bool | None = None,
+        edge_mask: Shaped[Tensor, " E"] | None = None,
+        node_mask: Bool[Tensor, " N"] | None = None,
+        sow: bool = False,
+    ) -> jraph.GraphsTuple:
+        """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.ACMPLayer`."""
+        self._check_width(graph)
+        masks = Masks(node_mask, edge_mask)
+        return acmp_layer.apply_acmp_layer(self._scope(train, sow), self, graph, masks)
+
+    def trajectory(
+        self,
+        graph: jraph.GraphsTuple,
+        ts: Sequence[Scalar] | Tensor,
+        *,
+        train: bool | None = None,
+        edge_mask: Shaped[Tensor, " E"] | None = None,
+        node_mask: Bool[Tensor, " N"] | None = None,
+    ) -> diffrax.Solution:
+        """The ODE's solution, whose `.ys` [len(ts), N, D] are the states at the times `ts`.
+
+        They increase from 0 up, and may pass `t1`. The other arguments are those of a call.
+        """
+        self._check_width(graph)
+        masks = Masks(node_mask, edge_mask)
+        return acmp_layer.solve_layer(self._scope(train, sow=False), self, graph, masks, ts)
+
+    def _plan(self) -> Plan:
+        """Plans the weights that the shell makes when this module is built."""
+        return acmp_layer.plan_ode(self, self.in_features, _get_edge_features(self))
+
+    def _check_width(self, graph: jraph.GraphsTuple) -> None:
+        """Raises unless the nodes have the width `in_features`, if any weight depends on that."""
+        layers.count_features(graph)  # which checks that they are an array [N, F]
+        if any(not name.startswith(("beta_", "t1_")) for name in self._planned):
+            width = self.in_features
+            check_array("graph.nodes", graph.nodes, "floating-point", N=None, in_features=width)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class ACMP(ACMPSettings, _Shell):
     """`nn.ACMP` as an NNX module, with the same settings and the same paths to its weights.
 
     `coupling`, `beta` and `reaction` may be NNX modules.
@@ -163,7 +230,7 @@ class ACMP(acmp.ACMPSettings, _Shell):
         sow: bool = False,
     ) -> jraph.GraphsTuple:
         """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.ACMP`."""
-        masks = acmp.Masks(node_mask, edge_mask)
+        masks = Masks(node_mask, edge_mask)
         return acmp.apply_acmp(self._scope(train, sow), self, graph, masks)
 
     def trajectory(
@@ -179,7 +246,7 @@ class ACMP(acmp.ACMPSettings, _Shell):
 
         They increase from 0 up, and may pass `t1`. The other arguments are those of a call.
         """
-        masks = acmp.Masks(node_mask, edge_mask)
+        masks = Masks(node_mask, edge_mask)
         return acmp.solve_trajectory(self._scope(train, sow=False), self, graph, masks, ts)
 
     def _plan(self) -> Plan:
@@ -237,7 +304,7 @@ class GIN(baselines.BaselineSettings, _Shell):
         return baselines.plan_gin(self, self.in_features)
 
 
-def _get_edge_features(module: GAT | GATLayer | ACMP) -> int | None:
+def _get_edge_features(module: GAT | GATLayer | ACMP | ACMPLayer) -> int | None:
     """Returns `module.edge_features`, after checking that it is given just when `use_edges` is."""
     if module.use_edges:
         check_count("with use_edges, edge_features", module.edge_features)
