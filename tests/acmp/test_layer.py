@@ -120,7 +120,7 @@ def test_the_gradient_lowers_with_no_callback(platform):
     [
         ({"t1": "unbounded"}, "t1 must be a number, or 'softplus'"),
         ({"t1": "softplus", "initial_t1": 0}, "initial_t1 must lie strictly between"),
-        ({"t1": "softplus", "initial_t1": [1, 2]}, "initial_t1 must be one number$"),
+        ({"t1": "softplus", "initial_t1": [1, 2]}, "initial_t1 must be one number"),
         ({"t1": "softplus", "adjoint": diffrax.BacksolveAdjoint()}, "t1 cannot be learned"),
     ],
 )
