@@ -51,6 +51,12 @@ RESULTS = {
         assert best.types[1] == ("item",) * 15
         assert np.mean(np.mod(best.ids, tastes) == np.mod(best.partners, tastes)) > 0.7
     """,
+    "7-graph-odes": """
+        assert len(errors) == 4 and max(errors.values()) < 1e-3, errors
+        assert mean_error < 0.06 and abs(variance_ratio - 1) < 0.06, (mean_error, variance_ratio)
+        assert np.allclose(fitted["alpha_logit"], 0.8, atol=0.03), fitted
+        assert np.allclose(fitted["delta_logit"], 0.3, atol=0.01), fitted
+    """,
 }
 STAND_IN_FOR_PIP = """
 import pathlib, sys

@@ -1,6 +1,7 @@
 """The paper's equation, and its solution."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import diffrax
@@ -93,9 +94,12 @@ def solve(
     beta: Scalar | Coupling = 0.0,
     reaction: Reaction | None = None,
     trapping: bool = False,
+    t0: Scalar = 0.0,
     t1: Scalar,
     ts: Any = None,
     steps: int | None = None,
+    noise: Callable[[jax.Array, jraph.GraphsTuple], Any] | None = None,
+    key: Any = None,
     solver: str | diffrax.AbstractSolver = "dopri5",
     step_size: Scalar | None = None,
     rtol: Scalar = RTOL,
@@ -105,11 +109,12 @@ def solve(
     controller: diffrax.AbstractStepSizeController | None = None,
     adjoint: diffrax.AbstractAdjoint | None = None,
 ) -> diffrax.Solution:
-    """Solves `field` from x(0) = `graph.nodes` to the time `t1`.
+    """Solves `field` from x(t0) = `graph.nodes` to the time `t1`.
 
     `weights`, `alpha`, `delta`, `beta`, `reaction` and `trapping` are as in `field`. The other
     arguments and the result are as in `integrate`: `.ys[-1]` is x(t1), or NaN if the solve failed.
-    Gradients reach x(0), `t1`, the coefficients, and whatever the functions among them close over.
+    A function that names `x0` gets x(t0). Gradients reach that, the times, the coefficients, and
+    whatever the functions among them close over.
 
     `solver` may also be "split": each step is Euler's for the interaction, and then exact for the
     double well. Unlike "euler", it does not blow up when the wells are deep or x is large.
@@ -127,9 +132,12 @@ def solve(
     return integrate(
         graph,
         make_field(graph, weights, alpha, delta, beta, reaction, trapping, x0, fused=True),
+        t0=t0,
         t1=t1,
         ts=ts,
         steps=steps,
+        noise=noise,
+        key=key,
         solver=solver,
         step_size=step_size,
         rtol=rtol,

@@ -185,6 +185,19 @@ def test_each_equation_of_the_network_hands_on_the_inputs(equation):
     assert_close(solution.ys[-1], 3 * X0 * (1 + mask[:, None]))
 
 
+def test_a_solve_runs_in_reverse_from_its_start_time():
+    terms = {"alpha": 0, "delta": 1, "reaction": lambda x, t, x0: t * x0}
+    assert_close(acmp.solve(GRAPH, GCN, **terms, t0=2.0, t1=1.0).ys[-1], (1 - 1.5) * X0, 1e-4)
+
+
+@pytest.mark.parametrize("solver", ["euler", "split"])
+def test_a_solve_with_noise_has_the_variance_of_brownian_motion(solver):
+    graph = GRAPH._replace(nodes=np.zeros((6, 1000), "f"))
+    options = {"noise": lambda t, graph: 0.5, "key": KEY, "solver": solver, "step_size": 0.5}
+    x1 = acmp.solve(graph, GCN, alpha=0, delta=0, t0=1.0, t1=3.0, **options).ys[-1]
+    assert abs(x1.var() - 0.5**2 * 2) < 0.04  # four standard errors
+
+
 def test_a_first_argument_and_a_bound_keyword_keep_their_meaning():
     def rate(reaction):
         return acmp.field(GRAPH, GCN, alpha=0, delta=1, reaction=reaction, t=5.0)
