@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import diffrax
 import jraph
@@ -191,7 +192,7 @@ class ACMPLayer(ACMPLayerSettings, _Shell):
         """Plans the weights that the shell makes when this module is built."""
         return acmp_layer.plan_ode(self, self.in_features, _get_edge_features(self))
 
-    def _check_width(self, graph: jraph.GraphsTuple) -> None:
+    def _check_width(self: Any, graph: jraph.GraphsTuple) -> None:
         """Raises unless the nodes have the width `in_features`, if any weight depends on that."""
         layers.count_features(graph)  # which checks that they are an array [N, F]
         if any(not name.startswith(("beta_", "t1_")) for name in self._planned):
