@@ -57,7 +57,7 @@ class Packing:
         for path, leaf in leaves:
             check_dense(leaf)
             name = f"graph.{part}{jax.tree_util.keystr(path)}"
-            check_rows(name, leaf, **{_ROW_AXES[part]: num_rows})
+            check_rows(name, leaf, "floating-point", **{_ROW_AXES[part]: num_rows})
             num_rows = leaf.shape[0]
         arrays = [leaf for _, leaf in leaves]
         return cls(part, structure, tuple(x.shape for x in arrays), sum_dtype(*arrays))

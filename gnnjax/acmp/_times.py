@@ -103,7 +103,7 @@ class CheckedTimes(diffrax.AbstractAdjoint):
     inner: diffrax.AbstractAdjoint
     ts: jax.Array  # times the solve's direction, as diffrax's loop wants them
 
-    def loop(self, *, saveat: diffrax.SaveAt, **arguments: Any) -> Any:  # type: ignore[override]
+    def loop(self, *, saveat: diffrax.SaveAt, **arguments: Any) -> Any:
         """Runs the inner adjoint's loop, with `ts` in place of the times in `saveat`."""
         saveat = eqx.tree_at(lambda saveat: saveat.subs.ts, saveat, self.ts)
         return self.inner.loop(saveat=saveat, **arguments)

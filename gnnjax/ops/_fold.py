@@ -332,7 +332,7 @@ def _fold_impl(*operands: jax.Array, call: FoldCall) -> list[jax.Array]:
     # As in JAX, an array that was put on a device decides, and else the default device does.
     placed = [x for x in operands if getattr(x, "committed", False)]
     deciding = placed[0] if placed else jnp.zeros(())
-    device = next(iter(deciding.sharding.addressable_devices))
+    device: Any = next(iter(deciding.sharding.addressable_devices))
     with jax.default_device(device):
         return _run_kernel(*operands, call=call, platform=device.platform)
 
