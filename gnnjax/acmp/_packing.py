@@ -147,11 +147,20 @@ class GraphPacking:
 
     @classmethod
     def of(cls, graph: jraph.GraphsTuple, rate: jraph.GraphsTuple) -> "GraphPacking":
-        """Returns the packing of the nodes, and of the edges and globals if they have a rate."""
+        """Returns the packing of the nodes, and of the edges and globals if they have a rate.
+
+        It refuses a rate that is the graph's own array, as `graph._replace(nodes=...)` leaves it.
+        """
         packings = [Packing.of(graph)]
         for part in ("edges", "globals"):
             if getattr(rate, part) is None:
                 continue
+            if getattr(rate, part) is getattr(graph, part):
+                raise ValueError(
+                    f"field returned graph.{part} as their own rate, so they would grow "
+                    f"exponentially; to keep them fixed, field must return {part}=None; if that "
+                    f"growth is meant, return 1.0 * graph.{part}"
+                )
             try:
                 packings.append(Packing.of(graph, part))
             except (TypeError, ValueError) as error:

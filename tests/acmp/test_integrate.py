@@ -168,6 +168,14 @@ def test_padding_edges_and_graphs_stand_still_and_change_no_step(x64):
     assert not found.ys.globals["total"][:, 1:].any()
 
 
+def test_edges_that_a_field_hands_back_are_not_taken_for_their_rate():
+    def layer(t, graph):
+        return graph._replace(nodes=-graph.nodes)
+
+    with pytest.raises(ValueError, match="must return edges=None"):
+        acmp.integrate(GRAPH._replace(edges=WEIGHTS), layer, t1=1.0)
+
+
 def test_edges_with_no_rate_stay_fixed():
     graph = gnnjax.make_graph([[1.0], [0.0]], [0], [1])._replace(edges=np.array([3]))
 
@@ -253,7 +261,7 @@ NOISY = {"noise": lambda t, graph: 0.1, "key": KEY, "step_size": 0.1}
         ({"t0": 2.0, "ts": [0.5]}, "ts must not pass t1"),
         ({"field": lambda t, g: g._replace(edges=WEIGHTS)}, "graph.edges must hold.*edges=None"),
         (
-            {"graph": WHOLE, "field": lambda t, g: g._replace(edges=g.nodes[:, 0])},
+            {"graph": WHOLE, "field": lambda t, g: g._replace(edges=g.nodes[:, 0], globals=None)},
             r"field\(t, graph\).edges must have shape \[E=8\]",
         ),
         (NOISY | {"noise": 0.1}, "noise must be a function"),
