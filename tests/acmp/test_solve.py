@@ -44,7 +44,8 @@ def exact_well(x0, t=1.0):
 def test_equals_scipy_at_chosen_times(x64, kind):
     ours, theirs = (acmp.GATCoupling(**ATTENTION), ATTENTION) if kind == "gat" else (WEIGHTS,) * 2
     terms = TERMS | {"trapping": kind == "trapping"}
-    solution = acmp.solve(GRAPH, ours, **terms, t1=2.0, ts=[0, 0.3, 1.0], **TIGHT)
+    tolerances = {"rtol": 1e-13, "atol": 1e-13}  # a step over a kink of GAT's score loses digits
+    solution = acmp.solve(GRAPH, ours, **terms, t1=2.0, ts=[0, 0.3, 1.0], **tolerances)
     assert solution.result == RESULTS.successful
     assert solution.ts.tolist() == [0, 0.3, 1, 2]
     assert_close(solution.ys, reference([0, 0.3, 1, 2], weights=theirs, **terms), 1e-8)

@@ -171,7 +171,7 @@ def test_every_row_of_a_study_is_a_valid_recipe(study):
         ("acmp --set t1=-1", "t1 must be finite and at least 0"),
         ("acmp --random-splits", "random_split and largest_component are for cora"),
         ("gat --set residual=no", "residual must be true or false"),
-        ("acmp --set t1=long", "t1 cannot be the text 'long'"),
+        ("acmp --set t1=long", "t1 must be a number, or 'softplus' to learn it; got 'long'"),
         ("graph-bert --set context_size=0", "size must be at least 1"),
         ("graph-bert --set frozen=true", "frozen needs an encoder"),
         ("gat --set hidden=8", "hidden must be a list"),

@@ -76,7 +76,7 @@ def test_an_epoch_of_mini_batches_is_one_trace_and_learns():
     options = {"train_mask": data.train_mask, "val_mask": data.val_mask, "progress": False}
     options |= {"optimizer": optax.adam(0.02), "epochs": 15}
     first, again = (train.fit(Counting(), sampler, data.labels, **options) for _ in range(2))
-    assert traces.count(True) == 3  # for the checks of each fit, and once for the step
+    assert traces.count(True) == 5  # at two sizes for the checks of each fit, and once for the step
     assert first.history["val_score"].max() > 0.75
     assert (first.history["train_loss"] == again.history["train_loss"]).all()
 

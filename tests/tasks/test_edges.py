@@ -169,7 +169,7 @@ def test_plain_batches_serve_a_model_that_reads_no_edges():
 
     sampler = sample.NodeSampler(GRAPH, batch_size=6)
     variables = fit(Rows(), sampler, epochs=1).variables
-    dense = variables["params"]["dense"]
+    dense = jax.device_get(variables["params"]["dense"])
     expected = dense_readout(
         variables["params"], GRAPH.nodes @ dense["kernel"] + dense["bias"], GRAPH
     )
