@@ -17,10 +17,10 @@ ELEMENTWISE = frozenset(
     bitcast_convert_type cbrt ceil clamp clz complex conj convert_element_type copy cos cosh
     device_put digamma div eq eq_to erf erf_inv erfc exp exp2 expm1 floor ge gnnjax_store gt igamma
     igammac imag integer_pow is_finite le le_to lgamma log log1p log2 logistic lt lt_to max min mul
-    mulhi name ne neg nextafter not optimization_barrier or polygamma population_count pow pvary
-    real reduce_precision regularized_incomplete_beta rem round rsqrt select_n sharding_constraint
-    shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt square stop_gradient
-    sub tan tanh xor zeta""".split()  # noqa: SIM905
+    mulhi name ne neg nextafter not one_minus_square optimization_barrier or polygamma polynomial
+    population_count pow pvary real reduce_precision regularized_incomplete_beta rem round rsqrt
+    select_n sharding_constraint shift_left shift_right_arithmetic shift_right_logical sign sin sinh
+    sqrt square stop_gradient sub tan tanh xor zeta""".split()  # noqa: SIM905
 )
 # These move or combine rows only by changing their number, which is seen from the shapes.
 _BY_SHAPE = frozenset(

@@ -40,7 +40,7 @@ OPERAND_DTYPES = {
         ("convert_element_type iota select_n", _ALL),
         ("eq ne lt le gt ge max min reduce_max reduce_min", _ALL),
         ("add add_any sub mul neg square integer_pow reduce_sum dot_general", _NUMBERS),
-        ("div abs sqrt floor ceil", _FLOATS),
+        ("div abs sqrt floor ceil one_minus_square", _FLOATS),
         (" ".join(functions.BY_NAME), _HELD_AS_FLOAT32),
         ("and or xor not reduce_and reduce_or", _BOOL | _INTEGERS),
         ("shift_left shift_right_logical shift_right_arithmetic", _INTEGERS),

@@ -217,6 +217,9 @@ class Vectors:
             return self._power(xs[0], params["y"], dtype)
         if name == "square":
             return self._power(xs[0], 2, dtype)
+        if name == "one_minus_square":  # the derivative of tanh, in newer releases of JAX
+            ones = self.constant(np.ones(xs[0].slots.shape), dtype)
+            return self.apply("mul", self.apply("add", ones, xs[0]), self.apply("sub", ones, xs[0]))
         if name == "add_any":
             name = "add"
         return self.apply(name, *xs, dtype=dtype)
