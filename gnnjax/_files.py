@@ -10,12 +10,34 @@ from typing import IO, Any, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PARTIAL = ".gnnjax-partial-"  # begins the name of what a killed process may leave behind
-UNICODE = ("utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be")))
-# The encodings that are read with no option: those that spreadsheets save in.
+UNICODE = (
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
+)
+# These encodings are read with no option, since spreadsheets save in them.
 _ENCODINGS = (
     *UNICODE,
-    *(f"cp{number}" for number in (932, 949, *range(1250, 1258))),
-    *("iso8859-1", "iso8859-15", "koi8-r", "euc-jp", "gb18030"),
+    "cp932",  # Japanese
+    "cp949",  # Korean
+    "cp1250",  # Central European
+    "cp1251",  # Cyrillic
+    "cp1252",  # Western
+    "cp1253",  # Greek
+    "cp1254",  # Turkish
+    "cp1255",  # Hebrew
+    "cp1256",  # Arabic
+    "cp1257",  # Baltic
+    "iso8859-1",  # Western
+    "iso8859-15",  # Western
+    "koi8-r",  # Cyrillic
+    "euc-jp",  # Japanese
+    "gb18030",  # Chinese
 )
 
 

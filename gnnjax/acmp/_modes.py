@@ -103,7 +103,8 @@ def _call_jvp(fast: Callable, general: Callable, primals: tuple, tangents: tuple
         """Maps the perturbed leaves' tangents to the output's, by the general function."""
         leaves, _ = residuals
         function = fix_unperturbed(compute_general_output, leaves)
-        _, output_tangent = jax.jvp(function, select_perturbed(leaves), list(tangents))
+        primals = select_perturbed(leaves)
+        _, output_tangent = jax.jvp(function, primals, list(tangents))
         return output_tangent
 
     def pull_back(residuals: tuple, cotangent: jax.Array) -> tuple:

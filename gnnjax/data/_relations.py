@@ -73,7 +73,9 @@ def from_relations(
             # Under the original's name, so that the reverse gets its weights and inputs.
             edge_blocks.append((relation, len(pairs[relation])))
 
-    senders, receivers = np.concatenate([np.zeros((0, 2), np.int32), *pairs.values()]).T
+    no_pairs = np.zeros((0, 2), np.int32)  # so that a graph with no relations joins too
+    all_pairs = np.concatenate([no_pairs, *pairs.values()])
+    senders, receivers = all_pairs.T
     features = _place_features(list(blocks.values()))
     graph = make_graph(features, senders, receivers, weights=_stack_weights(weights, edge_blocks))
     stacked_inputs = {}

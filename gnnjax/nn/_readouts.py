@@ -1,4 +1,4 @@
-"""From a row for each node to a row for each graph, each pair of nodes or each edge."""
+"""Readouts turn a row for each node into a row for each graph, pair of nodes or edge."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -97,7 +97,7 @@ class PairReadout(nn.Module):
 
 
 class EdgeReadout(nn.Module):
-    """From the rows [M, D] of edges' senders and receivers, and their features, to [M, C].
+    """This readout maps edges' sender and receiver rows [M, D], and their features, to [M, C].
 
     It is a network on the three side by side, so it tells a → b from b → a, and parallel edges
     apart. The features are floats [M] or [M, Fe], or None. It also reads any `end_features`

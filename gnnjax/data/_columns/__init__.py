@@ -1,1 +1,1 @@
-"""From a table's columns to numbers, dates, ids, labels and features."""
+"""This package turns a table's columns into numbers, dates, ids, labels and features."""

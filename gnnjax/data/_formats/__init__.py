@@ -1,4 +1,4 @@
-"""From a file or a frame to a `Table`. Nothing here knows what a column is for.
+"""This package turns a file or a frame into a `Table`. It never knows what a column is for.
 
 sources       tells which format a file has, and calls its reader. Start here.
 table         the `Table` that every reader returns, and how names and cells are compared

@@ -1,4 +1,4 @@
-"""From CSV, TSV and other delimited text to a table."""
+"""This module reads CSV, TSV and other delimited text as a table."""
 
 import itertools
 import re

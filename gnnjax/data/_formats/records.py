@@ -1,4 +1,4 @@
-"""From delimited text to rows of cells: the separator, quotes and comments."""
+"""This module splits delimited text into rows of cells, by its separator, quotes and comments."""
 
 import collections
 import contextlib

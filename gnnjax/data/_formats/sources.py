@@ -1,4 +1,4 @@
-"""From a file or a frame to a table. A file's first bytes say its format, whatever its name."""
+"""This module opens a file or a frame as a table. A file's first bytes say its format."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""From a text file's bytes to UTF-8 with plain newlines, which is what every reader here takes."""
+"""This module turns a text file's bytes into what every reader takes: UTF-8 with plain newlines."""
 
 import itertools
 import re

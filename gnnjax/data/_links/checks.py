@@ -90,7 +90,8 @@ def _differ_in_unit(first: np.ndarray, second: np.ndarray) -> bool:
     are over 1,000 and over 10 times the other's largest. They never are if one is all zeros, or has
     an infinite time. Neither array may be empty.
     """
-    smaller, larger = sorted([np.abs(first), np.abs(second)], key=np.max)
+    magnitudes = [np.abs(first), np.abs(second)]
+    smaller, larger = sorted(magnitudes, key=np.max)
     if smaller.max() == 0 or not np.isfinite(larger.max()):
         return False  # 0 and infinity mean "always" or "never" in any unit
     if larger.min() > max(_APART * smaller.max(), _CALENDAR_FROM):

@@ -1,4 +1,4 @@
-"""From tables to a data set, in two steps.
+"""This package turns tables into a data set, in two steps.
 
 First `infer_schema` opens the tables and decides what they hold. Every decision is made there, on
 evidence, and is frozen in a `Schema` and its `Layout`. Where the evidence leaves two readings that

@@ -61,7 +61,7 @@ class EdgeDraft(Draft):
 
     @cached_property
     def shared_ids(self) -> SharedIds:
-        """Those ids taken as one set, to weigh whether they are one type of node."""
+        """Both endpoint columns' ids as one set, to weigh whether they are one type of node."""
         return SharedIds(self.table, self.endpoints, self.mentions)
 
     def sample_ids(self, side: int) -> set[str]:

@@ -203,10 +203,11 @@ def _list_declared_nodes(sides: list[tuple[EdgeDraft, int]]) -> list[Mentions]:
             continue
         ids = table.nodes.text(0)
         if table.first_side:
-            is_first = edges.endpoints[side] == 0
-            declared.append(
-                Mentions(ids[: table.first_side] if is_first else ids[table.first_side :])
-            )
+            # A bipartite file lists the nodes of its column 0 first.
+            if edges.endpoints[side] == 0:
+                declared.append(Mentions(ids[: table.first_side]))
+            else:
+                declared.append(Mentions(ids[table.first_side :]))
         elif any(other is edges and each != side for other, each in sides):
             declared.append(Mentions(ids))  # both of its sides are of this type
     return declared

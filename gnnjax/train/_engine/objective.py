@@ -248,7 +248,8 @@ class Objective:
         else holds the model's variables, with or without the readout's.
         """
         if given is None:
-            output, given = init_module(self.model, key, (batch.graph,), self._select_inputs(batch))
+            model_inputs = self._select_inputs(batch)
+            output, given = init_module(self.model, key, (batch.graph,), model_inputs)
         else:
             output, _ = self._apply_model(batch, given)
         variables = {name: parts for name, parts in given.items() if name not in (UNITS, LOSSES)}
