@@ -27,6 +27,8 @@ WORKLOADS = {
     "reading": "reading.edges",
     "reading-text": "reading.text",
     "sampler": "sampling.neighbours",
+    "sampled-step": "sampled_training.step",
+    "sampled-prediction": "sampled_training.prediction",
     "prepare": "scale.prepare",
     "h100": "h100.report",
     "million": "scale.million",

@@ -1,7 +1,8 @@
 """On whatever device is there: each kernel against the CPU's result, and then against the clock.
 
-Forward and backward, on the large graph; ACMP on a graph of Pubmed's size. It needs no data set,
-and races PyG only if that is installed.
+Forward and backward, on the large graph; ACMP on a graph of Pubmed's size. Then come sampled
+training and prediction on a million nodes. It needs no data set, and races PyG only if that is
+installed.
 """
 
 import importlib.util
@@ -12,7 +13,7 @@ import jax
 import numpy as np
 
 import gnnjax
-from benchmarks import graphs, programs
+from benchmarks import graphs, programs, sampled_training
 from benchmarks.harness import Entrant, best_seconds, error_of, jax_entrant
 
 
@@ -35,6 +36,8 @@ def check_and_race(rounds: int) -> None:
     print("|---|--:|--:|--:|--:|--:|--:|", *(f"| {' | '.join(row)} |" for row, _ in rows), sep="\n")
     if not all(agrees for _, agrees in rows):
         raise SystemExit("a kernel disagrees with the CPU")
+    sampled_training.step(rounds)
+    sampled_training.prediction(rounds)
 
 
 def _row(

@@ -10,6 +10,7 @@ import numpy as np
 import gnnjax
 
 LARGE_NODES, LARGE_PAIRS = 169_343, 1_166_243  # as in ogbn-arxiv
+MILLION = (1_000_000, 10_000_000)  # nodes and pairs
 
 
 def named(name: str, features: int = 64) -> jraph.GraphsTuple:

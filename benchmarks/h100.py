@@ -14,6 +14,7 @@ from jax.experimental import topologies
 import gnnjax
 from benchmarks import graphs, programs
 from benchmarks.isolated import in_new_process, timed
+from gnnjax.graph._hops import prepare_hop
 
 _TARGET = """
 platform_name: "CUDA"  device_description_str: "NVIDIA H100 80GB HBM3"
@@ -55,7 +56,22 @@ def _rows() -> list[str]:
             ),
             _row(f"ACMP solve{suffix}", programs.acmp_solve, graph, weights, vector, vector),
         ]
-    return rows
+    return rows + _sampled_rows(plain)
+
+
+def _sampled_rows(graph: Any) -> list[str]:
+    """The gradient on one sampled batch, with every layer on every row and with each trimmed."""
+    batch = next(programs.make_sampler(graph).batches())
+    variables = jax.eval_shape(programs.SAMPLED_GAT.init, jax.random.key(0), batch.graph)
+    prepared = gnnjax.graph.prepare(batch.graph)
+    prepared_hops = tuple(prepare_hop(hop, tiles=True) for hop in batch.sampled_hops)
+    cases = {
+        "a sampled batch, not trimmed": (batch.graph, None),
+        "a sampled batch, trimmed": (batch.graph, batch.sampled_hops),
+        "a sampled batch, not trimmed, prepared": (prepared, None),
+        "a sampled batch, trimmed, prepared": (prepared, prepared_hops),
+    }
+    return [_row(name, programs.sampled_gradient, variables, *x) for name, x in cases.items()]
 
 
 def _row(name: str, function: Callable, *arguments: Any) -> str:

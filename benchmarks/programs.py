@@ -14,6 +14,21 @@ T1 = 10.0
 _rng = np.random.default_rng(0)
 # From 64 features to 8 heads of width 8.
 GAT_WEIGHTS = tuple(_rng.standard_normal(x, np.float32) / 8 for x in ((64, 8, 8), (8, 8), (8, 8)))
+SAMPLED_GAT = gnnjax.nn.GAT(8, hidden=(8, 8), residual=True, linear_output=True)
+
+
+def make_sampler(graph: jraph.GraphsTuple) -> gnnjax.sample.NeighborSampler:
+    return gnnjax.sample.NeighborSampler(graph, fanout=(10, 10), batch_size=512)
+
+
+def sampled_gradient(variables: Any, graph: jraph.GraphsTuple, sampled_hops: Any) -> Any:
+    """The gradient of a loss on a batch's 512 targets. With no hops, no layer is trimmed."""
+
+    def loss(variables: Any) -> jax.Array:
+        logits = SAMPLED_GAT.apply(variables, graph, sampled_hops=sampled_hops).nodes
+        return (logits[:512] ** 2).sum()
+
+    return jax.grad(loss)(variables)
 
 
 def layer_passes(layer: Callable[[Any, jraph.GraphsTuple], jax.Array]) -> Callable:

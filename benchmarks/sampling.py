@@ -17,7 +17,7 @@ def neighbours(rounds: int) -> None:
     if not torch_geometric.typing.WITH_PYG_LIB:
         print("\n`sampler` needs pyg-lib, which conda-forge and PyG's own index have")
         return
-    graph = graphs.power_law(1_000_000, 10_000_000)
+    graph = graphs.power_law(*graphs.MILLION)
     ends = torch.from_numpy(np.stack([graph.senders, graph.receivers]).astype(np.int64))
     data = Data(torch.from_numpy(graph.nodes), ends)
     for size, fanout in ((512, [10, 10]), (1024, [15, 10, 5])):

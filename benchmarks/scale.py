@@ -10,10 +10,9 @@ import numpy as np
 import optax
 
 import gnnjax
-from benchmarks import graphs
+from benchmarks import graphs, programs
 from benchmarks.isolated import in_new_process, timed
 
-MILLION = (1_000_000, 10_000_000)  # nodes and pairs
 TRAINING_NODES, BATCH = 25_600, 512
 
 
@@ -64,8 +63,8 @@ def _sampled(path: Path, num_nodes: int) -> dict[str, float]:
 
     graph = step("`make_graph`", gnnjax.make_graph, features, *ends, undirected=True)
     del ends
-    model = gnnjax.nn.GAT(8, hidden=(8, 8), residual=True, linear_output=True)
-    sampler = gnnjax.sample.NeighborSampler(graph, fanout=(10, 10), batch_size=BATCH)
+    model = programs.SAMPLED_GAT
+    sampler = programs.make_sampler(graph)
     variables = epoch("GAT: an epoch", model, sampler)
     logits = step("GAT: predicting every node", gnnjax.train.predict, model, variables, sampler)
     assert gnnjax.train.accuracy(logits, labels, mask=~labelled) > 0.5
@@ -106,18 +105,18 @@ def prepare(_: int) -> None:
 
 
 def _prepare() -> float:
-    graph = graphs.power_law(*MILLION)
+    graph = graphs.power_law(*graphs.MILLION)
     return timed(lambda: gnnjax.graph.prepare(graph))[0]
 
 
 def _contexts() -> float:
-    graph = graphs.power_law(*MILLION)
+    graph = graphs.power_law(*graphs.MILLION)
     return timed(lambda: gnnjax.graph_bert.context(graph, size=7, progress=False))[0]
 
 
 def _whole_graph() -> float:
     """Of a later fit, which compiles nothing."""
-    graph, nodes = graphs.power_law(*MILLION), np.arange(MILLION[0])
+    graph, nodes = graphs.power_law(*graphs.MILLION), np.arange(graphs.MILLION[0])
     masks = {"train_mask": nodes < TRAINING_NODES, "val_mask": nodes >= len(nodes) - BATCH}
     options = {"optimizer": optax.adam(0.01), "epochs": 1, "progress": False} | masks
     labels = graph.nodes[:, :8].argmax(axis=1)

@@ -18,6 +18,7 @@ class Hooks:
         num_layers: The number of message-passing layers. If `__call__` also names `layer`, and
             applies only that one to the output of the one before, then prediction with a
             `NeighborSampler` goes layer by layer over all the edges, and samples nothing.
+            If it names `sampled_hops` too, each layer gets the edges in blocks, as trimmed graphs.
         context_only: A node's output depends only on the nodes in its row of the `context`, and
             the module returns a row for each row of that. Training then computes only the
             labelled nodes, and a recipe's `batch_size` needs no `fanout`.

@@ -22,7 +22,7 @@ from gnnjax._arrays import (
     sum_dtype,
 )
 from gnnjax._networks.scope import Parameter, Plan, Scope, Statistic, Weights
-from gnnjax.graph import count_edges, count_nodes
+from gnnjax.graph import Hop, count_edges, count_nodes
 
 # Glorot's fans are those of one head, as in GAT's code: (F, D), and (D, 1) for a vector.
 head_kernel_init = initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=(1,))
@@ -98,6 +98,26 @@ def check_masks(
         check_array("node_mask", node_mask, "boolean", N=count_nodes(graph))
     if edge_mask is not None:
         check_array("edge_mask", edge_mask, "boolean or floating-point", E=count_edges(graph))
+
+
+def trim_for_layer(
+    scope: Scope,
+    settings: StackSettings,
+    graph: jraph.GraphsTuple,
+    sampled_hops: Sequence[Hop] | None,
+    layers_left: int,
+) -> jraph.GraphsTuple:
+    """Applies `ops.trim`, unless a batch norm is taking its statistics from all the rows."""
+    if settings.norm == "batch" and scope.updates_statistics is not False:
+        return graph
+    return ops.trim(graph, sampled_hops, layers_left=layers_left)
+
+
+def first_rows(table: Tensor | None, count: int) -> Tensor | None:
+    """Returns the first rows of an optional table, which are those that a trimmed graph keeps."""
+    if table is None or table.shape[0] == count:
+        return table
+    return table[:count]
 
 
 def select_layers(settings: StackSettings, only_layer: int | None) -> Sequence[int]:

@@ -59,7 +59,8 @@ def dynamic(graph: jraph.GraphsTuple, given: Arguments) -> Scores:
     return Scores(z, score, z, as_receiver)
 
 
-@partial(jax.jit, static_argnums=0)
+# Inlined, so that prediction by layers can tell the nodes' steps from the edges'.
+@partial(jax.jit, static_argnums=0, inline=True)
 def output(kind: Callable, graph: jraph.GraphsTuple, given: Arguments) -> jax.Array:
     """out_i = Σ_j softmax_j(e_ij) z_j"""
     z, score, sender, receiver = kind(given.widened(graph), given)

@@ -25,7 +25,7 @@ from gnnjax._networks.hooks import Hooks
 from gnnjax._networks.linen import Shell
 from gnnjax._networks.scope import Parameter, Plan, Scope
 from gnnjax.gat._equations import attention, dynamic_attention, dynamic_layer, layer
-from gnnjax.graph import count_edges
+from gnnjax.graph import Hop, SparseFeatures, count_edges
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -160,6 +160,7 @@ class GAT(GATSettings, Shell):
         edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
         layer: int | None = None,
+        sampled_hops: Sequence[Hop] | None = None,
     ) -> jraph.GraphsTuple:
         """Applies the network.
 
@@ -169,11 +170,13 @@ class GAT(GATSettings, Shell):
             edge_mask: False for the edges to leave out, or a weight for each as in `gat.layer`.
             node_mask: False for padding, which a batch norm then leaves out.
             layer: Apply only this one, counted from 0, to the output of the one before.
+            sampled_hops: Those of a `sample.Batch`. Each layer then computes only the rows that
+                later layers read, and the output may have rows for the batch's targets alone.
         """
         in_features = layers.count_features(graph)
         edge_features = layers.count_edge_features(graph, self.use_edges)
         plan = plan_gat(self, in_features, edge_features, layer)
-        return self._run(apply_gat, plan, train, graph, edge_mask, node_mask, layer)
+        return self._run(apply_gat, plan, train, graph, edge_mask, node_mask, layer, sampled_hops)
 
     def training_hooks(self) -> Hooks:
         """Tells training that the network can predict layer by layer."""
@@ -271,8 +274,15 @@ def apply_gat_layer(
     else:
         nodes = nodes.mean(axis=1)
     if residual is not None:
-        nodes += ops.project(graph.nodes, residual, fused=settings.fused)
+        nodes += _project_receivers(graph, residual, settings.fused)
     return graph._replace(nodes=nodes)
+
+
+def _project_receivers(graph: jraph.GraphsTuple, kernel: jax.Array, fused: bool) -> jax.Array:
+    """Projects the features of the nodes that receive messages."""
+    if isinstance(graph.nodes, SparseFeatures):  # these have no rows to slice
+        return ops.receiver_rows(graph, ops.project(graph.nodes, kernel, fused=fused))
+    return ops.project(ops.receiver_rows(graph, graph.nodes), kernel, fused=fused)
 
 
 def plan_gat(
@@ -308,10 +318,12 @@ def apply_gat(
     edge_mask: Tensor | None,
     node_mask: Tensor | None,
     only_layer: int | None,
+    sampled_hops: Sequence[Hop] | None,
 ) -> jraph.GraphsTuple:
     """Applies all of a GAT's layers in turn, or just `only_layer`."""
     layers.check_masks(graph, node_mask, edge_mask)
     edge_mask = _drop_edges(scope, graph, edge_mask, settings.edge_dropout)
+    num_attention_layers = len(settings.hidden) + (not settings.linear_output)
     for index, layer_settings in _make_layer_settings(settings, only_layer).items():
         name = f"layer{index}"
         is_last = index == len(settings.hidden)
@@ -322,6 +334,9 @@ def apply_gat(
             no_dropout = 0
             logits = scope.within(name, layers.linear, rows, no_dropout, settings.fused)
             return graph._replace(nodes=logits)
+        layers_left = num_attention_layers - index
+        graph = layers.trim_for_layer(scope, settings, graph, sampled_hops, layers_left)
+        edge_mask = layers.first_rows(edge_mask, count_edges(graph))
         graph = scope.within(name, apply_gat_layer, layer_settings, graph, edge_mask)
         if not is_last:
             graph = layers.finish_hidden_layer(scope, settings, f"norm{index}", graph, node_mask)

@@ -3,12 +3,14 @@
 from gnnjax.graph._build import make_relation, sparsify
 from gnnjax.graph._check import check, count_edges, count_nodes
 from gnnjax.graph._export import register_for_export, register_own_types
+from gnnjax.graph._hops import Hop
 from gnnjax.graph._pad import Padded, pad, stack
 from gnnjax.graph._prepare import prepare
 from gnnjax.graph._sparse import SparseFeatures
 from gnnjax.graph._structure import eigenvectors, return_probabilities
 
 __all__ = [
+    "Hop",
     "Padded",
     "SparseFeatures",
     "check",

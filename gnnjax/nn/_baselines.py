@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jraph
@@ -10,13 +11,13 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from gnnjax import ops
-from gnnjax._arrays import Scalar, Tensor, check_rate, is_float, sum_dtype
+from gnnjax._arrays import Scalar, Tensor, check_array, check_rate, is_float, sum_dtype
 from gnnjax._networks import layers
 from gnnjax._networks.calling import dropout_rates
 from gnnjax._networks.hooks import Hooks
 from gnnjax._networks.linen import Shell
 from gnnjax._networks.scope import Parameter, Plan, Scope
-from gnnjax.graph import count_edges
+from gnnjax.graph import Hop, count_edges, count_nodes
 
 _glorot = jax.nn.initializers.glorot_uniform()
 
@@ -31,6 +32,16 @@ class BaselineSettings(layers.Precision):
     norm: str = "none"
     input_dropout: Scalar = 0.0
     dropout: Scalar = 0.0
+
+
+class Call(NamedTuple):
+    """These are the keyword arguments of one call of a `GCN` or a `GIN`, other than its mode."""
+
+    edge_mask: Tensor | None
+    node_mask: Tensor | None
+    weighted_degrees: Tensor | None
+    only_layer: int | None
+    sampled_hops: Sequence[Hop] | None
 
 
 class GCN(BaselineSettings, Shell):
@@ -65,11 +76,12 @@ class GCN(BaselineSettings, Shell):
         node_mask: Bool[Tensor, " N"] | None = None,
         weighted_degrees: Float[Tensor, " N"] | None = None,
         layer: int | None = None,
+        sampled_hops: Sequence[Hop] | None = None,
     ) -> jraph.GraphsTuple:
         """`edge_mask` and `weighted_degrees` are as in `ops.gcn_weights`, the rest as in `GAT`."""
         plan = plan_gcn(self, layers.count_features(graph), layer)
-        convolve = partial(apply_gcn_layer, edge_mask=edge_mask, weighted_degrees=weighted_degrees)
-        return self._run(apply_baseline, plan, train, convolve, graph, node_mask, layer)
+        call = Call(edge_mask, node_mask, weighted_degrees, layer, sampled_hops)
+        return self._run(apply_baseline, plan, train, apply_gcn_layer, graph, call)
 
     def training_hooks(self) -> Hooks:
         """Tells training that the network takes edge weights, and can predict layer by layer."""
@@ -90,25 +102,25 @@ class GIN(BaselineSettings, Shell):
         train: bool = False,
         edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
+        layer: int | None = None,
+        sampled_hops: Sequence[Hop] | None = None,
     ) -> jraph.GraphsTuple:
         """`edge_mask` is as in `ops.aggregate`, and the rest as in `GAT`."""
-        plan = plan_gin(self, layers.count_features(graph))
-        convolve = partial(apply_gin_layer, edge_mask=edge_mask)
-        return self._run(apply_baseline, plan, train, convolve, graph, node_mask, None)
+        plan = plan_gin(self, layers.count_features(graph), layer)
+        call = Call(edge_mask, node_mask, None, layer, sampled_hops)
+        return self._run(apply_baseline, plan, train, apply_gin_layer, graph, call)
 
     def training_hooks(self) -> Hooks:
-        """Tells training the network's depth, and that it takes edge weights."""
+        """Tells training that the network takes edge weights, and can predict layer by layer."""
         return _make_hooks(self)
 
 
 def apply_gcn_layer(
-    scope: Scope,
-    graph: jraph.GraphsTuple,
-    dropout: Scalar,
-    edge_mask: Tensor | None,
-    weighted_degrees: Tensor | None,
+    scope: Scope, graph: jraph.GraphsTuple, dropout: Scalar, call: Call
 ) -> jax.Array:
     """Computes Σ_j x_j W / √(d_i d_j) + b, over the senders j and i itself."""
+    edge_mask = layers.first_rows(call.edge_mask, count_edges(graph))
+    weighted_degrees = layers.first_rows(call.weighted_degrees, count_nodes(graph))
     key = scope.dropout_key(dropout)
     projected = ops.project(graph.nodes, scope.weights["kernel"], key=key, dropout=dropout)
     edge_weights = ops.gcn_weights(graph, edge_mask=edge_mask, weighted_degrees=weighted_degrees)
@@ -122,9 +134,10 @@ def apply_gcn_layer(
 
 
 def apply_gin_layer(
-    scope: Scope, graph: jraph.GraphsTuple, dropout: Scalar, edge_mask: Tensor | None
+    scope: Scope, graph: jraph.GraphsTuple, dropout: Scalar, call: Call
 ) -> jax.Array:
     """Computes MLP((1 + ε) x_i + Σ_j x_j), with the MLP's first map taken before the sum."""
+    edge_mask = layers.first_rows(call.edge_mask, count_edges(graph))
     key = scope.dropout_key(dropout)
     projected = ops.project(graph.nodes, scope.weights["kernel"], key=key, dropout=dropout)
     edge_weights = _read_edge_weights(graph)
@@ -140,8 +153,8 @@ def plan_gcn(settings: BaselineSettings, in_features: int, only_layer: int | Non
     return _plan_baseline(settings, in_features, plan_layer, only_layer)
 
 
-def plan_gin(settings: BaselineSettings, in_features: int) -> Plan:
-    """Plans a GIN's weights."""
+def plan_gin(settings: BaselineSettings, in_features: int, only_layer: int | None = None) -> Plan:
+    """Plans a GIN's weights, or those of `only_layer`, as `plan_gcn` does."""
 
     def plan_layer(in_width: int, out_width: int) -> Plan:
         """Plans one layer's ε and the two linear maps of its MLP."""
@@ -154,7 +167,7 @@ def plan_gin(settings: BaselineSettings, in_features: int) -> Plan:
         plan["output"] = layers.plan_linear(mlp_width, out_width)
         return plan
 
-    return _plan_baseline(settings, in_features, plan_layer, None)
+    return _plan_baseline(settings, in_features, plan_layer, only_layer)
 
 
 def apply_baseline(
@@ -162,28 +175,33 @@ def apply_baseline(
     settings: BaselineSettings,
     convolve: Callable,
     graph: jraph.GraphsTuple,
-    node_mask: Tensor | None,
-    only_layer: int | None,
+    call: Call,
 ) -> jraph.GraphsTuple:
-    """Applies all of a GCN's or GIN's layers in turn, or just `only_layer`.
+    """Applies all of a GCN's or GIN's layers in turn, or just `call.only_layer`.
 
-    `convolve(scope, graph, dropout)` is one layer, and returns the new node features.
+    `convolve(scope, graph, dropout, call)` is one layer, and returns the new node features.
     """
     graph = layers.cast_features(settings, graph)
-    first = only_layer or 0
+    first = call.only_layer or 0
     last = len(settings.hidden)
     layers.check_features(graph.nodes, scope.weights[f"layer{first}"]["kernel"])
-    layers.check_masks(graph, node_mask, None)
-    for index in layers.select_layers(settings, only_layer):
+    layers.check_masks(graph, call.node_mask, call.edge_mask)
+    if call.weighted_degrees is not None:
+        degrees = call.weighted_degrees
+        check_array("weighted_degrees", degrees, "floating-point", N=count_nodes(graph))
+    for index in layers.select_layers(settings, call.only_layer):
         if index == last:
             scope.sow("embedding", graph.nodes)
         if index == 0:
             dropout = settings.input_dropout
         else:
             dropout = 0.0  # `finish_hidden_layer` has dropped entries of this layer's input
-        graph = graph._replace(nodes=scope.within(f"layer{index}", convolve, graph, dropout))
+        layers_left = last + 1 - index
+        graph = layers.trim_for_layer(scope, settings, graph, call.sampled_hops, layers_left)
+        graph = graph._replace(nodes=scope.within(f"layer{index}", convolve, graph, dropout, call))
         if index < last:
-            graph = layers.finish_hidden_layer(scope, settings, f"norm{index}", graph, node_mask)
+            norm_name = f"norm{index}"
+            graph = layers.finish_hidden_layer(scope, settings, norm_name, graph, call.node_mask)
     return graph
 
 
@@ -204,7 +222,8 @@ def _sum_neighbourhood(
         return weight[:, None].astype(wide.dtype) * sender
 
     others = ops.aggregate(graph, weigh_sender, sender=wide, edge=edge_weights, edge_mask=edge_mask)
-    return (others + loop_weights.astype(wide.dtype) * wide).astype(rows.dtype)
+    own = loop_weights.astype(wide.dtype) * ops.receiver_rows(graph, wide)
+    return (others + own).astype(rows.dtype)
 
 
 def _read_edge_weights(graph: jraph.GraphsTuple) -> Tensor | None:

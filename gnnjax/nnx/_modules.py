@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import diffrax
@@ -16,6 +15,7 @@ from gnnjax.acmp import _layer as acmp_layer
 from gnnjax.acmp import _network as acmp
 from gnnjax.acmp._settings import ACMPLayerSettings, ACMPSettings, Masks
 from gnnjax.gat import _network as gat
+from gnnjax.graph import Hop
 from gnnjax.graph_bert import Context
 from gnnjax.graph_bert import _network as graph_bert
 from gnnjax.nn import _baselines as baselines
@@ -90,10 +90,12 @@ class GAT(gat.GATSettings, _Shell):
         edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
         layer: int | None = None,
+        sampled_hops: Sequence[Hop] | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
         """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GAT`."""
-        return gat.apply_gat(self._scope(train, sow), self, graph, edge_mask, node_mask, layer)
+        scope = self._scope(train, sow)
+        return gat.apply_gat(scope, self, graph, edge_mask, node_mask, layer, sampled_hops)
 
     def _plan(self) -> Plan:
         """Plans the weights that the shell makes when this module is built."""
@@ -268,14 +270,13 @@ class GCN(baselines.BaselineSettings, _Shell):
         node_mask: Bool[Tensor, " N"] | None = None,
         weighted_degrees: Float[Tensor, " N"] | None = None,
         layer: int | None = None,
+        sampled_hops: Sequence[Hop] | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
         """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GCN`."""
-        convolve = partial(
-            baselines.apply_gcn_layer, edge_mask=edge_mask, weighted_degrees=weighted_degrees
-        )
+        call = baselines.Call(edge_mask, node_mask, weighted_degrees, layer, sampled_hops)
         scope = self._scope(train, sow)
-        return baselines.apply_baseline(scope, self, convolve, graph, node_mask, layer)
+        return baselines.apply_baseline(scope, self, baselines.apply_gcn_layer, graph, call)
 
     def _plan(self) -> Plan:
         """Plans the weights that the shell makes when this module is built."""
@@ -293,12 +294,14 @@ class GIN(baselines.BaselineSettings, _Shell):
         train: bool | None = None,
         edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
+        layer: int | None = None,
+        sampled_hops: Sequence[Hop] | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
         """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GIN`."""
-        convolve = partial(baselines.apply_gin_layer, edge_mask=edge_mask)
+        call = baselines.Call(edge_mask, node_mask, None, layer, sampled_hops)
         scope = self._scope(train, sow)
-        return baselines.apply_baseline(scope, self, convolve, graph, node_mask, None)
+        return baselines.apply_baseline(scope, self, baselines.apply_gin_layer, graph, call)
 
     def _plan(self) -> Plan:
         """Plans the weights that the shell makes when this module is built."""

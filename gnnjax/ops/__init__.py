@@ -13,6 +13,7 @@ from gnnjax.ops._project import project
 from gnnjax.ops._propagate import propagate
 from gnnjax.ops._softmax import edge_softmax
 from gnnjax.ops._store import store
+from gnnjax.ops._trim import receiver_rows, trim
 
 __all__ = [
     "aggregate",
@@ -29,8 +30,10 @@ __all__ = [
     "pool",
     "project",
     "propagate",
+    "receiver_rows",
     "spread",
     "store",
     "sum_over_devices",
     "to_dense",
+    "trim",
 ]

@@ -16,6 +16,7 @@ from gnnjax.ops._function import RowFunction, trace_row_function
 from gnnjax.ops._inputs import NO_INPUTS, Inputs, Message, gathered_shapes
 from gnnjax.ops._kernels.edge_pass import MAX, MIN, Edges, Place
 from gnnjax.ops._tables import check_tables, count_endpoints
+from gnnjax.ops._trim import receiver_rows
 
 REDUCTIONS = ("sum", "mean", "max", "min")
 EXTREMES = {"max": MAX, "min": MIN}
@@ -70,6 +71,7 @@ def aggregate(
     check_choice("reduce", reduce, REDUCTIONS)
     check_choice("at", at, PLACE_OF_END)
     num_senders, num_receivers = count_endpoints(graph, sender, receiver, num_receivers)
+    receiver = receiver_rows(graph, receiver)
     check_tables("sender", sender, "N", num_senders)
     check_tables("receiver", receiver, "N", num_receivers)
     check_tables("edge", edge, "E", edges.count)

@@ -1,6 +1,5 @@
 """Attention over a node's incoming edges, for any score."""
 
-import dataclasses
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from gnnjax._arrays import (
 from gnnjax.ops._aggregate import reduce_messages
 from gnnjax.ops._derivatives import divide, invert_or_zero
 from gnnjax.ops._dropout import Draws, factors
-from gnnjax.ops._edges import masked_edges
+from gnnjax.ops._edges import masked_edges, without_self_loops
 from gnnjax.ops._fold import fold, map_rows
 from gnnjax.ops._function import RowFunction, TracedFunction, trace_row_function
 from gnnjax.ops._inputs import NO_INPUTS, Inputs
@@ -30,6 +29,7 @@ from gnnjax.ops._kernels.edge_pass import Edges, Place
 from gnnjax.ops._softmax import Softmax, softmax_weights
 from gnnjax.ops._softmax_sums import apply_dropout, softmax_sums
 from gnnjax.ops._tables import check_tables, count_endpoints
+from gnnjax.ops._trim import receiver_rows
 
 
 def attend(
@@ -96,7 +96,7 @@ def attend(
     if self_loops:
         # The self-loop is not in the edge list, so its term is added at the node.
         self_terms = jnp.exp(self_logits - shift)
-        self_loop = (self_terms * self_factors, wide_values)
+        self_loop = (self_terms * self_factors, receiver_rows(graph, wide_values))
         totals = totals + self_terms
     result = _quotient(fused, sums, totals, self_loop)
     return result.astype(jax.dtypes.canonicalize_dtype(values.dtype))
@@ -176,6 +176,7 @@ def _prepare_scores(
     if self_loops and num_receivers is not None:
         raise ValueError("self_loops does not apply with num_receivers: no sender is a receiver")
     num_senders, num_receivers = count_endpoints(graph, (values, sender), receiver, num_receivers)
+    receiver = receiver_rows(graph, receiver)
     check_tables("values", values, "N", num_senders)
     check_tables("sender", sender, "N", num_senders)
     check_tables("receiver", receiver, "N", num_receivers)
@@ -186,8 +187,8 @@ def _prepare_scores(
 
     if self_loops:
         # Each node attends to itself once, so any self-loops in the edge list are left out.
-        edges = dataclasses.replace(edges, self_loops=False)
-        self_logits = _score_self_loops(function, edges, gates, num_receivers).astype(dtype)
+        edges = without_self_loops(graph, edges)
+        self_logits = _score_self_loops(graph, function, edges, gates, num_receivers).astype(dtype)
     else:
         num_heads = function.result.shape[1]
         self_logits = jnp.full((num_receivers, num_heads), -jnp.inf, dtype)
@@ -206,7 +207,11 @@ def _check_logits(logits: Any, values: Any) -> None:
 
 
 def _score_self_loops(
-    score: TracedFunction, edges: Edges, gates: jax.Array | None, num_nodes: int
+    graph: jraph.GraphsTuple,
+    score: TracedFunction,
+    edges: Edges,
+    gates: jax.Array | None,
+    num_nodes: int,
 ) -> jax.Array:
     """Returns each node's logits for itself, with the mean of its incoming edges as the edge.
 
@@ -234,7 +239,8 @@ def _score_self_loops(
         sender, receiver, edge = rows
         return score.message(Inputs(sender, receiver, edge, shared))
 
-    return map_rows(score_rows, (inputs.sender, inputs.receiver, inputs.edge), inputs.shared)
+    as_senders = receiver_rows(graph, inputs.sender)
+    return map_rows(score_rows, (as_senders, inputs.receiver, inputs.edge), inputs.shared)
 
 
 def _draw_dropout(

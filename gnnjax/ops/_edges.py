@@ -1,5 +1,6 @@
 """A graph's edge list and mask, checked, as the kernels take them."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 
 from gnnjax._arrays import check_array, is_float
 from gnnjax.graph._check import check_structure
+from gnnjax.graph._hops import hop_of
 from gnnjax.graph._share import RemoteSenders
 from gnnjax.ops._kernels.edge_pass import Edges, Place
 
@@ -16,7 +18,7 @@ PLACE_OF_END = {"senders": Place.SENDER, "receivers": Place.RECEIVER}
 
 
 def edges_of(graph: jraph.GraphsTuple) -> Edges:
-    """Checks a graph's structure, and returns its edge list with its layout or its shard."""
+    """Checks a graph's structure, and returns its edge list with any layout, padding or shard."""
     check_structure(graph)
     senders = graph.senders
     receivers = graph.receivers
@@ -31,7 +33,18 @@ def edges_of(graph: jraph.GraphsTuple) -> Edges:
     senders = jnp.asarray(senders, jnp.int32)
     receivers = jnp.asarray(receivers, jnp.int32)
     edges = Edges(senders, receivers, offers=offers, share=share)
+    hop = hop_of(graph)
+    if hop is not None:
+        return edges.keep_where(jnp.asarray(hop.mask)).with_layout(hop.layout)
     return edges.with_layout(getattr(graph, "layout", None))
+
+
+def without_self_loops(graph: jraph.GraphsTuple, edges: Edges) -> Edges:
+    """Returns a graph's `edges`, with those from a node to itself left out."""
+    hop = hop_of(graph)
+    if hop is None or hop.first_receiver is None:
+        return dataclasses.replace(edges, self_loops=False)
+    return edges.keep_where(edges.senders != edges.receivers + hop.first_receiver)
 
 
 def masked_edges(graph: jraph.GraphsTuple, edge_mask: Any) -> tuple[Edges, jax.Array | None]:

@@ -12,6 +12,7 @@ from gnnjax.ops._fold import fold
 from gnnjax.ops._inputs import NO_INPUTS
 from gnnjax.ops._kernels.edge_pass import Place
 from gnnjax.ops._tables import check_tables, count_endpoints
+from gnnjax.ops._trim import receiver_rows
 
 
 def gather(
@@ -44,6 +45,7 @@ def gather(
         end = "sender"
     else:
         _, num_rows = count_endpoints(graph, None, table, num_receivers)
+        table = receiver_rows(graph, table)
         end = "receiver"
     check_tables("table", table, "N", num_rows)
     inputs = NO_INPUTS.plus(**{end: {"table": table}})

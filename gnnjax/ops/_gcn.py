@@ -7,10 +7,12 @@ from jaxtyping import Array, Float, Shaped
 
 from gnnjax._arrays import Tensor, check_array, gated, masked, sum_dtype
 from gnnjax.graph._check import count_edges, count_nodes
+from gnnjax.graph._hops import hop_of
 from gnnjax.ops._aggregate import aggregate
 from gnnjax.ops._derivatives import divide
-from gnnjax.ops._edges import masked_edges
+from gnnjax.ops._edges import masked_edges, without_self_loops
 from gnnjax.ops._gather import gather
+from gnnjax.ops._trim import receiver_rows
 
 
 def gcn_weights(
@@ -37,9 +39,11 @@ def gcn_weights(
     """
     weights, sampled_degrees, degrees = _weigh_edges(graph, edge_mask, weighted_degrees)
     if weighted_degrees is not None:
-        weights *= gather(graph, divide(degrees, sampled_degrees), at="receivers")
-    at_senders = gather(graph, 1 + degrees)
-    at_receivers = gather(graph, 1 + degrees, at="receivers")
+        scales = divide(receiver_rows(graph, degrees), sampled_degrees)
+        weights *= gather(graph, scales, at="receivers")
+    # The 1 is added after the gathers, which give 0 on a trimmed graph's padding.
+    at_senders = 1 + gather(graph, degrees)
+    at_receivers = 1 + gather(graph, degrees, at="receivers")
     return weights / jnp.sqrt(at_senders * at_receivers)
 
 
@@ -48,7 +52,7 @@ def gcn_loop_weights(
     *,
     edge_mask: Shaped[Tensor, " E"] | None = None,
     weighted_degrees: Float[Tensor, " N"] | None = None,
-) -> Float[Array, " N"]:
+) -> Float[Array, " R"]:
     """1 / d_i for each node: the diagonal that goes with `gcn_weights`.
 
     Examples:
@@ -57,7 +61,7 @@ def gcn_loop_weights(
         [0.25 0.25]
     """
     _, _, degrees = _weigh_edges(graph, edge_mask, weighted_degrees)
-    return 1 / (1 + degrees)
+    return 1 / (1 + receiver_rows(graph, degrees))
 
 
 def _weigh_edges(
@@ -74,10 +78,13 @@ def _weigh_edges(
         weights = weights[:, 0]
     check_array("graph.edges, as edge weights,", weights, "floating-point", E=count_edges(graph))
     edges, _ = masked_edges(graph, edge_mask)
-    weights = masked(edges.senders != edges.receivers, jnp.asarray(weights, sum_dtype(weights)))
+    is_counted = without_self_loops(graph, edges).with_plain_mask().mask
+    weights = masked(is_counted, jnp.asarray(weights, sum_dtype(weights)))
     weights = gated(edge_mask, weights)
     degrees = aggregate(graph, lambda _, __, weight: weight, edge=weights)
     if weighted_degrees is None:  # this is the whole graph
+        if hop_of(graph) is not None:
+            raise ValueError("a trimmed graph lacks its senders' edges, so pass weighted_degrees")
         return weights, degrees, degrees
     check_array("weighted_degrees", weighted_degrees, "floating-point", N=count_nodes(graph))
     return weights, degrees, jnp.asarray(weighted_degrees, degrees.dtype)

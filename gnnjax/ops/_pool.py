@@ -36,7 +36,7 @@ def pool(graph: jraph.GraphsTuple, values: Any, *, reduce: str = "mean") -> Any:
     """
     check_structure(graph)
     check_choice("reduce", reduce, REDUCTIONS)
-    _, num_nodes = count_endpoints(graph, values, None, None)
+    num_nodes, _ = count_endpoints(graph, values, None, None)
     check_tables("values", values, "N", num_nodes)
     n_node = jnp.asarray(graph.n_node, jnp.int32)
     num_graphs = n_node.shape[0]

@@ -21,7 +21,7 @@ def propagate(
     *,
     edge_mask: Shaped[Tensor, " E"] | None = None,
     fused: bool = True,
-) -> Float[Array, " N *D"]:
+) -> Float[Array, " R *D"]:
     """Gives each node the sum of `weights[e] * values[sender]` over its incoming edges e.
 
     Args:
@@ -38,7 +38,7 @@ def propagate(
         [5.5 0.  0. ]
     """
     edges, gates = masked_edges(graph, edge_mask)
-    _, num_nodes = count_endpoints(graph, values, None, None)
+    num_nodes, num_receivers = count_endpoints(graph, values, None, None)
     check_rows("values", values, N=num_nodes)
     if weights is not None:
         check_rows("weights", weights, E=edges.count)
@@ -47,18 +47,23 @@ def propagate(
                 f"weights must be [E] followed by leading axes of a row of values, "
                 f"{list(values.shape[1:])}; got {list(weights.shape)}"
             )
-    return _propagate(edges, values, weights, gates, fused)
+    return _propagate(edges, values, weights, gates, num_receivers, fused)
 
 
-@partial(jax.jit, static_argnums=4)
+@partial(jax.jit, static_argnums=(4, 5))
 def _propagate(
-    edges: Edges, values: jax.Array, weights: jax.Array | None, gates: jax.Array | None, fused: bool
+    edges: Edges,
+    values: jax.Array,
+    weights: jax.Array | None,
+    gates: jax.Array | None,
+    num_receivers: int,
+    fused: bool,
 ) -> jax.Array:
     """Computes `propagate`, after its checks.
 
     Each receiver gets the sum of its senders' `values` [N, ...], each times its edge's weight, or
     times 1 if `weights` is None. `gates` are the numbers of a floating-point edge mask, or None,
-    and multiply the weights. The result has the shape and dtype of `values`.
+    and multiply the weights. The result is like `values`, with `num_receivers` rows.
     """
     dtype = sum_dtype(values, weights)
 
@@ -71,5 +76,5 @@ def _propagate(
         return value
 
     inputs = NO_INPUTS.plus(sender={"value": values}, edge={"weight": weights, "gate": gates})
-    sums = fold(edges, weigh, inputs, Place.RECEIVER, values.shape[0], fused=fused)
+    sums = fold(edges, weigh, inputs, Place.RECEIVER, num_receivers, fused=fused)
     return sums.astype(values.dtype)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gnnjax._arrays import check_count, is_traced
 from gnnjax.graph._check import check_range, count_nodes, ends_of
+from gnnjax.graph._hops import Hop, hop_of
 from gnnjax.graph._share import share_of
 from gnnjax.graph._sparse import is_sparse
 
@@ -19,6 +20,9 @@ def count_endpoints(
 
     A `num_receivers` makes the graph bipartite. Then the senders' number is None without a table.
     """
+    hop = hop_of(graph)
+    if hop is not None:
+        return _count_trimmed_endpoints(graph, hop, num_receivers)
     if num_receivers is not None:
         if not jax.export.is_symbolic_dim(num_receivers):
             check_count("num_receivers", num_receivers, minimum=0)
@@ -51,6 +55,21 @@ def check_tables(name: str, tables: Any, axis: str, count: int | None) -> None:
             raise ValueError(
                 f"{label} must have shape [{axis}={count}, ...], got {list(table.shape)}"
             )
+
+
+def _count_trimmed_endpoints(
+    graph: jraph.GraphsTuple, hop: Hop, num_receivers: int | None
+) -> tuple[int, int]:
+    """Returns a trimmed graph's numbers of senders and receivers, if its nodes fit its hop."""
+    if num_receivers is not None:
+        raise ValueError("num_receivers does not apply to a trimmed graph, which knows its own")
+    num_nodes = count_nodes(graph)
+    if num_nodes < hop.num_senders:
+        raise ValueError(
+            f"this trimmed graph's edges read {hop.num_senders} nodes, but it has {num_nodes}; "
+            "call ops.trim before each pass over the edges, with layers_left counting down to 1"
+        )
+    return num_nodes, hop.num_receivers
 
 
 def _count_rows(tables: Any) -> int | None:

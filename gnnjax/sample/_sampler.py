@@ -11,6 +11,7 @@ import numpy as np
 
 from gnnjax._arrays import Tensor, check_count
 from gnnjax.graph._check import as_nodes, check, count_nodes
+from gnnjax.graph._hops import Hop
 from gnnjax.graph._rows import Rows, extend
 
 
@@ -28,6 +29,8 @@ class Batch:
         node_ids: Which of the whole graph's nodes each of `graph`'s is; -1 for the padding, which
             comes last. Training cuts any array with a row for each node by these.
         edge_ids: The same for the edges.
+        sampled_hops: From a `NeighborSampler`, what `ops.trim` needs: the edges within one hop of
+            the targets, those within two, and so on. GAT, GCN and GIN take it by this name.
     """
 
     graph: jraph.GraphsTuple
@@ -37,6 +40,7 @@ class Batch:
     graphs: Tensor | None = None
     node_ids: Tensor | None = None
     edge_ids: Tensor | None = None
+    sampled_hops: tuple[Hop, ...] | None = None
 
 
 class Sampler(abc.ABC):

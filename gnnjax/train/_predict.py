@@ -50,7 +50,7 @@ def predict(
     The result is [M, C], with a row for each node, edge or graph, or each of `pairs`, by the `task`
     that `fit` had. Values are in the labels' units. With an NNX module, `variables` may be None.
 
-    With a sampler it works in batches. With a `NeighborSampler`, GAT, GCN and any model whose
+    With a sampler it works in batches. With a `NeighborSampler`, GAT, GCN, GIN and any model whose
     `nn.Hooks` allow it go layer by layer over all the edges, on one device, so nothing is sampled.
     `check=False` skips the checks of the module, as in `fit`.
     """

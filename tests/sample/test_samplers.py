@@ -7,7 +7,7 @@ import pytest
 
 import gnnjax
 from gnnjax import sample, train
-from gnnjax.sample import _neighbors
+from gnnjax.train._engine import layerwise
 from tests.support import assert_close, random_graph
 
 GRAPH = random_graph(0, nodes=40, edges=160, edge_features=2)
@@ -34,7 +34,7 @@ def test_a_fanout_above_the_largest_degree_equals_the_whole_graph(whole):
 def test_prediction_goes_layer_by_layer_over_all_edges_from_memory_maps(
     whole, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(_neighbors, "_EDGES_A_BLOCK", 25)
+    monkeypatch.setattr(layerwise, "_EDGES_PER_BLOCK", 25)
     np.save(tmp_path / "x.npy", GRAPH.nodes)
     graph = GRAPH._replace(nodes=np.load(tmp_path / "x.npy", mmap_mode="r"))
     sampler = sample.NeighborSampler(graph, fanout=(1, 1), batch_size=4)

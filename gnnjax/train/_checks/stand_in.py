@@ -59,6 +59,7 @@ def make_stand_in(
         rows=_resize(batch.rows, sizes["examples"], _MEMBERS),
         example_ids=_resize(batch.example_ids, sizes["examples"], _MEMBERS),
         mask=_resize(batch.mask, sizes["examples"], _MASK),
+        sampled_hops=None,  # the checks need every row, and `ops.trim` checks its own use
     )
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arrays)
     return shapes, [array.flow for array in jax.tree.leaves(arrays)]

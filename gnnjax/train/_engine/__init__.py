@@ -8,6 +8,7 @@ Read its files in this order:
     objective           the loss and the validation score, as pure functions of a batch
     steps               the compiled update, early stopping, and the loop over epochs
     outputs             a trained model's outputs and ranks, batch by batch
+    layerwise           exact prediction through a sampler, one layer at a time, with `hoisting`
     job                 everything that one run needs
     loop                the host's loop, with `progress`, `groups` and `checkpoint`
 
@@ -34,6 +35,7 @@ from gnnjax.train._engine.inputs import (
     make_offers,
 )
 from gnnjax.train._engine.job import Callback, Job, draw_epoch
+from gnnjax.train._engine.layerwise import predicts_by_layer
 from gnnjax.train._engine.loop import forget_programs, train_jobs
 from gnnjax.train._engine.objective import Objective
 from gnnjax.train._engine.outputs import (
@@ -41,7 +43,6 @@ from gnnjax.train._engine.outputs import (
     compute_outputs,
     compute_ranked_outputs,
     make_pair_scorer,
-    predicts_by_layer,
 )
 from gnnjax.train._engine.progress import Diverged, Fit, get_val_score
 from gnnjax.train._engine.readout import UNITS, restore_units

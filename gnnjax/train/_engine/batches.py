@@ -23,6 +23,7 @@ from gnnjax._arrays import Tensor, is_float
 from gnnjax._memory import USE_A_SAMPLER, check_fits, count_bytes
 from gnnjax.graph import count_nodes
 from gnnjax.graph._check import ends_of
+from gnnjax.graph._hops import Hop, prepare_hop
 from gnnjax.graph._prepare import laid_out
 from gnnjax.graph._rows import Rows, extend
 from gnnjax.graph._sparse import is_sparse, to_matrix
@@ -54,6 +55,7 @@ class DeviceBatch:
         labels: The examples' labels, if they have any.
         required: The names of the inputs that the model gets whether it names them or not.
         num_targets: If set, the model need only give a row for that many of the first nodes.
+        sampled_hops: As in `sample.Batch`, if the model names them.
     """
 
     graph: jraph.GraphsTuple
@@ -64,6 +66,7 @@ class DeviceBatch:
     labels: Any
     required: tuple[str, ...] = dataclasses.field(metadata={"static": True})
     num_targets: int | None = dataclasses.field(default=None, metadata={"static": True})
+    sampled_hops: tuple[Hop, ...] | None = None
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -81,6 +84,7 @@ class Batches:
         cutter: For a source that is a whole graph, a sampler that cuts out just the part on which
             some nodes' outputs depend. It saves work, and does not change the number of updates.
         prepare: Whether to lay out the graph, or each mini-batch, for the fast kernels.
+        trims: Whether the model takes a batch's `sampled_hops`.
         hidden_edges: For a task of edges, their features, if the model's graph is without them.
     """
 
@@ -93,6 +97,7 @@ class Batches:
     mesh: Mesh | None = None
     cutter: Sampler | None = None
     prepare: bool = False
+    trims: bool = False
     hidden_edges: Any = None
     _memo: dict = dataclasses.field(default_factory=dict, init=False)
 
@@ -347,6 +352,7 @@ class Batches:
             **self._pad_examples(examples, example_ids, rows, size),
             required=tuple(sorted({*self.required, *from_sampler})),
             num_targets=num_targets,
+            sampled_hops=self._take_hops(batch),
         )
 
     def _pad_examples(
@@ -441,6 +447,15 @@ class Batches:
         if not self.prepare or hasattr(graph, "layout"):
             return graph
         return laid_out(graph, None, None, tiles=jax.default_backend() != "cpu")
+
+    def _take_hops(self, batch: Batch) -> tuple[Hop, ...] | None:
+        """Returns a batch's hops for a model that takes them, laid out as its graph is."""
+        if not self.trims or batch.sampled_hops is None:
+            return None
+        if not self.prepare:
+            return batch.sampled_hops
+        tiles = jax.default_backend() != "cpu"
+        return tuple(prepare_hop(hop, tiles=tiles) for hop in batch.sampled_hops)
 
     def _stack_by_device(self, make_batch: Callable[..., DeviceBatch]) -> DeviceBatch:
         """Calls `make_batch(device)` for each device, and stacks the results if there is a mesh."""

@@ -327,7 +327,9 @@ class Objective:
     def _select_inputs(self, batch: DeviceBatch) -> Inputs:
         """Returns the model's keyword arguments: those that it names, and the required ones."""
         required = {name: batch.inputs[name] for name in batch.required}
-        return select_named_arguments(self.module, **batch.inputs) | required
+        reads_every_row = self.consistency is not None or self.task.needs_every_node
+        offers = {"sampled_hops": None if reads_every_row else batch.sampled_hops} | batch.inputs
+        return select_named_arguments(self.module, **offers) | required
 
     def _read_rows(self, output: Any, batch: DeviceBatch) -> jax.Array:
         """Extracts the rows from the model's output, and checks that there are enough of them.

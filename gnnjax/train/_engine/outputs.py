@@ -4,20 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from gnnjax._arrays import Tensor, check_array
 from gnnjax._memory import USE_A_SAMPLER, check_program_fits
-from gnnjax._networks.calling import select_named_arguments
-from gnnjax._networks.hooks import get_hooks
-from gnnjax.sample import NeighborSampler
 from gnnjax.tasks import Examples
 from gnnjax.tasks._task import PairScorer
 from gnnjax.train._engine.batches import Batches, collect_rows, prefetch
-from gnnjax.train._engine.contract import Variables, apply_module
+from gnnjax.train._engine.contract import Variables
+from gnnjax.train._engine.layerwise import predict_by_layer, predicts_by_layer
 from gnnjax.train._engine.objective import Objective
 from gnnjax.train._engine.readout import (
     EdgeRows,
@@ -66,18 +63,9 @@ def compute_node_rows(
 ) -> np.ndarray:
     """Computes the model's row for every node, or with `embed` every node's embedding."""
     if predicts_by_layer(objective.module, batches.sampler):
-        return _predict_by_layer(objective, batches, variables, embed)
+        return predict_by_layer(objective, batches, variables, embed)
     every_node = np.arange(batches.num_nodes, dtype=np.int32)
     return _predict_in_batches(objective, batches.for_nodes(), variables, every_node, embed)
-
-
-def predicts_by_layer(model: nn.Module, sampler: object) -> bool:
-    """Tells whether prediction can avoid sampling, by applying one layer at a time to all nodes."""
-    if not isinstance(sampler, NeighborSampler):
-        return False
-    return get_hooks(model).num_layers is not None and bool(
-        select_named_arguments(model, layer=None)
-    )
 
 
 def make_pair_scorer(
@@ -116,41 +104,6 @@ def _predict_in_batches(
             yield objective.predict_batch(batch, variables, embed)
 
     return collect_rows(predict_each(), len(rows))
-
-
-def _predict_by_layer(
-    objective: Objective, batches: Batches, variables: Variables, embed: bool
-) -> np.ndarray:
-    """Applies each layer to all the nodes before the next, in blocks of nodes with their edges.
-
-    It returns the last layer's rows, or with `embed` the rows that the last layer reads.
-    """
-    sampler: Any = batches.sampler
-    of_model, _ = split_variables(objective.task, variables)
-
-    def apply_to_blocks(layer: int, features: Any) -> Iterator[tuple]:
-        for block in prefetch(sampler._blocks(features)):
-            inputs = batches.slice_inputs(block)
-            rows = _apply_layer(layer, objective, of_model, block.graph, inputs)
-            yield rows, block.nodes, block.mask
-
-    num_layers = get_hooks(objective.module).num_layers or 0
-    if embed:
-        num_layers -= 1  # the embedding is the last layer's input
-    features = batches.graph.nodes
-    for layer in range(num_layers):
-        features = collect_rows(apply_to_blocks(layer, features), batches.num_nodes)
-    return features
-
-
-@partial(jax.jit, static_argnums=0)
-def _apply_layer(
-    layer: int, objective: Objective, variables: Variables, graph: Any, inputs: dict
-) -> jax.Array:
-    """Applies one of the model's layers to a block of the graph, and returns its nodes' rows."""
-    options = select_named_arguments(objective.module, **inputs) | {"layer": layer}
-    output, _ = apply_module(objective.model, variables, (graph,), options, None)
-    return getattr(output, "nodes", output)
 
 
 def _read_out_examples(

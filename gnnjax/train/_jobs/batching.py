@@ -10,6 +10,7 @@ import jraph
 import numpy as np
 from jax.sharding import Mesh
 
+from gnnjax._networks.calling import select_named_arguments
 from gnnjax._networks.hooks import Hooks, get_hooks
 from gnnjax.graph import check
 from gnnjax.graph_bert._context import Context, check_whole
@@ -65,6 +66,7 @@ def make_batches(
         mesh=mesh,
         cutter=make_context_sampler(hooks, graph, inputs["context"], 1) if cuts_contexts else None,
         prepare=bool(prepare),
+        trims=bool(select_named_arguments(model, sampled_hops=None)),
     )
     if cuts_contexts and mesh is None and not _is_right_when_cut(model, task, batches):
         return dataclasses.replace(batches, cutter=None)
