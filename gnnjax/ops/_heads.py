@@ -27,10 +27,27 @@ def dot_by_head(
     for index, vector in enumerate(vectors):
         check_array(f"vectors[{index}]", vector, "floating-point", H=rows.shape[1], D=rows.shape[2])
     dtype = sum_dtype(rows, *vectors)
-
-    def dot_rows(block: jax.Array, stacked: jax.Array) -> list[jax.Array]:
-        """Computes the products of some rows with each of the stacked vectors."""
-        return [(block * vector[None]).sum(-1) for vector in stacked]
-
-    products = map_rows(dot_rows, jnp.asarray(rows, dtype), jnp.asarray(vectors, dtype))
+    products = _dot_by_head(jnp.asarray(rows, dtype), jnp.asarray(vectors, dtype))
     return [product.astype(jax.dtypes.canonicalize_dtype(rows.dtype)) for product in products]
+
+
+@jax.custom_jvp
+def _dot_by_head(rows: jax.Array, vectors: jax.Array) -> list[jax.Array]:
+    """Computes `dot_by_head` for stacked vectors, in one pass over the rows."""
+    return map_rows(_multiply_and_sum, rows, vectors)
+
+
+@_dot_by_head.defjvp
+def _dot_by_head_jvp(primals: tuple, tangents: tuple) -> tuple[list, list]:
+    """Differentiates `_dot_by_head`, so that the gradient of the rows is never stored alone."""
+    rows, vectors = primals
+    d_rows, d_vectors = tangents
+    # This term's transpose is a plain product, which XLA fuses into the rows' other gradients.
+    by_rows = _multiply_and_sum(d_rows, vectors)
+    by_vectors = map_rows(_multiply_and_sum, rows, d_vectors)
+    return _dot_by_head(rows, vectors), jax.tree.map(jnp.add, by_rows, by_vectors)
+
+
+def _multiply_and_sum(rows: jax.Array, vectors: jax.Array) -> list[jax.Array]:
+    """Computes the products of some rows with each of the stacked vectors."""
+    return [(rows * vector[None]).sum(-1) for vector in vectors]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gnnjax
-from gnnjax.ops import _kernels
+from gnnjax.ops import _kernels, _softmax_sums
 
 HAS_TWO_EMITTERS = jax.__version_info__ < (0, 11)  # XLA aborts on a flag that it has dropped
 
@@ -96,3 +96,16 @@ def slope(function, arrays, direction, step=1e-6):
 
 def inner(first, second):
     return sum((first[name] * second[name]).sum() for name in first)
+
+
+def use_accelerators_softmax(monkeypatch, *, two_passes):
+    """Makes attention take an accelerator's branch, with or without its two-pass gradient."""
+    additive_sums = _softmax_sums._additive_sums
+
+    def on_accelerator(_, softmax):
+        if two_passes:
+            return additive_sums(False, softmax)
+        return _softmax_sums._by_maximum(softmax)
+
+    monkeypatch.setattr(_softmax_sums, "_by_guess", _softmax_sums._by_maximum)
+    monkeypatch.setattr(_softmax_sums, "_additive_sums", on_accelerator)

@@ -8,7 +8,14 @@ import pytest
 import gnnjax
 from gnnjax import ops
 from gnnjax.ops import _softmax_sums
-from tests.ops.kernels import inner, reduce_by_loop, slope, softmax_by_loop, with_hubs
+from tests.ops.kernels import (
+    inner,
+    reduce_by_loop,
+    slope,
+    softmax_by_loop,
+    use_accelerators_softmax,
+    with_hubs,
+)
 from tests.support import assert_close, assert_finite, largest_array, random_graph, random_like
 
 GRAPH = with_hubs(0)
@@ -65,11 +72,12 @@ def test_values_weights_and_gradients_on_each_kernel(x64, ready, self_loops):
         assert_close(inner(gradient, one), wanted, 1e-7)
 
 
-@pytest.fixture(params=["_by_guess", "_by_maximum", "_in_two_passes"])
+@pytest.fixture(params=["cpu", "accelerator", "accelerator with tiles"])
 def each_way(request, monkeypatch):
     """Runs on this CPU the sums that another platform would choose."""
     jax.clear_caches()
-    monkeypatch.setattr(_softmax_sums, "_by_guess", getattr(_softmax_sums, request.param))
+    if request.param != "cpu":
+        use_accelerators_softmax(monkeypatch, two_passes="tiles" in request.param)
     yield
     jax.clear_caches()
 
@@ -119,8 +127,8 @@ def test_an_additive_score_with_dropout_in_every_mode(x64, each_way):
 )
 def test_only_a_score_whose_heads_stay_apart_takes_two_passes(monkeypatch, scores, two_passes):
     taken, x = [], np.ones((12, 2), np.float32)
-    original = _softmax_sums._in_two_passes
-    monkeypatch.setattr(_softmax_sums, "_in_two_passes", lambda s: taken.append(1) or original(s))
+    original = _softmax_sums._additive_sums
+    monkeypatch.setattr(_softmax_sums, "_additive_sums", lambda *x: taken.append(1) or original(*x))
     graph = gnnjax.graph.prepare(GRAPH)
     jax.eval_shape(lambda: ops.attend(graph, scores, x[..., None], sender=x, receiver=x))
     assert bool(taken) == two_passes
@@ -140,7 +148,7 @@ def test_only_a_score_whose_heads_stay_apart_takes_two_passes(monkeypatch, score
         ([-np.inf, -np.inf], [True, True], 0),
     ],
 )
-@pytest.mark.parametrize("each_way", ["_by_guess", "_by_maximum"], indirect=True)
+@pytest.mark.parametrize("each_way", ["cpu", "accelerator"], indirect=True)
 def test_the_extremes(each_way, logits, mask, expected):
     graph = gnnjax.make_graph([[0.0], [0.0], [1.0]], [1, 2], [0, 0])
 

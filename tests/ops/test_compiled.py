@@ -10,7 +10,6 @@ from jax import lax
 
 import gnnjax
 from gnnjax import acmp, ops
-from gnnjax.ops import _softmax_sums
 from tests.gat.oracle import dense_gat
 from tests.ops.kernels import (
     HAS_TWO_EMITTERS,
@@ -19,6 +18,7 @@ from tests.ops.kernels import (
     reduce_by_loop,
     slope,
     softmax_by_loop,
+    use_accelerators_softmax,
     use_kernel,
     with_hubs,
 )
@@ -84,8 +84,7 @@ def optimised():
 def test_each_kernel_equals_its_oracle_when_optimised(optimised, monkeypatch, kernel, layer):
     graph, (ours, oracle) = use_kernel(monkeypatch, kernel, block_scale=200)(GRAPH), LAYERS[layer]
     if "accelerator" in kernel:
-        theirs = _softmax_sums._in_two_passes if layer == "additive" else _softmax_sums._by_maximum
-        monkeypatch.setattr(_softmax_sums, "_by_guess", theirs)
+        use_accelerators_softmax(monkeypatch, two_passes=True)
     arrays = random_like(0, SHAPES)
 
     def loss(a, graph):
