@@ -1,10 +1,8 @@
 """Graph neural networks in JAX, as pure functions over `jraph.GraphsTuple`."""
 
-import importlib
-from types import ModuleType
 from typing import TYPE_CHECKING
 
-from gnnjax.graph._build import make_graph
+from gnnjax._lazy import import_on_use
 
 if TYPE_CHECKING:
     from gnnjax import (
@@ -25,6 +23,9 @@ if TYPE_CHECKING:
         testing,
         train,
     )
+    from gnnjax.graph._build import make_graph
+else:
+    __getattr__, __dir__ = import_on_use(__name__)
 
 __all__ = [
     "acmp",
@@ -45,14 +46,3 @@ __all__ = [
     "testing",
     "train",
 ]
-
-
-def __getattr__(name: str) -> ModuleType:
-    """Each part loads when it is first used."""
-    if name not in __all__:
-        raise AttributeError(f"module 'gnnjax' has no attribute {name!r}")
-    return importlib.import_module(f"gnnjax.{name}")
-
-
-def __dir__() -> list[str]:
-    return __all__

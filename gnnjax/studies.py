@@ -11,6 +11,7 @@ import numpy as np
 
 from gnnjax import acmp, gat, ops
 from gnnjax._arrays import check_choice, check_count
+from gnnjax._names import STUDIES
 from gnnjax.data import Dataset
 from gnnjax.graph._build import make_graph
 from gnnjax.graph_bert._equations import RESIDUALS
@@ -65,7 +66,7 @@ _STUDIES: dict[str, dict[str, _Row]] = {
     "pretraining": _graph_bert([{"epochs": 30, "pretrain": stages} for stages in _STAGES]),
     "depth": _graph_bert([{"depth": depth} for depth in (2, 10, 50)]),
 }
-NAMES = ("energy", *_STUDIES)
+NAMES = STUDIES
 
 
 def recipes(study: str, dataset: Dataset | str | None = None) -> dict[str, Recipe]:

@@ -1,4 +1,4 @@
-"""What each command does. Its docstring is its help."""
+"""What each command does."""
 
 import dataclasses
 import importlib.util
@@ -13,14 +13,15 @@ from typing import Any
 
 import numpy as np
 
+import gnnjax
 import gnnjax.train as training
-from gnnjax import data, ops, plot, studies
+from gnnjax import data, ops
 from gnnjax.cli import _report, _settings, _sources
 from gnnjax.cli._report import say
 
 
 def train(arguments: Namespace) -> None:
-    """Train a model by a recipe, and test it."""
+    """Runs `gnnjax train`."""
     if arguments.curves:
         if arguments.out is None:
             raise ValueError("--curves draws into the saved run, so it needs --out")
@@ -47,7 +48,7 @@ def train(arguments: Namespace) -> None:
         if arguments.curves:
             shown = "val_score" if datasets[0].val_mask.any() else "train_loss"
             fits = [run.fit for run in runs.values()]
-            _draw(folder / "curves.png", partial(plot.curves, fits, figure=shown))
+            _draw(folder / "curves.png", partial(gnnjax.plot.curves, fits, figure=shown))
     result = _report.result(recipe, _sources.name_of(arguments), runs, arguments.per_class)
     title = f"{recipe.model} on {result['dataset']}, recipe {recipe.name}"
     print(
@@ -60,7 +61,7 @@ def train(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
-    """Write what a saved run predicts for each node, edge, graph or pair."""
+    """Runs `gnnjax predict`."""
     predictor = training.Predictor.load(arguments.run)
     if arguments.dataset is None and arguments.edges is None:
         if predictor.dataset_name not in data.NAMES:
@@ -93,7 +94,7 @@ def predict(arguments: Namespace) -> None:
 
 
 def info(arguments: Namespace) -> None:
-    """Show what a data set or your files hold."""
+    """Runs `gnnjax info`."""
     (dataset,) = _sources.load(arguments)
     found = data.describe(dataset)
     layout = dataset.schema.layout if dataset.schema else None
@@ -118,7 +119,7 @@ def info(arguments: Namespace) -> None:
 
 
 def pretrain(arguments: Namespace) -> None:
-    """Pre-train Graph-Bert's encoder without labels, and save it."""
+    """Runs `gnnjax pretrain`."""
     if arguments.curves:
         _check_installed("matplotlib", "plot")
     recipe, (dataset,) = _settings.recipe(arguments, "graph-bert", None), _sources.load(arguments)
@@ -127,13 +128,13 @@ def pretrain(arguments: Namespace) -> None:
     )
     (picture := Path(arguments.out, "curves.png")).unlink(missing_ok=True)
     if arguments.curves:
-        _draw(picture, partial(plot.pretraining, encoder.history))
+        _draw(picture, partial(gnnjax.plot.pretraining, encoder.history))
     first, last = encoder.history["train_loss"][[0, -1]]
     print(f"the loss went from {first:.4g} to {last:.4g}; saved to {arguments.out}")
 
 
 def cluster(arguments: Namespace) -> None:
-    """Pre-train Graph-Bert and cluster its embeddings by k-means."""
+    """Runs `gnnjax cluster`."""
     _check_installed("sklearn", "cluster")
     seeds = _seeds(arguments)
     saved = training.Predictor.load(arguments.pretrained) if arguments.pretrained else None
@@ -169,7 +170,7 @@ def cluster(arguments: Namespace) -> None:
 
 
 def tune(arguments: Namespace) -> None:
-    """Search for the recipe that validates best."""
+    """Runs `gnnjax tune`."""
     datasets = _labelled(arguments)
     search = training.tune(
         _settings.recipe(arguments, arguments.model, datasets[0]),
@@ -194,7 +195,7 @@ def tune(arguments: Namespace) -> None:
 
 
 def study(arguments: Namespace) -> None:
-    """Repeat one of the papers' experiments."""
+    """Runs `gnnjax study`."""
     if arguments.recipe is not None:
         raise ValueError("a study has its own recipe; change it with --set")
     if arguments.out is not None:
@@ -205,16 +206,16 @@ def study(arguments: Namespace) -> None:
             raise ValueError(
                 "the energy study draws its own graph, and takes only --seed, --json and --out"
             )
-        results = {k: v.tolist() for k, v in studies.energy(seed=arguments.seed).items()}
+        results = {k: v.tolist() for k, v in gnnjax.studies.energy(seed=arguments.seed).items()}
         lines = [
             f"{name}: " + ", ".join(f"E({t}) = {curve[t]:.3g}" for t in (0, 1, 10, 50, 100))
             for name, curve in results.items()
         ]
-        drawing = partial(plot.energy, results)
+        drawing = partial(gnnjax.plot.energy, results)
     else:
         datasets, name = _labelled(arguments), _sources.name_of(arguments)
         lines, first = [], dataclasses.replace(datasets[0], name=name)
-        for label, recipe in studies.recipes(arguments.study, first).items():
+        for label, recipe in gnnjax.studies.recipes(arguments.study, first).items():
             say(label)
             recipe = recipe.replace(dict(map(_settings.setting, arguments.set)))
             runs, error = _repeat(recipe, datasets, arguments, {})
@@ -230,7 +231,7 @@ def study(arguments: Namespace) -> None:
             raise error
         part = "test" if datasets[0].test_mask.any() else "val"
         scores = {label: each[part] for label, each in results.items()}
-        drawing = partial(plot.study, scores, metric=f"{part} {result['metric']}")
+        drawing = partial(gnnjax.plot.study, scores, metric=f"{part} {result['metric']}")
     print(json.dumps(results) if arguments.json else "\n".join(lines))
     if arguments.out is not None:
         _draw(Path(arguments.out), drawing)

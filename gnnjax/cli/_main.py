@@ -1,4 +1,7 @@
-"""The commands' flags, and their errors as one line."""
+"""The commands' flags, and their errors as one line.
+
+Nothing here imports JAX or NumPy until the flags are parsed, so help and mistakes come at once.
+"""
 
 import argparse
 import gc
@@ -6,11 +9,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from gnnjax import studies
-from gnnjax.cli import _commands, _sources
-from gnnjax.cli._cache import keep_compiled_programs
-from gnnjax.cli._report import escaped
-from gnnjax.train import MODELS
+from gnnjax._names import MODELS, STUDIES
+from gnnjax.cli._data_flags import add_data_flags
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,11 +20,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         argv: By default the process's own arguments. Only then does it keep compiled programs.
     """
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    from gnnjax.cli import _commands
+    from gnnjax.cli._cache import keep_compiled_programs
+    from gnnjax.cli._report import escaped
+
     if argv is None:
         keep_compiled_programs()
         gc.freeze()  # so that no collection, while tracing or on exit, goes through the modules
     try:
-        arguments.command(arguments)
+        getattr(_commands, arguments.command)(arguments)
     except (ValueError, TypeError, OSError, FloatingPointError, ImportError, MemoryError) as error:
         print(f"gnnjax: error: {escaped(' '.join(str(error).splitlines()))}", file=sys.stderr)
         return 1
@@ -50,16 +54,13 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     parser = _Parser(prog="gnnjax", description="Graph neural networks in JAX.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(function: Callable) -> Callable:
-        about = function.__doc__
-        each = commands.add_parser(
-            function.__name__, help=about, description=about, allow_abbrev=False
-        )
-        each.set_defaults(command=function)
+    def command(name: str, about: str) -> Callable:
+        each = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        each.set_defaults(command=name)  # its function in `_commands`
         return each.add_argument
 
-    add = command(_commands.train)
-    add("model", choices=list(MODELS))
+    add = command("train", "Train a model by a recipe, and test it.")
+    add("model", choices=MODELS)
     _add_training(add)
     add("--pretrained", metavar="DIR", help="start from this saved Graph-Bert's encoder")
     add("--out", metavar="DIR", help="save the run that validates best; resume an unfinished one")
@@ -71,7 +72,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         help="lay the edges out first; by default on an accelerator, and where it is faster",
     )
 
-    add = command(_commands.predict)
+    add = command("predict", "Write what a saved run predicts for each node, edge, graph or pair.")
     add("run", metavar="DIR", help="a saved run")
     add("--out", metavar="FILE", required=True, help="a .csv, .tsv, .parquet or .xlsx file")
     add("--embeddings", action="store_true", help="add each node's embedding, or a graph's mean")
@@ -79,36 +80,36 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add("--top", metavar="K", type=int, help="for links: list each node's K best new ones (10)")
     add("--for", dest="chosen", metavar="ID", action="append", help="only for this node; repeat it")
 
-    add = command(_commands.info)
+    add = command("info", "Show what a data set or your files hold.")
     add("--json", action="store_true", help="print one JSON object")
 
-    add = command(_commands.pretrain)
+    add = command("pretrain", "Pre-train Graph-Bert's encoder without labels, and save it.")
     _add_recipe(add)
     add("--seed", metavar="S", type=int, default=0)
     add("--out", metavar="DIR", required=True, help="where to save the encoder")
     add("--curves", action="store_true", help="also draw the losses in DIR/curves.png")
 
-    add = command(_commands.cluster)
+    add = command("cluster", "Pre-train Graph-Bert and cluster its embeddings by k-means.")
     _add_training(add)
     add("--pretrained", metavar="DIR", help="embed with this saved run, and do not pre-train")
     add("--clusters", metavar="K", type=int, help="by default, as many as there are classes")
     add("--out", metavar="FILE", help="write the first run's clusters")
 
-    add = command(_commands.tune)
-    add("model", choices=list(MODELS))
+    add = command("tune", "Search for the recipe that validates best.")
+    add("model", choices=MODELS)
     _add_training(add, runs=2, seed=1000)
     add("--trials", metavar="N", type=int, help="stop at this many (30 without --minutes)")
     add("--minutes", metavar="M", type=float, help="start no trial after this long")
     add("--vary", metavar="NAME=SPACE", action="append", help="LOW:HIGH, LOW:HIGH:log or [CHOICES]")
     add("--out", metavar="DIR", required=True, help="for recipe.toml; resumes a search there")
 
-    add = command(_commands.study)
-    add("study", choices=studies.NAMES)
+    add = command("study", "Repeat one of the papers' experiments.")
+    add("study", choices=STUDIES)
     _add_training(add)
     add("--out", metavar="FILE", help="also draw it, in a .png, .svg or .pdf file")
 
     for each in commands.choices.values():
-        _sources.add_flags(each)
+        add_data_flags(each)
     return parser, dict(commands.choices)
 
 

@@ -1,4 +1,4 @@
-"""The flags that say which data to use."""
+"""Loading the data that the flags name."""
 
 import argparse
 import dataclasses
@@ -10,82 +10,9 @@ from typing import Any
 import numpy as np
 
 from gnnjax import data
-from gnnjax.tasks import METRICS
+from gnnjax.cli._data_flags import FILES, FORMAT, OF_TABLES, spell_flag
 
-_FILES = ("edges", "nodes", "features", "graphs")
-_TARGETS = (*_FILES, "pairs")  # of the format flags; only predict has --pairs
-_COLUMNS = {
-    "label": "the classes or numbers; repeat it for several 0/1 columns or targets",
-    "edge_label": "as --label, but of --edges, to predict it for each edge",
-    "categorical": "treat as categories",
-    "numeric": "treat as quantities, though they look like codes",
-    "text": "treat as free text, whose words are the features",
-    "ignore": "leave out of the features",
-    "node_id": "by default the one named like id, or the one that the edges refer to",
-    "sender": "by default the one named like source, or the first",
-    "receiver": "by default its counterpart, or the second",
-    "weight": "by default the one named weight; or none",
-    "split_column": "holds train, val or test; by default the one that does",
-    "time": "of --edges: split the links in its order; repeat it if the tables' names differ",
-    "graph_id": "says which graph, in --nodes and in --graphs",
-    "edge_features": "of --edges; by default none, or with --graph-id or --edge-label the rest",
-}
-_REPEATABLE = (
-    "label",
-    "edge_label",
-    "categorical",
-    "numeric",
-    "text",
-    "ignore",
-    "edge_features",
-    "time",
-)
-_YES_OR_NO = ("yes|no", {"yes": True, "no": False}.__getitem__)
-_FORMAT: dict[str, tuple[str, Any]] = {
-    "separator": ("CHAR", lambda text: {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)),
-    "decimal": ("CHAR", str),
-    "encoding": ("NAME", str),
-    "header": _YES_OR_NO,
-    "skip": ("LINES", int),
-    "layout": ("long|wide|array", str),
-    "max_bytes": ("N", int),
-    "day_first": _YES_OR_NO,
-    "sheet": ("NAME", str),
-}
-_OF_TABLES = (*_COLUMNS, "label_separator", "unlabelled", "types")
-
-
-def add_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("data").add_argument
-    add("dataset", nargs="?", help=f"{', '.join(data.NAMES)}; an .npz file; a TU zip or folder")
-    tasks = ("nodes", "edges", "links", "graphs")
-    add("--task", choices=tasks, help="what to predict; by default what the labels are of")
-    add("--regression", action="store_true", help="the labels are numbers, and not classes")
-    add("--random-splits", action="store_true", help="draw each run's split")
-    add("--fractions", nargs=3, type=float, metavar="F", help="split anew into these shares")
-    add("--labels-per-class", type=int, metavar="K", help="train on only that many, drawn each run")
-    add("--metric", choices=list(METRICS), help="score by this, and not as the data set is")
-    add("--largest-component", action="store_true", help="keep only that of a citation graph")
-
-    add = parser.add_argument_group("your own files").add_argument
-    add("--edges", metavar="[NAME=]FILE", action="append", help="repeat it for several relations")
-    for name in ("nodes", "features"):
-        add(_flag(name), metavar="[TYPE=]FILE", action="append", help="repeat it for each type")
-    add("--graphs", metavar="FILE")
-    add("--types", metavar="A,B", action="append", help="of the two ends, for each of --edges")
-    for name, about in _COLUMNS.items():
-        several = name in _REPEATABLE
-        add(_flag(name), metavar="COLUMN", action="append" if several else "store", help=about)
-    add("--label-separator", metavar="TEXT", help="between several labels in one cell")
-    add("--unlabelled", metavar="LABEL", action="append", help="a label that means none")
-    add("--directed", action="store_true", default=None, help="keep each row as one edge")
-    both_ways = "let each edge go both ways, whatever the file says"
-    add("--undirected", dest="directed", action="store_false", default=None, help=both_ways)
-
-    about = "Detected unless given. Write edges=VALUE, nodes=VALUE and so on for one file."
-    add = parser.add_argument_group("their format", about).add_argument
-    for name, (shown, _) in _FORMAT.items():
-        add(_flag(name), metavar=shown, action="append", default=[])
+_TARGETS = (*FILES, "pairs")  # of the format flags; only predict has --pairs
 
 
 def name_of(arguments: argparse.Namespace) -> str:
@@ -167,8 +94,8 @@ def _read(
     arguments: argparse.Namespace, kind: str, schema: data.Schema | None, split: int
 ) -> data.Dataset:
     if kind == "tables":
-        options = {name: getattr(arguments, name) for name in (*_OF_TABLES, "directed")}
-        options |= {name: _file(arguments, name) for name in _FILES}
+        options = {name: getattr(arguments, name) for name in (*OF_TABLES, "directed")}
+        options |= {name: _file(arguments, name) for name in FILES}
         options["types"] = [[x.strip() for x in each.split(",")] for each in arguments.types or ()]
         return data.read(**options, regression=arguments.regression, schema=schema)
     if kind == "npz":
@@ -197,10 +124,10 @@ def _check_flags(arguments: argparse.Namespace, kind: str) -> None:
         raise ValueError("--task links predicts whether an edge is there, so drop --regression")
     if kind != "tables":
         allowed = {"name": (), "npz": ("directed", "max_bytes"), "tu": ("max_bytes",)}[kind]
-        allowed += tuple(_FORMAT) if getattr(arguments, "pairs", None) else ()
-        for name in (*_FILES, *_OF_TABLES, *_FORMAT, "directed"):
+        allowed += tuple(FORMAT) if getattr(arguments, "pairs", None) else ()
+        for name in (*FILES, *OF_TABLES, *FORMAT, "directed"):
             if name not in allowed and getattr(arguments, name) not in (None, []):
-                raise ValueError(f"{_flag(name)} is for your own tables, so it needs --edges")
+                raise ValueError(f"{spell_flag(name)} is for your own tables, so it needs --edges")
 
 
 def _check_task(arguments: argparse.Namespace, dataset: data.Dataset) -> None:
@@ -217,21 +144,21 @@ def _check_task(arguments: argparse.Namespace, dataset: data.Dataset) -> None:
 
 def _file(arguments: argparse.Namespace, which: str) -> Any:
     options = {}
-    for name, (shown, parse) in _FORMAT.items():
+    for name, (shown, parse) in FORMAT.items():
         for text in getattr(arguments, name):
             target, _, value = text.partition("=")
             if target not in _TARGETS or target == which:
                 try:
                     options[name] = parse(value if target == which else text)
                 except (KeyError, ValueError):
-                    raise ValueError(f"{_flag(name)} takes {shown}, got {text!r}") from None
+                    raise ValueError(f"{spell_flag(name)} takes {shown}, got {text!r}") from None
     files = [(name, data.File(path, **options)) for name, path in _paths(arguments, which)]
     if not files:
         return None
     if which == "edges":
         return [file if name is None else {name: file} for name, file in files]
     if len(dict(files)) < len(files) or (len(files) > 1 and None in dict(files)):
-        raise ValueError(f"give {_flag(which)} once, or once for each type as TYPE=FILE")
+        raise ValueError(f"give {spell_flag(which)} once, or once for each type as TYPE=FILE")
     return files[0][1] if files[0][0] is None else dict(files)
 
 
@@ -242,7 +169,3 @@ def _paths(arguments: argparse.Namespace, which: str) -> list[tuple[str | None, 
         typed = which in ("edges", "nodes", "features") and re.fullmatch(r"([\w -]+)=(.+)", text)
         found.append((typed[1], typed[2]) if typed and not Path(text).exists() else (None, text))
     return found
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gnnjax import _names
 from gnnjax._arrays import Tensor, check_count
 from gnnjax.tasks import _scores
 
@@ -79,19 +80,18 @@ def hits_at(k: int) -> Metric:
     return Metric(f"hits@{k}", functools.partial(_scores.hits, k=k))
 
 
-RANKED = {
-    f"{name}@{k}": Metric(f"{name}@{k}", functools.partial(function, k=k), ranked=True)
-    for name, function in (("recall", _scores.recall), ("ndcg", _scores.ndcg))
-    for k in (10, 20, 50)
-}
+def _make_metric(name: str) -> Metric:
+    """Makes one of the library's metrics from its name, such as "mae" or "recall@10"."""
+    score_name, _, k = name.partition("@")
+    function = getattr(_scores, score_name)
+    if score_name == "hits":
+        return hits_at(int(k))
+    if k:
+        return Metric(name, functools.partial(function, k=int(k)), ranked=True)
+    return Metric(name, function, higher_is_better=name not in ("rmse", "mae"))
+
+
 METRICS: Mapping[str, Metric] = types.MappingProxyType(
-    {
-        name: Metric(name, getattr(_scores, name), higher_is_better=name not in ("rmse", "mae"))
-        for name in (
-            *("accuracy", "micro_f1", "macro_f1", "roc_auc", "average_precision", "mrr"),
-            *("rmse", "mae", "r2"),
-        )
-    }
-    | {f"hits@{k}": hits_at(k) for k in (1, 3, 10, 20, 50, 100)}
-    | RANKED
+    {name: _make_metric(name) for name in _names.METRICS}
 )
+RANKED = {name: metric for name, metric in METRICS.items() if metric.ranked}

@@ -13,13 +13,14 @@ A data set goes through these parts from the top down, and each imports only tho
     _engine         batches, the objective, the loop and checkpoints
 """
 
+from gnnjax._names import MODELS
 from gnnjax.tasks._scores import accuracy, micro_f1, roc_auc
 from gnnjax.train._engine import Consistency, Fit
 from gnnjax.train._fit import fit, fit_many
 from gnnjax.train._predict import best_links, embed, predict
 from gnnjax.train._preprocess import Preprocessed
 from gnnjax.train._pretraining import cluster, cluster_scores, pretrain, transfer
-from gnnjax.train._recipes import MODELS, Recipe, recipe
+from gnnjax.train._recipes import Recipe, recipe
 from gnnjax.train._runs import Run, Search, Trial, run, run_many, run_pretraining, tune
 from gnnjax.train._saved.predictions import Estimates, Predictions
 from gnnjax.train._saved.predictor import Predictor

@@ -14,7 +14,7 @@ _CURRENT = Source.on_github("geom-gcn", _REPOSITORY, "1124af17444d7fd09686504ec4
 _OLD = Source.on_github("geom-gcn-2021", _REPOSITORY, "f1fc0d14b3b019c562737240d06ec83b07d16a8f")
 
 # Each data set's source, and its folder there.
-UPSTREAM = {
+_UPSTREAM = {
     "texas": (_CURRENT, "texas"),
     "wisconsin": (_CURRENT, "wisconsin"),
     "cornell": (_CURRENT, "cornell"),
@@ -24,8 +24,8 @@ UPSTREAM = {
 
 
 def load_geom_gcn(name: str, split: int) -> Dataset:
-    """Returns one of the data sets in `UPSTREAM`, with one of its ten splits."""
-    source, folder = UPSTREAM[name]
+    """Returns one of the data sets in `_UPSTREAM`, with one of its ten splits."""
+    source, folder = _UPSTREAM[name]
     files = [f"new_data/{folder}/out1_{part}.txt" for part in ("node_feature_label", "graph_edges")]
     node_file, edge_file = fetch(source, files)
     (split_file,) = fetch(_CURRENT, [f"splits/{folder}_split_0.6_0.2_{split}.npz"])

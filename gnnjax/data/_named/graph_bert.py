@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from gnnjax._names import GRAPH_BERTS_CORA
 from gnnjax.data._dataset import Dataset, mask_of
 from gnnjax.data._named.download import Source, fetch
 from gnnjax.graph._build import make_graph
 
-NAME = "cora-graph-bert"
 _SOURCE = Source.on_github(
     "graph-bert", "jwzhanggy/Graph-Bert", "235c140d44678f275452c1328a22df83d10127ae"
 )
@@ -32,7 +32,7 @@ def load_graph_berts_cora() -> Dataset:
         make_graph(features, *distinct_ends, undirected=True),
         labels.astype(np.int32),
         *(mask_of(part, len(rows)) for part in (_TRAIN, _VAL, _TEST)),
-        name=NAME,
+        name=GRAPH_BERTS_CORA,
         node_ids=tuple(papers),
         class_names=tuple(names.tolist()),
     )

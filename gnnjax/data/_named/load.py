@@ -4,6 +4,7 @@ import dataclasses
 
 from gnnjax._arrays import check_choice, check_count
 from gnnjax._files import PathLike
+from gnnjax._names import CITATIONS, DATASETS, GEOM_GCN, GRAPH_BERTS_CORA, HETEROPHILOUS, TU
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import File, as_file
 from gnnjax.data._named import geom_gcn, graph_bert
@@ -16,16 +17,13 @@ from gnnjax.data._schema import Schema
 from gnnjax.data._splits import FOLDS
 from gnnjax.data._tu import is_tu, read_tu
 
-_CITATIONS = ("cora", "citeseer", "pubmed")
-_HETEROPHILOUS = ("minesweeper", "tolokers", "chameleon-filtered")
 _HETEROPHILOUS_SOURCE = Source.on_github(
     "heterophilous-graphs",
     "yandex-research/heterophilous-graphs",
     "a431395582e929d88271309716bea4fe24ce6318",
 )
-_TU = ("mutag", "proteins", "nci1")
 _TU_SOURCE = Source.on_github("tu", "bknyaz/graph_nn", "72eaa1c6bd70a90fde772ad4a21049ccd6bc97a2")
-NAMES = ("generated", *_CITATIONS, graph_bert.NAME, *geom_gcn.UPSTREAM, *_HETEROPHILOUS, *_TU)
+NAMES = DATASETS
 
 
 def load(
@@ -55,28 +53,28 @@ def load(
     """
     check_choice("data set", name, NAMES)
     check_count("split", split, minimum=0)
-    if (random_split or largest_component) and name not in _CITATIONS:
+    if (random_split or largest_component) and name not in CITATIONS:
         raise ValueError(
-            f"random_split and largest_component are for {', '.join(_CITATIONS)}, not for {name}"
+            f"random_split and largest_component are for {', '.join(CITATIONS)}, not for {name}"
         )
-    if schema is not None and name not in _TU:
-        raise ValueError(f"schema is for {', '.join(_TU)}, not for {name}")
+    if schema is not None and name not in TU:
+        raise ValueError(f"schema is for {', '.join(TU)}, not for {name}")
     count = count_splits(name)
     if not random_split and split >= count:
         raise ValueError(f"split must be below {count}, the number that {name} has; got {split}")
 
     if name == "generated":
         return generate()
-    if name == graph_bert.NAME:
+    if name == GRAPH_BERTS_CORA:
         return graph_bert.load_graph_berts_cora()
-    if name in _TU:
+    if name in TU:
         (path,) = fetch(_TU_SOURCE, [f"data/{name.upper()}.zip"])
         dataset = read_tu(path, split=split, node_attributes=False, schema=schema)
         return dataclasses.replace(dataset, name=name)
-    if name in _HETEROPHILOUS:
+    if name in HETEROPHILOUS:
         (path,) = fetch(_HETEROPHILOUS_SOURCE, [f"data/{name.replace('-', '_')}.npz"])
         return dataclasses.replace(read_npz(path, split=split), name=name)
-    if name in geom_gcn.UPSTREAM:
+    if name in GEOM_GCN:
         return geom_gcn.load_geom_gcn(name, split)
     dataset = load_planetoid(name)
     if largest_component:
@@ -93,7 +91,7 @@ def count_splits(source: PathLike | File) -> int:
         >>> gnnjax.data.count_splits("cora"), gnnjax.data.count_splits("mutag")
         (1, 10)
     """
-    if source in (*geom_gcn.UPSTREAM, *_HETEROPHILOUS, *_TU):
+    if source in (*GEOM_GCN, *HETEROPHILOUS, *TU):
         return 10
     if source in NAMES:
         return 1

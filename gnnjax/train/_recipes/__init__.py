@@ -1,7 +1,6 @@
 """A recipe is all the settings of a run, as data.
 
 record    `Recipe`, its checks and its file
-models    the models that a recipe can name; a new one is listed here
 defaults  the named recipes in `named/*.toml`, and the choice among them for a data set
 parts     what a recipe builds: the task, the optimizer, and the options of preprocessing
 batching  the sampler that a recipe asks for
@@ -9,7 +8,6 @@ batching  the sampler that a recipe asks for
 
 from gnnjax.train._recipes.batching import choose_source
 from gnnjax.train._recipes.defaults import enable_edge_features, load_recipe_tables, recipe
-from gnnjax.train._recipes.models import MODELS
 from gnnjax.train._recipes.parts import (
     list_traced_settings,
     make_model,
@@ -26,7 +24,6 @@ from gnnjax.train._recipes.record import (
 )
 
 __all__ = [
-    "MODELS",
     "Model",
     "Recipe",
     "check_recipe",

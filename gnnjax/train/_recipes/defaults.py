@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from gnnjax._arrays import check_choice, is_float
+from gnnjax._names import MODELS
 from gnnjax.data import Dataset
 from gnnjax.data._dataset import has_no_features
 from gnnjax.graph._pairs import are_two
-from gnnjax.train._recipes.models import MODELS
 from gnnjax.train._recipes.record import Recipe
 
 _MANY_LABELS = 1000

@@ -15,12 +15,13 @@ import jax
 import numpy as np
 import tomli_w
 
+import gnnjax.nn
 from gnnjax._arrays import check_choice, check_count
 from gnnjax._files import PathLike, read_text, replacing
+from gnnjax._names import MODEL_CLASSES, MODELS
 from gnnjax._networks.hooks import Hooks, get_hooks
 from gnnjax.tasks import Task
 from gnnjax.train._engine import Blueprint, Module
-from gnnjax.train._recipes.models import MODEL_CLASSES, MODELS
 
 Model = str | Module | type | functools.partial
 _OWN = "own:"  # begins the name under which a user's module or task is saved
@@ -207,7 +208,7 @@ class Recipe:
         if not isinstance(self.model, str):
             return Blueprint.from_model(self.model)
         check_choice("model", self.model, MODELS)
-        return Blueprint.from_model(MODEL_CLASSES[self.model])
+        return Blueprint.from_model(getattr(gnnjax.nn, MODEL_CLASSES[self.model]))
 
     @functools.cached_property
     def _hooks(self) -> Hooks:
