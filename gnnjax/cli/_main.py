@@ -12,6 +12,8 @@ from typing import NoReturn
 from gnnjax._names import MODELS, STUDIES
 from gnnjax.cli._data_flags import add_data_flags
 
+_OBJECTS_PER_COLLECTION = 100_000
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command line and returns its exit status.
@@ -20,12 +22,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         argv: By default the process's own arguments. Only then does it keep compiled programs.
     """
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    owns_process = argv is None
+    if owns_process:
+        # Importing and tracing make many objects that last, which each collection goes through.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+
     from gnnjax.cli import _commands
-    from gnnjax.cli._cache import keep_compiled_programs
+    from gnnjax.cli._jax import configure_jax
     from gnnjax.cli._report import escaped
 
-    if argv is None:
-        keep_compiled_programs()
+    if owns_process:
+        configure_jax()
         gc.freeze()  # so that no collection, while tracing or on exit, goes through the modules
     try:
         getattr(_commands, arguments.command)(arguments)

@@ -10,7 +10,7 @@ from gnnjax._files import PathLike
 from gnnjax._memory import check_fits
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import File, as_file, check_unpacked, escaping_errors, read_content
-from gnnjax.data._formats.unsupported import refuse_ogb_folder
+from gnnjax.data._formats.ogb import refuse_ogb_folder
 from gnnjax.data._gaps import fill_gaps_from_training
 from gnnjax.data._schema import Schema
 from gnnjax.data._splits import FOLDS

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import jraph
 import numpy as np
-import scipy.sparse.linalg
+import scipy.sparse
 from jaxtyping import Array, Bool, Float
 
 from gnnjax import ops

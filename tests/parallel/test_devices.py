@@ -138,8 +138,8 @@ def test_a_whole_training_step_lowers_for_tpu_and_cuda(model):
     recipe = train.recipe(model).replace({"dtype": "bfloat16"})
     job = Planner(progress=False).plan(recipe, DATA, 0, [DATA])[0]
     key = jax.random.key(0)
-    state = jax.eval_shape(
-        lambda task: engine_steps.init_state.__wrapped__(job.policy, task, key, None, {}),
+    state, _ = jax.eval_shape(
+        lambda task: engine_steps.init_state.__wrapped__(job.policy, task, 0, None, {}),
         job.first_step,
     )
     leaves, structure = jax.tree.flatten((job.first_step, state))

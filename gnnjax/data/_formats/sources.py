@@ -14,6 +14,7 @@ from gnnjax.data._formats.json_rows import read_json_rows
 from gnnjax.data._formats.konect import find_konect_comments, read_konect
 from gnnjax.data._formats.matrix_market import read_matrix, read_matrix_edges
 from gnnjax.data._formats.networkx_edges import is_networkx_edge_list, read_networkx_edge_list
+from gnnjax.data._formats.ogb import refuse_ogb_folder
 from gnnjax.data._formats.table import Table, as_column
 from gnnjax.data._formats.text import to_utf8
 from gnnjax.data._formats.workbook import is_workbook, read_workbook
@@ -47,7 +48,7 @@ def open_table(argument: str, source: Any, rule: HeaderRule, notes: list[str]) -
     path = Path(file.path).expanduser()
     if not path.is_dir():
         return read_table(argument, file, read_content(file), rule, notes)
-    unsupported.refuse_ogb_folder(path)
+    refuse_ogb_folder(path)
     table = read_parquet_folder(file, notes)
     _copy_settings(file, table)
     return table

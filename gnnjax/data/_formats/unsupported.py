@@ -1,11 +1,10 @@
 """Formats that are not read. Each is refused by its name, with a way to get its graph in."""
 
 import re
-from pathlib import Path
 
 import pyarrow as pa
 
-from gnnjax.data._file import File, option
+from gnnjax.data._file import File
 from gnnjax.data._formats.records import SAMPLE_SIZE
 from gnnjax.data._formats.table import Table
 
@@ -26,25 +25,6 @@ def refuse_binary_format(file: File, content: bytes) -> None:
     for first_bytes, description in _BY_FIRST_BYTES.items():
         if content.startswith(first_bytes):
             raise ValueError(f"{file.path} is {description}")
-
-
-def refuse_ogb_folder(folder: Path) -> None:
-    """Refuses a data set of the Open Graph Benchmark, or the folder "raw" inside one."""
-    raw = folder / "raw"
-    if not raw.is_dir():
-        raw = folder
-    edge_files = sorted(raw.glob("edge.csv*"))
-    has_counts = any(raw.glob("num-node-*.csv*"))
-    has_arrays = (raw / "data.npz").exists() and (folder / "split").is_dir()
-    if not (has_counts or has_arrays or (edge_files and raw.name == "raw")):
-        return
-    advice = "load it with the ogb package's dataset for PyG, and pass that to convert.from_pyg"
-    # Node numbers restart in each graph of a set, so its file of edges is no graph by itself.
-    if edge_files and not any(raw.glob("graph-label.*")):
-        advice += f"; or, for its edges alone, give {edge_files[0]} as {option('edges')}"
-    raise ValueError(
-        f"{folder} is a data set of the Open Graph Benchmark (OGB), which is not read; {advice}"
-    )
 
 
 def refuse_ragged_adjacency_list(file: File, start: str, error: ValueError | None = None) -> None:

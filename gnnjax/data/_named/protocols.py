@@ -4,7 +4,6 @@ import dataclasses
 
 import numpy as np
 import scipy.sparse
-import scipy.sparse.csgraph
 
 from gnnjax.data._dataset import Dataset, mask_of
 from gnnjax.graph._build import make_graph

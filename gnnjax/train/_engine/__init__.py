@@ -10,6 +10,7 @@ Read its files in this order:
     outputs             a trained model's outputs and ranks, batch by batch
     job                 everything that one run needs
     loop                the host's loop, with `progress`, `groups` and `checkpoint`
+    ahead               compiling a run's programs side by side
 
 The rest of `train` imports the engine's names from here.
 """

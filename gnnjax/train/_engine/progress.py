@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -68,17 +69,14 @@ class Progress:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        init_key, run_key = jax.random.split(jax.random.key(job.seed))
-        self.key = jax.random.key_data(run_key)
-        state = steps.init_state(
-            job.policy, job.first_step, init_key, job.variables, dict(job.hyperparameters)
-        )
+        state, key = steps.init_state(*_list_init_arguments(job))
+        self.key: Any = np.asarray(key)  # on the host, so that it belongs to no mesh
         self.state = self._put_on_devices(state)
         self.history: History = {}
         if job.checkpoint is not None:
-            state, self.history = job.checkpoint.resume(
-                state, self._lower_step, job.epochs, job.patience
-            )
+            # A checkpoint knows the code by the program's text.
+            lower = partial(lower_step, job, self.state, self.key)
+            state, self.history = job.checkpoint.resume(state, lower, job.epochs, job.patience)
             self.state = self._put_on_devices(state)
         self.epochs_done = int(state.epoch)
         self.error: Diverged | None = None
@@ -171,13 +169,6 @@ class Progress:
         if epoch > 0:
             self.error.fit = so_far
 
-    def _lower_step(self) -> jax.stages.Lowered:
-        """Lowers the program that trains this run, by whose text a checkpoint knows the code."""
-        arguments = (self.job.policy, self.job.first_step, self.state, self.key)
-        if self.job.needs_host:
-            return steps.run_update.lower(*arguments, 0)
-        return steps.run_epochs.lower(*arguments, 1, 1)
-
     def _put_on_devices(self, state: TrainState) -> TrainState:
         """Puts a state on the default device, or a copy of it on each device of the job's mesh."""
         mesh = self.job.batches.mesh
@@ -189,6 +180,25 @@ class Progress:
             return jax.make_array_from_callback(local.shape, everywhere(mesh), lambda _: local)
 
         return jax.tree.map(replicate, state)
+
+
+def infer_first_state(job: Job) -> tuple[TrainState, Any]:
+    """Returns the shapes of the `state` and the `key` that a job's `Progress` starts with."""
+    return steps.init_state.eval_shape(*_list_init_arguments(job))
+
+
+def lower_step(job: Job, state: TrainState, key: Any) -> jax.stages.Lowered:
+    """Lowers the program that trains a job by itself."""
+    arguments = (job.policy, job.first_step, state, key)
+    if job.needs_host:
+        return steps.run_update.lower(*arguments, 0)
+    return steps.run_epochs.lower(*arguments, 1, 1)
+
+
+def _list_init_arguments(job: Job) -> tuple:
+    """Returns the arguments of `steps.init_state` for a job."""
+    seed = np.uint32(job.seed)
+    return job.policy, job.first_step, seed, job.variables, dict(job.hyperparameters)
 
 
 def _explain_failure(step: StepInputs, state: TrainState, key: jax.Array) -> str:

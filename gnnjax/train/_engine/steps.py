@@ -1,6 +1,7 @@
 """The compiled parts of training: an update, early stopping, and a loop of epochs."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from gnnjax.train._engine.batches import DeviceBatch
 from gnnjax.train._engine.contract import Variables
@@ -73,13 +75,15 @@ class TrainState(NamedTuple):
 
 @partial(jax.jit, static_argnums=0, compiler_options=COMPILE_QUICKLY)
 def init_state(
-    policy: Policy, step: StepInputs, key: Key, given: Variables | None, hyperparameters: Scalars
-) -> TrainState:
-    """Makes the state before the first epoch, from the `given` variables or from new ones.
+    policy: Policy, step: StepInputs, seed: Any, given: Variables | None, hyperparameters: Scalars
+) -> tuple[TrainState, Key]:
+    """Makes the state before the first epoch, and the data of the run's key.
 
-    `hyperparameters` are new values for those that the optimizer keeps in its state.
+    It starts from the `given` variables or from new ones. `hyperparameters` are new values for
+    those that the optimizer keeps in its state.
     """
-    variables, _ = step.objective.init(step.train, key, given)
+    init_key, run_key = jax.random.split(jax.random.key(seed))
+    variables, _ = step.objective.init(step.train, init_key, given)
     if "params" not in variables:
         raise ValueError(f"the variables have no 'params' to train, only {list(variables)}")
     unknown = sorted(name for name in policy.frozen if name not in variables["params"])
@@ -101,7 +105,8 @@ def init_state(
     zero = jnp.int32(0)
     infinity = jnp.float32(jnp.inf)
     best = BestEpoch(variables, epoch=zero, loss=infinity, score=-infinity, waited=zero)
-    return TrainState(variables, optimizer, epoch=zero, best=best, failed=jnp.bool(False))
+    state = TrainState(variables, optimizer, epoch=zero, best=best, failed=jnp.bool(False))
+    return state, jax.random.key_data(run_key)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -134,7 +139,7 @@ def run_epochs(
     val_scalars, _ = jax.eval_shape(validate, state.variables)
     names = ["train_loss", *val_scalars]
     empty_log = {name: jnp.zeros(MAX_EPOCHS_PER_CALL, jnp.float32) for name in names}
-    return lax.while_loop(should_continue, run_epoch, (state, empty_log))
+    return lax.while_loop(should_continue, _without_dead_code(run_epoch), (state, empty_log))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -157,6 +162,25 @@ def derive_key(run_key: Key, *counters: int | jax.Array) -> Key:
     for counter in counters:
         key = jax.random.fold_in(key, counter)
     return key
+
+
+def _without_dead_code(body: Callable[[Tree], Tree]) -> Callable[[Tree], Tree]:
+    """Returns a loop's body without the operations that no result needs.
+
+    JAX drops those from a jitted function, but not inside a `while_loop`. Each unused pass over the
+    edges would get a kernel, and an unused host callback, as diffrax has, would keep the program
+    out of the persistent cache.
+    """
+    if jax.config.values["jax_disable_jit"]:
+        return body
+
+    def pruned(carry: Tree) -> Tree:
+        traced, shapes = jax.make_jaxpr(body, return_shape=True)(carry)
+        jaxpr, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
+        results = jax.core.eval_jaxpr(jaxpr, traced.consts, *jax.tree.leaves(carry))
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return pruned
 
 
 def _apply_gradient(

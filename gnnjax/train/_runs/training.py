@@ -115,7 +115,8 @@ def run_many(
     runs_by_index: dict[int, Run] = {}
     errors = []
     is_saved = False
-    for index, outcome in train_jobs(jobs, group_size, progress):
+    will_test = tests[0] is not None
+    for index, outcome in train_jobs(jobs, group_size, progress, will_predict=will_test):
         job = jobs[index]
         failure = None
         if isinstance(outcome, Diverged):

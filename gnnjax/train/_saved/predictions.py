@@ -6,7 +6,7 @@ from typing import Any
 
 import jraph
 import numpy as np
-import scipy.special
+import scipy
 
 from gnnjax._arrays import Tensor
 from gnnjax._files import PathLike

@@ -6,6 +6,7 @@ vectors      turns one edge's message, inside that loop, into operations on vect
 instructions spells each of those as LLVM's instructions; `functions` has exp, log and the like
 sort         sorts the edges by an endpoint, for a graph that was not prepared
 runtime      lets XLA call a kernel, and spreads its chunks over XLA's threads
+cache        keeps the compiled kernels for later processes
 code         is the small language that all of these are written in
 """
 

@@ -250,6 +250,12 @@ def cpu_features() -> dict[str, bool]:
     return dict(binding.get_host_cpu_features())
 
 
+def describe_processor() -> str:
+    """Returns a text that is the same for processors for which LLVM writes the same code."""
+    features = sorted(cpu_features().items())
+    return f"{binding.get_process_triple()} {binding.get_host_cpu_name()} {features}"
+
+
 def count_lanes() -> int:
     """Returns how many entries a kernel's vectors have on this processor."""
     return 16 if cpu_features().get("avx512f") else 8
@@ -281,13 +287,19 @@ def _promote_to_registers(module: Any, machine: Any) -> None:
         passes.run(module, builder)
 
 
-def load(source: ir.Module, name: str) -> int:
-    """Compiles a module for this processor, and gives the address of its function `name`."""
-    machine, engine = _compiler()
+def compile_module(source: ir.Module) -> bytes:
+    """Compiles a module for this processor, and returns its machine code as an object file."""
+    machine, _ = _compiler()
     module = binding.parse_assembly(str(source))
     module.triple = machine.triple
     module.data_layout = str(machine.target_data)
     _promote_to_registers(module, machine)
-    engine.add_object_file(binding.ObjectFileRef.from_data(machine.emit_object(module)))
+    return machine.emit_object(module)
+
+
+def load(machine_code: bytes, name: str) -> int:
+    """Loads what `compile_module` gave, and returns the address of its function `name`."""
+    _, engine = _compiler()
+    engine.add_object_file(binding.ObjectFileRef.from_data(machine_code))
     engine.finalize_object()
     return engine.get_function_address(name)

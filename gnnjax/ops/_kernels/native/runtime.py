@@ -23,7 +23,8 @@ import jax.numpy as jnp
 import jaxlib
 from llvmlite import ir
 
-from gnnjax.ops._kernels.native.code import I32, I64, Code, Word, load
+from gnnjax.ops._kernels.native.cache import read_or_compile
+from gnnjax.ops._kernels.native.code import I32, I64, Code, Word, compile_module, load
 
 _KNOWN_VERSIONS = [(0, minor) for minor in range(1, 7)]  # of XLA's interface
 
@@ -107,20 +108,9 @@ def register(identity: object, write: Callable[[Code], None]) -> str:
     name = f"gnnjax_{hashlib.sha256(repr(identity).encode()).hexdigest()[:24]}"
     with _LOCK:
         if name not in _REGISTERED:
-            module = ir.Module()
-            kernel = Code(module, "kernel", 3)
-            write(kernel)
-            kernel.function.linkage = "internal"
-            kernel.return_()
-
-            # What XLA calls passes its frame and this kernel to the handler, which all share.
-            entry = Code(module, name, 1)
-            (frame,) = entry.arguments
-            handler = entry.address("gnnjax_run", 2)
-            entry.return_(handler(frame, entry.address("kernel", 3)))
-
+            machine_code = read_or_compile(name, lambda: _compile_kernel(name, write))
             _load_runtime()
-            function = ctypes.CFUNCTYPE(None)(load(module, name))
+            function = ctypes.CFUNCTYPE(None)(load(machine_code, name))
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(function), platform="cpu")
             _REGISTERED.add(name)
     return name
@@ -133,14 +123,30 @@ def call(name: str, chunks: int, results: Sequence[Any], *operands: Any) -> list
     return list(jax.ffi.ffi_call(name, results, vmap_method="expand_dims")(*operands, marker))
 
 
+def _compile_kernel(name: str, write: Callable[[Code], None]) -> bytes:
+    """Returns the machine code of the kernel that `write` writes, with `name` as its entry."""
+    module = ir.Module()
+    kernel = Code(module, "kernel", 3)
+    write(kernel)
+    kernel.function.linkage = "internal"
+    kernel.return_()
+
+    # What XLA calls passes its frame and this kernel to the handler, which all share.
+    entry = Code(module, name, 1)
+    (frame,) = entry.arguments
+    handler = entry.address("gnnjax_run", 2)
+    entry.return_(handler(frame, entry.address("kernel", 3)))
+    return compile_module(module)
+
+
 @functools.cache
 def _load_runtime() -> None:
-    """Compiles, once, the functions that all the kernels share."""
+    """Compiles the functions that all the kernels share, which hold this process's addresses."""
     module = ir.Module()
     _write_task(Code(module, "gnnjax_task", 3))
     _write_helper(Code(module, "gnnjax_help", 1))
     _write_handler(Code(module, "gnnjax_run", 2))
-    load(module, "gnnjax_run")
+    load(compile_module(module), "gnnjax_run")
 
 
 def _libc(code: Code, name: str) -> Word:
