@@ -5,6 +5,7 @@ Nothing here imports JAX or NumPy until the flags are parsed, so help and mistak
 
 import argparse
 import gc
+import importlib
 import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -22,18 +23,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         argv: By default the process's own arguments. Only then does it keep compiled programs.
     """
     arguments = parse(sys.argv[1:] if argv is None else argv)
-    owns_process = argv is None
-    if owns_process:
-        # Importing and tracing make many objects that last, which each collection goes through.
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    if argv is None:
+        _set_up_process()
 
     from gnnjax.cli import _commands
-    from gnnjax.cli._jax import configure_jax
     from gnnjax.cli._report import escaped
 
-    if owns_process:
-        configure_jax()
-        gc.freeze()  # so that no collection, while tracing or on exit, goes through the modules
     try:
         getattr(_commands, arguments.command)(arguments)
     except (ValueError, TypeError, OSError, FloatingPointError, ImportError, MemoryError) as error:
@@ -43,6 +38,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("gnnjax: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def _set_up_process() -> None:
+    """Imports the library, and sets Python and JAX up for a process that runs one command."""
+    # Importing and tracing make many objects that last, which each collection would go through.
+    gc.disable()
+    importlib.import_module("gnnjax.cli._commands")
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    gc.enable()
+
+    from gnnjax.cli._jax import configure_jax
+
+    configure_jax()
 
 
 class _Parser(argparse.ArgumentParser):

@@ -15,6 +15,7 @@ Read its files in this order:
 The rest of `train` imports the engine's names from here.
 """
 
+from gnnjax.train._engine.ahead import lower_prediction
 from gnnjax.train._engine.batches import Batches, DeviceBatch, Source, collect_rows
 from gnnjax.train._engine.blueprint import Blueprint
 from gnnjax.train._engine.checkpoint import Checkpoint
@@ -83,6 +84,7 @@ __all__ = [
     "get_class_name",
     "get_val_score",
     "has_candidates",
+    "lower_prediction",
     "make_offers",
     "make_pair_scorer",
     "predicts_by_layer",

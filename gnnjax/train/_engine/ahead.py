@@ -1,45 +1,53 @@
-"""Compiling a run's programs side by side, since XLA mostly keeps only one core busy."""
+"""Compiling a run's programs on other threads, while this one traces and lowers the next."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
+from jax.stages import Lowered
 
 from gnnjax.tasks import Examples
+from gnnjax.train._engine import steps
 from gnnjax.train._engine.contract import Variables
 from gnnjax.train._engine.job import Job
 from gnnjax.train._engine.objective import Objective
-from gnnjax.train._engine.progress import infer_first_state, lower_step
+from gnnjax.train._engine.progress import list_init_arguments, lower_step
+
+# From a job and the shapes of its variables, to the programs that will run after its training.
+LowerLater = Callable[[Job, Variables], Iterable[Lowered]]
 
 
-@contextlib.contextmanager
-def compiling_step(job: Job) -> Iterator[None]:
-    """Compiles a single run's training step on another thread, during the body of the `with`.
+def compile_ahead(job: Job, lower_later: LowerLater | None) -> None:
+    """Compiles the programs of a job that is trained by itself, if their arguments can be foreseen.
 
-    The step's first call then finds it in JAX's cache, or else meets the compiler's error again.
-    It is traced on this thread, so a user's code runs on no other.
+    A program's first call then finds it in JAX's cache, or else meets the compiler's error again.
+    All the tracing is done here, so a user's code runs on no other thread.
     """
-    with ThreadPoolExecutor(1) as pool:
-        # JAX caches a program by its settings, and those of a `with` block hold for one thread.
-        has_same_settings = pool.submit(_read_settings).result() == _read_settings()
-        if has_same_settings and _can_compile_from_shapes(job):
-            lowered = lower_step(job, *infer_first_state(job))
-            pool.submit(lowered.compile)
-        yield
-
-
-def compile_prediction(job: Job, variables: Variables) -> None:
-    """Compiles the program that predicts for all of a full-batch job's nodes, if it has one."""
-    batches = job.batches
-    if batches.are_mini_batches or batches.of == "graphs" or not _can_compile_from_shapes(job):
+    if not _can_compile_from_shapes(job):
         return
+    with ThreadPoolExecutor(2) as pool:
+        # JAX caches a program by its settings, and those of a `with` block hold for one thread.
+        if pool.submit(_read_settings).result() != _read_settings():
+            return
+        init_arguments = list_init_arguments(job)
+        state, key = steps.init_state.eval_shape(*init_arguments)
+        pool.submit(steps.init_state.lower(*init_arguments).compile)
+        if lower_later is not None:
+            for lowered in lower_later(job, state.variables):
+                pool.submit(lowered.compile)
+        # The step takes the longest to lower, and the others compile meanwhile.
+        pool.submit(lower_step(job, state, key).compile)
+
+
+def lower_prediction(job: Job, variables: Variables) -> list[Lowered]:
+    """Lowers the program that predicts for all of a full-batch job's nodes, if it has one."""
+    batches = job.batches
+    if batches.are_mini_batches or batches.of == "graphs":
+        return []
     every_node = Examples(np.arange(batches.num_nodes, dtype=np.int32), None)
     batch = next(batches.for_nodes().iterate(every_node))
-    # If it is too large, prediction says so with advice.
-    with contextlib.suppress(jax.errors.JaxRuntimeError):
-        Objective.predict_batch.lower(job.objective, batch, variables, False).compile()
+    return [Objective.predict_batch.lower(job.objective, batch, variables, False)]
 
 
 def _can_compile_from_shapes(job: Job) -> bool:

@@ -22,7 +22,7 @@ from gnnjax._memory import (
     memory_limit,
 )
 from gnnjax.train._engine import steps
-from gnnjax.train._engine.ahead import compile_prediction, compiling_step
+from gnnjax.train._engine.ahead import LowerLater, compile_ahead
 from gnnjax.train._engine.batches import prefetch
 from gnnjax.train._engine.groups import RunGroup, SingleRun, StackedRuns, map_over_runs
 from gnnjax.train._engine.job import Job
@@ -34,12 +34,15 @@ _SMALL_FRACTION = 0.005  # runs whose inputs and weights take less of the memory
 
 
 def train_jobs(
-    jobs: Sequence[Job], group_size: int | None, progress: bool, will_predict: bool = False
+    jobs: Sequence[Job],
+    group_size: int | None,
+    progress: bool,
+    lower_later: LowerLater | None = None,
 ) -> Iterator[tuple[int, Fit | Diverged]]:
     """Trains the jobs, and yields each one's index and its fit, or its error, as it ends.
 
-    Jobs that share a compiled program are trained together, `group_size` at most. With
-    `will_predict`, prediction is compiled while training is.
+    Jobs that share a compiled program are trained together, `group_size` at most.
+    `lower_later` gives the programs that the caller will run next, to compile beside training's.
     """
     if group_size is not None:
         check_count("group_size", group_size)
@@ -54,11 +57,11 @@ def train_jobs(
         # The groups share one program, so make them even, and waste the fewest slots.
         num_groups = -(-len(indices) // largest)
         size = -(-len(indices) // num_groups)
+        if size == 1:
+            compile_ahead(jobs[indices[0]], lower_later)
         for first in range(0, len(indices), size):
             members = indices[first : first + size]
-            outcomes = _train_group(
-                [jobs[index] for index in members], size, progress, will_predict
-            )
+            outcomes = _train_group([jobs[index] for index in members], size, progress)
             yield from zip(members, outcomes, strict=True)
 
 
@@ -97,24 +100,18 @@ def count_runs_that_fit(jobs: list[Job], memory: int) -> int:
     return max(1, int(available / per_run))
 
 
-def _train_group(
-    jobs: list[Job], size: int, progress: bool, will_predict: bool
-) -> list[Fit | Diverged]:
+def _train_group(jobs: list[Job], size: int, progress: bool) -> list[Fit | Diverged]:
     """Trains jobs that share a program, in a group with room for `size`, until all are over.
 
     It returns each job's `Fit` in order, or its `Diverged` error, which is not raised. `progress`
     shows a bar. The runs' checkpoints are saved even if training is interrupted.
     """
+    runs = [Progress(job) for job in jobs]
     group: RunGroup
     if size == 1:
-        with compiling_step(jobs[0]):
-            runs = [Progress(jobs[0])]
-            if will_predict:
-                compile_prediction(jobs[0], runs[0].state.variables)
         group = SingleRun(jobs[0])
         check_program_fits("a step of training", lambda: _lower_group(group, runs), USE_A_SAMPLER)
     else:
-        runs = [Progress(job) for job in jobs]
         group = StackedRuns(jobs, size)
         advice = f"lower group_size, or {USE_A_SAMPLER}"
         check_program_fits(f"a step of {len(jobs)} runs", lambda: _lower_group(group, runs), advice)

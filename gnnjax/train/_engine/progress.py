@@ -69,7 +69,7 @@ class Progress:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        state, key = steps.init_state(*_list_init_arguments(job))
+        state, key = steps.init_state(*list_init_arguments(job))
         self.key: Any = np.asarray(key)  # on the host, so that it belongs to no mesh
         self.state = self._put_on_devices(state)
         self.history: History = {}
@@ -182,11 +182,6 @@ class Progress:
         return jax.tree.map(replicate, state)
 
 
-def infer_first_state(job: Job) -> tuple[TrainState, Any]:
-    """Returns the shapes of the `state` and the `key` that a job's `Progress` starts with."""
-    return steps.init_state.eval_shape(*_list_init_arguments(job))
-
-
 def lower_step(job: Job, state: TrainState, key: Any) -> jax.stages.Lowered:
     """Lowers the program that trains a job by itself."""
     arguments = (job.policy, job.first_step, state, key)
@@ -195,7 +190,7 @@ def lower_step(job: Job, state: TrainState, key: Any) -> jax.stages.Lowered:
     return steps.run_epochs.lower(*arguments, 1, 1)
 
 
-def _list_init_arguments(job: Job) -> tuple:
+def list_init_arguments(job: Job) -> tuple:
     """Returns the arguments of `steps.init_state` for a job."""
     seed = np.uint32(job.seed)
     return job.policy, job.first_step, seed, job.variables, dict(job.hyperparameters)

@@ -19,6 +19,7 @@ from gnnjax.train._jobs.inspection import inspect_objective
 from gnnjax.train._jobs.metrics import (
     check_metric,
     list_metrics,
+    lower_scoring,
     score_baseline,
     score_heuristic,
     score_outputs,
@@ -35,6 +36,7 @@ __all__ = [
     "inspect_objective",
     "list_metrics",
     "list_offers",
+    "lower_scoring",
     "make_batches",
     "make_context_sampler",
     "make_task_batches",

@@ -1,7 +1,7 @@
 """Choosing a run's metric, and scoring outputs and baselines by it on the host."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -73,12 +73,30 @@ def check_metric(objective: Objective, examples: Examples, mask_name: str) -> No
 
 def score_outputs(objective: Objective, outputs: np.ndarray, test: Examples) -> dict[str, float]:
     """Scores the test examples' outputs by the chosen metric and all of the task's, by name."""
-    metrics: dict[str, Metric | None] = {
-        metric.name: metric for metric in list_metrics(objective, test)
-    }
-    metrics[objective.metric_name] = objective.metric
+    metrics = _name_test_metrics(objective, test)
     scores = _apply_metrics(objective, outputs, test, list(metrics.values()))
     return dict(zip(metrics, scores, strict=True))
+
+
+def lower_scoring(
+    objective: Objective, val: Examples | None, test: Examples | None
+) -> Iterator[jax.stages.Lowered]:
+    """Lowers the programs of `score_outputs` and the baselines, unless a user's code is in them."""
+    if objective.code_digest or objective.needs_ranks:
+        return
+
+    def lower(examples: Examples, metrics: Iterable[Metric | None]) -> jax.stages.Lowered:
+        outputs = jax.ShapeDtypeStruct((len(examples.rows), objective.width), np.float32)
+        arguments = (Static(tuple(metrics)), _make_scorer(objective), outputs, examples.labels)
+        return _apply_metrics_on_device.lower(*arguments)
+
+    if val is not None:
+        yield lower(val, [objective.metric])
+    if test is not None:
+        yield lower(test, [objective.metric])
+        # The outputs for a ranked metric have further columns.
+        if not any(metric.ranked for metric in list_metrics(objective, test)):
+            yield lower(test, _name_test_metrics(objective, test).values())
 
 
 def try_baseline(score: Callable[..., Result], *arguments: Any) -> Result | None:
@@ -135,6 +153,12 @@ def score_heuristic(
     return name, scores
 
 
+def _name_test_metrics(objective: Objective, test: Examples) -> dict[str, Metric | None]:
+    """Returns all of the task's metrics and the chosen one, by name."""
+    offered = {metric.name: metric for metric in list_metrics(objective, test)}
+    return {**offered, objective.metric_name: objective.metric}
+
+
 def _score_ranking_heuristic(
     objective: Objective, graph: jraph.GraphsTuple, train: Examples, parts: dict[str, Examples]
 ) -> tuple[str, dict[str, float]] | None:
@@ -168,16 +192,21 @@ def _apply_metrics(
     objective: Objective, outputs: np.ndarray, examples: Examples, metrics: Sequence[Metric | None]
 ) -> list[float]:
     """Scores the examples' outputs by each of the metrics, where None stands for the loss."""
+    scorer = _make_scorer(objective)
+    scores = _apply_metrics_on_device(Static(tuple(metrics)), scorer, outputs, examples.labels)
+    return [float(score) for score in scores]
+
+
+def _make_scorer(objective: Objective) -> Objective:
+    """Returns the part of an objective that scoring needs."""
     no_model: Any = None  # so that all models share the compiled program
-    scorer = Objective(
+    return Objective(
         no_model,
         objective.task,
         width=objective.width,
         code_digest=objective.code_digest,
         measured=objective.measured,
     )
-    scores = _apply_metrics_on_device(Static(tuple(metrics)), scorer, outputs, examples.labels)
-    return [float(score) for score in scores]
 
 
 @partial(jax.jit, static_argnums=0)

@@ -1,16 +1,26 @@
 """A finished run's scores. The test set is read here, once, and nowhere else."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from jax.stages import Lowered
 
 from gnnjax.data import Dataset
 from gnnjax.tasks import Classes, Examples
-from gnnjax.train._engine import Fit, Job, compute_outputs, compute_ranked_outputs, get_val_score
+from gnnjax.train._engine import (
+    Fit,
+    Job,
+    Variables,
+    compute_outputs,
+    compute_ranked_outputs,
+    get_val_score,
+    lower_prediction,
+)
 from gnnjax.train._jobs import (
     check_metric,
     list_metrics,
+    lower_scoring,
     score_baseline,
     score_heuristic,
     score_outputs,
@@ -72,6 +82,16 @@ def select_test_examples(job: Job, dataset: Dataset) -> Examples | None:
     if dataset.metric is not None or job.objective.metric_name != "average_precision":
         check_metric(job.objective, test, "test_mask")
     return test
+
+
+def lower_evaluation(
+    tests: Mapping[Job, Examples | None], job: Job, variables: Variables
+) -> Iterator[Lowered]:
+    """Lowers the programs that will test a job and score its baselines, from shapes alone."""
+    test = tests[job]
+    if test is not None:
+        yield from lower_prediction(job, variables)
+    yield from lower_scoring(job.objective, job.val, test)
 
 
 def evaluate_run(

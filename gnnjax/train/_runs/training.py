@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from jax.sharding import Mesh
@@ -13,7 +14,13 @@ from gnnjax.train._engine import Callback, Diverged, Fit, Job, train_jobs
 from gnnjax.train._jobs import describe_failure_to_learn, tag_with_run, warn, warn_of_odd_labels
 from gnnjax.train._recipes import Recipe, recipe_to_table
 from gnnjax.train._runs.planner import Planner, check_run_arguments
-from gnnjax.train._runs.results import Run, add_baselines, evaluate_run, select_test_examples
+from gnnjax.train._runs.results import (
+    Run,
+    add_baselines,
+    evaluate_run,
+    lower_evaluation,
+    select_test_examples,
+)
 from gnnjax.train._saved.folder import check_run_folder, remove_checkpoints
 from gnnjax.train._saved.predictor import Predictor
 
@@ -115,8 +122,8 @@ def run_many(
     runs_by_index: dict[int, Run] = {}
     errors = []
     is_saved = False
-    will_test = tests[0] is not None
-    for index, outcome in train_jobs(jobs, group_size, progress, will_predict=will_test):
+    lower_later = partial(lower_evaluation, dict(zip(jobs, tests, strict=True)))
+    for index, outcome in train_jobs(jobs, group_size, progress, lower_later):
         job = jobs[index]
         failure = None
         if isinstance(outcome, Diverged):
