@@ -34,7 +34,7 @@ def import_on_use(package_name: str) -> tuple[Callable[[str], Any], Callable[[],
 
 def _find_deferred_imports(source: str) -> dict[str, str]:
     """Maps each name that the source imports under `if TYPE_CHECKING` to the module it is from."""
-    origins = {}
+    origins: dict[str, str] = {}
     for block in ast.parse(source).body:
         if not isinstance(block, ast.If):
             continue
