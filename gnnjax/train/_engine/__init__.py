@@ -11,10 +11,12 @@ Read its files in this order:
     layerwise           exact prediction through a sampler, one layer at a time, with `hoisting`
     job                 everything that one run needs
     loop                the host's loop, with `progress`, `groups` and `checkpoint`
+    ahead               compiling a run's programs side by side
 
 The rest of `train` imports the engine's names from here.
 """
 
+from gnnjax.train._engine.ahead import lower_prediction
 from gnnjax.train._engine.batches import Batches, DeviceBatch, Source, collect_rows
 from gnnjax.train._engine.blueprint import Blueprint
 from gnnjax.train._engine.checkpoint import Checkpoint
@@ -83,6 +85,7 @@ __all__ = [
     "get_class_name",
     "get_val_score",
     "has_candidates",
+    "lower_prediction",
     "make_offers",
     "make_pair_scorer",
     "predicts_by_layer",

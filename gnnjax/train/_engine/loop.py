@@ -22,6 +22,7 @@ from gnnjax._memory import (
     memory_limit,
 )
 from gnnjax.train._engine import steps
+from gnnjax.train._engine.ahead import LowerLater, compile_ahead
 from gnnjax.train._engine.batches import prefetch
 from gnnjax.train._engine.groups import RunGroup, SingleRun, StackedRuns, map_over_runs
 from gnnjax.train._engine.job import Job
@@ -33,11 +34,15 @@ _SMALL_FRACTION = 0.005  # runs whose inputs and weights take less of the memory
 
 
 def train_jobs(
-    jobs: Sequence[Job], group_size: int | None, progress: bool
+    jobs: Sequence[Job],
+    group_size: int | None,
+    progress: bool,
+    lower_later: LowerLater | None = None,
 ) -> Iterator[tuple[int, Fit | Diverged]]:
     """Trains the jobs, and yields each one's index and its fit, or its error, as it ends.
 
     Jobs that share a compiled program are trained together, `group_size` at most.
+    `lower_later` gives the programs that the caller will run next, to compile beside training's.
     """
     if group_size is not None:
         check_count("group_size", group_size)
@@ -52,6 +57,8 @@ def train_jobs(
         # The groups share one program, so make them even, and waste the fewest slots.
         num_groups = -(-len(indices) // largest)
         size = -(-len(indices) // num_groups)
+        if size == 1:
+            compile_ahead(jobs[indices[0]], lower_later)
         for first in range(0, len(indices), size):
             members = indices[first : first + size]
             outcomes = _train_group([jobs[index] for index in members], size, progress)
