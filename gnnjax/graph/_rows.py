@@ -1,5 +1,6 @@
 """Taking some rows of a graph's features on the host, in a shape that does not depend on which."""
 
+import math
 from typing import Any
 
 import jax
@@ -7,6 +8,8 @@ import jraph
 import numpy as np
 
 from gnnjax.graph._sparse import SparseFeatures, is_sparse
+
+_XLA_ALIGNMENT = 64  # bytes
 
 
 class Rows:
@@ -69,11 +72,21 @@ def select_graphs(graph: jraph.GraphsTuple, chosen: np.ndarray) -> jraph.GraphsT
 
 
 def _take(table: np.ndarray, nodes: np.ndarray, size: int) -> np.ndarray:
-    if not (table.flags.c_contiguous and table.flags.aligned):  # np.take would copy all of it
+    would_copy_all = not (table.flags.c_contiguous and table.flags.aligned)  # in `np.take`
+    if would_copy_all or table.dtype.hasobject:
         return extend(table[nodes], size)
-    rows = np.zeros((size, *table.shape[1:]), table.dtype)
+    rows = _allocate_aligned((size, *table.shape[1:]), table.dtype)
+    rows[len(nodes) :] = 0
     np.take(table, nodes, axis=0, out=rows[: len(nodes)], mode="wrap")  # "raise" fills a buffer
     return rows
+
+
+def _allocate_aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Returns an uninitialised array that JAX can use on a CPU without copying it."""
+    num_bytes = math.prod(shape) * dtype.itemsize
+    memory = np.empty(num_bytes + _XLA_ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _XLA_ALIGNMENT
+    return memory[start : start + num_bytes].view(dtype).reshape(shape)
 
 
 def extend(table: np.ndarray, rows: int) -> np.ndarray:

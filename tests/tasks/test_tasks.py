@@ -251,15 +251,18 @@ def test_a_mesh_and_a_vmapped_group_give_one_runs_result(case):
 
 
 def test_the_host_reads_no_loss_until_an_epoch_of_batches_ends(monkeypatch):
-    events, update = [], train._engine.steps.run_update
+    events, ahead, update = [], [], train._engine.steps.run_update
 
     class Watched:
         def __init__(self, loss):
-            self.loss = loss
+            self.loss, self.number = loss, events.count("update")
 
         def __array__(self, *_, **__):
             events.append("read")
             return np.asarray(self.loss)
+
+        def block_until_ready(self):
+            ahead.append(events.count("update") - self.number)
 
     def watch(*given):
         after, loss = update(*given)
@@ -272,6 +275,7 @@ def test_the_host_reads_no_loss_until_an_epoch_of_batches_ends(monkeypatch):
     fit(Linear(), GRAPHS, graph=sampler, task=SUM, epochs=1)
     assert events.count("update") >= 6
     assert events == sorted(events, reverse=True) != events[::-1]
+    assert set(ahead) == {2}  # it waits, but never for the updates that it has just sent
     monkeypatch.undo()
     with pytest.raises(FloatingPointError, match=r"train_loss became .* in epoch 0: lower"):
         fit(Linear(), GRAPHS, graph=sampler, task=SUM, optimizer=optax.sgd(1e20))

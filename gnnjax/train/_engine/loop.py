@@ -29,6 +29,7 @@ from gnnjax.train._engine.job import Job
 from gnnjax.train._engine.progress import Diverged, Fit, Progress
 
 _SECONDS_PER_CALL = 0.5  # how often the host gets control, to show progress and hear Ctrl-C
+_UPDATES_AHEAD = 2  # how far the host may run ahead of the device
 _MEMORY_FRACTION = 0.5  # of a device's memory, that a group of runs may take
 _SMALL_FRACTION = 0.005  # runs whose inputs and weights take less of the memory are likely to fit
 
@@ -201,6 +202,9 @@ def _run_epochs_from_host(group: RunGroup, runs: list[Progress]) -> Iterator[Non
             stacked_inputs = group.stack_steps(inputs)
             states, loss = run_update(*fixed, stacked_inputs, states, keys, stacked_indices)
             losses.append(loss)
+            if len(losses) > _UPDATES_AHEAD:
+                # Each waiting update holds its batch, and fresh memory for more is slow to get.
+                losses[-1 - _UPDATES_AHEAD].block_until_ready()
 
         results = group.unstack((states, losses))
         for run, (state, own_losses), count in zip(runs, results, num_updates, strict=True):
