@@ -33,11 +33,11 @@ def compile_ahead(job: Job, lower_later: LowerLater | None) -> None:
         init_arguments = list_init_arguments(job)
         state, key = steps.init_state.eval_shape(*init_arguments)
         pool.submit(steps.init_state.lower(*init_arguments).compile)
+        # The step takes the longest to compile, and the later programs are lowered meanwhile.
+        pool.submit(lower_step(job, state, key).compile)
         if lower_later is not None:
             for lowered in lower_later(job, state.variables):
                 pool.submit(lowered.compile)
-        # The step takes the longest to lower, and the others compile meanwhile.
-        pool.submit(lower_step(job, state, key).compile)
 
 
 def lower_prediction(job: Job, variables: Variables) -> list[Lowered]:
