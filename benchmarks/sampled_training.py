@@ -16,7 +16,7 @@ import gnnjax
 from benchmarks import graphs, programs
 from benchmarks.harness import Entrant, check_agreement, jax_entrant, race
 
-STEPS = 100
+STEPS = 200
 
 
 def step(rounds: int) -> None:

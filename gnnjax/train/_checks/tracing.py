@@ -76,7 +76,8 @@ def needs_tracing(objective: Objective, batches: Batches) -> bool:
 
 def infer_shapes(objective: Objective, batch: DeviceBatch, given: Variables | None) -> tuple:
     """Returns the shapes of the objective's first variables, and of the examples' outputs."""
-    return _cached_shapes(objective, batch, jax.random.key(0), given)
+    key = jax.eval_shape(jax.random.key, 0)  # a real one would take two compiles
+    return _cached_shapes(objective, batch, key, given)
 
 
 def trace_module(
