@@ -10,6 +10,7 @@ MODEL_CLASSES = {
     "acmp": "ACMP",
     "gcn": "GCN",
     "gin": "GIN",
+    "mlp": "MLP",
 }
 MODELS = tuple(MODEL_CLASSES)
 

@@ -29,6 +29,7 @@ NETWORKS = [
     ("ACMP", {"equation": "authors"}),
     ("GCN", {"norm": "batch"}),
     ("GIN", {}),
+    ("MLP", {}),
 ]
 
 

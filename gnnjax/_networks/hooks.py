@@ -34,6 +34,8 @@ class Hooks:
             ones, rescales extreme ones, and drops edge features.
         encode_features: A recipe may re-encode the features: it makes integer columns and edge
             types one-hot, and stores node features as sparse if under a fifth are non-zero.
+        reads_edges: False promises that a node's output depends on its own row alone. A recipe
+            then hands it no edges, and with `label_hops` trains it on all the training nodes.
         traced_settings: Numeric fields that may be traced values. The runs of a recipe that
             differ only in these share one compiled program.
         check_graph: A function that gets the whole graph on the host before training or
@@ -52,6 +54,7 @@ class Hooks:
     embedding_width: int | None = None
     edge_weights: bool = False
     encode_features: bool = False
+    reads_edges: bool = True
     traced_settings: tuple[str, ...] = ()
     check_graph: Callable[[jraph.GraphsTuple], None] | None = None
 

@@ -22,6 +22,11 @@ from gnnjax.cli._report import say
 
 def train(arguments: Namespace) -> None:
     """Runs `gnnjax train`."""
+    if arguments.model == "auto":
+        _train_auto(arguments)
+        return
+    if arguments.minutes is not None:
+        raise ValueError("--minutes is for gnnjax train auto; for one model, use --set epochs=N")
     if arguments.curves:
         if arguments.out is None:
             raise ValueError("--curves draws into the saved run, so it needs --out")
@@ -34,8 +39,7 @@ def train(arguments: Namespace) -> None:
     ):
         raise ValueError("--out would overwrite the run that --pretrained starts from")
     datasets = _labelled(arguments)
-    if arguments.per_class and (datasets[0].regression or datasets[0].of == "pairs"):
-        raise ValueError("--per-class is for classes, not for numbers or links")
+    _check_per_class(arguments, datasets[0])
     recipe = _settings.recipe(arguments, arguments.model, datasets[0], pretrained)
     options = {"pretrained": pretrained, "out": arguments.out, "prepare": arguments.prepare}
     runs, error = _repeat(recipe, datasets, arguments, options)
@@ -43,13 +47,14 @@ def train(arguments: Namespace) -> None:
         raise error
     if arguments.out is not None:
         folder = Path(arguments.out)
-        say(f"saved to {folder}" + (": the run that validated best" if len(runs) > 1 else ""))
-        (folder / "curves.png").unlink(missing_ok=True)  # it would show another run
+        _finish_saving(folder, len(runs))
         if arguments.curves:
             shown = "val_score" if datasets[0].val_mask.any() else "train_loss"
             fits = [run.fit for run in runs.values()]
             _draw(folder / "curves.png", partial(gnnjax.plot.curves, fits, figure=shown))
-    result = _report.result(recipe, _sources.name_of(arguments), runs, arguments.per_class)
+    result = _report.result(
+        recipe.model, recipe.name, _sources.name_of(arguments), runs, arguments.per_class
+    )
     title = f"{recipe.model} on {result['dataset']}, recipe {recipe.name}"
     print(
         json.dumps(result)
@@ -58,6 +63,41 @@ def train(arguments: Namespace) -> None:
     )
     if error is not None:
         raise error
+
+
+def _train_auto(arguments: Namespace) -> None:
+    """Runs `gnnjax train auto`."""
+    for flag in ("recipe", "set", "pretrained", "curves"):
+        if getattr(arguments, flag):
+            raise ValueError(f"--{flag} is for one model, and auto has recipes of its own")
+    if arguments.prepare is not None:
+        raise ValueError("--prepare is for one model, and auto has recipes of its own")
+    datasets = _labelled(arguments)
+    _check_per_class(arguments, datasets[0])
+    seeds = _seeds(arguments)
+
+    def report(index: int, run: training.Run) -> None:
+        say(f"seed {seeds[index]}: {_report.one_run(run)}")
+
+    budget = {} if arguments.minutes is None else {"minutes": arguments.minutes}
+    runs = training.auto_many(
+        datasets,
+        seeds=seeds,
+        out=arguments.out,
+        finished=report,
+        progress=sys.stderr.isatty(),
+        **budget,
+    )
+    if arguments.out is not None:
+        _finish_saving(Path(arguments.out), len(runs))
+    by_seed = dict(zip(seeds, runs, strict=True))
+    name = _sources.name_of(arguments)
+    result = _report.result("auto", "ensemble", name, by_seed, arguments.per_class)
+    if arguments.json:
+        print(json.dumps(result))
+        return
+    print(_report.candidates(result))
+    print(f"auto on {_report.escaped(name)}, {_report.summary(result)}")
 
 
 def predict(arguments: Namespace) -> None:
@@ -77,7 +117,10 @@ def predict(arguments: Namespace) -> None:
     arguments.task = arguments.time = None  # no edge is held out
     _sources.check_output(arguments)
     training.check_table_path(arguments.out)
+    if arguments.label and predictor.regression:
+        arguments.regression = True
     (dataset,) = _sources.load(arguments, schema=predictor.schema)
+    dataset = _sources.show_known_labels(dataset)
     embeddings = predictor.embed(dataset) if arguments.embeddings else None
     if predictor.class_names is None and embeddings is not None:
         training.write_table(arguments.out, _ids(dataset), embeddings=embeddings)
@@ -224,7 +267,7 @@ def study(arguments: Namespace) -> None:
             if not runs:  # a finding too, and the other rows stand
                 lines.append(f"{label}, every run diverged")
                 continue
-            results[label] = result = _report.result(recipe, name, runs)
+            results[label] = result = _report.result(recipe.model, recipe.name, name, runs)
             lost = f"; {arguments.runs - len(runs)} more diverged" if error else ""
             lines.append(f"{label}, {_report.summary(result)}{lost}")
         if error is not None and not results:
@@ -235,6 +278,18 @@ def study(arguments: Namespace) -> None:
     print(json.dumps(results) if arguments.json else "\n".join(lines))
     if arguments.out is not None:
         _draw(Path(arguments.out), drawing)
+
+
+def _check_per_class(arguments: Namespace, dataset: data.Dataset) -> None:
+    """Refuses --per-class for a data set that has no classes."""
+    if arguments.per_class and (dataset.regression or dataset.of == "pairs"):
+        raise ValueError("--per-class is for classes, not for numbers or links")
+
+
+def _finish_saving(folder: Path, num_runs: int) -> None:
+    """Says where a run was saved, and removes the picture of any run that it replaced."""
+    say(f"saved to {folder}" + (": the run that validated best" if num_runs > 1 else ""))
+    (folder / "curves.png").unlink(missing_ok=True)
 
 
 def _check_picture(arguments: Namespace) -> None:

@@ -76,8 +76,9 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         return each.add_argument
 
     add = command("train", "Train a model by a recipe, and test it.")
-    add("model", choices=MODELS)
+    add("model", choices=("auto", *MODELS), help="auto trains several, and tests their ensemble")
     _add_training(add)
+    add("--minutes", metavar="M", type=float, help="for auto: the time budget of each run (5)")
     add("--pretrained", metavar="DIR", help="start from this saved Graph-Bert's encoder")
     add("--out", metavar="DIR", help="save the run that validates best; resume an unfinished one")
     add("--per-class", action="store_true", help="also give each class's precision and recall")

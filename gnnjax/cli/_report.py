@@ -21,14 +21,14 @@ def escaped(text: object) -> str:
 
 
 def result(
-    recipe: train.Recipe, dataset: str, by_seed: dict[int, train.Run], per_class: bool = False
+    model: Any, recipe: str, dataset: str, by_seed: dict[int, train.Run], per_class: bool = False
 ) -> dict[str, Any]:
     runs = list(by_seed.values())
     scores = [run.test_scores or {} for run in runs]
     found: dict[str, Any] = {
-        "model": recipe.model,
+        "model": model,
         "dataset": dataset,
-        "recipe": recipe.name,
+        "recipe": recipe,
         "metric": runs[0].metric,
         "seeds": list(by_seed),
         "epochs": [len(run.fit.history["train_loss"]) for run in runs],
@@ -47,6 +47,9 @@ def result(
         found["heuristic"] = {"name": known[0][0], "test": [_rounded(x) for _, x in known]}
     if any(run.predictor.thresholds for run in runs):
         found["thresholds"] = [_name_thresholds(run.predictor) for run in runs]
+    if runs[0].candidates:
+        del found["epochs"]  # each member has its own
+        found["candidates"] = [list(map(_describe_candidate, run.candidates)) for run in runs]
     if per_class:
         tables = [run.per_class for run in runs if run.per_class]
         found["per_class"] = {
@@ -82,7 +85,29 @@ def summary(result: dict[str, Any]) -> str:
 def one_run(run: train.Run) -> str:
     parts = {"validation": _rounded(run.val), "test": _rounded(run.test)}
     scores = [f"{name} {_scores(run.metric, [x])}" for name, x in parts.items() if x is not None]
+    if run.candidates:
+        return ", ".join([f"an ensemble of {len(run.predictor.members)}", *scores])
     return ", ".join([f"{len(run.fit.history['train_loss'])} epochs", *scores])
+
+
+def candidates(result: dict[str, Any]) -> str:
+    """Returns a table of `auto`'s candidates, with their means over the runs."""
+    by_name: dict[str, list[dict[str, Any]]] = {}
+    for of_one_run in result["candidates"]:
+        for candidate in of_one_run:
+            by_name.setdefault(candidate["name"], []).append(candidate)
+    width = max(map(len, by_name))
+    lines = [f"{'candidate':<{width}}  validation  weight  seconds"]
+    for name, tries in by_name.items():
+        scores = [each["val"] for each in tries if each["val"] is not None]
+        score = _scores(result["metric"], [statistics.mean(scores)]) if scores else "-"
+        weight = statistics.mean(each["weight"] for each in tries)
+        seconds = statistics.mean(each["seconds"] for each in tries)
+        notes = ", ".join(sorted({each["state"] for each in tries} - {"complete"}))
+        lines.append(
+            f"{name:<{width}}  {score:>10}  {weight:>6.0%}  {seconds:>7.1f}  {notes}".rstrip()
+        )
+    return "\n".join(lines)
 
 
 def trials(search: train.Search) -> str:
@@ -102,6 +127,14 @@ def trials(search: train.Search) -> str:
 def spread(scores: list[float], unit: int, digits: int) -> str:
     deviation = f" +/- {unit * statistics.stdev(scores):.{digits}f}" if len(scores) > 1 else ""
     return f"{unit * statistics.mean(scores):.{digits}f}{deviation}"
+
+
+def _describe_candidate(candidate: train.Candidate) -> dict[str, Any]:
+    """Returns a candidate's fields as JSON's types."""
+    return vars(candidate) | {
+        "val": _rounded(candidate.val),
+        "seconds": round(candidate.seconds, 1),
+    }
 
 
 def _name_thresholds(predictor: train.Predictor) -> dict[str, float | None] | None:

@@ -19,6 +19,10 @@ _INHERITED = [
     "eigenvectors",
     "walk_steps",
     "identities",
+    "structure",
+    "smoothing_hops",
+    "components",
+    "keep_features",
 ]
 
 

@@ -53,6 +53,19 @@ def load(
     return [dataclasses.replace(d, metric=arguments.metric or d.metric) for d in datasets]
 
 
+def show_known_labels(dataset: data.Dataset) -> data.Dataset:
+    """Makes training labels of all that tables with no split hold, for a run that reads labels.
+
+    Their split was drawn at random, and nothing is held out from a prediction.
+    """
+    layout = dataset.schema.layout if dataset.schema else None
+    if layout is None or any(table.find("split", "split mask") for table in layout.tables):
+        return dataset
+    labelled = dataset.train_mask | dataset.val_mask | dataset.test_mask
+    none = np.zeros_like(labelled)
+    return dataclasses.replace(dataset, train_mask=labelled, val_mask=none, test_mask=none)
+
+
 def pairs(arguments: argparse.Namespace, dataset: data.Dataset) -> np.ndarray:
     """The node indices [M, 2] of the pairs that --pairs lists."""
     return data.read_pairs(_file(arguments, "pairs"), dataset)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gnnjax.acmp._network import ACMP
     from gnnjax.gat._network import GAT, GATLayer
     from gnnjax.graph_bert._network import Encoding, GraphBert
-    from gnnjax.nn._baselines import GCN, GIN
+    from gnnjax.nn._baselines import GCN, GIN, MLP
     from gnnjax.nn._readouts import EdgeReadout, GraphReadout, PairReadout
 else:
     __getattr__, __dir__ = import_on_use(__name__)
@@ -20,6 +20,7 @@ __all__ = [
     "GAT",
     "GCN",
     "GIN",
+    "MLP",
     "ACMPLayer",
     "EdgeReadout",
     "Encoding",

@@ -1,4 +1,4 @@
-"""GCN and GIN, which the others are measured against: one network, around two kinds of message."""
+"""GCN, GIN and an MLP, which the others are measured against: one network, with three layers."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ _glorot = jax.nn.initializers.glorot_uniform()
 
 @dataclasses.dataclass(eq=False, repr=False)
 class BaselineSettings(layers.Precision):
-    """These are the fields of the Linen and the NNX `GCN` and `GIN`. `GCN` explains them."""
+    """These are the fields of the Linen and the NNX baselines. `GCN` explains them."""
 
     num_classes: int
     hidden: Sequence[int] = (16,)
@@ -35,7 +35,7 @@ class BaselineSettings(layers.Precision):
 
 
 class Call(NamedTuple):
-    """These are the keyword arguments of one call of a `GCN` or a `GIN`, other than its mode."""
+    """These are the keyword arguments of one call of a baseline, other than its mode."""
 
     edge_mask: Tensor | None
     node_mask: Tensor | None
@@ -115,6 +115,38 @@ class GIN(BaselineSettings, Shell):
         return _make_hooks(self)
 
 
+class MLP(BaselineSettings, Shell):
+    """A multilayer perceptron on each node's own features, with the settings of `GCN`.
+
+    It reads no edge, so it shows what the features alone are worth. With `hidden=()` it is a linear
+    model. A recipe's views, such as `smoothing_hops`, give it the graph as further features.
+    """
+
+    def __call__(
+        self,
+        graph: jraph.GraphsTuple,
+        *,
+        train: bool = False,
+        node_mask: Bool[Tensor, " N"] | None = None,
+    ) -> jraph.GraphsTuple:
+        """The arguments are as in `GAT`."""
+        plan = plan_gcn(self, layers.count_features(graph))  # the same kernels and biases
+        call = Call(None, node_mask, None, None, None)
+        return self._run(apply_baseline, plan, train, apply_linear_layer, graph, call)
+
+    def training_hooks(self) -> Hooks:
+        """Tells training that the network reads no edges."""
+        rates = tuple(dropout_rates(self))
+        return Hooks(reads_edges=False, encode_features=True, traced_settings=rates)
+
+
+def apply_linear_layer(
+    scope: Scope, graph: jraph.GraphsTuple, dropout: Scalar, _: Call
+) -> jax.Array:
+    """Computes x_i W + b."""
+    return layers.linear(scope, graph.nodes, dropout)
+
+
 def apply_gcn_layer(
     scope: Scope, graph: jraph.GraphsTuple, dropout: Scalar, call: Call
 ) -> jax.Array:
@@ -177,7 +209,7 @@ def apply_baseline(
     graph: jraph.GraphsTuple,
     call: Call,
 ) -> jraph.GraphsTuple:
-    """Applies all of a GCN's or GIN's layers in turn, or just `call.only_layer`.
+    """Applies all of a baseline's layers in turn, or just `call.only_layer`.
 
     `convolve(scope, graph, dropout, call)` is one layer, and returns the new node features.
     """

@@ -11,7 +11,7 @@ from flax.traverse_util import flatten_dict
 
 from gnnjax import nn
 from gnnjax.nnx._adapter import Adapter, Definition
-from gnnjax.nnx._modules import ACMP, GAT, GCN, GIN, ACMPLayer, GATLayer, GraphBert
+from gnnjax.nnx._modules import ACMP, GAT, GCN, GIN, MLP, ACMPLayer, GATLayer, GraphBert
 from gnnjax.nnx._state import (
     CONSTANTS,
     TRANSIENT,
@@ -31,6 +31,7 @@ TWINS: Mapping[type, Any] = {
     ACMP: nn.ACMP,
     GCN: nn.GCN,
     GIN: nn.GIN,
+    MLP: nn.MLP,
 }
 # For each size that NNX must be told, the parameters that may have it as their first axis.
 _PARAMETERS_BY_SIZE = {
@@ -129,7 +130,7 @@ def from_linen(
     A saved run loads by `from_linen(predictor.model, predictor.variables)`.
 
     Args:
-        module: A `GAT`, `GATLayer`, `GraphBert`, `ACMP`, `ACMPLayer`, `GCN` or `GIN`.
+        module: A `GAT`, `GATLayer`, `GraphBert`, `ACMP`, `ACMPLayer`, `GCN`, `GIN` or `MLP`.
         variables: As `load` takes them. They also tell the widths of the input.
         rngs: For dropout in further training. By default `nnx.Rngs(0)`.
 
@@ -143,7 +144,8 @@ def from_linen(
     twin = nnx_classes.get(type(module))
     if twin is None:
         raise TypeError(
-            f"module must be gnnjax.nn's GAT, GATLayer, GraphBert, ACMP, ACMPLayer, GCN or GIN, "
+            f"module must be gnnjax.nn's GAT, GATLayer, GraphBert, ACMP, ACMPLayer, GCN, GIN or "
+            "MLP, "
             f"got {type(module).__name__}; for any other, build the NNX module and use "
             "gnnjax.nnx.load"
         )

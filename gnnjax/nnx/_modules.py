@@ -308,6 +308,28 @@ class GIN(baselines.BaselineSettings, _Shell):
         return baselines.plan_gin(self, self.in_features)
 
 
+@dataclasses.dataclass(eq=False, repr=False)
+class MLP(baselines.BaselineSettings, _Shell):
+    """`nn.MLP` as an NNX module. `in_features` and `rngs` are as in `nnx.GAT`."""
+
+    def __call__(
+        self,
+        graph: jraph.GraphsTuple,
+        *,
+        train: bool | None = None,
+        node_mask: Bool[Tensor, " N"] | None = None,
+        sow: bool = False,
+    ) -> jraph.GraphsTuple:
+        """`train` and `sow` are as in `nnx.GATLayer`, and `node_mask` as in `nn.GAT`."""
+        call = baselines.Call(None, node_mask, None, None, None)
+        scope = self._scope(train, sow)
+        return baselines.apply_baseline(scope, self, baselines.apply_linear_layer, graph, call)
+
+    def _plan(self) -> Plan:
+        """Plans the weights that the shell makes when this module is built."""
+        return baselines.plan_gcn(self, self.in_features)
+
+
 def _get_edge_features(module: GAT | GATLayer | ACMP | ACMPLayer) -> int | None:
     """Returns `module.edge_features`, after checking that it is given just when `use_edges` is."""
     if module.use_edges:

@@ -2,6 +2,7 @@
 
 A data set goes through these parts from the top down, and each imports only those below it:
 
+    _auto           `auto`: many recipes within a time budget, and their ensemble
     _runs           `run` and `tune`: a recipe applied to a data set, up to its test score
     _saved          `Predictor`, and the folder that it is saved in
     _recipes        `Recipe`, the named recipes, and what a recipe builds
@@ -15,22 +16,26 @@ A data set goes through these parts from the top down, and each imports only tho
 
 from gnnjax._names import MODELS
 from gnnjax.tasks._scores import accuracy, micro_f1, roc_auc
+from gnnjax.train._auto import auto, auto_many
 from gnnjax.train._engine import Consistency, Fit
 from gnnjax.train._fit import fit, fit_many
 from gnnjax.train._predict import best_links, embed, predict
 from gnnjax.train._preprocess import Preprocessed
 from gnnjax.train._pretraining import cluster, cluster_scores, pretrain, transfer
 from gnnjax.train._recipes import Recipe, recipe
-from gnnjax.train._runs import Run, Search, Trial, run, run_many, run_pretraining, tune
+from gnnjax.train._runs import Candidate, Run, Search, Trial, run, run_many, run_pretraining, tune
+from gnnjax.train._saved.ensemble import Member
 from gnnjax.train._saved.predictions import Estimates, Predictions
 from gnnjax.train._saved.predictor import Predictor
 from gnnjax.train._saved.tables import check_table_path, write_table
 
 __all__ = [
     "MODELS",
+    "Candidate",
     "Consistency",
     "Estimates",
     "Fit",
+    "Member",
     "Predictions",
     "Predictor",
     "Preprocessed",
@@ -39,6 +44,8 @@ __all__ = [
     "Search",
     "Trial",
     "accuracy",
+    "auto",
+    "auto_many",
     "best_links",
     "check_table_path",
     "cluster",

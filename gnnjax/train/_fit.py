@@ -107,7 +107,8 @@ def fit(
         checkpoint: A file that holds the fit's state, written every ten seconds and at the end. If
             it is there, the fit goes on from it, and ends where an uninterrupted one would.
         callback: Gets each epoch's "epoch" and its entries of `Fit.history`, as a dict of numbers,
-            in order and within about half a second. A logger's `log` will do.
+            in order and within about half a second. A logger's `log` will do. If it raises
+            `StopIteration`, training ends there and returns its best epoch.
         progress: Show a bar on standard error.
         check: False skips the checks of the module, for one that you know they would refuse.
 

@@ -65,6 +65,7 @@ MODELS = {
     ),
     "gatv2": Model(gnnjax.nn.GAT(3, hidden=(4,), heads=2, dynamic=True, use_edges=True, **DROPOUT)),
     "gcn": Model(gnnjax.nn.GCN(3, hidden=(4,), activation="gelu", input_dropout=0.3, dropout=0.3)),
+    "mlp": Model(gnnjax.nn.MLP(3, hidden=(4,), activation="gelu", input_dropout=0.3, dropout=0.3)),
     "gin": Model(gnnjax.nn.GIN(3, hidden=(4,), activation="gelu", input_dropout=0.3, dropout=0.3)),
 }
 

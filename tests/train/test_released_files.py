@@ -75,7 +75,7 @@ def test_an_earlier_run_is_saved_again_whole(tmp_path):
     old = train.Predictor.load(SAVED / "format1" / "gat")
     old.save(tmp_path)
     again = train.Predictor.load(tmp_path)
-    assert json.loads((tmp_path / "run.json").read_text())["gnnjax_format"] == 4
+    assert json.loads((tmp_path / "run.json").read_text())["gnnjax_format"] == 5
     assert (again.recipe, again.schema, again.task) == (old.recipe, old.schema, tasks.Classes())
     assert again.schema.earlier_rules
     chex.assert_trees_all_equal(again.variables, old.variables)

@@ -64,6 +64,7 @@ class Progress:
         state: The state after the last epoch that did not diverge.
         history: The losses and scores up to that epoch.
         epochs_done: The number of epochs up to there.
+        is_stopped: Whether the callback has ended the run.
         error: What ended the run, if it diverged.
     """
 
@@ -79,12 +80,13 @@ class Progress:
             state, self.history = job.checkpoint.resume(state, lower, job.epochs, job.patience)
             self.state = self._put_on_devices(state)
         self.epochs_done = int(state.epoch)
+        self.is_stopped = False
         self.error: Diverged | None = None
 
     @property
     def is_over(self) -> bool:
-        """Whether the run has diverged, done all its epochs, or run out of patience."""
-        if self.error is not None or self.epochs_done >= self.job.epochs:
+        """Whether the run has diverged, been stopped, or run out of epochs or of patience."""
+        if self.error is not None or self.is_stopped or self.epochs_done >= self.job.epochs:
             return True
         return int(self.state.best.waited) >= self.job.max_wait
 
@@ -111,7 +113,10 @@ class Progress:
         if self.job.callback is not None:
             for row in range(num_finite):
                 numbers = {name: float(values[row]) for name, values in entries.items()}
-                self.job.callback({"epoch": first + row} | numbers)
+                try:
+                    self.job.callback({"epoch": first + row} | numbers)
+                except StopIteration:
+                    self.is_stopped = True
 
     def record_updates(self, state: TrainState, losses: Sequence[Tensor]) -> None:
         """Ends an epoch that the host has fed update by update: validates it and records it."""

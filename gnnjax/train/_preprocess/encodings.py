@@ -11,17 +11,15 @@ import numpy as np
 import scipy.sparse
 
 from gnnjax._arrays import is_float
-from gnnjax.data._dataset import hash_ids
 from gnnjax.data._types import stack_columns
-from gnnjax.graph import count_nodes, eigenvectors, return_probabilities
-from gnnjax.graph._pairs import pairs_of
+from gnnjax.graph import count_edges, count_nodes, eigenvectors, return_probabilities
 from gnnjax.graph._sparse import as_stored, to_matrix
 from gnnjax.graph._structure import adjacency
+from gnnjax.train._preprocess.matching import make_fingerprint, match_nodes
 from gnnjax.train._preprocess.options import PreprocessOptions
 
 # The training graph's eigenvectors as "rows", hashes of its nodes' "ids", and some of its "edges".
 Positions = dict[str, np.ndarray]
-_MAX_SAVED_EDGES = 4096
 _MAX_HOPS = 8  # from a known node, that a new one may lie and still be given a position
 
 
@@ -39,15 +37,11 @@ def fit_positions(
     if width and len(graph.n_node) > 1:
         raise ValueError("eigenvectors belong to one graph; for many graphs, set walk_steps")
 
-    edges = pairs_of(graph)
     rows = np.zeros((num_nodes, 0), np.float32)
     if width:
-        mean_degree = len(edges) / num_nodes
+        mean_degree = count_edges(graph) / num_nodes
         rows = _normalize_rows(eigenvectors(graph, width, regularization=mean_degree))
-    # A sample of the edges is enough to tell later whether a graph is this one.
-    not_loops = edges[edges[:, 0] != edges[:, 1]]
-    sample = np.random.default_rng(0).permutation(not_loops)[:_MAX_SAVED_EDGES]
-    return {"rows": rows, "ids": hash_ids(ids, num_nodes), "edges": sample}
+    return {"rows": rows} | make_fingerprint(graph, ids)
 
 
 def add_encodings(
@@ -57,7 +51,7 @@ def add_encodings(
     encodings = []
     if positions:
         matrix = adjacency(graph)
-        known, saved = _match_nodes(positions, matrix, ids)
+        known, saved = match_nodes(positions, matrix, ids)
         encodings.append(_look_up_eigenvectors(positions, matrix, known, saved))
         if options.identities:
             encodings.append(_look_up_identities(positions, matrix, known, saved))
@@ -73,41 +67,12 @@ def add_encodings(
     return graph._replace(nodes=nodes.astype(graph.nodes.dtype))
 
 
-def _match_nodes(
-    positions: Positions, matrix: Any, ids: tuple | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Finds the nodes that a graph shares with the training graph, by their `ids`.
-
-    It returns their indices in this graph, whose adjacency is `matrix`, and in the training graph.
-    It raises a ValueError if the graph has under half of the training graph's nodes, or under 80%
-    of the saved edges between those that it has.
-    """
-    hashes = hash_ids(ids, matrix.shape[0])
-    _, known, saved = np.intersect1d(hashes, positions["ids"], return_indices=True)
-    num_saved = len(positions["ids"])
-    index_now = np.full(num_saved, -1)
-    index_now[saved] = known
-
-    # Ids such as 0, 1, 2 are in every graph, so the edges between them must be there too.
-    edges = index_now[positions["edges"]]
-    edges = edges[(edges >= 0).all(axis=1)]
-    num_kept = matrix[edges[:, 0], edges[:, 1]].sum() if len(edges) else 0
-    if len(known) < 0.5 * num_saved or num_kept < 0.8 * len(edges):
-        raise ValueError(
-            f"the model knows its nodes by their place in the graph that it was trained on, and "
-            f"this is another: it has {len(known):,} of those {num_saved:,} node ids, and "
-            f"{num_kept / max(len(edges), 1):.0%} of the edges between them. Give the nodes their "
-            "ids, or train a model for other graphs with eigenvectors=0 and identities=false"
-        )
-    return known, saved
-
-
 def _look_up_eigenvectors(
     positions: Positions, matrix: Any, known: np.ndarray, saved: np.ndarray
 ) -> np.ndarray:
     """Gives each `known` node its `saved` eigenvector row, and a new one its neighbours' mean.
 
-    `known` and `saved` are what `_match_nodes` returns, and `matrix` is the adjacency. The result
+    `known` and `saved` are what `match_nodes` returns, and `matrix` is the adjacency. The result
     has a row for each node. A new node's row is scaled to length 1, and is zero if no known node
     lies within `_MAX_HOPS`.
     """
@@ -126,7 +91,7 @@ def _look_up_identities(
 ) -> Any:
     """Gives each `known` node its `saved` one-hot row, and each new one its neighbours' mean.
 
-    `known` and `saved` are what `_match_nodes` returns, and `matrix` is the adjacency. The result
+    `known` and `saved` are what `match_nodes` returns, and `matrix` is the adjacency. The result
     is a sparse matrix [nodes, training nodes], in whose means a new neighbour counts as zeros.
     """
     num_nodes = matrix.shape[0]

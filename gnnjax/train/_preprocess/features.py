@@ -38,6 +38,9 @@ _TABLE_OPTIONS = (
     "eigenvectors",
     "walk_steps",
     "identities",
+    "structure",
+    "smoothing_hops",
+    "label_hops",
 )
 _logger = logging.getLogger("gnnjax")
 
@@ -87,7 +90,7 @@ def apply_scaling(
     """Returns the graph with its features encoded and scaled, as the model is to see them."""
     graph = graph._replace(edges=_scale_edges(options, graph.edges, scaling))
     if not options.keep_edges:
-        graph = _remove_edges(graph)
+        graph = remove_edges(graph)
     if types is not None and options.use_edges and options.encode_features:
         one_hot = np.eye(len(types.edges), dtype=np.float32)[edge_types]
         columns = [] if graph.edges is None else [graph.edges]
@@ -195,7 +198,7 @@ def _scale_edges(
     return np.reshape(np.asarray(scaled), edges.shape)
 
 
-def _remove_edges(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
+def remove_edges(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
     """Returns the graph with its nodes alone."""
     no_nodes = np.zeros(0, np.int32)
     edges = jax.tree.map(lambda table: table[:0], graph.edges)

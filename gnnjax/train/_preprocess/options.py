@@ -1,6 +1,7 @@
 """The settings of preprocessing."""
 
 import dataclasses
+from typing import Any
 
 import flax.linen as nn
 
@@ -25,8 +26,11 @@ class PreprocessOptions:
         module: The model. Only the names of its arguments are read, to choose its inputs.
         use_edges: The model or the readout reads `graph.edges` as features.
         edge_weights: As in `nn.Hooks`.
-        labels_edges: The labels are of edges, so `graph.edges` are never weights.
+        of: What the labels are of, as in `Dataset`.
         encode_features: As in `nn.Hooks`.
+        reads_edges: As in `nn.Hooks`.
+        regression: Whether the labels are numbers.
+        class_names: The names of the classes or of the targets, if they have any.
         context: How to make the model's context, or None if it takes none.
     """
 
@@ -38,8 +42,26 @@ class PreprocessOptions:
     eigenvectors: int
     walk_steps: int
     identities: bool
+    structure: bool
+    smoothing_hops: tuple[int, ...]
+    components: int
+    label_hops: tuple[int, ...]
+    keep_features: bool
     use_edges: bool
     edge_weights: bool
-    labels_edges: bool
+    of: str
     encode_features: bool
+    reads_edges: bool
     context: ContextOptions | None
+    regression: bool
+    class_names: tuple[Any, ...] | None
+
+    @property
+    def labels_edges(self) -> bool:
+        """Whether the labels are of edges, so that `graph.edges` are never weights."""
+        return self.of == "edges"
+
+    @property
+    def has_views(self) -> bool:
+        """Whether any view is added to the features."""
+        return bool(self.structure or self.smoothing_hops or self.label_hops)

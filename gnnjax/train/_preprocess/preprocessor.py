@@ -24,9 +24,11 @@ from gnnjax.train._preprocess.features import (
     check_table_if_needed,
     count_features,
     fit_scaling,
+    remove_edges,
 )
 from gnnjax.train._preprocess.options import PreprocessOptions
 from gnnjax.train._preprocess.ranges import is_shifted
+from gnnjax.train._preprocess.views import Views, add_views, fit_views
 
 
 @jax.tree_util.register_dataclass
@@ -54,6 +56,7 @@ class Preprocessor:
         types: The node and edge types of a heterogeneous graph.
         scaling: The statistics of the features' columns.
         positions: The training graph's eigenvectors and node ids, if the options need them.
+        views: What the views need: principal components, statistics, and the training labels.
     """
 
     options: PreprocessOptions
@@ -62,6 +65,7 @@ class Preprocessor:
     types: Types | None
     scaling: Scaling
     positions: Positions
+    views: Views
 
     @classmethod
     def fit_transform(
@@ -76,7 +80,8 @@ class Preprocessor:
 
         Args:
             options: The settings.
-            dataset: Only its graphs that hold a training example are measured, and no label is.
+            dataset: Only its graphs that hold a training example are measured. No label is read,
+                except those of the training nodes for `label_hops`.
             earlier: A pre-trained run's preprocessor, whose measurements to keep.
             progress: Show a bar while contexts are made.
         """
@@ -88,10 +93,14 @@ class Preprocessor:
         graph = add_encodings(options, dataset.graph, ids, positions)
         if earlier:
             scaling = earlier.scaling
+            views = earlier.views
+            graph = add_views(options, _scale(options, graph, scaling, dataset), dataset, views)
         else:
             of_nodes = mask_measured_nodes(options, dataset)
             of_edges = np.repeat(mask_training_graphs(dataset), graph.n_edge)
             scaling = fit_scaling(options, graph, of_nodes, of_edges, dataset.types)
+            graph = _scale(options, graph, scaling, dataset)
+            views, graph = fit_views(options, graph, dataset, of_nodes)
         fitted = cls(
             options=options,
             num_features=num_features,
@@ -99,14 +108,17 @@ class Preprocessor:
             types=dataset.types,
             scaling=scaling,
             positions=positions,
+            views=views,
         )
-        return fitted, fitted._scale_and_add_inputs(graph, dataset, progress)
+        return fitted, _gather_arguments(options, graph, dataset, progress)
 
     def transform(self, data: Dataset | jraph.GraphsTuple) -> Preprocessed:
         """Returns the model's arguments for new data, or refuses data that has other features."""
         graph = self._check_features(data)
         graph = add_encodings(self.options, graph, distinct_ids(data), self.positions)
-        return self._scale_and_add_inputs(graph, data, progress=False)
+        graph = _scale(self.options, graph, self.scaling, data)
+        graph = add_views(self.options, graph, data, self.views)
+        return _gather_arguments(self.options, graph, data, progress=False)
 
     def to_saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns its part of a saved run: the entries of `run.json`, and the groups of arrays."""
@@ -115,7 +127,11 @@ class Preprocessor:
             "schema": None if self.schema is None else dataclasses.asdict(self.schema),
             "types": None if self.types is None else dataclasses.asdict(self.types),
         }
-        return description, {"scaling": self.scaling, "positions": self.positions}
+        return description, {
+            "scaling": self.scaling,
+            "positions": self.positions,
+            "views": self.views,
+        }
 
     @classmethod
     def from_saved(
@@ -135,6 +151,7 @@ class Preprocessor:
             types=types,
             scaling=arrays.get("scaling", {}),
             positions=arrays.get("positions", {}),
+            views=arrays.get("views", {}),
         )
 
     def _check_features(self, data: Dataset | jraph.GraphsTuple) -> jraph.GraphsTuple:
@@ -166,19 +183,33 @@ class Preprocessor:
             )
         return graph
 
-    def _scale_and_add_inputs(
-        self, graph: jraph.GraphsTuple, data: Dataset | jraph.GraphsTuple, progress: bool
-    ) -> Preprocessed:
-        """Scales a graph that has its encodings, and gathers the model's keyword arguments.
 
-        `data` is what `graph` came from, and supplies only the `inputs` and `types` of a `Dataset`.
-        `progress` shows the progress of computing a context, for a model that needs one.
-        """
-        offered = getattr(data, "inputs", {})
-        types = getattr(data, "types", None)
-        graph = apply_scaling(self.options, graph, self.scaling, types, offered.get("edge_types"))
-        context = make_context_inputs(self.options, graph, progress)
-        return Preprocessed(graph, context | _select_inputs(self.options, offered))
+def _scale(
+    options: PreprocessOptions,
+    graph: jraph.GraphsTuple,
+    scaling: Scaling,
+    data: Dataset | jraph.GraphsTuple,
+) -> jraph.GraphsTuple:
+    """Scales a graph that has its encodings. `data`, which it came from, supplies any types."""
+    edge_types = getattr(data, "inputs", {}).get("edge_types")
+    return apply_scaling(options, graph, scaling, getattr(data, "types", None), edge_types)
+
+
+def _gather_arguments(
+    options: PreprocessOptions,
+    graph: jraph.GraphsTuple,
+    data: Dataset | jraph.GraphsTuple,
+    progress: bool,
+) -> Preprocessed:
+    """Returns a graph whose features are finished, with the model's keyword arguments.
+
+    `data`, which it came from, supplies any `inputs`. `progress` shows the progress of computing a
+    context, for a model that needs one.
+    """
+    if not options.reads_edges and options.of in ("nodes", "graphs"):
+        graph = remove_edges(graph)  # only a task of edges or of links still needs them
+    context = make_context_inputs(options, graph, progress)
+    return Preprocessed(graph, context | _select_inputs(options, getattr(data, "inputs", {})))
 
 
 def make_context_inputs(

@@ -7,7 +7,13 @@ batching  the sampler that a recipe asks for
 """
 
 from gnnjax.train._recipes.batching import choose_source
-from gnnjax.train._recipes.defaults import enable_edge_features, load_recipe_tables, recipe
+from gnnjax.train._recipes.defaults import (
+    divide_decay,
+    enable_edge_features,
+    list_conditions,
+    load_recipe_tables,
+    recipe,
+)
 from gnnjax.train._recipes.parts import (
     list_traced_settings,
     make_model,
@@ -28,7 +34,9 @@ __all__ = [
     "Recipe",
     "check_recipe",
     "choose_source",
+    "divide_decay",
     "enable_edge_features",
+    "list_conditions",
     "list_traced_settings",
     "load_recipe_tables",
     "make_model",

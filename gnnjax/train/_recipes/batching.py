@@ -58,7 +58,7 @@ def choose_source(
         if context is not None or of in ("edges", "pairs") or len(graph.n_node) == 1:
             if batch_size is None:
                 return graph, data.inputs
-            if isinstance(recipe.model, str):  # the named models that come here all pass messages
+            if isinstance(recipe.model, str) and recipe._hooks.reads_edges:
                 raise ValueError(
                     "batch_size on one graph, or for links, needs a fanout, such as [10, 10]"
                 )

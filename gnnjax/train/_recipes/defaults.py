@@ -47,16 +47,28 @@ def recipe(model: str, dataset: str | Dataset | None = None, *, name: str | None
     del tables["space"]
 
     conditions = []
+    num_labels = None
     default = None
     if isinstance(dataset, Dataset):
-        conditions = _list_conditions(dataset)
+        conditions = list_conditions(dataset)
+        num_labels = int(np.count_nonzero(dataset.train_mask))
         default = _RECIPE_OF_TASK.get((dataset.of, bool(dataset.regression)))
         dataset = dataset.name
     dataset_name = dataset.lower() if dataset else None
     if name is None:
         name = default or recipe_of_dataset.get(dataset_name, "general")
     check_choice(f"{model} recipe", name, tables)
+    tables = {key: divide_decay(table, num_labels) for key, table in tables.items()}
     return _apply_table(Recipe(model, name=name), tables, name, dataset_name, conditions)
+
+
+def divide_decay(table: dict[str, Any], num_labels: int | None) -> dict[str, Any]:
+    """Turns a table's `total_decay` into its `weight_decay`, if the number of labels is known."""
+    table = dict(table)
+    total = table.pop("total_decay", None)
+    if total is not None and num_labels:
+        table["weight_decay"] = float(f"{total / num_labels:.2g}")
+    return table
 
 
 def load_recipe_tables(model: str) -> dict[str, Any]:
@@ -116,11 +128,11 @@ def _apply_table(
     return start.replace(table)
 
 
-def _list_conditions(dataset: Dataset) -> list[str]:
+def list_conditions(dataset: Dataset) -> list[str]:
     """Lists the conditions of a recipe's `when` tables that the data set meets.
 
-    The first is "many-labels", "few-labels" or "some-labels". Any that apply follow: one of
-    "few-features", "many-features" and "no-features"; "many-graphs"; and "two-sided" or "hubs".
+    They are any that apply of: "many-labels" or "few-labels"; one of "few-features",
+    "many-features" and "no-features"; "many-graphs"; and "two-sided" or "hubs".
     """
     conditions = []
     num_labels = np.count_nonzero(dataset.train_mask)
@@ -128,8 +140,6 @@ def _list_conditions(dataset: Dataset) -> list[str]:
         conditions.append("many-labels")
     elif num_labels < 0.1 * len(dataset.train_mask):
         conditions.append("few-labels")
-    else:
-        conditions.append("some-labels")
 
     graph = dataset.graph
     is_bipartite = False

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import flax.linen as nn
 import numpy as np
@@ -81,10 +82,16 @@ def make_optimizer(name: str, cosine_steps: int | None) -> optax.GradientTransfo
     return optax.inject_hyperparams(build, hyperparam_dtype=np.float32)(0.0, 0.0)
 
 
-def make_preprocess_options(recipe: Recipe, of: str = "nodes") -> PreprocessOptions:
+def make_preprocess_options(
+    recipe: Recipe,
+    of: str = "nodes",
+    regression: bool = False,
+    class_names: tuple[Any, ...] | None = None,
+) -> PreprocessOptions:
     """Gathers the recipe's fields and the model's hooks that decide the preprocessing.
 
     If the labels are `of` "edges", the readout takes `graph.edges` as features, whatever the model.
+    The other two arguments describe the labels too, as in `Dataset`.
     """
     labels_edges = of == "edges"
     if labels_edges and not recipe.keep_edges:
@@ -106,7 +113,15 @@ def make_preprocess_options(recipe: Recipe, of: str = "nodes") -> PreprocessOpti
         identities=recipe.identities,
         use_edges=labels_edges or bool(recipe.settings.get("use_edges")),
         edge_weights=recipe._hooks.edge_weights and not labels_edges,
-        labels_edges=labels_edges,
+        of=of,
+        structure=recipe.structure,
+        smoothing_hops=tuple(recipe.smoothing_hops),
+        components=recipe.components,
+        label_hops=tuple(recipe.label_hops),
+        keep_features=recipe.keep_features,
+        reads_edges=recipe._hooks.reads_edges,
+        regression=regression,
+        class_names=class_names,
         encode_features=recipe._hooks.encode_features,
         context=context,
     )

@@ -79,6 +79,14 @@ class Recipe:
         identities: Add a feature for each node, so that the model learns a row for it. The run is
             then bound to its graph, as with `eigenvectors`.
         rivals: For links: as in `tasks.Links`. The "mlp" decoder takes 4 at most.
+        structure: Add each node's degree, its neighbours' degrees and its triangles as features.
+        smoothing_hops: For each k listed, add the features' principal components after k rounds of
+            averaging over the neighbours. 0 stands for the components themselves.
+        components: The most principal components to take for those.
+        label_hops: For each k listed, in rising order, add the average of the training labels that
+            random walks of up to k steps reach. A node never sees its own. A model that passes
+            messages is shown half of the training labels, and learns from the other half.
+        keep_features: False leaves out the nodes' own features, and keeps only those three views.
     """
 
     model: Model
@@ -120,6 +128,11 @@ class Recipe:
     walk_steps: int = 0
     identities: bool = False
     rivals: int = 0
+    structure: bool = False
+    smoothing_hops: Sequence[int] = ()
+    components: int = 128
+    label_hops: Sequence[int] = ()
+    keep_features: bool = True
 
     def __repr__(self) -> str:
         # A saved search knows its recipe by this text, so newer fields show only if they are set.
@@ -155,6 +168,7 @@ class Recipe:
         check_count("readout_width", self.readout_width)
         for name in ("eigenvectors", "walk_steps", "rivals"):
             check_count(name, getattr(self, name), minimum=0)
+        _check_views(self)
         if (self.pretrain or self.frozen) and not self._hooks.encoder_parts:
             raise ValueError(
                 f"pretrain and frozen are for graph-bert, not for {get_name(self.model)}; "
@@ -296,6 +310,21 @@ def _list_saved_fields(recipe: Recipe) -> list[str]:
     """
     names = [field.name for field in dataclasses.fields(recipe)]
     return [name for name in names if name not in _NEWER_FIELDS or is_set(recipe, name)]
+
+
+def _check_views(recipe: Recipe) -> None:
+    """Refuses hops that are out of order, and views that do not go with the other fields."""
+    check_count("components", recipe.components)
+    for name, least in (("smoothing_hops", 0), ("label_hops", 1)):
+        hops = list(getattr(recipe, name))
+        for hop in hops:
+            check_count(f"an entry of {name}", hop, minimum=least)
+        if hops != sorted(set(hops)):
+            raise ValueError(f"{name} must be in rising order, got {hops}")
+    if not (recipe.keep_features or recipe.structure or recipe.smoothing_hops or recipe.label_hops):
+        raise ValueError("keep_features=false needs structure, smoothing_hops or label_hops")
+    if recipe.label_hops and recipe.pretrain:
+        raise ValueError("pre-training reads no label, so it does not go with label_hops")
 
 
 def _check_settings(recipe: Recipe) -> None:

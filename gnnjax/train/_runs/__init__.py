@@ -9,9 +9,31 @@ results      `Run`, and the one reading of the test set that fills it
 tuning       `tune`, with its `search_space` and its `search_folder`
 """
 
-from gnnjax.train._runs.results import Run
+from gnnjax.train._runs.planner import Planner, check_run_arguments
+from gnnjax.train._runs.results import (
+    Candidate,
+    Run,
+    add_baselines,
+    evaluate_outputs,
+    select_test_examples,
+)
 from gnnjax.train._runs.search_folder import Trial
-from gnnjax.train._runs.training import run, run_many, run_pretraining
+from gnnjax.train._runs.training import run, run_many, run_pretraining, save_run
 from gnnjax.train._runs.tuning import Search, tune
 
-__all__ = ["Run", "Search", "Trial", "run", "run_many", "run_pretraining", "tune"]
+__all__ = [
+    "Candidate",
+    "Planner",
+    "Run",
+    "Search",
+    "Trial",
+    "add_baselines",
+    "check_run_arguments",
+    "evaluate_outputs",
+    "run",
+    "run_many",
+    "run_pretraining",
+    "save_run",
+    "select_test_examples",
+    "tune",
+]

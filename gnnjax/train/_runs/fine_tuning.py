@@ -130,9 +130,12 @@ def has_same_features(pretrained: Predictor, recipe: Recipe, dataset: Dataset) -
         return False
     if pretrained.schema != dataset.schema:
         return False
+    if recipe.label_hops:
+        return False  # the pre-trained run's views would bring the labels of its own split
     encodings = ["eigenvectors", "walk_steps", "identities"]
-    if recipe.eigenvectors or recipe.walk_steps:
-        encodings.append("keep_edges")  # without edges, those two are left out
+    encodings += ["structure", "smoothing_hops", "components", "label_hops", "keep_features"]
+    if recipe.eigenvectors or recipe.walk_steps or recipe.structure or recipe.smoothing_hops:
+        encodings.append("keep_edges")  # without edges, those say something else
     return all(getattr(recipe, name) == getattr(pretrained.recipe, name) for name in encodings)
 
 

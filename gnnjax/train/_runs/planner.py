@@ -19,6 +19,7 @@ from gnnjax.train._preprocess import (
     Preprocessed,
     Preprocessor,
     mask_measured_nodes,
+    mask_trainable_nodes,
     mask_training_graphs,
 )
 from gnnjax.train._recipes import (
@@ -95,7 +96,7 @@ class Planner:
             task,
             self._make_batches(recipe, dataset, data, model, task),
             dataset.labels,
-            train_mask=dataset.train_mask,
+            train_mask=mask_trainable_nodes(preprocessor.options, dataset),
             val_mask=dataset.val_mask if validates else None,
             pairs=dataset.pairs,
             # Its rates are set as hyperparameters, so that runs with other rates share a program.
@@ -132,13 +133,18 @@ class Planner:
         """Fits the recipe's preprocessor and applies it, unless the last call did just that."""
         if dataset.of == "edges" and (recipe.pretrain or self.pretrained is not None):
             raise ValueError("pretrain and a pre-trained run do not go with labels of edges")
-        options = make_preprocess_options(recipe, dataset.of)
+        options = make_preprocess_options(
+            recipe, dataset.of, dataset.regression, dataset.class_names
+        )
         earlier = None
         if self.pretrained is not None and has_same_features(self.pretrained, recipe, dataset):
             earlier = self.pretrained._preprocessor
         # The splits of one graph seldom differ in what is measured, so they share the result.
         measured = (mask_training_graphs(dataset), mask_measured_nodes(options, dataset))
-        arrays = (dataset.graph, dataset.inputs, measured)
+        arrays: tuple = (dataset.graph, dataset.inputs, measured)
+        if options.label_hops:
+            labelled = np.flatnonzero(dataset.train_mask)
+            arrays += (labelled, np.asarray(dataset.labels)[labelled])
         key = (options, arrays, Static(dataset.node_ids), dataset.schema, dataset.types)
         return self._last_preprocessed.get(
             key,

@@ -1,7 +1,9 @@
 """A finished run's scores. The test set is read here, once, and nowhere else."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from jax.stages import Lowered
@@ -31,7 +33,29 @@ from gnnjax.train._runs.rare_classes import fit_thresholds, needs_thresholds
 from gnnjax.train._saved.predictions import compute_probabilities, weigh_by_thresholds
 from gnnjax.train._saved.predictor import Predictor
 
+GetOutputs = Callable[[np.ndarray], np.ndarray]  # as `compute_outputs`, from some examples' rows
 _METRICS_OF_DECISIONS = ("accuracy", "micro_f1", "macro_f1")  # the others rank, at no threshold
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """A candidate is one of the models that `auto` tried.
+
+    Attributes:
+        name: What it is.
+        state: "complete"; "cut short" by the budget; "no time" if it never started; or "failed".
+        val: Its validation score, or NaN if it has none.
+        weight: Its part in the ensemble, which is 0 if it was left out.
+        seconds: How long it took.
+        failure: If it failed, why.
+    """
+
+    name: str
+    state: str
+    val: float = math.nan
+    weight: float = 0.0
+    seconds: float = 0.0
+    failure: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +64,7 @@ class Run:
 
     Attributes:
         predictor: The model, to apply and to save.
-        fit: Its variables and history.
+        fit: Its variables and history. An ensemble has those of its heaviest member.
         metric: The name of the score: the data set's; or else the task's first, unless a class is
             rare.
         val: The validation score of those variables, or NaN without a validation set.
@@ -54,6 +78,7 @@ class Run:
         heuristic: The name and the test score of what the graph gives with no learning: label
             propagation for a class of each node, Adamic-Adar for links, or between two sides a
             three-step walk.
+        candidates: From `auto`, each model that it tried, in their order.
     """
 
     predictor: Predictor
@@ -68,6 +93,7 @@ class Run:
     )
     failure: str | None = None
     heuristic: tuple[str, float] | None = None
+    candidates: tuple[Candidate, ...] = dataclasses.field(default=(), repr=False)
 
 
 def select_test_examples(job: Job, dataset: Dataset) -> Examples | None:
@@ -103,42 +129,56 @@ def evaluate_run(
     failure: str | None,
 ) -> Run:
     """Scores a trained job on the test examples, and returns its `Run`, with no baselines yet."""
-    thresholds = _choose_thresholds(job, dataset, fit)
     run = Run(
-        predictor=dataclasses.replace(
-            predictor, variables=fit.variables, history=fit.history, thresholds=thresholds
-        ),
+        predictor=dataclasses.replace(predictor, variables=fit.variables, history=fit.history),
         fit=fit,
         metric=job.objective.metric_name,
         val=get_val_score(fit),
         test=None,
         failure=failure,
     )
+    get_outputs = partial(compute_outputs, job.objective, job.batches, fit.variables)
+    return evaluate_outputs(run, job, dataset, test, get_outputs)
+
+
+def evaluate_outputs(
+    run: Run, job: Job, dataset: Dataset, test: Examples | None, get_outputs: GetOutputs
+) -> Run:
+    """Returns the run with its decision thresholds from validation, and then its test scores."""
+    thresholds = _choose_thresholds(job, dataset, get_outputs)
+    predictor = dataclasses.replace(run.predictor, thresholds=thresholds)
+    run = dataclasses.replace(run, predictor=predictor)
     if test is None:
         return run
-    return _add_test_scores(run, job, test)
+    return _add_test_scores(run, job, test, get_outputs)
 
 
 def add_baselines(run: Run, job: Job, dataset: Dataset, test: Examples | None) -> Run:
     """Returns the run with the test scores of a guess and a heuristic, unless those fail."""
+    if run.predictor.recipe.label_hops:
+        # The model may have been trained on only half of the labels that it saw.
+        every_label = job.objective.task.examples(dataset.graph, dataset.labels, dataset.train_mask)
+        job = dataclasses.replace(job, train=every_label)
     if test is not None:
         baseline = try_baseline(score_baseline, job.objective, job.train, test)
         run = dataclasses.replace(run, baseline=baseline)
     return _add_heuristic(run, job, dataset, test)
 
 
-def _choose_thresholds(job: Job, dataset: Dataset, fit: Fit) -> tuple[float, ...] | None:
+def _choose_thresholds(
+    job: Job, dataset: Dataset, get_outputs: GetOutputs
+) -> tuple[float, ...] | None:
     """Returns the thresholds that validate best if a class is rare, and otherwise None."""
     task = job.objective.task
     if job.val is None or not needs_thresholds(task, dataset):
         return None
-    logits = compute_outputs(job.objective, job.batches, fit.variables, job.val.rows)
+    logits = get_outputs(job.val.rows)
     labels = job.val.labels
     probabilities = compute_probabilities(logits.astype(np.float32), labels.ndim == 2)
     return fit_thresholds(task, dataset, probabilities, labels)
 
 
-def _add_test_scores(run: Run, job: Job, test: Examples) -> Run:
+def _add_test_scores(run: Run, job: Job, test: Examples, get_outputs: GetOutputs) -> Run:
     """Returns the run with its test scores and its scores by class.
 
     The copy has `test`, `test_scores` and `per_class` set, the last to None unless the task is
@@ -150,7 +190,7 @@ def _add_test_scores(run: Run, job: Job, test: Examples) -> Run:
         known = [part for part in (job.train, job.val) if part is not None]
         outputs = compute_ranked_outputs(objective, job.batches, variables, test, known, "test")
     else:
-        outputs = compute_outputs(objective, job.batches, variables, test.rows)
+        outputs = get_outputs(test.rows)
     if not np.isfinite(outputs[:, : objective.width]).all():  # a rank may be infinite
         raise FloatingPointError("the trained model's outputs are not finite")
 

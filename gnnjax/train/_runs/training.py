@@ -136,14 +136,14 @@ def run_many(
         runs_by_index[index] = result
         if folder is not None and len(runs_by_index) + len(errors) == len(jobs):
             # Before the last baselines, since not every failure can be caught: memory may run out.
-            _save(_find_best(runs_by_index, job).predictor, folder)
+            save_run(_find_best(runs_by_index, job).predictor, folder)
             is_saved = True
         runs_by_index[index] = add_baselines(result, job, datasets[index], tests[index])
         if finished is not None:
             finished(index, runs_by_index[index])
 
     if folder is not None and runs_by_index and not is_saved:  # the last run diverged
-        _save(_find_best(runs_by_index, jobs[0]).predictor, folder)
+        save_run(_find_best(runs_by_index, jobs[0]).predictor, folder)
     if errors:
         raise errors[0]
     return [runs_by_index[index] for index in sorted(runs_by_index)]
@@ -175,7 +175,7 @@ def run_pretraining(
     fit = planner.pretrainer.run_stages(recipe, dataset, data, seed, None)
     encoder = dataclasses.replace(encoder, variables=fit.variables, history=fit.history)
     if folder is not None:
-        _save(encoder, folder)
+        save_run(encoder, folder)
     return encoder
 
 
@@ -215,7 +215,7 @@ def _check_can_save(out: PathLike | None, recipe: Recipe) -> Path | None:
     return Path(out)
 
 
-def _save(predictor: Predictor, folder: Path) -> None:
+def save_run(predictor: Predictor, folder: Path) -> None:
     """Saves a finished run, and removes the checkpoints that it no longer needs."""
     predictor.save(folder)
     remove_checkpoints(folder)

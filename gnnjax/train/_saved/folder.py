@@ -18,7 +18,7 @@ from gnnjax import _files
 from gnnjax._files import PARTIAL, replacing
 from gnnjax.train._engine import decode_arrays, encode_arrays
 
-FORMAT = 4
+FORMAT = 5
 _MANIFEST = "run.json"
 _FORMAT_KEY = "gnnjax_format"
 # For each entry of the manifest that an older format lacks, the value that it meant there.

@@ -1,6 +1,7 @@
 """A trained model with all that it needs to be applied to a graph, and to be saved."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from gnnjax.train._recipes import (
     recipe_from_table,
     recipe_to_table,
 )
+from gnnjax.train._saved.ensemble import Member, average_outputs
 from gnnjax.train._saved.folder import read_run, write_run
 from gnnjax.train._saved.predictions import Estimates, Predictions, name_outputs
 
@@ -59,6 +61,9 @@ class Predictor:
         relation: For links in a typed graph: theirs. Other relations' edges bar no suggestion.
         thresholds: If a class is rare, as in `Predictions`. They come from validation data.
         earlier_rules: Suggest links as the releases did that saved runs in formats 1 to 3.
+        views: What the recipe's views need. With `label_hops`, that includes the training labels.
+        members: From `auto`, the models whose outputs `predict` averages, with the heaviest first.
+            The recipe, the variables, `model`, `preprocess` and `embed` are then that member's.
 
     Examples:
         >>> data = gnnjax.data.generate(num_nodes=100)
@@ -87,6 +92,8 @@ class Predictor:
     relation: Relation | None = None
     thresholds: tuple[float, ...] | None = None
     earlier_rules: bool = dataclasses.field(default=False, repr=False)
+    views: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
+    members: tuple[Member, ...] = dataclasses.field(default=(), repr=False)
 
     @property
     def model(self) -> nn.Module:
@@ -130,30 +137,23 @@ class Predictor:
         suggests_links = self.task.can_rank and pairs is None
         if (top is not None or nodes is not None) and not suggests_links:
             raise ValueError("top is for a run on links, as nodes is, and goes without pairs")
-        source, inputs = self._choose_source(data, mesh)
-        sides = self._find_sides(data)
-        task = self._make_task(sides)
-        arguments = (self.model, self.variables, source)
-        options: dict[str, Any] = {"task": task, "inputs": inputs, "mesh": mesh, "check": check}
-        # Only the sides of a heterogeneous graph are certain, since the others are inferred.
-        typed_sides = None
-        if self.types is not None and task.can_rank:
-            typed_sides = getattr(task, "sides", None) or sides
-
+        typed_sides = self._find_typed_sides(data)
         if suggests_links:
             if nodes is None and typed_sides:
                 nodes = np.asarray(typed_sides[0])
             top = 10 if top is None else top
-            options["known"] = self._list_known_links(data)
-            pairs, logits = _predict.best_links(*arguments, top=top, nodes=nodes, **options)
-            outputs = logits[:, None]
+            pairs, outputs = self._suggest_links(data, top, nodes, mesh, check)
+        elif self.members:
+            outputs = average_outputs(
+                self.members, lambda member: member._compute_outputs(data, pairs, mesh, check)
+            )
         else:
-            outputs = _check_finite(_predict.predict(*arguments, pairs=pairs, **options))
+            outputs = self._compute_outputs(data, pairs, mesh, check)
             if typed_sides:
                 _check_pairs_join(np.asarray(pairs), typed_sides, self.subjects)
         return name_outputs(
             outputs,
-            task,
+            self.task,
             data,
             pairs,
             self.class_names,
@@ -196,6 +196,29 @@ class Predictor:
 
     def save(self, folder: PathLike) -> None:
         """Makes `folder` a saved run, or replaces the one in it. A crash leaves that one whole."""
+        description, arrays = self._to_saved()
+        write_run(Path(folder), description, flatten_dict(arrays, sep="/"))
+
+    @staticmethod
+    def load(
+        folder: PathLike, *, model: Model | None = None, task: Task | None = None
+    ) -> "Predictor":
+        """Opens a saved run. A damaged one, or one from a newer version, is refused.
+
+        A run holds no code, so give a `model` or a `task` of your own again.
+        """
+        description, flat_arrays = read_run(Path(folder))
+        try:
+            return Predictor._from_saved(
+                description, unflatten_dict(flat_arrays, sep="/"), model, task
+            )
+        except ValueError as error:
+            raise ValueError(f"{folder}: {error}") from error
+
+    def _to_saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns the entries of `run.json`, and the nested arrays."""
+        if self.members:
+            return self._ensemble_to_saved()
         description, arrays = self._preprocessor.to_saved()
         description |= {
             "recipe": recipe_to_table(self.recipe),
@@ -211,30 +234,48 @@ class Predictor:
             "earlier_rules": self.earlier_rules,
         }
         arrays |= {"variables": self.variables, "history": self.history, "seen": self.seen}
-        write_run(Path(folder), description, flatten_dict(arrays, sep="/"))
+        return description, arrays
+
+    def _ensemble_to_saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns an ensemble's entries, with a run for each member, and its arrays by member."""
+        entries = []
+        arrays = {}
+        for index, member in enumerate(self.members):
+            run, arrays[f"member{index}"] = member.predictor._to_saved()
+            entries.append({"weight": member.weight, "temperature": member.temperature, "run": run})
+        return {"members": entries, "thresholds": self.thresholds}, arrays
 
     @staticmethod
-    def load(
-        folder: PathLike, *, model: Model | None = None, task: Task | None = None
+    def _from_saved(
+        description: Mapping[str, Any],
+        arrays: Mapping[str, Any],
+        model: Model | None = None,
+        task: Task | None = None,
     ) -> "Predictor":
-        """Opens a saved run. A damaged one, or one from a newer version, is refused.
+        """Rebuilds a predictor from what `_to_saved` returned, and a user's own code."""
+        if "members" in description:
+            members = []
+            for index, entry in enumerate(description["members"]):
+                predictor = Predictor._from_saved(
+                    entry["run"], arrays[f"member{index}"], model, task
+                )
+                members.append(Member(predictor, entry["weight"], entry["temperature"]))
+            thresholds = _as_tuple(description["thresholds"])
+            heaviest = members[0].predictor
+            return dataclasses.replace(heaviest, members=tuple(members), thresholds=thresholds)
 
-        A run holds no code, so give a `model` or a `task` of your own again.
-        """
-        description, flat_arrays = read_run(Path(folder))
-        arrays = unflatten_dict(flat_arrays, sep="/")
-        try:
-            recipe = recipe_from_table(description["recipe"], model, task)
-        except ValueError as error:
-            raise ValueError(f"{folder}: {error}") from error
-        options = make_preprocess_options(recipe, description["of"])
+        recipe = recipe_from_table(description["recipe"], model, task)
+        class_names = _as_tuple(description["class_names"])
+        options = make_preprocess_options(
+            recipe, description["of"], description["regression"], class_names
+        )
         return make_predictor(
             recipe,
             Preprocessor.from_saved(options, description, arrays),
             variables=arrays.get("variables", {}),
             history=arrays.get("history", {}),
             seen=arrays.get("seen", {}),
-            class_names=_as_tuple(description["class_names"]),
+            class_names=class_names,
             multi_label=description["multi_label"],
             dataset_name=description["dataset_name"],
             of=description["of"],
@@ -250,13 +291,57 @@ class Predictor:
     def _preprocessor(self) -> Preprocessor:
         """The fitted preprocessor, whose measurements are among this record's public fields."""
         return Preprocessor(
-            options=make_preprocess_options(self.recipe, self.of),
+            options=make_preprocess_options(
+                self.recipe, self.of, self.regression, self.class_names
+            ),
             num_features=self.num_features,
             schema=self.schema,
             types=self.types,
             scaling=self.scaling,
             positions=self.positions,
+            views=self.views,
         )
+
+    def _compute_outputs(
+        self,
+        data: Dataset | jraph.GraphsTuple,
+        pairs: Tensor | None,
+        mesh: Mesh | None,
+        check: bool,
+    ) -> np.ndarray:
+        """Returns the model's logits, or its values, for each example of the data."""
+        source, inputs = self._choose_source(data, mesh)
+        task = self._make_task(self._find_sides(data))
+        options: dict[str, Any] = {"task": task, "inputs": inputs, "mesh": mesh, "check": check}
+        outputs = _predict.predict(self.model, self.variables, source, pairs=pairs, **options)
+        return _check_finite(outputs)
+
+    def _suggest_links(
+        self,
+        data: Dataset | jraph.GraphsTuple,
+        top: int,
+        nodes: Tensor | None,
+        mesh: Mesh | None,
+        check: bool,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the best new links of some nodes as pairs [M, 2], and their logits [M, 1]."""
+        source, inputs = self._choose_source(data, mesh)
+        task = self._make_task(self._find_sides(data))
+        options: dict[str, Any] = {"task": task, "inputs": inputs, "mesh": mesh, "check": check}
+        options["known"] = self._list_known_links(data)
+        pairs, logits = _predict.best_links(
+            self.model, self.variables, source, top=top, nodes=nodes, **options
+        )
+        return pairs, logits[:, None]
+
+    def _find_typed_sides(self, data: Dataset | jraph.GraphsTuple) -> Sides | None:
+        """Returns the sides of a heterogeneous graph's links, which alone are not inferred."""
+        if self.types is None or not self.task.can_rank:
+            return None
+        if getattr(data, "types", None) != self.types:
+            return None  # preprocessing will refuse this data
+        sides = self._find_sides(data)
+        return getattr(self._make_task(sides), "sides", None) or sides
 
     def _make_task(self, sides: Sides | None) -> Task:
         """Builds the run's task, for a graph whose links run between these `sides`."""
@@ -339,6 +424,7 @@ def make_predictor(recipe: Recipe, preprocessor: Preprocessor, **fields: Any) ->
         types=preprocessor.types,
         scaling=preprocessor.scaling,
         positions=preprocessor.positions,
+        views=preprocessor.views,
         **fields,
     )
 

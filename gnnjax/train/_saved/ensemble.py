@@ -1,0 +1,68 @@
+"""Averaging the outputs of several trained models."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gnnjax.train._preprocess import OtherGraphError
+from gnnjax.train._saved.predictions import compute_probabilities
+
+if TYPE_CHECKING:
+    from gnnjax.train._saved.predictor import Predictor
+
+_TINY = 1e-30  # stands in for a probability that was rounded to 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Member:
+    """A member is one of the models whose outputs an ensemble averages.
+
+    Attributes:
+        predictor: The model. Its recipe's name says what it is.
+        weight: Its part in the average. The members' weights total 1.
+        temperature: Divides its logits first, which calibrates its probabilities.
+    """
+
+    predictor: "Predictor"
+    weight: float
+    temperature: float
+
+
+def average_outputs(
+    members: Sequence[Member], compute_outputs: Callable[["Predictor"], np.ndarray]
+) -> np.ndarray:
+    """Returns the logits of the members' average probabilities, or their average values.
+
+    A member that cannot serve the graph is left out with a warning, unless that is all of them.
+    """
+    first = members[0].predictor
+    total = np.zeros(())
+    total_weight = 0.0
+    refusal = None
+    for member in members:
+        try:
+            outputs = compute_outputs(member.predictor).astype(np.float64)
+        except OtherGraphError as error:
+            refusal = error
+            logging.getLogger("gnnjax").warning(
+                f"the member '{member.predictor.recipe.name}', with {member.weight:.0%} of the "
+                f"weight, is left out: {error}"
+            )
+            continue
+        if not first.regression:
+            outputs = compute_probabilities(outputs / member.temperature, first.multi_label)
+        total = total + member.weight * outputs
+        total_weight += member.weight
+    if refusal is not None and total_weight == 0:
+        raise refusal
+
+    average = total / total_weight
+    if first.regression:
+        return average.astype(np.float32)
+    logits = np.log(average.clip(_TINY))
+    if first.multi_label:
+        logits -= np.log((1 - average).clip(_TINY))
+    return logits.astype(np.float32)
