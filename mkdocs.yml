@@ -28,7 +28,7 @@ nav:
   - index.md
   - Models: [graphs.md, gat.md, graph-bert.md, acmp.md, odes.md, nnx.md, testing.md]
   - Data: [data.md, files.md, types.md]
-  - Training: [training.md, modules.md, tasks.md, scale.md]
+  - Training: [training.md, auto.md, modules.md, tasks.md, scale.md]
   - Figures: [results.md, speed.md]
   - reference.md
   - About: [moving.md, compatibility.md, contributing.md]

@@ -19,11 +19,9 @@ _INHERITED = [
     "eigenvectors",
     "walk_steps",
     "identities",
-    "structure",
-    "smoothing_hops",
-    "components",
-    "keep_features",
 ]
+# These decide the width of its input, and no named recipe is about them.
+_VIEWS = ["structure", "smoothing_hops", "components", "keep_features"]
 
 
 def recipe(
@@ -46,6 +44,7 @@ def recipe(
     if pretrained is not None:
         if {model, pretrained.recipe.model} != {"graph-bert"}:
             raise ValueError("--pretrained is for graph-bert, and must be a run of graph-bert")
+        found = found.replace({field: getattr(pretrained.recipe, field) for field in _VIEWS})
         if name is None:
             inherited = {field: getattr(pretrained.recipe, field) for field in _INHERITED}
             found = found.replace(inherited | dict(pretrained.recipe.settings))

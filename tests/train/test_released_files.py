@@ -91,6 +91,7 @@ def test_an_earlier_run_is_saved_again_whole(tmp_path):
         ("format3/mixing", NODES),
         ("format4/rare", ["--edges", SAVED / "edges.csv", "--nodes", SAVED / "format4/later.csv"]),
         ("format4/views", ["--edges", SAVED / "buys.csv", "--edges", SAVED / "format4/looks.csv"]),
+        ("format5/ensemble", NODES),
     ],
 )
 def test_a_run_saved_since_format_2_gives_what_it_gave(capsys, tmp_path, name, files):

@@ -13,6 +13,7 @@ import jraph
 import numpy as np
 import scipy.sparse
 
+from gnnjax._memory import check_fits
 from gnnjax.data import Dataset
 from gnnjax.data._dataset import distinct_ids, hash_ids
 from gnnjax.train._preprocess.matching import OtherGraphError, make_fingerprint, match_nodes
@@ -30,6 +31,9 @@ def fit_labels(options: PreprocessOptions, dataset: Dataset) -> dict[str, np.nda
     """
     if dataset.of != "nodes":
         raise ValueError(f"label_hops is for labels of nodes, not of {dataset.of}")
+    numbers_per_hop = len(dataset.train_mask) * (dataset.num_classes + 1)
+    # Each entry's float32 columns are copied once, and the walks take about four more such tables.
+    check_fits("label_hops", 4 * numbers_per_hop * (2 * len(options.label_hops) + 4))
     fitted = make_fingerprint(dataset.graph, distinct_ids(dataset))
     labelled = np.flatnonzero(dataset.train_mask)
     labels = np.asarray(dataset.labels)[labelled]
