@@ -1,8 +1,8 @@
 """The view of the labels around a node, in which its own label never takes part.
 
-The nodes are dealt into folds by their ids, and a node sees only the labels of the other folds. A
-model that passes messages would still get a node's label back from its neighbours' rows. For such a
-model, only half of the folds show their labels, and only the other half is trained on.
+The nodes are dealt into folds by their ids, and a labelled node sees only the other folds' labels.
+A model that passes messages would still get a node's label back from its neighbours' rows. For such
+a model, only half of the folds show their labels, and only the other half is trained on.
 """
 
 import logging
@@ -20,6 +20,7 @@ from gnnjax.train._preprocess.matching import OtherGraphError, make_fingerprint,
 from gnnjax.train._preprocess.options import PreprocessOptions
 
 _NUM_FOLDS = 8
+_UNLABELLED = _NUM_FOLDS  # a further fold, for the nodes that have no label to hide
 _logger = logging.getLogger("gnnjax")
 
 
@@ -41,7 +42,7 @@ def fit_labels(options: PreprocessOptions, dataset: Dataset) -> dict[str, np.nda
     folds = _find_folds(fitted["ids"])[labelled]
     shifts = []
     scales = []
-    for fold in range(_NUM_FOLDS):
+    for fold in range(_UNLABELLED + 1):
         visible = np.ma.masked_invalid(targets[_mask_visible(options, folds, fold)])
         shifts.append(np.ma.filled(visible.mean(axis=0, dtype=np.float64), 0))
         deviations = np.ma.filled(visible.std(axis=0, dtype=np.float64), 0)
@@ -76,11 +77,12 @@ def describe_nearby_labels(
     """
     num_nodes = adjacency.shape[0]
     known, targets = _find_known_labels(options, data, adjacency, fitted)
-    folds = _find_folds(hash_ids(distinct_ids(data), num_nodes))
+    folds = np.full(num_nodes, _UNLABELLED)
+    folds[known] = _find_folds(hash_ids(distinct_ids(data), num_nodes))[known]
     walk = scipy.sparse.diags_array(1 / adjacency.sum(axis=1).clip(1)) @ adjacency
     width = targets.shape[1] + 1
     table = np.zeros((num_nodes, len(options.label_hops) * width), np.float32)
-    for fold in range(_NUM_FOLDS):
+    for fold in range(_UNLABELLED + 1):
         is_visible = _mask_visible(options, folds[known], fold)
         centred = targets[is_visible] - fitted["label_shifts"][fold]
         seeds = np.zeros((num_nodes, width), np.float32)
