@@ -21,6 +21,7 @@ import scipy.io
 
 from gnnjax import convert, data
 from gnnjax.cli import _sources
+from gnnjax.cli._data_flags import add_data_flags
 from tests.data.tables import edges_of, features_of, read_texts
 
 seeds = pytest.mark.parametrize("seed", range(4))
@@ -97,7 +98,7 @@ def test_a_graphs_own_file(kind, seed):
         about["size"] = str(about["size"])  # its writer drops all but text
     getattr(nx, f"write_{kind}")(written, path := "graph.gz" if seed == 3 else "graph")
     assert_equal(data.read(path, label="kind"), graph)
-    _sources.add_flags(parser := argparse.ArgumentParser())
+    add_data_flags(parser := argparse.ArgumentParser())
     (found,) = _sources.load(parser.parse_args(["--edges", path, "--label", "kind"]))
     assert_equal(found, graph)
 

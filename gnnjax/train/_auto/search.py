@@ -1,6 +1,7 @@
 """Training a portfolio within a time budget, and testing the ensemble that validation chooses."""
 
 import dataclasses
+import itertools
 import math
 import numbers
 import time
@@ -22,6 +23,7 @@ from gnnjax.train._engine import (
     Fit,
     Job,
     compute_outputs,
+    forget_programs,
     get_val_score,
     lower_prediction,
     restore_units,
@@ -168,11 +170,13 @@ class _Search:
         with tqdm(
             total=self.seconds, bar_format=bar_format, disable=not progress, leave=False
         ) as bar:
-            for recipe in self.recipes:
+            for previous, recipe in itertools.pairwise([self.recipes[0], *self.recipes]):
                 seconds_left = self.seconds - self._measure_elapsed()
                 if seconds_left <= 0 and self.trained:
                     self.candidates.append(Candidate(recipe.name, state="no time"))
                     continue
+                if self.dataset is self.splits[-1] and not _share_a_program(previous, recipe):
+                    forget_programs()  # no later run needs them, and together they are large
                 share = 1 if recipe is self.recipes[-1] else _MAX_SHARE
                 bar.set_description(recipe.name)
                 self.candidates.append(self._try(recipe, share * seconds_left, bar))
@@ -261,6 +265,11 @@ class _Search:
     def _measure_elapsed(self) -> float:
         """Returns the seconds since the search began."""
         return time.monotonic() - self.start
+
+
+def _share_a_program(first: Recipe, second: Recipe) -> bool:
+    """Tells whether two recipes differ only in their names and their weight decay."""
+    return first.replace({"name": second.name, "weight_decay": second.weight_decay}) == second
 
 
 def _predict_in_units(job: Job, fit: Fit, rows: np.ndarray) -> np.ndarray:
