@@ -15,6 +15,7 @@ import pytest
 import gnnjax
 from gnnjax import convert, data
 from gnnjax.cli import _sources
+from gnnjax.cli._data_flags import add_data_flags
 from gnnjax.data._schema import schema_from_json
 from tests.support import assert_close, random_graph
 
@@ -230,7 +231,7 @@ def test_pygs_own_lists_and_batches(shape):
 
 
 def flags(*words):
-    _sources.add_flags(parser := argparse.ArgumentParser())
+    add_data_flags(parser := argparse.ArgumentParser())
     parser.add_argument("--out")
     parser.add_argument("--pairs")
     return parser.parse_args(list(map(str, words)))
