@@ -15,6 +15,7 @@ from tests.data.tables import write
 from tests.support import SAVED, assert_close
 
 SMALL = {
+    "mlp": ["hidden=[8]"],
     "gat": ["hidden=[4]", "heads=2"],
     "acmp": ["width=8", "solver=euler", "step_size=0.5", "time_factors=[1,2]"],
     "graph-bert": ["depth=1", "width=8", "context_size=3"],

@@ -41,7 +41,17 @@ AT_EDGES = {
     "gcn_weights": lambda g, x, w, **mask: ops.gcn_weights(g._replace(edges=w), **mask),
 }
 PRIMITIVES = AT_NODES | AT_EDGES
-READ_NO_EDGES = {"dot_by_head", "dropout", "explain", "from_dense", "pool", "project", "spread"}
+READ_NO_EDGES = {
+    "receiver_rows",
+    "trim",
+    "dot_by_head",
+    "dropout",
+    "explain",
+    "from_dense",
+    "pool",
+    "project",
+    "spread",
+}
 READ_NO_EDGES |= {"store", "sum_over_devices", "to_dense"}
 
 

@@ -18,7 +18,7 @@ DATA = gnnjax.data.split(gnnjax.data.generate(num_nodes=200), seed=0, fractions=
 _LINEAR = train.Recipe("mlp", settings={"hidden": ()}, epochs=30, learning_rate=0.05)
 QUICK = [
     _LINEAR.replace({"name": "features"}),
-    _LINEAR.replace({"name": "labels", "keep_features": False, "label_hops": [1]}),
+    _LINEAR.replace({"name": "labels", "keep_features": False, "label_hops": [1], "epochs": 3}),
 ]
 
 

@@ -53,6 +53,6 @@ def test_an_own_module_and_task_are_searched_saved_and_loaded(tmp_path):
 
 def test_an_own_module_gets_features_stored_as_they_were():
     mostly_zero = DATA.graph._replace(nodes=np.eye(80, dtype=np.float32))
-    recipe = train.recipe("gat").replace({"model": Mine, "epochs": 2})
+    recipe = train.recipe("gat").replace({"model": Mine, "epochs": 2, "structure": False})
     run = train.run(recipe, dataclasses.replace(DATA, graph=mostly_zero), progress=False)
     assert run.fit.variables["params"]["Dense_0"]["kernel"].shape == (80, 4)

@@ -114,7 +114,7 @@ def test_only_a_run_is_overwritten(folder, tmp_path):
     [
         ("run.json", lambda x: x[:50], "run.json is damaged"),
         ("run.json", lambda x: x.replace(b'"epochs": ', b'"epochs": 1'), "its checksum is wrong"),
-        ("run.json", lambda x: x.replace(b'format": 1', b'format": 5'), "format 5, from a newer"),
+        ("run.json", lambda x: x.replace(b'format": 1', b'format": 6'), "format 6, from a newer"),
         ("arrays-*", lambda x: x[:-1] + bytes([x[-1] ^ 1]), "safetensors is damaged"),
         ("arrays-*", None, "safetensors is missing"),
         ("run.json", None, "it has no run.json"),

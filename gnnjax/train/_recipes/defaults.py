@@ -15,6 +15,7 @@ from gnnjax.train._recipes.record import Recipe
 
 _MANY_LABELS = 1000
 _FEW_FEATURES = 16
+_MIN_LABELS_FOR_DECAY = 400  # with fewer, `total_decay` would keep a model from learning
 # The default recipe by the kind of example and whether the labels are numbers. For classes of
 # nodes, each model's file lists the default by data set.
 _RECIPE_OF_TASK = {
@@ -51,7 +52,7 @@ def recipe(model: str, dataset: str | Dataset | None = None, *, name: str | None
     default = None
     if isinstance(dataset, Dataset):
         conditions = list_conditions(dataset)
-        num_labels = int(np.count_nonzero(dataset.train_mask))
+        num_labels = max(int(np.count_nonzero(dataset.train_mask)), _MIN_LABELS_FOR_DECAY)
         default = _RECIPE_OF_TASK.get((dataset.of, bool(dataset.regression)))
         dataset = dataset.name
     dataset_name = dataset.lower() if dataset else None
