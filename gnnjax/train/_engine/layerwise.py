@@ -79,6 +79,7 @@ def predict_by_layer(
 ) -> np.ndarray:
     """Returns the last layer's row for every node, or with `embed` the rows that it reads."""
     of_model, _ = split_variables(objective.task, variables)
+    of_model = jax.device_get(of_model)  # off any mesh, which may span several processes
     inputs = select_named_arguments(objective.module, **batches.inputs)
     num_layers = get_hooks(objective.module).num_layers or 0
     if embed:
