@@ -36,7 +36,7 @@ from gnnjax.train._runs import (
     Planner,
     Run,
     add_baselines,
-    check_run_arguments,
+    check_many_runs,
     evaluate_outputs,
     save_run,
     select_test_examples,
@@ -167,15 +167,15 @@ class _Search:
     def train_candidates(self, progress: bool) -> None:
         """Gives each recipe its turn while there is time, and at least until one has succeeded."""
         bar_format = "{l_bar}{bar}| {n:.0f} of at most {total:.0f} s"
-        with tqdm(
-            total=self.seconds, bar_format=bar_format, disable=not progress, leave=False
-        ) as bar:
+        bar = tqdm(total=self.seconds, bar_format=bar_format, disable=not progress, leave=False)
+        is_last_run = self.dataset is self.splits[-1]
+        with bar:
             for previous, recipe in itertools.pairwise([self.recipes[0], *self.recipes]):
                 seconds_left = self.seconds - self._measure_elapsed()
                 if seconds_left <= 0 and self.trained:
                     self.candidates.append(Candidate(recipe.name, state="no time"))
                     continue
-                if self.dataset is self.splits[-1] and not _share_a_program(previous, recipe):
+                if is_last_run and not _share_a_program(previous, recipe):
                     forget_programs()  # no later run needs them, and together they are large
                 share = 1 if recipe is self.recipes[-1] else _MAX_SHARE
                 bar.set_description(recipe.name)
@@ -188,7 +188,9 @@ class _Search:
         job = self.first_job
         assert job.val is not None
         members = self._choose_members(job.val.rows, job.val.labels)
-        outputs = average_outputs(members, lambda member: self.trained[member.recipe.name].outputs)
+        outputs = average_outputs(
+            members, lambda predictor: self.trained[predictor.recipe.name].outputs
+        )
         units = job.objective.measured
         if self.dataset.regression:
             outputs = (outputs - units["shift"]) / units["scale"]  # as scoring takes them
@@ -285,10 +287,8 @@ def _check_arguments(datasets: Sequence[Dataset], seeds: Sequence[int], minutes:
     """Refuses a bad time budget, or data sets that `auto` cannot learn from."""
     if not (isinstance(minutes, numbers.Real) and 0 < minutes < math.inf):
         raise ValueError(f"minutes must be a number above 0, got {minutes!r}")
-    if isinstance(datasets, Dataset) or not 0 < len(datasets) == len(seeds):
-        raise ValueError("datasets and seeds must be lists with an entry for each run")
+    check_many_runs(Recipe("mlp"), datasets, seeds)  # any valid recipe will do
     for dataset in datasets:
-        check_run_arguments(Recipe("mlp"), dataset)
         if dataset.of in _COMMAND_FOR:
             advice = _COMMAND_FOR[dataset.of]
             raise ValueError(f"auto is for labels of nodes and of whole graphs, not for {advice}")

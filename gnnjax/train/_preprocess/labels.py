@@ -128,7 +128,7 @@ def _find_known_labels(
     try:
         here, saved = match_nodes(fitted, adjacency, distinct_ids(data))
     except OtherGraphError:
-        here = saved = np.zeros(0, int)
+        here = saved = np.zeros(0, int)  # the saved labels belong to other nodes
     _, in_matches, in_saved = np.intersect1d(saved, fitted["labelled"], return_indices=True)
     targets[here[in_matches]] = _make_targets(fitted["labels"][in_saved], width, options.regression)
 

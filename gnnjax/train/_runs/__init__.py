@@ -9,7 +9,7 @@ results      `Run`, and the one reading of the test set that fills it
 tuning       `tune`, with its `search_space` and its `search_folder`
 """
 
-from gnnjax.train._runs.planner import Planner, check_run_arguments
+from gnnjax.train._runs.planner import Planner
 from gnnjax.train._runs.results import (
     Candidate,
     Run,
@@ -18,7 +18,7 @@ from gnnjax.train._runs.results import (
     select_test_examples,
 )
 from gnnjax.train._runs.search_folder import Trial
-from gnnjax.train._runs.training import run, run_many, run_pretraining, save_run
+from gnnjax.train._runs.training import check_many_runs, run, run_many, run_pretraining, save_run
 from gnnjax.train._runs.tuning import Search, tune
 
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
     "Search",
     "Trial",
     "add_baselines",
-    "check_run_arguments",
+    "check_many_runs",
     "evaluate_outputs",
     "run",
     "run_many",

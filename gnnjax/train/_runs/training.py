@@ -96,10 +96,7 @@ def run_many(
     If a run diverges before it has learned anything, the others still end and are saved, and then
     `FloatingPointError` is raised.
     """
-    if isinstance(datasets, Dataset) or not 0 < len(datasets) == len(seeds):
-        raise ValueError("datasets and seeds must be lists with an entry for each run")
-    for dataset in datasets:
-        check_run_arguments(recipe, dataset)
+    check_many_runs(recipe, datasets, seeds)
     folder = _check_can_save(out, recipe)
     planner = Planner(
         progress=progress,
@@ -177,6 +174,14 @@ def run_pretraining(
     if folder is not None:
         save_run(encoder, folder)
     return encoder
+
+
+def check_many_runs(recipe: Recipe, datasets: Sequence[Dataset], seeds: Sequence[int]) -> None:
+    """Refuses data sets and seeds that do not pair up, or any run that has bad arguments."""
+    if isinstance(datasets, Dataset) or not 0 < len(datasets) == len(seeds):
+        raise ValueError("datasets and seeds must be lists with an entry for each run")
+    for dataset in datasets:
+        check_run_arguments(recipe, dataset)
 
 
 def _accept_outcome(job: Job, outcome: Fit | Diverged, failure: str | None) -> Fit | None:
