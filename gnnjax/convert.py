@@ -1,6 +1,7 @@
-"""From and to other libraries. None of them is imported until it is needed, and torch never is.
+"""Conversion to and from SciPy, networkx, pandas and PyTorch Geometric (PyG).
 
-pandas frames go straight into `data.read`.
+networkx and pandas are imported only when a function needs them. torch is never imported. To make a
+data set from pandas frames, pass them to `data.read`.
 """
 
 from collections.abc import Sequence
@@ -37,9 +38,21 @@ _PARTS = ("train", "val", "test")
 
 
 def from_adjacency(nodes: Any, adjacency: Any) -> jraph.GraphsTuple:
-    """Returns a graph from features and a dense or SciPy matrix whose [i, j] is the edge i → j.
+    """Builds a graph from node features and an adjacency matrix.
 
-    The entries become `graph.edges`, unless they are all 1.
+    Each non-zero entry `[i, j]` becomes an edge from sender `i` to receiver `j`. No reverse edges
+    are added, so an undirected graph needs a symmetric matrix.
+
+    Args:
+        nodes: The node features `[N, F]`, in any form that `make_graph` accepts.
+        adjacency: The adjacency matrix `[N, N]`, as a dense array or a SciPy sparse matrix.
+
+    Returns:
+        A graph whose `edges` field holds the non-zero entries as edge weights `[E]`. That field is
+        None if all of them are 1.
+
+    Raises:
+        ValueError: If the shape of `adjacency` is not `[N, N]`.
 
     Examples:
         >>> graph = gnnjax.convert.from_adjacency(np.eye(2), np.array([[0, 2], [0, 0]]))
@@ -63,7 +76,21 @@ def from_adjacency(nodes: Any, adjacency: Any) -> jraph.GraphsTuple:
 
 
 def to_adjacency(graph: jraph.GraphsTuple) -> scipy.sparse.csr_array:
-    """Returns the matrix whose [i, j] totals the weights of the edges i → j, or counts them."""
+    """Returns the adjacency matrix of a graph, as a SciPy sparse array.
+
+    Args:
+        graph: A graph whose `edges` field is None or holds floating-point edge weights `[E]`. If it
+            holds edge features, pass `graph._replace(edges=None)`.
+
+    Returns:
+        A CSR array `[N, N]`. Entry `[i, j]` is the sum of the weights of the edges from `i` to `j`,
+        or the number of those edges if the graph is unweighted.
+
+    Examples:
+        >>> graph = gnnjax.make_graph(np.eye(2), [0, 0, 1], [1, 1, 0])
+        >>> gnnjax.convert.to_adjacency(graph).toarray().tolist()
+        [[0.0, 2.0], [1.0, 0.0]]
+    """
     check(graph)
     senders, receivers = ends_of(graph)
     count = count_nodes(graph)
@@ -83,17 +110,38 @@ def from_networkx(
     weight: str | None = "weight",
     schema: data.Schema | None = None,
 ) -> data.Dataset:
-    """Returns a data set from any networkx graph, whose node keys become `.node_ids`.
+    """Converts a networkx graph to a data set for node classification.
 
-    An undirected edge goes both ways, and a multigraph keeps its parallel edges. Attributes are
-    treated as `data.read` treats columns, and the labelled nodes are split 60/20/20.
+    An undirected edge becomes one edge in each direction, and a multigraph keeps its parallel
+    edges. Node attributes are encoded as `data.read` encodes columns.
 
     Args:
-        graph: Its nodes keep their order.
-        features: The node attributes that make the features: numbers, categories, text or vectors.
-        label: The node attribute that holds the class, or a list of classes. A node may lack it.
-        weight: The edge attribute that holds the weight, if any edge has it. The others weigh 1.
-        schema: From an earlier data set or a `Predictor`: make the features as then.
+        graph: A networkx graph of any class. Its nodes keep their order, and their keys become the
+            data set's `node_ids`.
+        features: The names of the node attributes to use as features. An attribute may hold
+            numbers, categories, text or vectors. If there are no features, each node gets the two
+            features `[1, log(1 + degree)]`.
+        label: The name of the node attribute that holds the class or, for multi-label
+            classification, a list or set of classes. A node that lacks it is unlabelled.
+        weight: The name of the edge attribute that holds the edge weight. An edge that lacks it has
+            weight 1. If no edge has it, or if this is None, the graph is unweighted.
+        schema: The `schema` of an earlier data set or of a `Predictor`. The features are then
+            encoded in the same way, as a trained model needs for a new graph.
+
+    Returns:
+        A data set whose labelled nodes are split 60/20/20 within each class into training,
+        validation and test sets. Use `data.split` to draw another split.
+
+    Raises:
+        TypeError: If `graph` is not a networkx graph.
+        ValueError: If no node has an attribute that `features` or `label` names, or if the values
+            of a feature attribute differ in shape.
+
+    Examples:
+        >>> import networkx
+        >>> karate = gnnjax.convert.from_networkx(networkx.karate_club_graph(), label="club")
+        >>> print(karate.graph.n_node, karate.graph.n_edge, karate.class_names)
+        [34] [156] ('Mr. Hi', 'Officer')
     """
     from gnnjax.data._networkx import read_networkx  # here, since pyarrow is slow to import
 
@@ -102,7 +150,27 @@ def from_networkx(
 
 
 def to_networkx(dataset: data.Dataset) -> Any:
-    """Returns a `MultiDiGraph` whose nodes have "x" and "label", and edges perhaps "weight"."""
+    """Converts a node-level data set to a networkx graph.
+
+    Args:
+        dataset: A data set whose labels belong to nodes, that is, with `of="nodes"`.
+
+    Returns:
+        A `networkx.MultiDiGraph`. Its node keys are the data set's `node_ids`, or the node indices
+        if there are no ids. In a heterogeneous graph they are pairs `(node type, id)`. Every node
+        has its dense features in the attribute `"x"`. A labelled node has its class name, its list
+        of class names or its regression targets in `"label"`. If `graph.edges` is not None, each
+        edge has its entry in `"weight"`. The split is not included.
+
+    Raises:
+        ValueError: If the labels belong to edges, graphs or node pairs. Use `to_pyg` for those.
+        ImportError: If networkx is not installed.
+
+    Examples:
+        >>> result = gnnjax.convert.to_networkx(gnnjax.data.generate(num_nodes=20))
+        >>> print(len(result), list(result.nodes[0]))
+        20 ['x', 'label']
+    """
     _check_of_nodes("to_networkx", dataset)
     graph = dataset.graph
     check(graph)
@@ -121,9 +189,29 @@ def to_networkx(dataset: data.Dataset) -> Any:
 
 
 def to_pandas(dataset: data.Dataset) -> tuple[Any, Any]:
-    """Returns the edge and node tables, as `data.read(..., label="label", directed=True)` takes.
+    """Converts a node-level data set to two pandas frames: an edge table and a node table.
 
-    Several targets, or labels with gaps, become the columns "label_0", "label_1" and so on.
+    `data.read(edges, nodes, label="label", directed=True)` reads the frames back. If there are
+    several regression targets, or multi-label data with missing entries, the node table has the
+    columns `label_0`, `label_1` and so on instead of `label`.
+
+    Args:
+        dataset: A data set whose labels belong to nodes, that is, with `of="nodes"`. Its edges may
+            have weights `[E]`, but not features `[E, Fe]`.
+
+    Returns:
+        The pair `(edges, nodes)`. The edge table has the columns `source`, `target` and, for a
+        weighted graph, `weight`. The node table has the columns `id`, `label` and `split`, and then
+        the features as `x_0`, `x_1` and so on.
+
+    Raises:
+        ValueError: If the labels belong to edges, graphs or node pairs. Use `to_pyg` for those.
+        ImportError: If pandas is not installed.
+
+    Examples:
+        >>> edges, nodes = gnnjax.convert.to_pandas(gnnjax.data.generate(num_nodes=20))
+        >>> print(list(edges), list(nodes)[:5])
+        ['source', 'target'] ['id', 'label', 'split', 'x_0', 'x_1']
     """
     _check_of_nodes("to_pandas", dataset)
     graph = dataset.graph
@@ -150,38 +238,86 @@ def to_pandas(dataset: data.Dataset) -> tuple[Any, Any]:
 
 
 def from_pyg(source: Any, *, split: int = 0, regression: bool = False) -> data.Dataset:
-    """Returns a data set from PyG's x, edge_index or adj_t, edge_weight or edge_attr, y and masks.
+    """Converts PyTorch Geometric (PyG) data to a data set.
 
-    Any other array with a row for each node or edge, such as pos, time or rating, goes to
-    `.inputs`, where an edge array's name begins with "edge". A note names whatever is not used.
-    One graph's masks may also list indices.
+    | PyG attribute | Becomes |
+    |---|---|
+    | `x` | the node features, `graph.nodes` |
+    | `edge_index`, or else `adj_t` or `adj` | `graph.senders` and `graph.receivers` |
+    | `edge_weight`, or else `edge_attr` | `graph.edges` |
+    | `y` | `labels` |
+    | `train_mask`, `val_mask`, `test_mask` | the masks; for one graph they may list indices |
+    | any other array with one row per node, such as `pos` | an entry of `inputs` |
+    | any other array with one row per edge | an entry of `inputs`, named `edge...` |
 
-    Masks of the edges become `inputs["edge_split"]`, which `data.split_links` follows. The links
-    in edge_label_index join the edges as its test part, without the pairs labelled 0 or less. The
-    masks of y are then empty, so that nothing trains on a graph that includes held-out links.
+    For example, a `time` with one row per edge becomes `inputs["edge_time"]`. Attributes that are
+    not used are listed in a warning and in the data set's `notes`.
 
-    Many graphs keep their boundaries, and an integer x or edge_attr stays so. Without x, each of
-    their nodes gets 1 and log(1 + its degree). A y with a row a graph gives whole graphs.
-    `HeteroData` is read as by `data.from_relations`.
+    For link prediction, edge masks become `inputs["edge_split"]`, which `data.split_links` follows.
+    The links in `edge_label_index` are added to the edges and marked as the test set. Its negative
+    pairs, whose label is 0 or less, are dropped. If held-out links were added, the masks of `y` are
+    left empty, so that no model is trained on a graph that contains them.
+
+    Several graphs become one batch, in which an integer `x` or `edge_attr` keeps its dtype. If they
+    have no `x`, each node gets the two features `[1, log(1 + degree)]`. A `y` with one row per
+    graph gives a graph-level data set, and a `y` with one row per node gives a node-level one.
+
+    A `HeteroData` becomes a heterogeneous graph, as built by `data.from_relations`, which adds any
+    missing reverse relation between two node types. Only one node type may have a `y`.
 
     Args:
-        source: One graph's `Data` or `HeteroData`; or a `Dataset`, a list of `Data` or a `Batch`;
-            or the three graphs that `RandomLinkSplit` returns.
-        split: Which column to take of masks that have several. Without masks it seeds a split:
-            60/20/20 of nodes, or 80/10/10 of graphs.
-        regression: y holds numbers to predict, and not classes.
+        source: A `Data` or a `HeteroData` with one graph. For many graphs, a PyG `Dataset`, a list
+            of `Data` or a `Batch`. It may also be the three graphs that `RandomLinkSplit` returns,
+            as a tuple or a list.
+        split: The column to use, if the masks have one column for each of several splits. If there
+            are no masks, it is the seed of a random split: 60/20/20 for nodes, or 80/10/10 for
+            graphs.
+        regression: Whether `y` holds regression targets rather than classes.
+
+    Returns:
+        A data set of NumPy arrays.
+
+    Raises:
+        ValueError: If a required attribute is missing, if the shapes of the attributes do not
+            agree, or if `y` is not integer-valued and `regression` is False.
     """
     return read_pyg(source, split, regression)
 
 
 def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
-    """Returns the arrays for PyG's `Data(**{k: torch.tensor(v) for k, v in arrays.items()})`.
+    """Converts a data set to the arrays of a PyTorch Geometric (PyG) `Data` object.
 
-    Whole graphs add "batch" and "ptr", as a `Batch` has. Pairs have "edge_label_index" and
-    "edge_label" in place of "y", and labelled edges the latter. Masks have a row for each label.
+    The arrays are NumPy's, so torch is not needed. Build the object with
+    `Data(**{k: torch.tensor(v) for k, v in arrays.items()})`.
 
-    Types add "node_type" and "edge_type", which `to_heterogeneous()` reads. As it requires, they
-    number only the types that have members. "node_types" and "edge_types" index `dataset.types`.
+    | Key | Holds | Present |
+    |---|---|---|
+    | `x` | the dense node features `[N, F]` | always |
+    | `edge_index` | the senders and receivers `[2, E]` | always |
+    | `train_mask`, `val_mask`, `test_mask` | masks with one entry per label | always |
+    | `y` | the labels | for node-level and graph-level data |
+    | `edge_label` | the labels | for edge-level data and node pairs |
+    | `edge_label_index` | the node pairs `[2, M]` | for node pairs |
+    | `edge_weight` or `edge_attr` | `graph.edges` | if that is not None |
+    | `batch`, `ptr` | the graphs' boundaries, as in a `Batch` | for graph-level data |
+    | `node_type`, `edge_type` | type indices `[N]` and `[E]` | for a heterogeneous graph |
+
+    Every array in `dataset.inputs` is included under its own name.
+
+    PyG's `to_heterogeneous()` reads `node_type` and `edge_type`. As it requires, they number only
+    the types that have at least one node or edge. The arrays `node_types` and `edge_types`, which
+    come from `inputs`, index `dataset.types` instead.
+
+    Args:
+        dataset: Any data set.
+
+    Returns:
+        A dict of NumPy arrays with the keys above. Class labels are int64. Regression targets, and
+        multi-label data with missing entries, are float32 with NaN for a missing value.
+
+    Examples:
+        >>> list(gnnjax.convert.to_pyg(gnnjax.data.generate()))
+        ['x', 'edge_index', 'y', 'train_mask', 'val_mask', 'test_mask']
     """
     graph = dataset.graph
     check(graph)
@@ -216,7 +352,20 @@ def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
 
 
 def gat_layer_from_pyg(conv: Any) -> tuple[GATLayer, dict[str, Any]]:
-    """Returns the `nn.GATLayer` and variables that compute what a `GATConv` or `GATv2Conv` does."""
+    """Converts a PyG `GATConv` or `GATv2Conv`, with its weights, to a `gnnjax.nn.GATLayer`.
+
+    Args:
+        conv: The PyG layer, which must use sum aggregation and `flow="source_to_target"`. A
+            `GATConv` must have one `in_channels`, not a pair. A layer that has both edge features
+            and self-loops must use `fill_value="mean"`.
+
+    Returns:
+        The pair `(layer, variables)`. With dropout off, `layer.apply(variables, graph)` computes
+        the same node outputs as `conv`.
+
+    Raises:
+        ValueError: If `conv` uses an option that `GATLayer` cannot reproduce.
+    """
     state = {name: as_numpy(value) for name, value in conv.state_dict().items()}
     _check_convertible(conv, state)
     params = _convert_gat_weights(state, conv.heads, conv.out_channels)

@@ -22,35 +22,57 @@ def _static(default: Any) -> Any:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """A graph, the labels of its nodes, edges, graphs or pairs of nodes, and a split of those.
+    """A graph with its labels and its training, validation and test masks.
+
+    The labels belong to nodes, edges, graphs or node pairs, as `of` says. Below, `M` is the number
+    of those examples, `C` the number of classes and `T` the number of regression targets.
+
+    A data set is a frozen dataclass and a JAX pytree. Use `dataclasses.replace` to make a changed
+    copy. To build one yourself, pass the first five fields, and any others by keyword.
 
     Attributes:
-        graph: Its nodes are the features as stored, not normalised.
-        labels: [M] classes, with -1 for a row that has none; or [M, C] zeros and ones, for several
-            labels a row, with -1 in any gaps. With `regression`, [M] or [M, T] floats, with NaN
-            for a missing value.
-        train_mask: [M], true for the training rows.
-        val_mask: [M], true for the validation rows.
-        test_mask: [M], true for the test rows.
-        name: What `load` calls it.
-        metric: How it is scored, if not by the default for its labels.
-        node_ids: The nodes' names, if they have any but their indices.
-        class_names: The same for the classes, or with `regression` for the targets.
-        schema: How its features were made from a table's columns, if they were.
-        notes: What reading it merged, filled in or left out.
-        merged_edges: How many of the edges read repeated a pair, and were merged.
-        of: What a row of the labels and masks stands for: one of the "nodes" or "edges", one of
-            the "graphs" of the batch that `graph` then is, or one of the "pairs".
-        regression: Whether the labels are numbers to predict, and not classes.
-        graph_ids: The graphs' names, if they have any but their indices.
-        pairs: [M, 2] node indices, for a data set of pairs.
-        reading: Lines to print, with each column's role in each file and the first edges as read.
-        inputs: Further arrays with a row for each node or, if the name begins with "edge", for
-            each edge. In a recipe, a module gets those that it names.
-        types: For a graph with several kinds of node. Ids are then distinct within each type.
-        directed: For links: whether a → b and b → a are two.
-        sides: For links: the nodes that may be their first ends, and their second, unless all may.
-        relation: For links in a graph with types: the relation that they belong to.
+        graph: The graph, or a batch of graphs. Its node features are not normalised.
+        labels: Class indices `[M]`, with -1 for an unlabelled example. For multi-label
+            classification, zeros and ones `[M, C]`, with -1 for a missing entry. For regression,
+            floats `[M]` or `[M, T]`, with NaN for a missing value.
+        train_mask: A boolean mask `[M]` of the training examples.
+        val_mask: A boolean mask `[M]` of the validation examples.
+        test_mask: A boolean mask `[M]` of the test examples.
+        name: The name that was given to `load`, or the file that was read.
+        metric: The name of the metric to report, such as `"roc_auc"`. None selects the default for
+            this kind of label.
+        node_ids: The id of each node, or None if the nodes are known only by their indices. In a
+            heterogeneous graph, ids are unique only within a node type.
+        class_names: The name of each class or regression target, or None if they have no names.
+        schema: How table columns were encoded as features, or None if the features did not come
+            from a table.
+        notes: The warnings from reading the data, about what was merged, imputed or dropped.
+        merged_edges: The number of duplicate edges that were merged while reading.
+        of: What one row of the labels and masks describes: `"nodes"`, `"edges"`, `"graphs"` or
+            `"pairs"`. With `"graphs"`, `graph` is a batch of `M` graphs.
+        regression: Whether the labels are regression targets rather than classes.
+        graph_ids: The id of each graph, or None if the graphs are known only by their indices.
+        pairs: With `of="pairs"`, the node indices `[M, 2]` of the pairs. Otherwise None.
+        reading: A printable summary of how the files were read, as a tuple of lines. It gives the
+            role of each column and shows the first edges.
+        inputs: Extra arrays by name. An array has one row per edge if its name starts with `edge`,
+            and otherwise one row per node. When a recipe trains a module, the module receives the
+            arrays that its arguments name.
+        types: The node types and relations of a heterogeneous graph, or None for a homogeneous
+            graph.
+        directed: For link prediction, whether a → b and b → a are different links.
+        sides: For link prediction, the indices of the nodes that may be a link's first endpoint and
+            of those that may be its second, such as the two node sets of a bipartite graph. None
+            allows any pair of nodes.
+        relation: For link prediction in a heterogeneous graph, the relation to predict, as
+            `(sender type, name, receiver type)`.
+
+    Examples:
+        >>> graph = gnnjax.make_graph(np.eye(3), [0, 1], [1, 2], undirected=True)
+        >>> train, val, test = np.eye(3, dtype=bool)
+        >>> dataset = gnnjax.data.Dataset(graph, np.array([0, 1, 1]), train, val, test)
+        >>> print(dataset.of, dataset.num_classes)
+        nodes 2
     """
 
     graph: jraph.GraphsTuple
@@ -84,7 +106,7 @@ class Dataset:
 
     @property
     def num_classes(self) -> int:
-        """With `regression`, the number of targets."""
+        """The number of classes or, for regression, the number of targets."""
         if self.class_names is not None:
             return len(self.class_names)
         if self.regression and self.labels.ndim == 1:

@@ -1,4 +1,4 @@
-"""What a data set holds."""
+"""Summary statistics of a data set."""
 
 import math
 from typing import Any
@@ -15,14 +15,36 @@ from gnnjax.graph._sparse import is_sparse
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
-    """Returns the counts that `gnnjax info` prints.
+    """Returns summary statistics of a data set, the same that `gnnjax info` prints.
 
-    "edges" counts each direction. "pairs" are distinct unordered pairs, without loops. "repeats"
-    are edges that repeat another, or that were merged on reading. "isolated" nodes have no edge to
-    or from another. "homophily" is the share of the pairs between labelled nodes that have a class
-    in common. "unlabelled" and the parts count what the labels are of, such as nodes or edges.
-    Regression has no classes, and adds "targets". Edges with features add "edge_features".
-    A typed graph adds "types", with the number of nodes or edges of each.
+    | Key | Value |
+    |---|---|
+    | `graphs`, `nodes` | the number of graphs, and of nodes in all of them |
+    | `edges` | the number of directed edges, so an undirected edge counts twice |
+    | `pairs` | the number of distinct unordered node pairs with an edge, without self-loops |
+    | `repeats` | the number of duplicate edges, including those merged while reading |
+    | `loops` | the number of self-loops |
+    | `isolated` | the number of nodes with no edge to or from another node |
+    | `features` | the number of features per node |
+    | `classes` | the number of classes, or 0 for regression |
+    | `unlabelled` | the number of examples (nodes, edges, graphs or pairs) with no label |
+    | `train`, `val`, `test` | the number of examples in each split |
+    | `directed` | whether any edge lacks its reverse |
+    | `weighted` | whether `graph.edges` holds edge weights `[E]` |
+    | `multi_label` | whether an example can have several classes |
+    | `homophily` | the fraction of `pairs` of labelled nodes that have a class in common |
+    | `class_sizes` | a dict from class name to number of examples, empty for regression |
+    | `targets` | only for regression: the number of targets |
+    | `edge_features` | only if the edges have features: their number per edge |
+    | `types` | only for a heterogeneous graph: the size of each node type and relation |
+
+    `homophily` is None unless the task is node classification and an edge joins two labelled nodes.
+
+    Args:
+        dataset: Any data set.
+
+    Returns:
+        A dict of plain Python values with the keys above.
 
     Examples:
         >>> gnnjax.data.describe(gnnjax.data.generate(homophily=1.0))["homophily"]

@@ -1,4 +1,4 @@
-"""A user's file, its bytes, and what is said about it."""
+"""Reading a user's file, and reporting notes and errors about it."""
 
 import contextlib
 import dataclasses
@@ -22,24 +22,34 @@ _SEPARATOR = re.compile(r'[^"\r\n]|[^"\w\s]+')
 
 @dataclasses.dataclass(frozen=True)
 class File:
-    """A path, with whatever about its format is not to be detected.
+    r"""A file path with options that override the automatic detection of its format.
+
+    Pass it in place of a path to `read`, `read_pairs`, `read_npz` or `read_tu`. An option that is
+    left as None is detected or takes its default.
 
     Attributes:
-        path: The file.
-        separator: What stands between cells: one character, or several marks such as "::".
-            " " means any run of spaces and tabs.
-        decimal: "." or ",". The other one may then group thousands.
-        encoding: Python's name for it.
-        header: Whether the first row names the columns.
-        skip: How many lines stand above the table.
-        layout: Of a table of features: "long" for (node, feature, value) rows, "wide" for a node
-            and its features in each row, or "array" for the features alone.
-        max_bytes: The most that a compressed file may unpack to. By default 512 MiB, or 100 times
-            its size if that is more.
-        day_first: Whether 01/02/2024 is the first of February. With False, 20-01-02 is the second
-            of January 2020.
-        sheet: Of a workbook. By default the one named like the argument, or that has its header.
-            Of a Pajek project, the network; by default the first.
+        path: The path of the file, which may be compressed with gzip, bzip2, xz or Zstandard.
+        separator: The delimiter between cells: one character, or several punctuation marks such as
+            `"::"`. A space, `" "`, means any run of spaces and tabs.
+        decimal: The decimal mark, `"."` or `","`. The other one may then separate thousands.
+        encoding: The text encoding, by its name in Python, such as `"latin-1"`.
+        header: Whether the first row holds the column names.
+        skip: The number of lines to skip above the table.
+        layout: The form of a `features` table: `"long"` for `(node, feature, value)` rows, `"wide"`
+            for a node id and its features in each row, or `"array"` for features without ids.
+        max_bytes: The largest size to which a compressed file may unpack. The default is 512 MiB or
+            100 times the file's size, whichever is larger.
+        day_first: Whether dates have the day before the month, so that `01/02/2024` is 1 February.
+            With False it is 2 January, and `20-01-02` is 2 January 2020.
+        sheet: The sheet to read from an Excel workbook. By default it is the sheet named after the
+            argument of `read`, such as `edges`, or else the first with a suitable header, or else
+            the first. For a Pajek project it names the network, by default the first.
+
+    Examples:
+        >>> _ = (tmp_path / "edges.txt").write_text("My export\nann|bo\nbo|cy\n")
+        >>> file = gnnjax.data.File(tmp_path / "edges.txt", separator="|", header=False, skip=1)
+        >>> gnnjax.data.read(file).node_ids
+        ('ann', 'bo', 'cy')
     """
 
     path: PathLike

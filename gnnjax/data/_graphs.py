@@ -1,4 +1,4 @@
-"""Data sets of whole graphs, which are held as one batch."""
+"""Graph-level data sets, whose graphs are stored as one batch."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -22,15 +22,28 @@ def from_graphs(
     regression: bool = False,
     seed: int = 0,
 ) -> Dataset:
-    """Returns a data set with a label for each graph, split 80/10/10 within any classes.
+    """Builds a data set for graph classification or graph regression from a list of graphs.
 
     Args:
-        graphs: A list, or one batch without padding. Globals are kept, and integer node and edge
-            types stay integers. If `nodes` is None, each node gets 1 and log(1 + its degree).
-        labels: [G] classes from 0 up, with -1 or NaN for none; or [G, C] zeros and ones,
-            which may have such gaps too.
-        regression: The labels are [G] or [G, T] numbers, with NaN for a missing one.
-        seed: Of the split.
+        graphs: The `G` graphs, as a list or as one batch without padding. Their node features, edge
+            features and globals must have matching shapes. Globals are kept, and integer features,
+            such as atom types, stay integers. If `nodes` is None, each node gets the two features
+            `[1, log(1 + degree)]`.
+        labels: Class indices `[G]` that count from 0, or zeros and ones `[G, C]` for multi-label
+            classification. A missing label is -1 or NaN. With None, all graphs are unlabelled,
+            which is enough for prediction.
+        regression: Whether `labels` holds regression targets, `[G]` or `[G, T]`, with NaN for a
+            missing value.
+        seed: The seed of the random split.
+
+    Returns:
+        A data set with `of="graphs"`, whose `graph` is the batch of all the graphs. The labelled
+        graphs are split 80/10/10 into training, validation and test sets. The split is stratified
+        if each graph has one class.
+
+    Raises:
+        ValueError: If there are no graphs, if a graph has no nodes, if the graphs' features do not
+            match, or if the labels are invalid or do not have one row per graph.
 
     Examples:
         >>> paths = [gnnjax.make_graph(np.ones((n, 1)), [0], [1]) for n in range(2, 12)]

@@ -1,4 +1,4 @@
-"""What each of a data set's tables holds, and the evidence for that."""
+"""The role of each column in a data set's tables, and the evidence for it."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -10,13 +10,13 @@ from gnnjax.data._types import Relation
 
 @dataclasses.dataclass(frozen=True)
 class Role:
-    """Some columns of one table that have the same job for the same reason.
+    """A group of columns in one table that have the same role for the same reason.
 
     Attributes:
-        name: The job, such as "node id", "sender", "label", "numeric" or "not used".
-        evidence: Why they have it.
-        positions: The columns, counted from 0.
-        headers: Their names.
+        name: The role, such as "node id", "sender", "label", "numeric" or "not used".
+        evidence: The reason for the role.
+        positions: The positions of the columns, counted from 0.
+        headers: The names of the columns.
     """
 
     name: str
@@ -27,21 +27,22 @@ class Role:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TableLayout:
-    """What one table holds.
+    """The layout of one table.
 
     Attributes:
         kind: "edges", "nodes", "features" or "graphs".
-        source: Its file, or for a frame the name of the argument.
-        has_header: Whether its first row names the columns.
-        roles: The job of each of its columns.
-        node_type: In a heterogeneous graph, the type of the nodes that its rows describe.
-        relation: In a heterogeneous graph, its edges' senders' type, name and receivers' type.
-        type_evidence: For edges, why their endpoints are of one node type, or of two.
-        bipartite: For edges of a graph with no types: no node is in both of their columns.
-        keeps_repeats: Rows that repeat a pair are parallel edges, as the file's format says,
-            or since each has a label.
-        day_first: For a time column of dates, whether the day stands before the month. It is None
-            for times that are numbers.
+        source: The file's name or, for a pandas frame, the name of the argument.
+        has_header: Whether the first row holds the column names.
+        roles: The roles of the columns.
+        node_type: In a heterogeneous graph, the type of the nodes that the rows describe.
+        relation: In a heterogeneous graph, an edge table's (sender type, name, receiver type).
+        type_evidence: For an edge table, why its endpoints have one node type or two.
+        bipartite: For an edge table without node types, whether the graph is bipartite, with one
+            node set in each endpoint column.
+        keeps_repeats: Whether duplicate rows are kept as parallel edges, because the file's format
+            says so or because each has a label.
+        day_first: For a time column of dates, whether the day comes before the month. It is None
+            for numeric times.
     """
 
     kind: str
@@ -87,13 +88,22 @@ class TableLayout:
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """How `data.read` understood some tables. Print it to see each decision and its evidence.
+    r"""The role that `read` gave to each column of each table, and the reason for it.
 
-    It is inferred before anything is built, and is kept as `dataset.schema.layout`. A saved run
-    holds it too, and new files are matched against it.
+    It is stored as `dataset.schema.layout`. Print it to check how new files were understood. A
+    saved run keeps its layout, and the files given for prediction are matched against it.
 
     Attributes:
-        tables: The layout of each table.
+        tables: One record per table. Its `kind` is `"edges"`, `"nodes"`, `"features"` or
+            `"graphs"`, its `source` is the file's name, and its `roles` group the columns. Each
+            role has a `name` such as `"sender"` or `"label"`, the `positions` and `headers` of its
+            columns, and the `evidence` for it.
+
+    Examples:
+        >>> _ = (tmp_path / "edges.csv").write_text("from,to\nann,bo\nbo,cy\n")
+        >>> layout = gnnjax.data.read(tmp_path / "edges.csv").schema.layout
+        >>> [(role.name, role.headers) for role in layout.find("edges").roles]
+        [('sender', ('from',)), ('receiver', ('to',))]
     """
 
     tables: tuple[TableLayout, ...]
@@ -102,7 +112,7 @@ class Layout:
         return "\n".join(self.list_lines())
 
     def list_lines(self) -> list[str]:
-        """Returns a line for each table, followed by an indented one for each of its roles."""
+        """Returns the lines that `print` shows: one per table, then an indented one per role."""
         lines = []
         for table in self.tables:
             lines.append(f"{table.source}: {_describe_table(table)}")
@@ -111,7 +121,13 @@ class Layout:
         return lines
 
     def find(self, kind: str, node_type: str | None = None) -> TableLayout | None:
-        """Returns the first table of this kind and node type, or None if there is none."""
+        """Returns the record of the first matching table, or None if no table matches.
+
+        Args:
+            kind: `"edges"`, `"nodes"`, `"features"` or `"graphs"`.
+            node_type: In a heterogeneous graph, the node type of the node table or the features
+                table to find. Otherwise None.
+        """
         for table in self.tables:
             if table.kind == kind and table.node_type == node_type:
                 return table
@@ -119,7 +135,7 @@ class Layout:
 
     @property
     def edge_tables(self) -> list[TableLayout]:
-        """The tables of edges, in the order of their relations."""
+        """The records of the edge tables, in the order of their relations."""
         return [table for table in self.tables if table.kind == "edges"]
 
 

@@ -34,12 +34,36 @@ _PARTS = ("train_masks", "val_masks", "test_masks")
 
 
 def read_npz(path: PathLike | File, *, split: int = 0, directed: bool = False) -> Dataset:
-    """Reads a graph in the format of gnn-benchmark or of heterophilous-graphs.
+    """Reads a node classification data set from an `.npz` file.
+
+    Two formats are recognised. Pickled arrays are never loaded.
+
+    - gnn-benchmark (Shchur et al.) stores a CSR adjacency matrix as `adj_data`, `adj_indices`,
+      `adj_indptr` and `adj_shape`, the features as `attr_*`, and `labels`.
+    - heterophilous-graphs (Platonov et al.) stores `edges` of shape `[E, 2]`, `node_features` and
+      `node_labels`. It may also store `S` splits as `train_masks`, `val_masks` and `test_masks`,
+      each `[S, N]`. If it has two classes, the data set's metric is ROC AUC.
 
     Args:
-        path: The file.
-        split: Which of its splits to take, or if it has none, the seed of `data.split`'s default.
-        directed: Keep the edges as stored. Otherwise each distinct pair goes both ways.
+        path: The path of the file, or a `File`.
+        split: The index of the stored split to use. If the file stores none, it is the seed of a
+            stratified 60/20/20 split.
+        directed: If True, the edges are kept as stored. If False, each distinct pair of nodes gets
+            one edge in each direction.
+
+    Returns:
+        A node-level data set.
+
+    Raises:
+        ValueError: If the file is damaged or in neither format, if a required array is missing or
+            pickled, or if `split` is out of range.
+
+    Examples:
+        >>> path = tmp_path / "graph.npz"
+        >>> np.savez(path, edges=[[0, 1], [1, 2]], node_features=np.eye(3), node_labels=[0, 1, 1])
+        >>> dataset = gnnjax.data.read_npz(path)
+        >>> print(dataset.graph.n_edge, dataset.metric)
+        [4] roc_auc
     """
     check_count("split", split, minimum=0)
     file = as_file("path", path)

@@ -1,4 +1,4 @@
-"""A typed data set from each type's nodes and each relation's edges."""
+"""Building a heterogeneous graph from each type's nodes and each relation's edges."""
 
 import dataclasses
 import math
@@ -32,20 +32,45 @@ def from_relations(
     inputs: Mapping[str, Mapping[Any, Any]] | None = None,
     directed: bool = False,
 ) -> Dataset:
-    """Returns a data set with several types of node and edge, laid out as `Types` says.
+    """Builds a data set for a heterogeneous graph from its node types and relations.
+
+    A relation is a triple `(sender type, name, receiver type)`, like an edge type in PyG. Below,
+    `N` is the number of nodes of one type and `E` the number of edges of one relation.
 
     Args:
-        nodes: For each type, its features [N, F], dense or SciPy's; or else its number of nodes.
-        edges: For each (senders' type, name, receivers' type), the senders and the receivers. Each
-            counts from 0 within its type.
-        labels: For one type, a row for each of its nodes. They are split 60/20/20.
-        regression: The labels are numbers to predict.
-        node_ids: For any type, its nodes' names. By default their indices within it.
-        weights: For any relation, weights [E], which are 1 in the others; or features [E, Fe].
-        inputs: By name, a row for each node of some types or, if the name begins with "edge", for
-            each edge of some relations. The others get zeros. `split_links` reads "edge_time".
-        directed: Add no edges. Otherwise a relation between two types also runs back, as
-            "rev_NAME", unless another relation is its reverse or has that name.
+        nodes: A dict from node type to its features `[N, F]`, as a dense array or a SciPy sparse
+            matrix. For a type without features, give its number of nodes.
+        edges: A dict from relation to its senders and receivers, as two arrays `[E]` or one array
+            `[2, E]`. Node indices count from 0 within each type.
+        labels: A dict from one node type to its labels: class indices `[N]`, or zeros and ones
+            `[N, C]` for multi-label classification. A missing label is -1 or NaN. The labelled
+            nodes are split 60/20/20 into training, validation and test sets.
+        regression: Whether the labels are regression targets, `[N]` or `[N, T]`, with NaN for a
+            missing value.
+        node_ids: A dict from node type to the distinct ids of its nodes. A type that is left out
+            uses the indices within that type.
+        weights: A dict from relation to its edge weights `[E]` or edge features `[E, Fe]`, which
+            become `graph.edges`. If all the arrays are weights, other relations get weight 1.
+            Otherwise each array gets its own columns, which are 0 for the other relations.
+        inputs: Extra arrays for `dataset.inputs`, as `{name: {node type: array}}` with one row per
+            node. If the name starts with `edge`, use `{name: {relation: array}}` with one row per
+            edge. Types and relations that are left out get zeros, except for NaN in `"edge_time"`
+            and `"edge_label"`, and -1 in `"edge_split"`. `split_links` reads `"edge_time"` and
+            `"edge_split"`.
+        directed: If True, no edges are added. If False, each relation between two different node
+            types gets a reverse relation named `rev_NAME`, unless an existing relation has that
+            name or exactly the reversed edges. A relation within one node type is always kept as
+            given.
+
+    Returns:
+        A node-level data set with one graph that holds all the types, laid out as `Types`
+        describes. Its `types` names the node types and relations, and its `inputs` include
+        `"node_types"` and `"edge_types"`.
+
+    Raises:
+        TypeError: If a relation is not a triple, or if an argument is not a dict.
+        ValueError: If a node type or a relation is unknown, if a node index is out of range, if an
+            array has the wrong shape, or if more than one node type has labels.
 
     Examples:
         >>> shop = gnnjax.data.from_relations(

@@ -9,17 +9,19 @@ from gnnjax.data._layout import Layout, layout_from_json
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """How one column of a table becomes features. By default it is one number.
+    """How one column of a table is encoded as features. The default is one numeric feature.
 
     Attributes:
-        name: The column's header.
-        categories: If it is categorical, its values. Each gets a feature.
-        fill: The mean, which stands in for a missing number.
-        flagged: Whether one more feature says that the number was missing.
-        origins: What is subtracted from its numbers, if float32 would blur them.
-        day_first: If it holds dates, which become days since 1970, whether the day comes first.
-        width: If it holds vectors, their length.
-        words: If it holds free text, its vocabulary. Each word gets a feature.
+        name: The column's name.
+        categories: For a categorical column, its values, which are one-hot encoded.
+        fill: The mean, which replaces a missing number.
+        flagged: Whether an extra feature flags a missing number.
+        origins: The offsets that are subtracted from the values, if they would otherwise lose
+            precision in float32.
+        day_first: For a column of dates, whether the day comes before the month. Dates become days
+            since 1970.
+        width: For a column of vectors, their length.
+        words: For free text, the vocabulary. Each word gets one feature.
     """
 
     name: str
@@ -43,25 +45,48 @@ class Column:
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """The meaning of a data set's features. Pass it to `data.read` to give new files the same.
+    r"""A record of how table columns were encoded as features, so that new files can match.
+
+    You do not build one yourself. Take it from `dataset.schema` or `predictor.schema`, and pass it
+    as `schema` to `read`, `read_tu` or `convert.from_networkx`. The new data then has the same
+    features in the same order, with the same categories, vocabulary and imputed means.
+
+    Each feature column below is a record with the column's `name`, the `num_features` that it
+    becomes, and its `categories` or `words` if it is categorical or free text.
 
     Attributes:
-        columns: The node table's feature columns, in order.
-        file_columns: Those of a features file with a row for each node. Its features come last.
-        file_width: The number of features in any other features file.
-        vocabulary: Their ids, unless those are the numbers from 0 up.
-        directed: Whether the edges were read one way.
-        weighted: Whether they had weights.
-        chosen: The columns that were named for `node_id`, `sender`, `receiver` and `weight`.
-        graph_id: The column that said which graph a node belongs to.
-        edge_columns: The edge table's feature columns, in order.
-        integer_types: Whether a TU file's node types stayed integers.
-        file_origins: Subtracted from the `file_width` features, if float32 would blur them.
-        earlier_rules: Read files as the releases did that saved runs in format 1 or 2.
-        types: For several types of node, each one's name and its own schema.
-        relations: For those, each edge table's senders' type, name and receivers' type.
-        relation_columns: For each of those relations, its table's feature columns.
-        layout: Each column's role in the tables that were read, with the evidence.
+        columns: The feature columns of the node table, in order.
+        file_columns: The feature columns of a `features` file that has a node id and its features
+            in each row. They come after those of the node table.
+        file_width: The number of features in a `features` file of any other form.
+        vocabulary: The ids of those `file_width` features. It is empty if they count from 0.
+        directed: Whether the edges were read as directed.
+        weighted: Whether the edges had weights.
+        chosen: The `node_id`, `sender`, `receiver` and `weight` that were passed to `read`.
+        graph_id: The column that identified each node's graph, for graph-level data.
+        edge_columns: The feature columns of the edge table, in order.
+        integer_types: Whether the node labels of a TU data set were kept as integers, rather than
+            one-hot encoded.
+        file_origins: The offsets that are subtracted from the `file_width` features, if they would
+            otherwise lose precision in float32.
+        earlier_rules: Whether files are read by the rules of the releases that saved runs in format
+            1 or 2.
+        types: For a heterogeneous graph, a pair `(name, schema)` for each node type.
+        relations: For a heterogeneous graph, the `(sender type, name, receiver type)` of each edge
+            table.
+        relation_columns: The feature columns of each of those edge tables.
+        layout: The role of each column in the tables that were read, and the reason for it.
+
+    Examples:
+        >>> edges, nodes = tmp_path / "edges.csv", tmp_path / "nodes.csv"
+        >>> _ = edges.write_text("source,target\nann,bo\n")
+        >>> _ = nodes.write_text("id,town\nann,Bonn\nbo,Ulm\n")
+        >>> schema = gnnjax.data.read(edges, nodes).schema
+        >>> schema.columns[0].categories
+        ('Bonn', 'Ulm')
+        >>> _ = nodes.write_text("id,town\nann,Ulm\nbo,Ulm\n")
+        >>> gnnjax.data.read(edges, nodes, schema=schema).graph.nodes.tolist()
+        [[0.0, 1.0], [0.0, 1.0]]
     """
 
     columns: tuple[Column, ...] = ()
@@ -83,11 +108,15 @@ class Schema:
 
     @property
     def all_columns(self) -> tuple[Column, ...]:
-        """The feature columns of the node table, the features file and the edge table."""
+        """The feature columns of the node table, the `features` file and the edge table."""
         return self.columns + self.file_columns + self.edge_columns
 
     def get_edge_columns(self, relation: int) -> tuple[Column, ...]:
-        """Returns the feature columns of the edge table of the relation with this index."""
+        """Returns the feature columns of one relation's edge table.
+
+        Args:
+            relation: The relation's index in `relations`, or 0 for a homogeneous graph.
+        """
         return self.relation_columns[relation] if self.relation_columns else self.edge_columns
 
 

@@ -1,4 +1,4 @@
-"""Dividing nodes, edges or whole graphs, into training, validation and test."""
+"""Splitting nodes, edges or graphs into training, validation and test sets."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -55,15 +55,27 @@ def replace_masks(dataset: Dataset, masks: Iterable[np.ndarray]) -> Dataset:
 
 
 def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int = 0) -> Dataset:
-    """Splits each class's examples anew; or, with numbers or several labels each, them all.
+    """Draws a new random split of a data set into training, validation and test sets.
 
-    Where the labelled edges all go both ways, an edge and its reverse join the same part.
+    The split is stratified by class, except for regression and multi-label data. Unlabelled
+    examples are in none of the three sets. If the labels belong to edges, and every labelled edge
+    has a labelled reverse with the same features, an edge and its reverse stay together.
 
     Args:
-        dataset: Its unlabelled nodes or graphs join no part. For pairs, see `split_links`.
-        fractions: For training, validation and test. They total 1 at most. A class with too few
-            members fills the parts in that order.
-        seed: The same seed gives the same split.
+        dataset: A data set whose labels belong to nodes, edges or graphs. For link prediction, use
+            `split_links`.
+        fractions: The fractions for training, validation and test, which sum to at most 1. The
+            default is `(0.6, 0.2, 0.2)`, for graph-level data too. A class with too few examples
+            for all three sets fills them in that order.
+        seed: The random seed. The same seed gives the same split.
+
+    Returns:
+        A copy of the data set with new masks. For graph-level data that was read from tables,
+        missing feature values are imputed again, with the means of the new training graphs.
+
+    Raises:
+        ValueError: If `fractions` is invalid, or if the data set holds node pairs. For graph-level
+            data and for regression, also if a set with a positive fraction would be empty.
 
     Examples:
         >>> print(gnnjax.data.split(gnnjax.data.generate(num_nodes=100)).train_mask.sum())
@@ -85,12 +97,21 @@ def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int
 
 
 def few_labels(dataset: Dataset, per_class: int, *, seed: int = 0) -> Dataset:
-    """Keeps that many of each class's training examples, drawn evenly. The others join no part.
+    """Reduces the training set to a fixed number of examples per class, chosen at random.
 
     Args:
-        dataset: With one class for each node or graph. Its validation and test parts stay.
-        per_class: A class with fewer keeps them all.
-        seed: The same seed keeps the same examples.
+        dataset: A classification data set with one class per node, edge or graph.
+        per_class: The number of training examples to keep in each class. A class that has fewer
+            keeps them all.
+        seed: The random seed. The same seed keeps the same examples.
+
+    Returns:
+        A copy of the data set with a smaller `train_mask`. The dropped examples are in none of the
+        three sets, and the validation and test sets do not change.
+
+    Raises:
+        ValueError: If the data set is for regression, multi-label classification or link
+            prediction.
 
     Examples:
         >>> print(gnnjax.data.few_labels(gnnjax.data.generate(), 5).train_mask.sum())
@@ -218,10 +239,27 @@ def _find_part_ends(sizes: np.ndarray, fractions: Sequence[float]) -> list[np.nd
 
 
 def join(*, train: Sequence[tuple], val: Sequence[tuple], test: Sequence[tuple] = ()) -> Dataset:
-    """Joins many graphs into one data set for inductive learning, each wholly in one part.
+    """Joins many graphs into one data set for inductive node classification.
 
-    Each argument lists (graph, labels) pairs. `train.run` and `sample.GraphSampler` then train on
-    batches of the training graphs alone.
+    All the labelled nodes of a graph are in the same split, as in the PPI benchmark. `train.run`
+    and `sample.GraphSampler` then train on batches of the training graphs alone. For one label per
+    graph, use `from_graphs` instead.
+
+    Args:
+        train: The training graphs, as a list of `(graph, labels)` pairs. The labels are class
+            indices `[N]`, or zeros and ones `[N, C]` for multi-label classification, with -1 for a
+            missing label.
+        val: The validation graphs, in the same form.
+        test: The test graphs, in the same form.
+
+    Returns:
+        A node-level data set whose `graph` is the batch of the training, validation and test
+        graphs, in that order. Their globals are dropped.
+
+    Raises:
+        TypeError: If an item is not a `(graph, labels)` pair.
+        ValueError: If there are no graphs, if labels do not have one row per node, or if the graphs
+            differ in the shape of their node features, edge features or labels.
 
     Examples:
         >>> drawn = [gnnjax.data.generate(num_nodes=n) for n in (20, 30, 40)]

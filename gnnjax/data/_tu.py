@@ -37,22 +37,34 @@ def read_tu(
     schema: Schema | None = None,
     regression: bool = False,
 ) -> Dataset:
-    """Reads a data set of whole graphs in the TU format.
+    """Reads a graph classification or regression data set in the TU format (Morris et al.).
 
-    The features of a node or an edge are its label, one-hot, and then its attributes. Nodes with
-    neither get 1 and log(1 + their degree). The graphs' labels are the classes, unless they are
-    fractions; without labels, their attributes are targets for regression. An edge that is listed
-    twice counts once.
+    The features of a node or an edge are its one-hot label followed by its attributes. If the nodes
+    have neither, each gets the two features `[1, log(1 + degree)]`. Duplicate edges are merged.
+
+    The graph labels are classes, unless some are not whole numbers, in which case they are
+    regression targets. If there are no graph labels, the graph attributes are the targets.
 
     Args:
-        path: A zip or a folder with NAME_A.txt and the rest, perhaps in a folder of their own.
-        split: Which of ten fixed stratified folds is the test part. A stratified tenth of the
-            other graphs validates.
-        one_hot: If false, and the nodes have no attributes, their labels stay integers [N].
-        node_attributes: If false, they are left out.
-        schema: From an earlier data set or a `Predictor`: make the features as then, whatever the
-            two options above say.
-        regression: Predict the graphs' attributes, or else their labels as numbers.
+        path: A zip archive or a folder with `NAME_A.txt`, `NAME_graph_indicator.txt` and any of the
+            format's optional files. They may be in a subfolder.
+        split: Which of ten fixed stratified folds is the test set, from 0 to 9. A stratified tenth
+            of the other graphs is the validation set, and the rest is the training set.
+        one_hot: If False, and the nodes have labels but no attributes, `graph.nodes` holds the
+            labels as integers `[N]`, for use with an embedding layer.
+        node_attributes: Whether to include the node attributes in the features.
+        schema: The `schema` of an earlier data set or of a `Predictor`. The features are then
+            encoded in the same way, and `one_hot` and `node_attributes` are ignored.
+        regression: If True, the targets are the graph attributes or, if there are none, the graph
+            labels read as numbers.
+
+    Returns:
+        A data set with `of="graphs"`, whose `graph` is the batch of all the graphs. Its `graph_ids`
+        count from 1, as in the files.
+
+    Raises:
+        ValueError: If `path` does not hold exactly one TU data set, if its files are damaged or
+            inconsistent, or if `split` is out of range.
     """
     from gnnjax.data._tu_tables import build_tu_dataset  # here, since pyarrow is slow to import
 

@@ -1,4 +1,4 @@
-"""The kinds of node and edge in one graph."""
+"""The node types and relations of a heterogeneous graph."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -16,23 +16,30 @@ Relation = tuple[str, str, str]
 
 @dataclasses.dataclass(frozen=True)
 class Types:
-    """What the numbers in a data set's `inputs["node_types"]` and `inputs["edge_types"]` mean.
+    """The node types and relations (edge types) of a heterogeneous graph.
 
-    The nodes lie type after type. Each type has columns of its own in `graph.nodes`: its features,
-    and then a 1. They are zero in the other types' rows, so any linear map of `graph.nodes` gives
-    each type its own weights and its own bias.
+    A heterogeneous graph is stored as one ordinary graph, and `dataset.types` describes it.
+    `dataset.inputs["node_types"]`, of shape `[N]`, gives each node's index into `nodes`.
+    `dataset.inputs["edge_types"]`, of shape `[E]`, gives each edge's index into `edges`.
+
+    The nodes are ordered by type. Each type has its own block of columns in `graph.nodes`: its
+    features, followed by a column of ones. That block is zero for the nodes of other types, so one
+    linear layer on `graph.nodes` learns separate weights and a separate bias for each type.
 
     Attributes:
-        nodes: The node types' names.
-        counts: How many nodes each has.
-        widths: How many features each has, perhaps none.
-        edges: For each edge type, its senders' type, its name, and its receivers' type.
+        nodes: The names of the node types.
+        counts: The number of nodes of each type.
+        widths: The number of features of each type, which may be 0. It does not count the column of
+            ones.
+        edges: The relations, each as `(sender type, name, receiver type)`.
 
     Examples:
         >>> shop = gnnjax.data.from_relations(
         ...     {"user": 2, "item": np.eye(3)}, {("user", "buys", "item"): ([0, 1], [2, 2])})
         >>> shop.types.rows("item"), shop.types.columns("item"), shop.types.edges[1]
         (range(2, 5), range(1, 4), ('item', 'rev_buys', 'user'))
+        >>> shop.types.of([0, 4])
+        ['user', 'item']
     """
 
     nodes: tuple[str, ...]
@@ -41,21 +48,41 @@ class Types:
     edges: tuple[Relation, ...]
 
     def rows(self, name: str) -> range:
-        """Returns the indices of that type's nodes."""
+        """Returns the range of node indices that belong to a node type.
+
+        Args:
+            name: The name of the node type.
+
+        Raises:
+            ValueError: If there is no such node type.
+        """
         check_choice("node type", name, self.nodes)
         index = self.nodes.index(name)
         start = sum(self.counts[:index])
         return range(start, start + self.counts[index])
 
     def columns(self, name: str) -> range:
-        """Returns the columns that hold that type's features in `graph.nodes`."""
+        """Returns the range of columns of `graph.nodes` that hold a node type's features.
+
+        The range does not include the type's column of ones, which comes just after it.
+
+        Args:
+            name: The name of the node type.
+
+        Raises:
+            ValueError: If there is no such node type.
+        """
         check_choice("node type", name, self.nodes)
         index = self.nodes.index(name)
         start = sum(self.widths[:index]) + index  # each earlier type also has its column of ones
         return range(start, start + self.widths[index])
 
     def of(self, nodes: Any) -> list[str]:
-        """Returns the name of the type of each of those node indices."""
+        """Returns a list with the type name of each of the given nodes.
+
+        Args:
+            nodes: A sequence or a vector of node indices.
+        """
         indices = np.searchsorted(np.cumsum(self.counts), nodes, "right")
         return [self.nodes[index] for index in indices]
 

@@ -39,28 +39,53 @@ def split_links(
     relation: Relation | str | None = None,
     directed: bool | None = None,
 ) -> Dataset:
-    """Splits the distinct links that edges make, and gives a data set of pairs.
+    """Splits a graph's edges into training, validation and test links, for link prediction.
 
-    They are split in order of `inputs["edge_time"]`, if there is one; or else as in
-    `inputs["edge_split"]`, with 0, 1 or 2 for the part; or else at random. The graph keeps the
-    training links' edges and the loops, and nothing later than those. A held-out link loses its
-    repeats, and its edges in any relation that mirrors or copies its own. Other relations lose only
-    their own later, validation and test edges. Features that were derived from degrees are derived
-    again. A link whose weight is 0 or less is refused.
+    A link is a distinct pair of different nodes that an edge joins. The first of these rules that
+    applies decides the split:
 
-    `.pairs` lists the training, validation and test links, with label 1. Validation and test also
-    get as many pairs with label 0, drawn evenly from those within one graph that are no link in the
-    whole graph. Training draws its own. Between two types, or in a graph whose edges all run
-    between two sides, each is a link's first node with another node of the second side.
+    - If the data set has `inputs["edge_time"]`, the split is temporal. The earliest links are for
+      training, and links with the same time stay together.
+    - If it has `inputs["edge_split"]` and `fractions` is None, that split is used. Its values are 0
+      for training, 1 for validation and 2 for test. If it has no validation links, 5% of the
+      training links are used for validation.
+    - Otherwise the split is random.
+
+    The returned graph keeps the training links and the self-loops. In a temporal split it has no
+    edge later than the last training link. A held-out link is removed with all its duplicates, and
+    also from any relation that reverses or copies the predicted one. Other relations lose only
+    their own later edges and those marked as validation or test. Node features that gnnjax computed
+    from the degrees are computed again on the remaining edges.
+
+    The validation and test sets each get as many fixed negative pairs as they have links. These are
+    drawn uniformly from the node pairs that are not links in the full graph, and both nodes lie in
+    the same graph of a batch. For links between two node types, or in a bipartite graph, a negative
+    keeps a link's first node and replaces its second with another node of the same type or node
+    set. Negatives for training are not stored, because they are sampled during training.
 
     Args:
-        dataset: Or just a graph. Its labels are not used.
-        fractions: Of the links, for training, validation and test: by default 0.85, 0.05 and 0.10.
-            They total 1 at most, and take the place of the links' "edge_split".
-        seed: The same seed gives the same split.
-        relation: With types, the one to predict, or its name. By default the first that has times
-            or a split, or else the first of all.
-        directed: Whether a → b and b → a are two links. By default, if any edge lacks its reverse.
+        dataset: A data set, whose labels are ignored, or just a graph.
+        fractions: The fractions of the links for training, validation and test, which sum to at
+            most 1. The default is `(0.85, 0.05, 0.10)`. If given, they override the `"edge_split"`
+            of the links to predict.
+        seed: The random seed. The same seed gives the same split and the same negatives.
+        relation: In a heterogeneous graph, the relation to predict, as its name or as
+            `(sender type, name, receiver type)`. The default is the first relation that has times,
+            or else the first that has a split, or else the first.
+        directed: Whether a → b and b → a are different links. By default they are if any edge lacks
+            its reverse.
+
+    Returns:
+        A data set with `of="pairs"`. Its `pairs` field, of shape `[M, 2]`, lists the training,
+        validation and test links and then the negatives. Its `labels` are 1 for a link and 0 for a
+        negative, and its masks have one entry per pair. For links between two node types its
+        `metric` is `"recall@20"`, unless there are so few candidates that a random ranking would
+        score over 0.5.
+
+    Raises:
+        ValueError: If there are too few links or non-links for the fractions, if a link has a
+            weight of 0 or less, if times are missing or in different units, or if the data set is
+            already split into pairs.
 
     Examples:
         >>> ring = gnnjax.make_graph(np.eye(20), range(20), np.roll(range(20), 1), undirected=True)
