@@ -33,7 +33,7 @@ def start(rounds: int) -> None:
         seconds["PyG"].append(_time_python(["-c", _PYG_SCRIPT]))
         seconds["help"].append(_time_python(["-m", "gnnjax", "train", "--help"]))
         for model in _MODELS:
-            first, second = _in_turn([[model, "--set", "epochs=1"]] * 2)
+            first, second = _in_turn([[model, "generated", "--set", "epochs=1"]] * 2)
             seconds[f"first {model}"].append(first)
             seconds[f"second {model}"].append(second)
 

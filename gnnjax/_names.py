@@ -20,7 +20,7 @@ GRAPH_BERTS_CORA = "cora-graph-bert"
 GEOM_GCN = ("texas", "wisconsin", "cornell", "cornell-2021", "actor")
 HETEROPHILOUS = ("minesweeper", "tolokers", "chameleon-filtered")
 TU = ("mutag", "proteins", "nci1")
-DATASETS = ("generated", *CITATIONS, GRAPH_BERTS_CORA, *GEOM_GCN, *HETEROPHILOUS, *TU)
+DATASETS = ("demo", "generated", *CITATIONS, GRAPH_BERTS_CORA, *GEOM_GCN, *HETEROPHILOUS, *TU)
 
 # Each metric is the function of that name in `tasks/_scores.py`, and "@" gives it its `k`.
 METRICS = (

@@ -16,7 +16,7 @@ import numpy as np
 import gnnjax
 import gnnjax.train as training
 from gnnjax import data, ops
-from gnnjax.cli import _report, _settings, _sources
+from gnnjax.cli import _report, _results, _settings, _sources
 from gnnjax.cli._report import say
 
 
@@ -52,15 +52,10 @@ def train(arguments: Namespace) -> None:
             shown = "val_score" if datasets[0].val_mask.any() else "train_loss"
             fits = [run.fit for run in runs.values()]
             _draw(folder / "curves.png", partial(gnnjax.plot.curves, fits, figure=shown))
-    result = _report.result(
+    result = _results.describe_runs(
         recipe.model, recipe.name, _sources.name_of(arguments), runs, arguments.per_class
     )
-    title = f"{recipe.model} on {result['dataset']}, recipe {recipe.name}"
-    print(
-        json.dumps(result)
-        if arguments.json
-        else f"{_report.escaped(title)}, {_report.summary(result)}"
-    )
+    print(json.dumps(result) if arguments.json else _report.summary(result))
     if error is not None:
         raise error
 
@@ -92,12 +87,12 @@ def _train_auto(arguments: Namespace) -> None:
         _finish_saving(Path(arguments.out), len(runs))
     by_seed = dict(zip(seeds, runs, strict=True))
     name = _sources.name_of(arguments)
-    result = _report.result("auto", "ensemble", name, by_seed, arguments.per_class)
+    result = _results.describe_runs("auto", "ensemble", name, by_seed, arguments.per_class)
     if arguments.json:
         print(json.dumps(result))
         return
-    print(_report.candidates(result))
-    print(f"auto on {_report.escaped(name)}, {_report.summary(result)}")
+    print(_report.candidates(result), end="\n\n")
+    print(_report.summary(result))
 
 
 def predict(arguments: Namespace) -> None:
@@ -187,7 +182,7 @@ def cluster(arguments: Namespace) -> None:
     classes = dataset.of == "nodes" and not dataset.regression
     scored = classes and dataset.labels.ndim == 1 and dataset.num_classes > 0
     if not scored and (arguments.clusters is None or arguments.out is None):
-        raise ValueError("without one label a node, give --clusters and --out")
+        raise ValueError("unless each node has one class, give --clusters and --out")
     count = dataset.num_classes if arguments.clusters is None else arguments.clusters
     _check_at_least("--clusters", count, 1)
     if arguments.out is not None:
@@ -245,7 +240,7 @@ def study(arguments: Namespace) -> None:
         _check_picture(arguments)
     results: dict[str, Any] = {}
     if arguments.study == "energy":
-        if _sources.name_of(arguments) != "generated" or arguments.set or arguments.runs != 1:
+        if arguments.dataset or arguments.edges or arguments.set or arguments.runs != 1:
             raise ValueError(
                 "the energy study draws its own graph, and takes only --seed, --json and --out"
             )
@@ -267,9 +262,9 @@ def study(arguments: Namespace) -> None:
             if not runs:  # a finding too, and the other rows stand
                 lines.append(f"{label}, every run diverged")
                 continue
-            results[label] = result = _report.result(recipe.model, recipe.name, name, runs)
+            results[label] = result = _results.describe_runs(recipe.model, recipe.name, name, runs)
             lost = f"; {arguments.runs - len(runs)} more diverged" if error else ""
-            lines.append(f"{label}, {_report.summary(result)}{lost}")
+            lines.append(f"{label}, {_report.headline(result)}{lost}")
         if error is not None and not results:
             raise error
         part = "test" if datasets[0].test_mask.any() else "val"
@@ -283,7 +278,7 @@ def study(arguments: Namespace) -> None:
 def _check_per_class(arguments: Namespace, dataset: data.Dataset) -> None:
     """Refuses --per-class for a data set that has no classes."""
     if arguments.per_class and (dataset.regression or dataset.of == "pairs"):
-        raise ValueError("--per-class is for classes, not for numbers or links")
+        raise ValueError("--per-class is for classification, not for regression or link prediction")
 
 
 def _finish_saving(folder: Path, num_runs: int) -> None:
@@ -293,7 +288,7 @@ def _finish_saving(folder: Path, num_runs: int) -> None:
 
 
 def _check_picture(arguments: Namespace) -> None:
-    """Before the training that it would follow."""
+    """Checks that `--out` can be drawn, before the training that the picture would follow."""
     _check_installed("matplotlib", "plot")
     _sources.check_output(arguments)
     path = Path(arguments.out)
@@ -328,7 +323,7 @@ def _labelled(arguments: Namespace) -> list[data.Dataset]:
     first, untested = datasets[0], arguments.fractions and arguments.fractions[2] == 0
     if (first.of != "nodes" or first.regression) and not (first.test_mask.any() or untested):
         raise ValueError(
-            "the split leaves the test part empty; to do without one, give --fractions 0.9 0.1 0"
+            "the split leaves the test set empty; to do without one, give --fractions 0.9 0.1 0"
         )
     return datasets
 
@@ -339,7 +334,7 @@ def _repeat(
     arguments: Namespace,
     options: dict[str, Any],
 ) -> tuple[dict[int, training.Run], FloatingPointError | None]:
-    """The runs by their seeds, and why any is missing."""
+    """Trains each run, and returns the runs by their seeds with the error of any that diverged."""
     seeds, runs, error = _seeds(arguments), {}, None
 
     def finished(index: int, run: training.Run) -> None:
@@ -361,7 +356,7 @@ def _repeat(
 
 
 def _ids(dataset: data.Dataset) -> list[tuple[str, Any]]:
-    """The columns that name the nodes."""
+    """Returns the columns that identify the nodes in an output table."""
     nodes, types = range(dataset.graph.n_node.sum()), dataset.types
     return [("id", dataset.node_ids or nodes), *([("type", types.of(nodes))] if types else [])]
 
@@ -372,7 +367,7 @@ def _check_at_least(flag: str, value: int, least: int) -> None:
 
 
 def _check_installed(package: str, extra: str) -> None:
-    """Before the training that it would follow."""
+    """Checks that an optional package is installed, before the training that precedes its use."""
     if importlib.util.find_spec(package) is None:
         raise ImportError(
             f'this needs {package}; in a clone of gnnjax, run: pip install ".[{extra}]"'

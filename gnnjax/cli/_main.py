@@ -75,18 +75,18 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         each.set_defaults(command=name)  # its function in `_commands`
         return each.add_argument
 
-    add = command("train", "Train a model by a recipe, and test it.")
+    add = command("train", "Train a model, and report its test score beside baselines.")
     add("model", choices=("auto", *MODELS), help="auto trains several, and tests their ensemble")
     _add_training(add)
     add("--minutes", metavar="M", type=float, help="for auto: the time budget of each run (5)")
     add("--pretrained", metavar="DIR", help="start from this saved Graph-Bert's encoder")
     add("--out", metavar="DIR", help="save the run that validates best; resume an unfinished one")
-    add("--per-class", action="store_true", help="also give each class's precision and recall")
+    add("--per-class", action="store_true", help="also print each class's precision and recall")
     add("--curves", action="store_true", help="also draw DIR/curves.png")
     add(
         "--prepare",
         action=argparse.BooleanOptionalAction,
-        help="lay the edges out first; by default on an accelerator, and where it is faster",
+        help="sort the edges once before training; on by default wherever that is faster",
     )
 
     add = command("predict", "Write what a saved run predicts for each node, edge, graph or pair.")
@@ -94,15 +94,26 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add("--out", metavar="FILE", required=True, help="a .csv, .tsv, .parquet or .xlsx file")
     add("--embeddings", action="store_true", help="add each node's embedding, or a graph's mean")
     add("--pairs", metavar="FILE", help="for links: score the pairs of nodes in this table")
-    add("--top", metavar="K", type=int, help="for links: list each node's K best new ones (10)")
-    add("--for", dest="chosen", metavar="ID", action="append", help="only for this node; repeat it")
+    add(
+        "--top",
+        metavar="K",
+        type=int,
+        help="for links: list each node's K likeliest new links (10)",
+    )
+    add(
+        "--for",
+        dest="chosen",
+        metavar="ID",
+        action="append",
+        help="for links: only this node; can be repeated",
+    )
 
     add = command("info", "Show what a data set or your files hold.")
     add("--json", action="store_true", help="print one JSON object")
 
     add = command("pretrain", "Pre-train Graph-Bert's encoder without labels, and save it.")
     _add_recipe(add)
-    add("--seed", metavar="S", type=int, default=0)
+    add("--seed", metavar="S", type=int, default=0, help="the random seed (0)")
     add("--out", metavar="DIR", required=True, help="where to save the encoder")
     add("--curves", action="store_true", help="also draw the losses in DIR/curves.png")
 
@@ -112,13 +123,15 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     add("--clusters", metavar="K", type=int, help="by default, as many as there are classes")
     add("--out", metavar="FILE", help="write the first run's clusters")
 
-    add = command("tune", "Search for the recipe that validates best.")
+    add = command("tune", "Tune a recipe's hyperparameters on validation data.")
     add("model", choices=MODELS)
     _add_training(add, runs=2, seed=1000)
-    add("--trials", metavar="N", type=int, help="stop at this many (30 without --minutes)")
+    add("--trials", metavar="N", type=int, help="stop after N trials (30 without --minutes)")
     add("--minutes", metavar="M", type=float, help="start no trial after this long")
     add("--vary", metavar="NAME=SPACE", action="append", help="LOW:HIGH, LOW:HIGH:log or [CHOICES]")
-    add("--out", metavar="DIR", required=True, help="for recipe.toml; resumes a search there")
+    add(
+        "--out", metavar="DIR", required=True, help="where to write recipe.toml, or resume a search"
+    )
 
     add = command("study", "Repeat one of the papers' experiments.")
     add("study", choices=STUDIES)
@@ -132,7 +145,13 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
 
 def _add_recipe(add: Callable) -> None:
     add("--recipe", metavar="NAME", help="a name or a .toml file; by default the data set's own")
-    add("--set", metavar="NAME=VALUE", action="append", default=[], help="change a setting")
+    add(
+        "--set",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="change a hyperparameter; can be repeated",
+    )
 
 
 def _add_training(add: Callable, runs: int = 1, seed: int = 0) -> None:

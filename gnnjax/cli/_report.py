@@ -1,4 +1,4 @@
-"""Results as JSON's types, and as text."""
+"""Results as text for a terminal."""
 
 import json
 import math
@@ -7,87 +7,56 @@ import sys
 from typing import Any
 
 from gnnjax import train
+from gnnjax.cli._results import round_score
 
-_NOT_SHARES = ("rmse", "mae", "r2", "loss")  # the others are shown as percentages
+_NOT_FRACTIONS = ("rmse", "mae", "r2", "loss")  # the other metrics are shown as percentages
+_SHOWN_CUTOFF = "20"  # of hits@K and its like, the text shows one K; --json has them all
+_CONSTANT_BASELINES = {"majority": "majority class", "mean": "training mean", "chance": "chance"}
 
 
 def say(text: str) -> None:
+    """Prints a line of progress to standard error."""
     print(escaped(text), file=sys.stderr)
 
 
 def escaped(text: object) -> str:
-    """So that users' text cannot move the cursor, recolour the terminal or start a line."""
+    """Escapes users' text, so that it cannot move the cursor, change colours or start a line."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def result(
-    model: Any, recipe: str, dataset: str, by_seed: dict[int, train.Run], per_class: bool = False
-) -> dict[str, Any]:
-    runs = list(by_seed.values())
-    scores = [run.test_scores or {} for run in runs]
-    found: dict[str, Any] = {
-        "model": model,
-        "dataset": dataset,
-        "recipe": recipe,
-        "metric": runs[0].metric,
-        "seeds": list(by_seed),
-        "epochs": [len(run.fit.history["train_loss"]) for run in runs],
-        "val": [_rounded(run.val) for run in runs],
-        "test": [_rounded(run.test) for run in runs],
-        "baseline": [_rounded(run.baseline) for run in runs],
-        "guess": "majority"
-        if runs[0].per_class
-        else "mean"
-        if runs[0].predictor.regression
-        else "chance",
-        "test_scores": {name: [_rounded(each.get(name)) for each in scores] for name in scores[0]},
-        "failures": [run.failure for run in runs],
-    }
-    if known := [run.heuristic for run in runs if run.heuristic]:
-        found["heuristic"] = {"name": known[0][0], "test": [_rounded(x) for _, x in known]}
-    if any(run.predictor.thresholds for run in runs):
-        found["thresholds"] = [_name_thresholds(run.predictor) for run in runs]
-    if runs[0].candidates:
-        del found["epochs"]  # each member has its own
-        found["candidates"] = [list(map(_describe_candidate, run.candidates)) for run in runs]
-    if per_class:
-        tables = [run.per_class for run in runs if run.per_class]
-        found["per_class"] = {
-            str(name): {key: [table[name][key] for table in tables] for key in figures}
-            for name, figures in (tables[0] if tables else {}).items()
-        }
-    return found
-
-
 def summary(result: dict[str, Any]) -> str:
-    count, metric = len(result["seeds"]), result["metric"]
-    test, val, baseline = (_scores(metric, result[part]) for part in ("test", "val", "baseline"))
-    line = f"{count} run{'s' * (count > 1)}: test {metric} {test}, validation {val}"
-    if None not in result["baseline"]:
-        line += f"; on the test set, {result['guess']} {baseline}"
-    if heuristic := result.get("heuristic"):
-        line += f", {heuristic['name']} {_scores(metric, heuristic['test'])}"
-    for name, each in result["test_scores"].items():
-        line += f", {name} {_scores(name, each)}" * (name != metric)
-    lines = [line]
-    for seed, thresholds in zip(result["seeds"], result.get("thresholds", ()), strict=False):
-        if thresholds:
-            shown = ", ".join(f"{escaped(name)} {x:.3g}" for name, x in thresholds.items())
-            lines.append(f"seed {seed}: decision thresholds from validation, by class: {shown}")
-    if "per_class" in result:
-        lines.append("precision  recall    count  class")
-    for name, figures in result.get("per_class", {}).items():
-        precision, recall, size = map(statistics.mean, figures.values())
-        lines.append(f"{precision:>9.1%} {recall:>7.1%} {size:>8,.0f}  {escaped(name)}")
-    return "\n".join(lines)
+    """Returns the report of `gnnjax train`: a headline, the baselines, and then the details."""
+    title = escaped(f"{result['model']} on {result['dataset']}, recipe {result['recipe']}")
+    paragraphs = [
+        [f"{title}, {headline(result)}"],
+        _compare_with_baselines(result),
+        _list_other_metrics(result),
+        _list_thresholds(result),
+        _list_class_metrics(result),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+
+def headline(result: dict[str, Any]) -> str:
+    """Returns the number of runs and their test score, or their validation score if untested."""
+    num_runs = len(result["seeds"])
+    runs = "1 run" if num_runs == 1 else f"{num_runs} runs"
+    metric = result["metric"]
+    if None in result["test"]:
+        return f"{runs}: validation {metric} {_format_scores(metric, result['val'])}"
+    return f"{runs}: test {metric} {_format_scores(metric, result['test'])}"
 
 
 def one_run(run: train.Run) -> str:
-    parts = {"validation": _rounded(run.val), "test": _rounded(run.test)}
-    scores = [f"{name} {_scores(run.metric, [x])}" for name, x in parts.items() if x is not None]
+    """Returns the line of progress for a run that has finished."""
     if run.candidates:
-        return ", ".join([f"an ensemble of {len(run.predictor.members)}", *scores])
-    return ", ".join([f"{len(run.fit.history['train_loss'])} epochs", *scores])
+        phrases = [f"an ensemble of {len(run.predictor.members)}"]
+    else:
+        phrases = [f"{len(run.fit.history['train_loss'])} epochs"]
+    for split, score in [("validation", round_score(run.val)), ("test", round_score(run.test))]:
+        if score is not None:
+            phrases.append(f"{split} {_format_scores(run.metric, [score])}")
+    return ", ".join(phrases)
 
 
 def candidates(result: dict[str, Any]) -> str:
@@ -100,7 +69,7 @@ def candidates(result: dict[str, Any]) -> str:
     lines = [f"{'candidate':<{width}}  validation  weight  seconds"]
     for name, tries in by_name.items():
         scores = [each["val"] for each in tries if each["val"] is not None]
-        score = _scores(result["metric"], [statistics.mean(scores)]) if scores else "-"
+        score = _format_scores(result["metric"], [statistics.mean(scores) if scores else None])
         weight = statistics.mean(each["weight"] for each in tries)
         seconds = statistics.mean(each["seconds"] for each in tries)
         notes = ", ".join(sorted({each["state"] for each in tries} - {"complete"}))
@@ -111,49 +80,94 @@ def candidates(result: dict[str, Any]) -> str:
 
 
 def trials(search: train.Search) -> str:
-    """The best first."""
-    sign, lines = -1 if search.higher_is_better else 1, ["trial  validation  state     changes"]
-    ranked = sorted(
-        enumerate(search.trials),
-        key=lambda x: (x[1].state != "complete", sign * x[1].val if x[1].scores else math.inf),
-    )
-    for number, trial in ranked:
-        changes = " ".join(f"{k}={json.dumps(v)}" for k, v in trial.changes.items())
-        score = _scores(str(search.metric), [_rounded(trial.val)])
+    """Returns a table of a hyperparameter search's trials, with the best first."""
+    sign = -1 if search.higher_is_better else 1
+
+    def rank(number: int) -> tuple[bool, float]:
+        trial = search.trials[number]
+        return trial.state != "complete", sign * trial.val if trial.scores else math.inf
+
+    lines = ["trial  validation  state     changes"]
+    for number in sorted(range(len(search.trials)), key=rank):
+        trial = search.trials[number]
+        changes = " ".join(f"{name}={json.dumps(value)}" for name, value in trial.changes.items())
+        score = _format_scores(str(search.metric), [round_score(trial.val)])
         lines.append(f"{number:>5}  {score:>10}  {trial.state:<8}  {changes or '(none)'}")
     return "\n".join(lines)
 
 
 def spread(scores: list[float], unit: int, digits: int) -> str:
-    deviation = f" +/- {unit * statistics.stdev(scores):.{digits}f}" if len(scores) > 1 else ""
-    return f"{unit * statistics.mean(scores):.{digits}f}{deviation}"
+    """Returns the mean of the scores times `unit`, and for several their standard deviation."""
+    mean = f"{unit * statistics.mean(scores):.{digits}f}"
+    if len(scores) == 1:
+        return mean
+    return f"{mean} +/- {unit * statistics.stdev(scores):.{digits}f}"
 
 
-def _describe_candidate(candidate: train.Candidate) -> dict[str, Any]:
-    """Returns a candidate's fields as JSON's types."""
-    return vars(candidate) | {
-        "val": _rounded(candidate.val),
-        "seconds": round(candidate.seconds, 1),
-    }
+def _compare_with_baselines(result: dict[str, Any]) -> list[str]:
+    """Returns a table of the model's scores above those of the baselines that learn nothing."""
+    metric = result["metric"]
+    test = _format_scores(metric, result["test"])
+    validation = _format_scores(metric, result["val"])
+    rows = [[metric, "test", "validation"], [escaped(result["model"]), test, validation]]
+    if "heuristic" in result:
+        heuristic = result["heuristic"]
+        rows.append([heuristic["name"], _format_scores(metric, heuristic["test"]), ""])
+    if None not in result["baseline"]:
+        name = _CONSTANT_BASELINES[result["guess"]]
+        rows.append([name, _format_scores(metric, result["baseline"]), ""])
+    return _align(rows)
 
 
-def _name_thresholds(predictor: train.Predictor) -> dict[str, float | None] | None:
-    """Returns a run's decision thresholds by their classes' names, or None if it has none."""
-    if predictor.thresholds is None:
-        return None
-    pairs = zip(predictor.class_names or (), predictor.thresholds, strict=False)
-    return {str(name): _rounded(threshold) for name, threshold in pairs}
+def _list_other_metrics(result: dict[str, Any]) -> list[str]:
+    """Returns a table of the model's test scores by the metrics that did not choose its epoch."""
+    rows = []
+    for name, scores in result["test_scores"].items():
+        cutoff = name.partition("@")[2]
+        if name != result["metric"] and cutoff in ("", _SHOWN_CUTOFF):
+            rows.append([name, _format_scores(name, scores)])
+    if not rows:
+        return []
+    return _align([["other metrics", "test"], *rows])
 
 
-def _scores(metric: str, scores: list[float | None]) -> str:
+def _list_thresholds(result: dict[str, Any]) -> list[str]:
+    """Returns a line for each run that has decision thresholds."""
+    lines = []
+    for seed, thresholds in zip(result["seeds"], result.get("thresholds", ()), strict=False):
+        if thresholds:
+            shown = ", ".join(f"{escaped(name)} {x:.3g}" for name, x in thresholds.items())
+            lines.append(f"seed {seed}: decision thresholds from validation, by class: {shown}")
+    return lines
+
+
+def _list_class_metrics(result: dict[str, Any]) -> list[str]:
+    """Returns the table of `--per-class`, with its means over the runs."""
+    if "per_class" not in result:
+        return []
+    lines = ["precision  recall    count  class"]
+    for name, metrics in result["per_class"].items():
+        precision, recall, count = map(statistics.mean, metrics.values())
+        lines.append(f"{precision:>9.1%} {recall:>7.1%} {count:>8,.0f}  {escaped(name)}")
+    return lines
+
+
+def _align(rows: list[list[str]]) -> list[str]:
+    """Pads a table's cells, with its first column to the left and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for name, *values in rows:
+        cells = [name.ljust(widths[0]), *map(str.rjust, values, widths[1:])]
+        lines.append("  ".join(cells).rstrip())
+    return lines
+
+
+def _format_scores(metric: str, scores: list[float | None]) -> str:
+    """Returns the mean and spread of the runs' scores, or a dash if any run has none."""
     known = [score for score in scores if score is not None]
     if len(known) < len(scores):
-        return "none"
-    if metric not in _NOT_SHARES:
+        return "-"
+    if metric not in _NOT_FRACTIONS:
         return spread(known, 100, 1) + "%"
-    size = math.floor(math.log10(abs(statistics.mean(known)) or 1))
-    return spread(known, 1, max(0, 2 - size))  # three digits, in any units
-
-
-def _rounded(score: float | None) -> float | None:
-    return None if score is None or math.isnan(score) else float(f"{score:.6g}")
+    magnitude = math.floor(math.log10(abs(statistics.mean(known)) or 1))
+    return spread(known, 1, max(0, 2 - magnitude))  # three digits, in any units

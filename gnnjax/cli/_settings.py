@@ -30,7 +30,7 @@ def recipe(
     dataset: data.Dataset | None,
     pretrained: train.Predictor | None = None,
 ) -> train.Recipe:
-    """With a data set, the default is the one for its task."""
+    """Returns the recipe that the flags name. The default is the one for the data set's task."""
     name = arguments.recipe
     if name is not None and (Path(name).suffix or Path(name).name != name):
         found = train.Recipe.load(name)
@@ -54,7 +54,7 @@ def recipe(
 
 
 def setting(text: str) -> tuple[str, Any]:
-    """NAME=VALUE."""
+    """Parses the NAME=VALUE of `--set`."""
     name, equals, value = text.partition("=")
     if not equals:
         raise ValueError(f"--set takes NAME=VALUE, got {text!r}")
@@ -62,7 +62,7 @@ def setting(text: str) -> tuple[str, Any]:
 
 
 def space(text: str) -> tuple[str, Any]:
-    """NAME=LOW:HIGH, NAME=LOW:HIGH:log or NAME=[CHOICES]."""
+    """Parses the NAME=LOW:HIGH, NAME=LOW:HIGH:log or NAME=[CHOICES] of `--vary`."""
     name, equals, value = text.partition("=")
     if not equals:
         raise ValueError(
@@ -72,7 +72,7 @@ def space(text: str) -> tuple[str, Any]:
 
 
 def _value(text: str) -> Any:
-    """JSON, Python's constants, a list of bare words, or else text."""
+    """Parses JSON, Python's constants or a list of bare words. Anything else stays text."""
     try:
         return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
     except json.JSONDecodeError:

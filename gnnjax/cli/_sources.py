@@ -16,32 +16,37 @@ _TARGETS = (*FILES, "pairs")  # of the format flags; only predict has --pairs
 
 
 def name_of(arguments: argparse.Namespace) -> str:
-    return arguments.dataset or (arguments.edges or ["generated"])[0]
+    """Returns the data set's name or path, the first edge table's, or else the default's name."""
+    if arguments.dataset:
+        return arguments.dataset
+    if arguments.edges:
+        return arguments.edges[0]
+    return "demo"
 
 
 def load(
     arguments: argparse.Namespace, runs: int = 1, schema: data.Schema | None = None
 ) -> list[data.Dataset]:
-    """A data set for each run."""
+    """Loads a data set for each run."""
     kind, links = _kind(arguments), arguments.task == "links"
     _check_flags(arguments, kind)
     read = functools.cache(functools.partial(_read, arguments, kind, schema))
     first = read(0)
     _check_task(arguments, first)
-    shares: dict[str, Any] = {"fractions": arguments.fractions} if arguments.fractions else {}
+    resplit: dict[str, Any] = {"fractions": arguments.fractions} if arguments.fractions else {}
     if links:
         if arguments.random_splits:
             first = dataclasses.replace(
                 first, inputs={k: v for k, v in first.inputs.items() if k != "edge_split"}
             )
-        datasets = [data.split_links(first, seed=run, **shares) for run in range(runs)]
-    elif arguments.random_splits and not shares and kind == "name" and first.of == "nodes":
+        datasets = [data.split_links(first, seed=run, **resplit) for run in range(runs)]
+    elif arguments.random_splits and not resplit and kind == "name" and first.of == "nodes":
         options = {"random_split": True, "largest_component": arguments.largest_component}
         datasets = [data.load(name_of(arguments), split=run, **options) for run in range(runs)]
-    elif arguments.random_splits or shares:
-        shares = shares or ({"fractions": (0.8, 0.1, 0.1)} if first.of == "graphs" else {})
+    elif arguments.random_splits or resplit:
+        resplit = resplit or ({"fractions": (0.8, 0.1, 0.1)} if first.of == "graphs" else {})
         seeds = [run * arguments.random_splits for run in range(runs)]
-        datasets = [data.split(first, seed=seed, **shares) for seed in seeds]
+        datasets = [data.split(first, seed=seed, **resplit) for seed in seeds]
     else:
         source = name_of(arguments) if kind == "name" else _file(arguments, "dataset")
         count = 1 if kind == "tables" or runs == 1 else data.count_splits(source)
@@ -67,12 +72,12 @@ def show_known_labels(dataset: data.Dataset) -> data.Dataset:
 
 
 def pairs(arguments: argparse.Namespace, dataset: data.Dataset) -> np.ndarray:
-    """The node indices [M, 2] of the pairs that --pairs lists."""
+    """Reads the node indices [M, 2] of the pairs that --pairs lists."""
     return data.read_pairs(_file(arguments, "pairs"), dataset)
 
 
 def nodes(ids: list[str], dataset: data.Dataset, subjects: tuple[str, ...]) -> np.ndarray:
-    """The indices of the nodes that --for names: as ID, or with types as TYPE=ID too."""
+    """Returns the indices of the nodes that --for names: as ID, or with types as TYPE=ID too."""
     own, types = dataset.node_ids or range(dataset.graph.n_node.sum()), dataset.types
     places = {str(own[i]): i for i in (types.rows(subjects[0]) if types else range(len(own)))}
     for name in subjects if types else ():
@@ -176,7 +181,7 @@ def _file(arguments: argparse.Namespace, which: str) -> Any:
 
 
 def _paths(arguments: argparse.Namespace, which: str) -> list[tuple[str | None, str]]:
-    """Each file of that flag, with the name that TYPE=FILE or NAME=FILE gives it."""
+    """Lists each file of a flag, with the name that TYPE=FILE or NAME=FILE gives it."""
     given, found = getattr(arguments, which, None) or [], list[tuple[str | None, str]]()
     for text in [given] if isinstance(given, str) else given:
         typed = which in ("edges", "nodes", "features") and re.fullmatch(r"([\w -]+)=(.+)", text)

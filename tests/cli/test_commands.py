@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from tests.support import SAVED
 
 def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
     # A bias before a batch norm has only rounding for a gradient, which Adam magnifies.
-    command = ["train", "gat", "--set", "epochs=30", "--set", "norm=none"]
+    command = ["train", "gat", "generated", "--set", "epochs=30", "--set", "norm=none"]
 
     def run(*flags):
         assert main([*command, "--json", *flags]) == 0
@@ -31,6 +32,27 @@ def test_json_has_an_entry_a_run_and_run_r_uses_seed_s_plus_r(capsys):
 
     assert main([*command, "--seed", "6"]) == 0
     assert f"test accuracy {second['test'][0]:.1%}" in capsys.readouterr().out
+
+
+def test_the_default_graph_needs_both_its_features_and_its_edges(capsys):
+    gat = json.loads(printed(capsys, "train", "gat", "--json"))
+    mlp = json.loads(printed(capsys, "train", "mlp", "--json"))
+    assert gat["dataset"] == "demo"
+    assert gat["heuristic"]["name"] == "label propagation"
+    assert gat["test"][0] > 0.88
+    assert 0.45 < mlp["test"][0] < 0.7
+    assert 0.45 < gat["heuristic"]["test"][0] < 0.7
+
+
+def test_links_are_reported_in_short_lines_and_beat_adamic_adar(capsys):
+    lines = printed(capsys, "train", "gat", "--task", "links").splitlines()
+    rows = {line.split()[0]: line.split()[1:] for line in lines[1:] if line}
+    assert max(map(len, lines)) < 60
+    assert list(rows) == [
+        *("roc_auc", "gat", "Adamic-Adar", "chance"),
+        *("other", "average_precision", "mrr", "hits@20"),
+    ]
+    assert float(rows["gat"][0][:-1]) > float(rows["Adamic-Adar"][0][:-1]) + 10
 
 
 def test_run_r_uses_split_r(real_data, monkeypatch):
@@ -134,7 +156,7 @@ def test_each_row_of_a_study_is_what_train_gives(capsys, monkeypatch, tmp_path):
     _, last = printed(capsys, "study", "beta", "--set", "epochs=9", "--out", picture).splitlines()
     assert "self_loops=False" in picture.read_text()
     flags = ["--set", "epochs=9", "--set", "hidden=[]", "--set", "self_loops=false"]
-    alone = printed(capsys, "train", "gat", *flags).strip()
+    alone = printed(capsys, "train", "gat", *flags).splitlines()[0]
     assert last == "hidden=[] self_loops=False, 1 run" + alone.partition("1 run")[2]
 
 
@@ -181,7 +203,7 @@ def test_every_row_of_a_study_is_a_valid_recipe(study):
         ("gat --edges nowhere.csv --nodes nowhere.csv --label y", "nowhere.csv"),
         ("gat --metric roc_auc", "roc_auc needs two classes"),
         ("gat --labels-per-class 0", "per_class must be at least 1"),
-        ("acmp --set solver=split", "step_size"),
+        ("acmp generated --set solver=split", "step_size"),
         ("acmp --set shifted=true", "shifted applies only"),
         ("gat --runs 0", "--runs must be at least 1"),
         ("gat --seed -1", "--seed must be at least 0"),
@@ -231,7 +253,7 @@ def test_the_command_shows_the_majority_and_each_class_escaped(capsys, tmp_path)
         == 0
     )
     out, err = capsys.readouterr()
-    assert "majority 50.0%" in out
+    assert re.search(r"^majority class +50.0%$", out, re.MULTILINE)
     assert out.count(r"\x1b[2Jred") >= 2 <= out.count(r"two\nlines")
     assert "\x1b" not in out + err
 

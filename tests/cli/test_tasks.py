@@ -147,7 +147,7 @@ def test_a_run_needs_no_validation_set_if_it_keeps_the_last_epoch(capsys):
         ("train gat --task links --set decoder=sum", "unknown decoder 'sum'"),
         ("train gat --task links --set consistency=1", "consistency is for classes of nodes"),
         ("train gat --task links --metric accuracy", "accuracy cannot score"),
-        ("train gat --task links --per-class", "--per-class is for classes"),
+        ("train gat --task links --per-class", "--per-class is for classification"),
         ("predict {saved}/format1/gat cora --top 3 --out x.csv", "--pairs and --top are for links"),
         ("predict {saved}/format2/links generated --task nodes --out x.csv", "predicts for links"),
     ],

@@ -21,14 +21,17 @@ def generate(
     """Draws an undirected graph with classes of equal size, split 20/20/60 within each class.
 
     Args:
-        num_nodes: N.
-        num_classes: At least two.
-        num_features: F.
+        num_nodes: The number of nodes.
+        num_classes: The number of classes, at least two.
+        num_features: The number of features per node.
         degree: The mean degree, before repeated pairs are merged.
         homophily: The probability that an edge joins two nodes of one class.
         signal: A node's features are unit Gaussian noise around its class's mean, which is this far
             from the origin in a random direction.
         seed: The same seed gives the same data set.
+
+    Returns:
+        A `Dataset` for node classification.
 
     Examples:
         >>> dataset = gnnjax.data.generate(num_nodes=100, homophily=1.0)
@@ -59,7 +62,7 @@ def generate(
     is_within_class = rng.random(len(senders)) < homophily
     class_step = np.where(is_within_class, 0, rng.integers(1, num_classes, len(senders)))
     receiver_class = (labels[senders] + class_step) % num_classes
-    # Within a class the step is at least 1, so that there are no loops.
+    # Within a class the step is at least 1, so that there are no self-loops.
     member_step = rng.integers(is_within_class, sizes[receiver_class])
     receiver_member = (member[senders] + member_step) % sizes[receiver_class]
     receivers = receiver_member * num_classes + receiver_class

@@ -8,6 +8,7 @@ from gnnjax._names import CITATIONS, DATASETS, GEOM_GCN, GRAPH_BERTS_CORA, HETER
 from gnnjax.data._dataset import Dataset
 from gnnjax.data._file import File, as_file
 from gnnjax.data._named import geom_gcn, graph_bert
+from gnnjax.data._named.demo import generate_demo
 from gnnjax.data._named.download import Source, fetch
 from gnnjax.data._named.generate import generate
 from gnnjax.data._named.planetoid import load_planetoid
@@ -34,21 +35,25 @@ def load(
     largest_component: bool = False,
     schema: Schema | None = None,
 ) -> Dataset:
-    """Loads one of `NAMES`, downloading it the first time.
+    """Loads a named data set, and downloads it the first time.
 
-    A folder named by the environment variable GNNJAX_DATA is read first. Downloads go to
-    GNNJAX_CACHE, or by default to the user's cache folder.
+    A folder named by the environment variable `GNNJAX_DATA` is read first. Downloads go to
+    `GNNJAX_CACHE`, or by default to the user's cache folder.
 
     Args:
-        name: "generated" is `generate()` and needs no download.
+        name: One of `NAMES`. Two are random graphs that need no download: "demo", on which a
+            model needs both the features and the edges, and "generated", which is `generate()`.
         split: Which of the data set's splits to take, or the seed of a random one.
-        random_split: For a citation graph: draw 1,500 nodes, of which 20 a class train and the
-            others validate. All other labelled nodes test.
-        largest_component: For a citation graph: keep only its largest connected component.
-        schema: For a TU data set: make the features as an earlier one's were; see `read_tu`.
+        random_split: For a citation graph, draws 1,500 nodes, of which 20 per class are for
+            training and the others for validation. All other labelled nodes are the test set.
+        largest_component: For a citation graph, keeps only its largest connected component.
+        schema: For a TU data set, makes the features as an earlier one's were; see `read_tu`.
+
+    Returns:
+        A `Dataset`, with `.graph`, `.labels`, `.train_mask`, `.val_mask` and `.test_mask`.
 
     Examples:
-        >>> gnnjax.data.load("generated").graph.nodes.shape
+        >>> gnnjax.data.load("demo").graph.nodes.shape
         (1000, 32)
     """
     check_choice("data set", name, NAMES)
@@ -63,6 +68,8 @@ def load(
     if not random_split and split >= count:
         raise ValueError(f"split must be below {count}, the number that {name} has; got {split}")
 
+    if name == "demo":
+        return generate_demo()
     if name == "generated":
         return generate()
     if name == GRAPH_BERTS_CORA:
