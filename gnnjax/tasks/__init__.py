@@ -1,4 +1,9 @@
-"""What is learned, and how it is scored. `train.fit` takes any task with any module."""
+"""Tasks and metrics: what a model learns, and how its outputs are scored.
+
+`Classes` is classification, `Values` is regression, `Links` is link prediction, and `Task` takes a
+loss of your own. `train.fit` combines any task with any module. `Metric` and `METRICS` define the
+scores that choose the best epoch.
+"""
 
 from gnnjax.tasks._classes import Classes
 from gnnjax.tasks._links import Links

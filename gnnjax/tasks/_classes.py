@@ -11,19 +11,28 @@ import optax
 
 from gnnjax._arrays import Tensor, check_array
 from gnnjax.tasks._label_propagation import propagate_labels
-from gnnjax.tasks._task import Examples, Task, name_one, reduce_per_example, refuse_labels
+from gnnjax.tasks._task import Examples, Task, reduce_per_example, refuse_labels
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Classes(Task):
-    """Labels [M] are classes under a softmax; labels [M, C] are zeros and ones under a sigmoid.
+    """Classification of nodes, edges, node pairs or graphs, single-label or multi-label.
 
-    Among those, -1 or NaN is a missing label, which the loss and the scores leave out.
+    Labels of shape `[M]` are integer classes from 0 up, and are trained with a softmax
+    cross-entropy. Labels of shape `[M, C]` are zeros and ones for multi-label classification, and
+    are trained with a sigmoid cross-entropy. In those, -1 or NaN marks a missing label, which the
+    loss and the metrics ignore.
+
+    The default metric is `"accuracy"`, or `"micro_f1"` for multi-label classification.
 
     Attributes:
-        weights: What each class counts for in the loss, or with labels [M, C] what each column's
-            ones do. "balanced" makes all classes, or a column's ones and zeros, count alike.
-        loss: In place of the cross-entropy, as in `Task`, like `of` and `readout`.
+        weights: The class weights in the loss, one positive number per class. With multi-label
+            data, they weight each column's positive labels. `"balanced"` computes them from the
+            training labels, so that all classes, or a column's positives and negatives, contribute
+            equally. None weights every example equally.
+        loss: A function `loss(logits, labels)` to use instead of the cross-entropy, as in `Task`.
+        of: What is classified: `"nodes"`, `"edges"`, `"pairs"` or `"graphs"`.
+        readout: The module that maps the model's node outputs to logits, as in `Task`.
 
     Examples:
         >>> task = gnnjax.tasks.Classes(weights="balanced")
@@ -58,6 +67,7 @@ class Classes(Task):
         pairs: Tensor | None = None,
         part: str = "train",
     ) -> Examples:
+        """Selects the examples in `mask`, and checks that their labels are valid classes."""
         found = super().examples(graph, labels, mask, pairs=pairs, part=part)
         if found.labels.ndim == 2:
             found = Examples(found.rows, np.nan_to_num(found.labels.astype(float), nan=-1))
@@ -66,15 +76,16 @@ class Classes(Task):
         elif found.labels.dtype.kind == "f":
             raise TypeError(
                 f"labels must have a dtype that is integer, got {found.labels.dtype}; "
-                "to predict numbers, pass task=tasks.Values()"
+                "for regression, pass task=tasks.Values()"
             )
         else:
             check_array("labels", found.labels, "integer", M=None)
-            invalid, needed = found.labels < 0, "a class from 0 up"
+            invalid, needed = found.labels < 0, "a class index of 0 or more"
         refuse_labels(invalid, labels, mask, self.of, part, needed)
         return Examples(found.rows, found.labels.astype(np.int32))
 
     def measure(self, examples: Examples) -> dict[str, Tensor]:
+        """Returns the class weights under the key `"weights"`, or an empty dict without any."""
         if self.weights is None:
             return {}
         labels, weights = examples.labels, np.asarray(self.weights)
@@ -87,7 +98,7 @@ class Classes(Task):
         return {"weights": weights.astype(np.float32)}
 
     def losses(self, outputs: Tensor, labels: Tensor, measured: dict[str, Tensor]) -> jax.Array:
-        """Gives each example's cross-entropy, or the task's own `loss`, times its class weight."""
+        """Returns each example's cross-entropy, or the task's `loss`, times its class weight."""
         weights = jnp.asarray(measured["weights"]) if "weights" in measured else None
         if labels.ndim == 2:
             return self._compute_multi_label_losses(outputs, labels, weights)
@@ -111,7 +122,7 @@ class Classes(Task):
         targets = (labels == 1).astype(outputs.dtype)
         losses = loss(outputs, targets)
         if weights is None and np.shape(losses) != labels.shape:
-            # A loss of whole rows sees each gap as a 0 that was predicted with certainty.
+            # A per-example loss sees each missing label as a 0 that was predicted with certainty.
             losses = loss(jnp.where(is_known, outputs, -1e4), targets)
             return reduce_per_example(losses, len(outputs))
         check_array("a weighted loss", losses, "floating-point", M=len(labels), C=labels.shape[1])
@@ -121,7 +132,8 @@ class Classes(Task):
         return jnp.where(is_known, losses, 0).sum(axis=1) / num_known
 
     def metrics(self, examples: Examples, width: int) -> tuple[str, ...]:
-        labels, logits = examples.labels, f"{width} logits {name_one(self.of)}"
+        """Returns the names of the classification metrics that are defined on these labels."""
+        labels, logits = examples.labels, f"{width} logits per {self.of[:-1]}"
         if isinstance(self.weights, tuple) and len(self.weights) != width:
             raise ValueError(f"there are {len(self.weights)} class weights for {logits}")
         if labels.ndim == 2:
@@ -132,12 +144,13 @@ class Classes(Task):
         if labels.max() >= width:
             raise ValueError(
                 f"the label of {self.of[:-1]} {examples.rows[labels.argmax()]} is {labels.max()}, "
-                f"but the model gives only {logits}"
+                f"but the model gives only {logits}; raise its num_classes"
             )
         binary = width == 2 and labels.min() < labels.max()
         return ("accuracy", "macro_f1", "roc_auc", "average_precision")[: 4 if binary else 2]
 
     def guess(self, examples: Examples, width: int) -> np.ndarray:
+        """Returns the logits `[C]` of the training class frequencies, as the constant baseline."""
         if (labels := examples.labels).ndim == 1:
             return np.log(np.bincount(labels, minlength=width) + 0.5)
         return np.log((labels == 1).sum(axis=0) + 0.5) - np.log((labels == 0).sum(axis=0) + 0.5)
@@ -145,6 +158,7 @@ class Classes(Task):
     def heuristic(
         self, graph: jraph.GraphsTuple, train: Examples, rows: np.ndarray, width: int
     ) -> tuple[str, np.ndarray] | None:
+        """Returns label propagation's logits for single-label nodes of one graph, or else None."""
         if self.of != "nodes" or train.labels.ndim != 1 or len(graph.n_node) > 1:
             return None
         return "label propagation", propagate_labels(graph, train.rows, train.labels, width)[rows]

@@ -1,4 +1,4 @@
-"""Label propagation (Zhou et al., 2004), the baseline with no learning for node classification."""
+"""Label propagation (Zhou et al., 2004), the heuristic baseline for node classification."""
 
 import jraph
 import numpy as np

@@ -1,4 +1,4 @@
-"""A score with its name and its direction, and those that come with the library."""
+"""A metric with its name and its direction, and the built-in metrics."""
 
 import dataclasses
 import functools
@@ -17,17 +17,21 @@ from gnnjax.tasks import _scores
 
 @dataclasses.dataclass(frozen=True)
 class Metric:
-    """What chooses the best epoch and the best recipe.
+    """A named metric, which chooses the best epoch and the best recipe on validation data.
+
+    Pass one to `train.fit` as `metric=`. The built-in ones are in `METRICS`.
 
     Attributes:
-        name: What results call it.
-        function: `function(outputs, labels, mask=mask)` gives one number, from the outputs [M, C]
-            and the labels of all the scored examples. `mask` [M] is false for padding.
-        higher_is_better: False for an error.
-        on_host: Call `function(outputs, labels)` with NumPy arrays and no padding, so that it need
-            not be written in JAX. The device waits for it.
-        ranked: The metric needs a task that can `Task.rank`. Its outputs are then [M, 3]: each
-            example's score, followed by the two columns that `rank` returns.
+        name: The name under which results report it.
+        function: Computes the metric as `function(outputs, labels, mask=mask)`, from the outputs
+            `[M, C]` and the labels of all the scored examples. `mask` `[M]` is false for padding.
+            It must return a scalar, and is traced by JAX unless `on_host` is set.
+        higher_is_better: Whether a higher value is better. Set it to False for an error.
+        on_host: Whether to call `function(outputs, labels)` with NumPy arrays and no padding, so
+            that it need not be written in JAX. The device waits for each call.
+        ranked: Whether this is a ranking metric, such as Recall@K, which needs a task that
+            implements `Task.rank`. Its outputs are then `[M, 3]`: each example's score, followed by
+            the two columns that `rank` returns.
 
     Examples:
         >>> worst = gnnjax.tasks.Metric(
@@ -44,7 +48,13 @@ class Metric:
     ranked: bool = False
 
     def __call__(self, outputs: Tensor, labels: Tensor, mask: Tensor | None = None) -> jax.Array:
-        """The score, also under `jit` and `vmap`."""
+        """Computes the metric, as a float32 scalar. It also works under `jit` and `vmap`.
+
+        Args:
+            outputs: `[M, C]`, the examples' logits or predicted values.
+            labels: `[M, ...]`, their labels.
+            mask: `[M]`, true for the examples to score. By default all are scored.
+        """
         mask = np.ones(len(outputs), bool) if mask is None else mask
         if self.on_host:
             result, arrays = jax.ShapeDtypeStruct((), np.float32), (outputs, labels, mask)
@@ -69,7 +79,15 @@ class Metric:
 
 @functools.cache  # the same object again, so that runs share one compiled program
 def hits_at(k: int) -> Metric:
-    """Hits@K, as OGB has it: the share of the positives that outrank the K-th best negative.
+    """Returns the metric Hits@K, as the Open Graph Benchmark defines it.
+
+    Hits@K is the fraction of the positives that score above the K-th best negative.
+
+    Args:
+        k: K, which must be at least 1.
+
+    Returns:
+        A `Metric` named `"hits@K"`, which takes logits `[M, 1]` and labels `[M]` of 0 and 1.
 
     Examples:
         >>> logits, labels = np.array([[4.0], [3.0], [2.0], [1.0]]), np.array([1, 0, 1, 0])
@@ -94,4 +112,11 @@ def _make_metric(name: str) -> Metric:
 METRICS: Mapping[str, Metric] = types.MappingProxyType(
     {name: _make_metric(name) for name in _names.METRICS}
 )
+"""The built-in metrics, by name. `train.fit` takes any of these names as `metric=`.
+
+- Classification: `accuracy`, `micro_f1`, `macro_f1`, `roc_auc` and `average_precision`.
+- Regression: `rmse`, `mae` and `r2`.
+- Link prediction: `roc_auc`, `average_precision`, `mrr`, and `hits@K` for K of 1, 3, 10, 20, 50 or
+  100. `recall@K` and `ndcg@K`, for K of 10, 20 or 50, rank all of a node's candidate partners.
+"""
 RANKED = {name: metric for name, metric in METRICS.items() if metric.ranked}

@@ -1,4 +1,4 @@
-"""Scores of outputs. Each is NaN if its mask is empty or an output in it is NaN."""
+"""The metric functions. Each is NaN if its mask is empty or selects an output that is NaN."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,9 +17,15 @@ def accuracy(
     *,
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
-    """The share of the nodes in `mask` whose largest logit is their label's.
+    """Returns the fraction of the examples whose largest logit is that of their label.
 
-    It is NaN if the mask is empty or one of those logits is NaN.
+    Args:
+        logits: `[N, C]`, one row per example.
+        labels: `[N]`, the integer classes.
+        mask: `[N]`, true for the examples to score. By default all are scored.
+
+    Returns:
+        A scalar, which is NaN if the mask is empty or selects a logit that is NaN.
 
     Examples:
         >>> print(gnnjax.train.accuracy(np.eye(2), np.array([0, 0])))
@@ -37,9 +43,17 @@ def micro_f1(
     *,
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
-    """F1 over all (node, label) pairs in `mask`, where a positive logit predicts the label.
+    """Returns the micro-averaged F1 score of a multi-label classification.
 
-    A label of -1 or NaN is missing, and left out, as in every score of labels [N, C].
+    All (example, label) pairs are pooled, and a logit above 0 predicts the label.
+
+    Args:
+        logits: `[N, C]`, one row per example.
+        labels: `[N, C]`, zeros and ones. An entry of -1 or NaN is missing, and is ignored.
+        mask: `[N]`, true for the examples to score. By default all are scored.
+
+    Returns:
+        A scalar, which is NaN if the mask is empty or selects a logit that is NaN.
 
     Examples:
         >>> print(gnnjax.train.micro_f1(np.array([[1.0, 1.0, -1.0]]), np.array([[1, 0, 1]])))
@@ -58,10 +72,19 @@ def roc_auc(
     *,
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
-    """For two classes: how often a node of class 1 outranks one of class 0. Ties count half.
+    """Returns the area under the ROC curve, for binary or multi-label classification.
 
-    It takes two logits a node, or that of class 1 alone. It is NaN unless `mask` has both classes.
-    With labels [N, C] it is the mean over the columns that have both.
+    This is the probability that a positive example scores above a negative one. Ties count half.
+
+    Args:
+        logits: `[N, 2]`, or `[N, 1]` with the logit of class 1 alone. For multi-label data,
+            `[N, C]`.
+        labels: `[N]`, zeros and ones. For multi-label data, `[N, C]` with -1 or NaN for a missing
+            label; the result is then the mean over the columns that have both classes.
+        mask: `[N]`, true for the examples to score. By default all are scored.
+
+    Returns:
+        A scalar, which is NaN if the mask lacks either class or selects a logit that is NaN.
 
     Examples:
         >>> logits = np.array([[0.0, 1.0], [0.0, 2.0], [0.0, 3.0]])
@@ -82,9 +105,20 @@ def average_precision(
     *,
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
-    """The mean, over the positives, of the precision among all that rank at least as high.
+    """Returns the average precision, for binary or multi-label classification.
 
-    Like `train.roc_auc` it takes two logits an example, or that of class 1 alone.
+    This is the mean, over the positives, of the precision among the examples that score at least as
+    high as that positive.
+
+    Args:
+        logits: `[N, 2]`, or `[N, 1]` with the logit of class 1 alone. For multi-label data,
+            `[N, C]`.
+        labels: `[N]`, zeros and ones. For multi-label data, `[N, C]` with -1 or NaN for a missing
+            label; the result is then the mean over the columns that have both classes.
+        mask: `[N]`, true for the examples to score. By default all are scored.
+
+    Returns:
+        A scalar, which is NaN if the mask lacks either class or selects a logit that is NaN.
 
     Examples:
         >>> print(gnnjax.tasks.average_precision(np.array([[2.0], [1.0]]), np.array([0, 1])))
@@ -103,7 +137,17 @@ def mrr(
     *,
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
-    """The mean reciprocal rank of each positive among all the negatives. Ties count half.
+    """Returns the mean reciprocal rank of each positive among all the negatives.
+
+    A negative that ties with a positive counts as half a place above it.
+
+    Args:
+        logits: `[N, 1]`, or `[N, 2]` with a logit for each class.
+        labels: `[N]`, 1 for a positive and 0 for a negative.
+        mask: `[N]`, true for the examples to score. By default all are scored.
+
+    Returns:
+        A scalar, which is NaN if the mask lacks either class or selects a logit that is NaN.
 
     Examples:
         >>> print(gnnjax.tasks.mrr(np.array([[3.0], [2.0], [1.0]]), np.array([1, 0, 1])))
@@ -115,19 +159,20 @@ def mrr(
 
 
 def hits(logits: Tensor, labels: Tensor, *, k: int, mask: Tensor | None = None) -> jax.Array:
+    """Returns Hits@K: the fraction of the positives that score above the k-th best negative."""
     margin, positive, negative = _ranked(logits, labels, mask)
     hit = _count_below(-margin, negative, "right") < k
     return _if_ranked(hit.astype(jnp.float32).mean(where=positive), margin, positive, negative)
 
 
 def recall(ranked: Tensor, labels: Tensor, *, k: int, mask: Tensor | None = None) -> jax.Array:
-    """The mean, over the nodes, of the share of their held-out links that are in their top k."""
+    """Returns Recall@K: the fraction of a node's held-out links in its top k, on average."""
     _, ranks, counts = ranked.T
     return _by_node((ranks <= k) / jnp.maximum(counts, 1), ranked, mask)
 
 
 def ndcg(ranked: Tensor, labels: Tensor, *, k: int, mask: Tensor | None = None) -> jax.Array:
-    """As `recall`, but rank r gains 1 / log2(1 + r), and the best possible order scores 1."""
+    """Returns NDCG@K, in which rank r gains 1 / log2(1 + r) and the best order scores 1."""
     _, ranks, counts = ranked.T
     best = jnp.cumsum(1 / jnp.log2(2 + jnp.arange(k)))[jnp.clip(counts, 1, k).astype(int) - 1]
     return _by_node((ranks <= k) / jnp.log2(1 + ranks) / best, ranked, mask)
@@ -151,7 +196,19 @@ def macro_f1(
     *,
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
-    """The mean F1 of the classes that are true or predicted, for labels [N] or [N, C].
+    """Returns the macro-averaged F1 score, which is the mean of the classes' F1 scores.
+
+    A class that is neither present in the labels nor predicted is left out of the mean.
+
+    Args:
+        logits: `[N, C]`. The largest logit is the prediction, or for multi-label data every logit
+            above 0.
+        labels: `[N]` integer classes, or `[N, C]` zeros and ones with -1 or NaN for a missing
+            label.
+        mask: `[N]`, true for the examples to score. By default all are scored.
+
+    Returns:
+        A scalar, which is NaN if the mask is empty or selects a logit that is NaN.
 
     Examples:
         >>> print(gnnjax.tasks.macro_f1(np.eye(3)[[0, 0, 1, 1]], np.array([0, 1, 0, 1])))
@@ -177,7 +234,15 @@ def rmse(
     *,
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
-    """The root mean squared error of each target, averaged. A NaN label is left out.
+    """Returns the root mean squared error, computed for each target and then averaged.
+
+    Args:
+        values: `[N]` or `[N, T]`, the predictions.
+        labels: `[N]` or `[N, T]`, the true targets. An entry of NaN is missing, and is ignored.
+        mask: `[N]`, true for the examples to score. By default all are scored.
+
+    Returns:
+        A scalar in the targets' units, which is NaN if the mask is empty.
 
     Examples:
         >>> print(gnnjax.tasks.rmse(np.array([1.0, 7.0]), np.zeros(2)))
@@ -193,7 +258,20 @@ def mae(
     *,
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
-    """As `rmse`, for the mean absolute error."""
+    """Returns the mean absolute error, computed for each target and then averaged.
+
+    Args:
+        values: `[N]` or `[N, T]`, the predictions.
+        labels: `[N]` or `[N, T]`, the true targets. An entry of NaN is missing, and is ignored.
+        mask: `[N]`, true for the examples to score. By default all are scored.
+
+    Returns:
+        A scalar in the targets' units, which is NaN if the mask is empty.
+
+    Examples:
+        >>> print(gnnjax.tasks.mae(np.array([1.0, 7.0]), np.zeros(2)))
+        4.0
+    """
     errors, _, known = _errors(values, labels, mask)
     return _over_targets(jnp.abs(errors).mean(axis=0, where=known), known)
 
@@ -204,7 +282,22 @@ def r2(
     *,
     mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
-    """As `rmse`, for R²: the share of the labels' variance that is explained, NaN without any."""
+    """Returns the coefficient of determination R², computed for each target and then averaged.
+
+    R² is the fraction of a target's variance that the predictions explain.
+
+    Args:
+        values: `[N]` or `[N, T]`, the predictions.
+        labels: `[N]` or `[N, T]`, the true targets. An entry of NaN is missing, and is ignored.
+        mask: `[N]`, true for the examples to score. By default all are scored.
+
+    Returns:
+        A scalar of at most 1, which is NaN if the mask is empty or a target is constant.
+
+    Examples:
+        >>> print(gnnjax.tasks.r2(np.array([1.0, 3.0]), np.array([0.0, 4.0])))
+        0.75
+    """
     errors, offsets, known = _errors(values, labels, mask)
     variance = offsets.var(axis=0, where=known)
     unexplained = (errors**2).mean(axis=0, where=known) / variance

@@ -1,4 +1,4 @@
-"""What every task has: examples, a way from a model's output to each, and a loss."""
+"""The base class of tasks, which select examples, read out their outputs and define a loss."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -20,11 +20,13 @@ _MAX_HIDDEN_ROWS = 2**16  # that a readout with hidden layers computes at once w
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """Some of a task's examples, on the host.
+    """A set of labelled examples, such as one split, as NumPy arrays on the host.
+
+    `Task.examples` makes it, and the other methods of `Task` receive it.
 
     Attributes:
-        rows: [M] nodes, [M] edges, [M] graphs, or [M, 2] pairs of nodes.
-        labels: [M, ...], what each should give.
+        rows: The examples' indices: `[M]` for nodes, edges or graphs, or `[M, 2]` for node pairs.
+        labels: `[M, ...]`, their labels.
     """
 
     rows: np.ndarray
@@ -33,21 +35,30 @@ class Examples:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Task:
-    """Any labels under a loss of your own. Subclass it to change more: every method is a hook.
+    """A task with a loss of your own, and the base class of all tasks.
 
-    A task is compiled into training, so it holds settings and no data.
+    Give it a `loss` to train on any labels. To change more, such as the metrics or the negative
+    sampling, subclass it: training calls each of its methods, and any may be overridden. The
+    methods that run on the host get NumPy arrays, and the others are traced by JAX.
+
+    A task is compiled into the training step, so it should hold hyperparameters and no data.
 
     Attributes:
-        loss: `loss(outputs, labels)` gives each example's loss [M]; further axes are averaged.
-            A subclass has its own by default.
-        of: What an example is: one of the "nodes", "edges", "pairs" of nodes, or "graphs".
-        readout: A Linen module that turns the model's rows, one a node, into the outputs [M, C].
-            It is called with the nodes' rows; with those of the pairs' two ends, as
-            `nn.PairReadout` is; with those of the edges' senders and receivers and the edges' rows
-            of `graph.edges`, as `nn.EdgeReadout` is; or with a graph whose nodes they are, as
-            `nn.GraphReadout` is. It gets `train` if it takes it. Without one, the model's rows are
-            the outputs, so for graphs it must return [G, C], or a graph with those as its
-            `globals`.
+        loss: A function `loss(outputs, labels)` that returns each example's loss `[M]`. Any further
+            axes are averaged. The built-in subclasses have a default loss.
+        of: What an example is: `"nodes"`, `"edges"`, `"pairs"` of nodes, or `"graphs"`.
+        readout: A Linen module that maps the model's node outputs to the examples' outputs
+            `[M, C]`. For nodes, it is called with their outputs. For pairs, it is called with those
+            of the two endpoints, like `nn.PairReadout`. For edges, it is called with the senders'
+            outputs, the receivers' outputs and the edge features, like `nn.EdgeReadout`. For
+            graphs, it is called with a graph whose nodes are the model's outputs, like
+            `nn.GraphReadout`. It also gets `train` if it has that argument. Pairs and edges need a
+            readout. Without one, the model's outputs are used directly, so a graph-level model must
+            return `[G, C]`, or a graph with those as its `globals`.
+        readout_name: A class attribute: the key under which the readout's variables are stored in
+            each collection, next to the model's.
+        needs_every_node: A class attribute: whether the loss reads the outputs of all the nodes, so
+            that training must not skip the nodes that are not examples.
 
     Examples:
         >>> counts = gnnjax.tasks.Task(loss=lambda out, n: jax.numpy.exp(out) - n * out)
@@ -59,9 +70,7 @@ class Task:
     of: str = "nodes"
     readout: nn.Module | None = None
 
-    # Where the readout's variables lie among the model's.
     readout_name: ClassVar[str] = "task_readout"
-    # Whether the loss reads all the nodes' rows, so that no part of the graph may be cut away.
     needs_every_node: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -93,10 +102,17 @@ class Task:
         pairs: Tensor | None = None,
         part: str = "train",
     ) -> Examples:
-        """On the host: the examples in `mask`, checked. No other label is read.
+        """Selects and checks the examples in `mask`, on the host. No other label is read.
 
-        `labels` and `mask` have a row for each node, edge or graph, or each of `pairs`. `part` is
-        "train", "val" or "test".
+        Args:
+            graph: The whole graph.
+            labels: `[M, ...]`, with a row for each node, edge or graph, or for each of `pairs`.
+            mask: `[M]`, true for the examples to select.
+            pairs: `[M, 2]` node indices for a task on pairs, and otherwise None.
+            part: The split that the mask selects: `"train"`, `"val"` or `"test"`.
+
+        Raises:
+            ValueError: The labels or the mask have the wrong length, or the mask is empty.
         """
         rows = list_all_rows(self.of, graph, pairs)
         labels = np.asarray(labels)
@@ -113,25 +129,35 @@ class Task:
         return Examples(rows[mask], labels[mask])
 
     def measure(self, examples: Examples) -> dict[str, Tensor]:
-        """On the host: what the loss should know of the training examples, as `measured`.
+        """Computes statistics of the training examples for the loss, on the host.
 
-        "scale" and "shift", if both are there, stay in the trained variables: metrics and
-        predictions then get `outputs * scale + shift`.
+        The loss receives the result as `measured`. If it has both `"scale"` and `"shift"`, those
+        are stored in the trained variables, and metrics and predictions then use
+        `outputs * scale + shift`. By default it is empty.
         """
         return {}
 
     def draw(
         self, graph: jraph.GraphsTuple, examples: Examples, rng: np.random.Generator
     ) -> Examples:
-        """On the host: one epoch's examples, from the training ones. Always give as many."""
+        """Returns one epoch's examples, given the training examples. It runs on the host.
+
+        Override it to resample the examples or to add negatives, using `rng`. It must return the
+        same number of examples in every epoch. By default they are returned unchanged.
+        """
         return examples
 
     def read(self, output: Any) -> jax.Array:
-        """The rows in what the model returns: an array, a graph's nodes, or `.logits`."""
+        """Extracts the node outputs `[N, C]` from what the model returns.
+
+        The model may return an array, a graph whose `nodes` are the outputs, or an object with a
+        `logits` attribute. For a graph-level task with no readout, the result is `[G, C]`, and a
+        graph's `globals` are read instead of its `nodes`.
+        """
         field = "globals" if self.of == "graphs" and self.readout is None else "nodes"
         rows = getattr(output, "logits", getattr(output, field, output))
         if rows is None and field == "globals":
-            raise ValueError("the model gives no row for each graph; give the task a readout")
+            raise ValueError("the model has no graph-level output; give the task a readout")
         if rows is None:
             raise ValueError("the model gives no logits; set its num_classes")
         rows = rows[:, None] if getattr(rows, "ndim", None) == 1 else rows
@@ -139,15 +165,27 @@ class Task:
         return rows
 
     def outputs(self, readout: Callable[..., jax.Array], rows: tuple, mask: Tensor) -> jax.Array:
-        """[M, C], from the model's `rows` at each column of the examples' nodes or pairs.
+        """Computes the examples' outputs `[M, C]`. By default this is `readout(*rows)`.
 
-        For edges, `rows` is (the senders' rows, the receivers' rows, the edges' features).
-        `readout` applies the task's, and `mask` is false for padding.
+        It is called only for a task on nodes, pairs or edges that has a readout.
+
+        Args:
+            readout: A function that applies the task's readout.
+            rows: The model's node outputs, as one array `[M, D]` for each column of
+                `Examples.rows`. For edges, it is the senders' outputs, the receivers' outputs and
+                the edge features.
+            mask: `[M]`, false for padding.
         """
         return readout(*rows)
 
     def losses(self, outputs: Tensor, labels: Tensor, measured: dict[str, Tensor]) -> jax.Array:
-        """Each example's loss [M]."""
+        """Returns each example's loss `[M]`. By default it applies the task's `loss`.
+
+        Args:
+            outputs: `[M, C]`, the examples' outputs.
+            labels: `[M, ...]`, their labels.
+            measured: The result of `measure`.
+        """
         if self.loss is None:
             raise ValueError(f"{type(self).__name__} needs a loss")
         return reduce_per_example(self.loss(outputs, labels), len(outputs))  # type: ignore[arg-type]
@@ -155,36 +193,54 @@ class Task:
     def total_loss(
         self, outputs: Any, labels: Any, mask: Tensor, measured: dict[str, Tensor]
     ) -> jax.Array:
-        """The sum over a batch, whose padding is false in `mask`. Here examples may interact."""
+        """Returns the sum of a batch's losses, which training divides by the number of examples.
+
+        Override this instead of `losses` for a loss in which examples interact, such as a
+        contrastive one. `mask` `[M]` is false for padding, which must not contribute. The other
+        arguments are as in `losses`.
+        """
         losses = self.losses(outputs.astype(sum_dtype(outputs)), labels, measured)
         return masked(mask, reduce_per_example(losses, len(mask))).sum()
 
     def metrics(self, examples: Examples, width: int) -> tuple[str, ...]:
-        """On the host: those of `METRICS` that can score `width` outputs an example.
+        """Returns the names in `METRICS` that can score these examples. It runs on the host.
 
-        The first is the default; with none, the loss is. It raises if the width is wrong.
+        The first name is the default metric. If there are none, the loss is used as the score.
+        `width` is the number of outputs per example, and an override should raise ValueError if
+        that does not fit the labels.
         """
         return ()
 
     def guess(self, examples: Examples, width: int) -> np.ndarray | None:
-        """On the host: the best outputs [C] to give every example alike, from the training ones.
+        """Returns the outputs `[C]` of the constant baseline, or None if the task has none.
 
-        Their score is the baseline that results show, and a model that misses it gets a warning.
+        The constant baseline gives every example the same outputs, such as the majority class or
+        the mean of the training `examples`. Results show its score, and a model that does not beat
+        it gets a warning. `width` is C. It runs on the host.
         """
         return None
 
     def heuristic(
         self, graph: jraph.GraphsTuple, train: Examples, rows: np.ndarray, width: int
     ) -> tuple[str, np.ndarray] | None:
-        """On the host: the name of a method with no learning, and its outputs [M, C] for `rows`.
+        """Applies a baseline that needs no training, such as label propagation, on the host.
 
-        Results show its score too, and say so when the model does not beat it.
+        Results show its score too, and a model that does not beat it gets a warning.
+
+        Args:
+            graph: The whole graph.
+            train: The training examples.
+            rows: The M examples to predict, as in `Examples.rows`.
+            width: C, the number of outputs per example.
+
+        Returns:
+            The baseline's name and its outputs `[M, C]`, or None if the task has no such baseline.
         """
         return None
 
     @property
     def can_rank(self) -> bool:
-        """Whether the task overrides `rank`, and so can be scored by Recall@K and its like."""
+        """Whether the task overrides `rank`, and so supports ranking metrics such as Recall@K."""
         return type(self).rank is not Task.rank
 
     def rank(
@@ -195,30 +251,43 @@ class Task:
         known: Sequence[Examples],
         part: str,
     ) -> np.ndarray:
-        """On the host: ranks held-out pairs among their candidates, for a `Metric` that is ranked.
+        """Ranks held-out pairs among their candidates, for a ranking metric. It runs on the host.
+
+        The base class does not implement it. `Links` does.
 
         Args:
             graph: The whole graph.
-            score: `score(nodes, partners)` gives the scores [A, B] of all their pairs, by the
-                model or by the `ranking_heuristic`. It compiles once for each pair of lengths.
-            examples: The pairs to rank.
+            score: A function `score(nodes, partners)` that returns the scores `[A, B]` of A nodes
+                with B partners, by the model or by the `ranking_heuristic`. It is compiled once for
+                each combination of A and B.
+            examples: The M pairs to rank.
             known: The training examples, and for the test set also the validation examples.
-            part: "val" or "test".
+            part: The split that is ranked: `"val"` or `"test"`.
 
         Returns:
-            [M, 2]: each pair's rank, from 1 up, among its first node's candidates; and how many
-            of the pairs that count have that first node, or 0 for a pair that does not count.
+            An array `[M, 2]`. The first column is each pair's rank among its first node's
+                candidates, starting at 1. The second is the number of scored pairs that share that
+                first node, or 0 for a pair that the metric should ignore.
         """
         raise NotImplementedError(f"{type(self).__name__} does not rank its examples")
 
     def ranking_heuristic(self, graph: jraph.GraphsTuple) -> tuple[str, PairScorer] | None:
-        """On the host: as `heuristic`, for a ranked metric: a name, and a `score` for `rank`."""
+        """Returns the baseline that needs no training for ranking metrics, or None without one.
+
+        The result is the baseline's name and a `score` function for `rank`. It runs on the host.
+        """
         return None
 
     def score_all_pairs(
         self, readout: Callable[..., jax.Array], first: Tensor, second: Tensor
     ) -> jax.Array:
-        """The scores [A, B] of each of the model's rows in `first` with each in `second`."""
+        """Returns the scores `[A, B]` of every pair of a node in `first` and a node in `second`.
+
+        Args:
+            readout: A function that applies the task's readout.
+            first: `[A, D]`, the model's outputs for some nodes.
+            second: `[B, D]`, its outputs for their candidate partners.
+        """
         if isinstance(self.readout, PairReadout) and self.readout.kind != "mlp":
             return vmap_over_pairs(readout, first, second)
 
@@ -241,8 +310,8 @@ def vmap_over_pairs(readout: Callable[..., jax.Array], first: Tensor, second: Te
 def list_all_rows(of: str, graph: jraph.GraphsTuple, pairs: Tensor | None) -> np.ndarray:
     """Returns `Examples.rows` for every node, edge or graph, or all the `pairs` once checked."""
     if (pairs is None) == (of == "pairs"):
-        wanted = "needs pairs, [M, 2] nodes" if pairs is None else "takes no pairs"
-        raise ValueError(f"a task of {of} {wanted}")
+        wanted = "needs pairs, as [M, 2] node indices" if pairs is None else "takes no pairs"
+        raise ValueError(f"a task on {of} {wanted}")
     count = count_nodes(graph)
     if pairs is None:
         counts = {"nodes": count, "edges": count_edges(graph), "graphs": len(graph.n_node)}
@@ -256,7 +325,7 @@ def list_all_rows(of: str, graph: jraph.GraphsTuple, pairs: Tensor | None) -> np
     return pairs.astype(np.int32)
 
 
-def name_one(of: str) -> str:
+def _name_one(of: str) -> str:
     """Names one example of a kind for a message, such as "a node" or "an edge"."""
     if of == "edges":
         return "an edge"
@@ -270,13 +339,13 @@ def refuse_labels(
     if invalid.any():
         index = np.flatnonzero(mask)[np.argmax(invalid)]
         raise ValueError(
-            f"labels[{index}] is {labels[index]}, but {name_one(of)} in {part}_mask needs {needed}"
+            f"labels[{index}] is {labels[index]}, but {_name_one(of)} in {part}_mask needs {needed}"
         )
 
 
 def reduce_per_example(losses: Any, count: int) -> jax.Array:
     """Reduces a loss function's result to one number for each of `count` examples."""
-    # A loss that is already reduced would count the padding, so it is refused.
+    # A loss that is already reduced would include the padding, so that is an error.
     shape = np.shape(losses)
     if shape[:1] != (count,):
         raise ValueError(

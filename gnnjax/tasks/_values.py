@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from gnnjax._arrays import Tensor, check_array, check_rows
-from gnnjax.tasks._task import Examples, Task, name_one, refuse_labels
+from gnnjax.tasks._task import Examples, Task, refuse_labels
 
 _LARGEST_TARGET = np.sqrt(np.finfo(np.float32).max) / 1e4  # about 1e15: sums of squares stay finite
 _FINEST_SPREAD = 1e-5  # of the mean: below it, float32 leaves under a hundred steps a deviation
@@ -17,14 +17,17 @@ _FINEST_SPREAD = 1e-5  # of the mean: below it, float32 leaves under a hundred s
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Values(Task):
-    """Labels [M] or [M, T] are numbers, with NaN for a missing one.
+    """Regression of one or several targets, for nodes, edges, node pairs or graphs.
 
-    The model learns each target at mean 0 and variance 1 over the training examples. Metrics and
-    predictions are in the labels' own units.
+    The labels are `[M]` or `[M, T]`, with NaN for a missing value. Each target is standardised to
+    mean 0 and variance 1 over the training examples, and the model learns the standardised values.
+    Metrics and predictions are in the labels' original units. The default metric is `"rmse"`.
 
     Attributes:
-        loss: In place of the squared error: a function of each scaled output and label, such as
-            `optax.huber_loss`. `of` and `readout` are as in `Task`.
+        loss: An elementwise function of the standardised outputs and labels, such as
+            `optax.huber_loss`, to use instead of the squared error.
+        of: What has the targets: `"nodes"`, `"edges"`, `"pairs"` or `"graphs"`.
+        readout: The module that maps the model's node outputs to predictions, as in `Task`.
 
     Examples:
         >>> examples = gnnjax.tasks.Examples(np.arange(2), np.array([[10.0], [30.0]]))
@@ -41,6 +44,7 @@ class Values(Task):
         pairs: Tensor | None = None,
         part: str = "train",
     ) -> Examples:
+        """Selects the examples in `mask`, with their labels checked and reshaped to `[M, T]`."""
         found = super().examples(graph, labels, mask, pairs=pairs, part=part)
         check_rows("labels", found.labels, "real", M=None)
         values = found.labels.reshape(len(found.rows), -1).astype(np.float64)
@@ -52,6 +56,11 @@ class Values(Task):
         return Examples(found.rows, values)
 
     def measure(self, examples: Examples) -> dict[str, Tensor]:
+        """Returns each target's mean as `"shift"`, and its standard deviation as `"scale"`.
+
+        Raises:
+            ValueError: A target varies too little around its mean for float32 to resolve.
+        """
         shift = np.nanmean(examples.labels, axis=0)
         scale = np.nanstd(examples.labels, axis=0)
         constant = np.nanmin(examples.labels, axis=0) == np.nanmax(examples.labels, axis=0)
@@ -65,6 +74,7 @@ class Values(Task):
         return {"shift": shift.astype("f"), "scale": np.where(constant, 1, scale).astype("f")}
 
     def losses(self, outputs: Tensor, labels: Tensor, measured: dict[str, Tensor]) -> jax.Array:
+        """Returns each example's mean loss over its standardised targets that are not missing."""
         known = ~jnp.isnan(labels)
         scaled = jnp.where(known, (labels - measured["shift"][None]) / measured["scale"][None], 0)
         losses = (self.loss or optax.squared_error)(jnp.asarray(outputs), scaled)
@@ -72,13 +82,16 @@ class Values(Task):
         return losses.mean(axis=1, where=known)
 
     def metrics(self, examples: Examples, width: int) -> tuple[str, ...]:
+        """Returns `"rmse"` and `"mae"`, and also `"r2"` if no target is constant."""
         labels = examples.labels
         if labels.shape[1] != width:
             raise ValueError(
-                f"labels has {labels.shape[1]} targets for {width} outputs {name_one(self.of)}"
+                f"labels has {labels.shape[1]} targets for {width} outputs per {self.of[:-1]}; "
+                "give the model or its readout one output per target"
             )
         varies = (np.nanmin(labels, axis=0) < np.nanmax(labels, axis=0)).all()
         return ("rmse", "mae", "r2") if varies else ("rmse", "mae")
 
     def guess(self, examples: Examples, width: int) -> np.ndarray:
+        """Returns the standardised training mean, which is 0, as the constant baseline."""
         return np.zeros(width)  # the mean, once scaled

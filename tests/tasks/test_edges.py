@@ -268,9 +268,9 @@ def test_bad_input_is_named(trained):
         fit(Smooth(), pairs=np.zeros((40, 2), int))
     with pytest.raises(TypeError, match=r"graph\.edges"):
         fit(Smooth(), GRAPH._replace(edges=LABELS))
-    with pytest.raises(ValueError, match="the graph has none"):
+    with pytest.raises(ValueError, match="the graph has no edges"):
         train.predict(Smooth(), trained.variables, random_graph(0, edges=0), task=TASK)
     weighted = GRAPH._replace(edges=np.abs(GRAPH.edges[:, 0]))
     contexts = sample.ContextSampler(weighted, graph_bert.context(weighted, size=2), batch_size=4)
-    with pytest.raises(ValueError, match="ContextSampler takes graph"):
+    with pytest.raises(ValueError, match="ContextSampler uses graph"):
         fit(BERT, contexts)

@@ -1,4 +1,4 @@
-"""Links between two sides, with a direction and in time; and ranking them."""
+"""Bipartite, directed and temporal link prediction, and its ranking metrics."""
 
 import dataclasses
 import itertools

@@ -1,4 +1,4 @@
-"""`fit` on values, links and whole graphs, and on a user's own task, loss and metric."""
+"""`fit` on regression, link and graph-level tasks, and on a user's own task, loss and metric."""
 
 import dataclasses
 
@@ -204,7 +204,7 @@ def test_whole_graphs_learn_in_batches_and_predict_as_on_the_whole():
     )
     assert_close(batched, whole)
     assert np.abs(batched[:, 0] - TOTALS).max() < 0.2
-    with pytest.raises(ValueError, match="needs the task that fit had"):
+    with pytest.raises(ValueError, match="pass the task that fit had"):
         train.predict(Linear(), result.variables, sampler)
 
 
@@ -327,7 +327,7 @@ WHOLE = dataclasses.replace(LINKS, graph=DATA.graph)
         (DATA, {"metric": "rmse"}, ValueError, "rmse cannot score the labels in val_mask"),
         (DATA, {"metric": len}, TypeError, "metric must be a name or a tasks.Metric"),
         (DATA, {"metric": NAN}, FloatingPointError, "val_score became NaN in epoch 0"),
-        (LINKS, {}, ValueError, "a task of nodes takes no pairs"),
+        (LINKS, {}, ValueError, "a task on nodes takes no pairs"),
         (LINKS, {"task": tasks.Links(), "pairs": LINKS.pairs + 1}, ValueError, "has 120 nodes"),
         (WHOLE, {"task": tasks.Links()}, ValueError, "of val_mask is an edge of the graph"),
         (GRAPHS, {"task": tasks.Values(of="graphs")}, ValueError, "give the task a readout"),

@@ -16,7 +16,8 @@ class PathHeuristic:
 
     Adamic-Adar is A W A, with W = 1 / log(degree). In a bipartite graph no two linked nodes share
     a neighbour, so there it is the three-step walk A S S, with S = D^-1/2 A D^-1/2 (Shen et al.,
-    2021). All three are symmetric, so the paths can be followed from whichever end has fewer nodes.
+    2021). All three are symmetric, so the paths can be followed from whichever endpoint has fewer
+    nodes.
     """
 
     def __init__(self, graph: jraph.GraphsTuple, bipartite: bool) -> None:

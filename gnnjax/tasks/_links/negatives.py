@@ -1,4 +1,4 @@
-"""Drawing the pairs that a training link is contrasted with."""
+"""Negative sampling: the pairs that a training link is contrasted with."""
 
 from collections.abc import Callable
 
@@ -52,8 +52,8 @@ def score_against_rivals(
 ) -> jax.Array:
     """Returns each link's log odds [M, 1] in a sampled softmax.
 
-    The links go in groups of `num_rivals`, and each competes with all the rivals of its group. The
-    binary cross-entropy of these odds equals the softmax's cross-entropy.
+    The links go in groups of `num_rivals`, and each competes with all the negatives of its group.
+    The binary cross-entropy of these odds equals the softmax's cross-entropy.
 
     Args:
         readout: Scores pairs of the model's rows.

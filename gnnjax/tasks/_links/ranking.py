@@ -68,7 +68,7 @@ def find_best_partners(
     best = np.zeros((len(nodes), top), np.int32)
     best_scores = np.full((len(nodes), top), -np.inf, np.float32)
     on_first_side = possible.is_first[nodes]
-    # Each side's nodes find their partners on the other side.
+    # In a bipartite graph, each node's partners are in the other node set.
     for is_chosen, is_partner in (
         (on_first_side, possible.is_second),
         (~on_first_side, possible.is_first),

@@ -21,7 +21,7 @@ def suggest_links(
     known: Tensor | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the pairs [M, 2] and the scores [M] that `train.best_links` describes."""
-    # Another task of pairs says nothing of sides or directions, so the graph decides those.
+    # Any other task on pairs has no node sets or direction, so those are inferred from the graph.
     links = task if isinstance(task, Links) else Links()
     graph_sides = sides_in(graph) if links.sides is None else None
     possible = links.pairs_in(graph, graph_sides)
@@ -31,12 +31,15 @@ def suggest_links(
         nodes = np.flatnonzero(is_on_a_side)
     nodes = as_nodes("nodes", nodes, num_nodes)
     if not is_on_a_side[nodes].all():
-        raise ValueError(f"node {nodes[is_on_a_side[nodes].argmin()]} is on neither side of a link")
+        raise ValueError(
+            f"node {nodes[is_on_a_side[nodes].argmin()]} is in neither of the two node sets that "
+            "links connect; leave it out of nodes"
+        )
 
     if known is None and not links.edges_are_links:
         raise ValueError(
-            "other relations join these sides too, so the graph does not say which links are new; "
-            "give the pairs that are linked already as known=, or use Predictor.predict"
+            "other relations connect the same node sets, so the graph does not say which links are "
+            "new; pass the pairs that are already linked as known=, or use Predictor.predict"
         )
     taken = pairs_of(graph) if known is None else list_all_rows("pairs", graph, known)
     top = min(top, num_nodes)

@@ -21,24 +21,42 @@ from gnnjax.tasks._task import Examples, PairScorer, Task, reduce_per_example, r
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Links(Task):
-    """Whether two nodes are linked. `data.split_links` makes the examples.
+    """Link prediction: whether two nodes are linked.
 
-    Labels [M] are 1 for a link and 0 for none. Each epoch adds fresh pairs with label 0, drawn
-    evenly from those that training does not know as links. A link that is scored must not be an
-    edge of the graph, unless edges are of other relations too.
+    The examples are node pairs `[M, 2]`, which `data.split_links` makes from a graph. Their labels
+    `[M]` are 1 for a link and 0 for a non-link. Each epoch samples fresh negatives, uniformly from
+    the pairs that training does not know to be links. The default metric is `"roc_auc"`.
+
+    A validation or test pair must not be an edge of the graph, since the model would see its
+    answer. Such a pair raises ValueError, unless `edges_are_links` is false.
 
     Attributes:
-        readout: Gives one logit a pair. By default, the dot product of its ends' rows.
-        negatives: How many pairs to draw for each training link.
-        rivals: Rank instead: the loss is a softmax of each link among so many other partners for
-            its first node. Links in a batch share their rivals, and 1 gives BPR's loss.
-        loss: In place of the cross-entropy: a function of logits [M] and labels [M].
-        directed: Whether a → b and b → a are two links. By default, if any edge lacks its reverse.
-            The readout must then tell them apart, as `nn.PairReadout(directed=True)` does.
-        sides: The nodes that may be first ends, and second ends, as `Dataset.sides` has them.
-        edges_are_links: False if other relations join the sides too, as views do beside purchases.
-            Only the examples are then known as links, and any other pair is a candidate. The
-            `sides` from `data.split_links` set it.
+        readout: The decoder, which gives one logit per pair. The default is the dot product of the
+            two endpoints' embeddings.
+        negatives: The number of negative pairs to sample for each training link.
+        rivals: The number of negatives in a sampled softmax. If it is above 0, that loss replaces
+            the binary cross-entropy and `negatives` is not used: each link competes with this many
+            random partners for its first node. The links of a batch share their negatives, and 1
+            gives the BPR loss.
+        loss: A function of logits `[M]` and labels `[M]` to use instead of the cross-entropy.
+        directed: Whether a → b and b → a are different links. By default they are if any edge lacks
+            its reverse. The readout must then tell them apart, as `nn.PairReadout(directed=True)`
+            does.
+        sides: Two sets of nodes, as in `Dataset.sides`: those that may be a link's first endpoint,
+            and those that may be its second. They are disjoint in a bipartite graph, and must
+            otherwise be equal. By default any two nodes may be linked.
+        edges_are_links: Whether every edge of the graph counts as a known link. It is false if
+            other relations connect the same two node sets, such as page views when purchases are
+            predicted. Only the examples are then known links, and any other pair is a candidate.
+            The `sides` from `data.split_links` set this automatically.
+
+    Examples:
+        >>> data = gnnjax.data.split_links(gnnjax.data.generate(num_nodes=100))
+        >>> task = gnnjax.tasks.Links(negatives=2)
+        >>> links = task.examples(data.graph, data.labels, data.train_mask, pairs=data.pairs)
+        >>> epoch = task.draw(data.graph, links, np.random.default_rng(0))
+        >>> len(epoch.rows) / len(links.rows)  # each link, and two negatives for it
+        3.0
     """
 
     of: str = dataclasses.field(default="pairs", init=False)
@@ -47,7 +65,7 @@ class Links(Task):
     rivals: int = 0
     directed: bool | None = None
     sides: Sides | None = None
-    # A saved search knows its recipe's task by the `repr`, which must therefore not grow.
+    # A saved hyperparameter search identifies its task by the `repr`, which must not change.
     edges_are_links: bool = dataclasses.field(default=True, repr=False)
 
     def __post_init__(self) -> None:
@@ -63,12 +81,15 @@ class Links(Task):
             object.__setattr__(self, "sides", (first, second))
 
     def pairs_in(self, graph: jraph.GraphsTuple, sides: Sides | None = None) -> Pairs:
-        """On the host: which of the graph's pairs could be links. The task's `sides` come first."""
+        """Returns a record of which node pairs of `graph` could be links. It runs on the host.
+
+        The argument `sides` restricts the endpoints only if the task has no `sides` of its own.
+        """
         directed = are_directed(pairs_of(graph)) if self.directed is None else self.directed
         return Pairs(np.asarray(graph.n_node, np.int64), directed, self.sides or sides)
 
     def _list_links_in(self, graph: jraph.GraphsTuple) -> np.ndarray:
-        """Returns the pairs [M, 2] that the graph alone shows to be links."""
+        """Returns the pairs [M, 2] that are known to be links from the graph's edges alone."""
         if self.edges_are_links:
             return pairs_of(graph)
         return np.zeros((0, 2), np.int32)
@@ -82,21 +103,28 @@ class Links(Task):
         pairs: Tensor | None = None,
         part: str = "train",
     ) -> Examples:
-        """Checks the pairs in `mask`, and refuses a held-out pair that is an edge of the graph."""
+        """Selects and checks the pairs in `mask`.
+
+        Raises:
+            ValueError: A label is not 0 or 1, there is no link among the pairs, or a pair does not
+                connect the two `sides`. For validation and test, also if there is no non-link, or
+                if a pair is an edge of the graph.
+        """
         found = super().examples(graph, labels, mask, pairs=pairs, part=part)
         is_held_out = part != "train"
         check_array("labels", found.labels, "any", M=None)
         refuse_labels(~np.isin(found.labels, (0, 1)), labels, mask, self.of, part, "0 or 1")
         if is_held_out and (found.labels.all() or not found.labels.any()):
-            raise ValueError(f"{part}_mask needs links and other pairs")
+            raise ValueError(f"{part}_mask needs links and non-links, labelled 1 and 0")
         if not found.labels.any():
-            raise ValueError(f"{part}_mask needs links")
+            raise ValueError(f"{part}_mask needs links, but none of its pairs has the label 1")
 
         possible = self.pairs_in(graph)
         numbers = possible.number(found.rows)
         if self.sides and (numbers < 0).any():
             raise ValueError(
-                f"the pair {found.rows[numbers.argmin()]} of {part}_mask does not join the sides"
+                f"the pair {found.rows[numbers.argmin()]} of {part}_mask does not connect the two "
+                "node sets in the task's sides"
             )
         is_edge = (numbers >= 0) & np.isin(numbers, possible.number(self._list_links_in(graph)))
         if is_held_out and is_edge.any():
@@ -110,7 +138,10 @@ class Links(Task):
     def draw(
         self, graph: jraph.GraphsTuple, examples: Examples, rng: np.random.Generator
     ) -> Examples:
-        """Adds fresh negatives to the training links, or gives each link a rival."""
+        """Returns one epoch's examples: the training links with freshly sampled negatives.
+
+        With `rivals`, the rows are `[M, 3]`, and the third node of each is a negative partner.
+        """
         # Negatives lie in the graphs that have links, and so never in padding.
         links = examples.rows[examples.labels == 1]
         graph_of_node = np.repeat(np.arange(len(graph.n_node)), graph.n_node)
@@ -121,20 +152,20 @@ class Links(Task):
         return add_negatives(self._list_links_in(graph), possible, examples, self.negatives, rng)
 
     def outputs(self, readout: Callable[..., jax.Array], rows: tuple, mask: Tensor) -> jax.Array:
-        """Gives each pair's logit; or for links drawn with rivals, their log odds against those."""
+        """Returns each pair's logit `[M, 1]`, or in a sampled softmax each link's log odds."""
         if len(rows) == 2:
             return readout(*rows)
         return score_against_rivals(readout, rows, mask, self.rivals)
 
     def losses(self, outputs: Tensor, labels: Tensor, measured: dict[str, Tensor]) -> jax.Array:
-        """Gives each pair's binary cross-entropy, or the task's own `loss`."""
+        """Returns each pair's binary cross-entropy, or the task's own `loss`."""
         loss: Callable = self.loss or optax.sigmoid_binary_cross_entropy
         return reduce_per_example(loss(outputs[:, 0], labels.astype(outputs.dtype)), len(outputs))
 
     def metrics(self, examples: Examples, width: int) -> tuple[str, ...]:
-        """Names the metrics for links. Recall@K and NDCG@K are among them between two sides."""
+        """Returns the names of the link metrics. Bipartite graphs also get Recall@K and NDCG@K."""
         if width != 1:
-            raise ValueError(f"the readout must give one logit a pair, and gives {width}")
+            raise ValueError(f"the readout must give one logit per pair, but gives {width}")
         num_negatives = np.count_nonzero(examples.labels == 0)
         names = ["roc_auc", "average_precision", "mrr"]
         names += [f"hits@{k}" for k in (1, 3, 10, 20, 50, 100) if k <= num_negatives]
@@ -145,13 +176,13 @@ class Links(Task):
         return tuple(names)
 
     def guess(self, examples: Examples, width: int) -> np.ndarray:
-        """Gives every pair the same logit."""
+        """Returns a logit of 0, which the constant baseline gives to every pair."""
         return np.zeros(width)
 
     def heuristic(
         self, graph: jraph.GraphsTuple, train: Examples, rows: np.ndarray, width: int
     ) -> tuple[str, np.ndarray] | None:
-        """Scores the pairs by Adamic-Adar, or between two sides by a three-step walk."""
+        """Scores the pairs by Adamic-Adar, or in a bipartite graph by a three-step walk."""
         paths = PathHeuristic(graph, bipartite=are_two(self.sides))
         return paths.name, paths.score_pairs(rows)
 
@@ -163,12 +194,16 @@ class Links(Task):
         known: Sequence[Examples],
         part: str,
     ) -> np.ndarray:
-        """Ranks each link among the partners that its node is not known to be linked to."""
+        """Ranks each link among the partners that its first node is not known to be linked to.
+
+        A rank beyond 50 is returned as infinity. On a large graph, only the links of a fixed sample
+        of the nodes are ranked.
+        """
         links = [each.rows[each.labels == 1] for each in known]
         taken = np.vstack([self._list_links_in(graph), *links])
         return rank_links(graph, self.pairs_in(graph), score, examples, taken, part)
 
     def ranking_heuristic(self, graph: jraph.GraphsTuple) -> tuple[str, PairScorer] | None:
-        """Scores all pairs by the same paths as `heuristic`."""
+        """Returns the name of the method in `heuristic`, and a function that scores all pairs."""
         paths = PathHeuristic(graph, bipartite=are_two(self.sides))
         return paths.name, paths.score_all_pairs
