@@ -1,18 +1,27 @@
-"""Training any module on any task: the loop, recipes, saved runs and hyperparameter tuning.
+"""Training, prediction, saved runs and hyperparameter tuning, for any Flax module and any task.
 
-A data set goes through these parts from the top down, and each imports only those below it:
+There are three levels:
 
-    _auto           `auto`: many recipes within a time budget, and their ensemble
-    _runs           `run` and `tune`: a recipe applied to a data set, up to its test score
-    _saved          `Predictor`, and the folder that it is saved in
-    _recipes        `Recipe`, the named recipes, and what a recipe builds
-    _preprocess     `Preprocessor`: from a data set to a model's arguments
-    _pretraining    `pretrain` and `transfer`
-    _fit, _predict  `fit` and `predict`, for a module and arrays
-    _jobs           from those arguments to a checked `Job`
-    _checks         whether a module is right under padding, a sampler or a mesh
-    _engine         batches, the objective, the loop and checkpoints
+- `fit` and `predict` take a module, a graph, labels and an optax optimizer.
+- `run` applies a `Recipe` to a `data.Dataset`. It also preprocesses the features, scores the test
+  set, and gives a `Predictor` that can be saved. `tune` searches a recipe's hyperparameters.
+- `auto` tries many recipes within a time budget, and builds an ensemble of them.
+
+`MODELS` lists the names of the built-in models that a recipe accepts.
 """
+
+# A data set goes through these layers from the top down, and each imports only those below it:
+#
+#     _auto           `auto`: many recipes within a time budget, and their ensemble
+#     _runs           `run` and `tune`: a recipe applied to a data set, up to its test score
+#     _saved          `Predictor`, and the folder that it is saved in
+#     _recipes        `Recipe`, the named recipes, and what a recipe builds
+#     _preprocess     `Preprocessor`: from a data set to a model's arguments
+#     _pretraining    `pretrain` and `transfer`
+#     _fit, _predict  `fit` and `predict`, for a module and arrays
+#     _jobs           from those arguments to a checked `Job`
+#     _checks         whether a module is correct under padding, a sampler or a mesh
+#     _engine         batches, the objective, the loop and checkpoints
 
 from gnnjax._names import MODELS
 from gnnjax.tasks._scores import accuracy, micro_f1, roc_auc

@@ -66,55 +66,77 @@ def fit(
     progress: bool = True,
     check: bool = True,
 ) -> Fit:
-    """Trains a model on a task, and returns the variables that validated best.
+    """Trains a model on a task, and returns the variables of the best validation epoch.
 
-    An epoch is one update, or one for each mini-batch, and a validation pass.
-    Only the labels in the two masks are read.
-    Later calls with an equal model, the same optimizer and the same shapes are not compiled again.
-    A module that padding, a sampler or a mesh would make wrong is refused before the first step.
+    An epoch is one update on the whole graph, or one update per mini-batch, followed by a
+    validation pass. Only the labels in the two masks are read. A later call with an equal model,
+    the same optimizer object and the same shapes reuses the compiled program.
+
+    Before the first step, the module is checked. If padding, a sampler or a mesh would change its
+    result, `fit` raises an error that names the cause. `docs/reference/contract.md`
+    describes these checks, and how the module is called.
 
     Args:
-        model: A Linen module; or an NNX one, which training starts from and leaves as it is: see
-            `nnx.load`. It is called as `model(graph, **inputs)`, with whatever it names of the
-            mode, the masks, `node_ids` and `degrees`: see "Your own module" in the manual. It
-            returns a row for each node, such as logits [N, C]: as an array, as a graph's nodes, or
-            as a record's `.logits`.
-        graph: Any valid graph, also batched or padded; or a `sample.Sampler`, for mini-batches.
-        labels: A row for each of the task's examples. By default [N] classes, for a softmax loss;
-            or [N, C] zeros and ones, for a sigmoid loss.
-        train_mask: True for the examples to learn from.
-        val_mask: True for those that choose the best epoch. With None, all the epochs run and the
-            last is kept.
+        model: A Flax Linen or NNX module. It is called as `model(graph, **inputs)`, and also gets
+            any of `train`, `node_mask`, `edge_mask`, `node_ids`, `degrees` and the contract's other
+            arguments that its `__call__` names. It must return one output per node, such as logits
+            `[N, C]`: as an array, as a graph's `nodes`, or as an object's `logits` attribute. An
+            NNX module supplies the initial weights and is not modified; use `nnx.load` to write the
+            result back into it.
+        graph: The graph, which may be batched or padded, for full-batch training; or a
+            `sample.Sampler` for mini-batch training.
+        labels: `[M, ...]`, with a row for each node, edge, graph or pair, depending on the task.
+            The default task takes integer classes `[N]`, or zeros and ones `[N, C]` for multi-label
+            classification.
+        train_mask: `[M]`, true for the training examples.
+        val_mask: `[M]`, true for the validation examples, which choose the best epoch. With None,
+            all the epochs run and the last one is kept.
         optimizer: Any optax optimizer.
-        task: What to learn, with its loss and its readout. By default `tasks.Classes()`, of nodes.
-        pairs: [M, 2] nodes: the examples of a task of pairs.
-        inputs: Further keyword arguments of the model, such as `context` or `node_mask`. Samplers
-            and meshes cut those that have a row for each node or edge along with the graph.
-        epochs: The most epochs to run.
-        patience: Stop after this many epochs with no improvement. None never stops early.
-        monitor: What must improve on validation: "score" (ties go to the lower loss), "loss", or
-            "both", where either one restarts the patience and an epoch is kept only if it is the
-            best in both. "last" runs all the epochs and keeps the last.
-        metric: The score: a name in `tasks.METRICS`, "loss", or a `tasks.Metric` of your own. By
-            default the task's first, such as "accuracy", "micro_f1" or "rmse".
-        consistency: A further loss, on all nodes, for classes of nodes.
-        seed: Decides the initial parameters, the dropout and the mini-batches.
-        variables: Start from these, and not from `model.init`.
-        frozen: Names in `variables["params"]` that training leaves as they are.
-        mesh: Use all its devices: each takes a part of every mini-batch, or else of the graph.
-        prepare: Whether to apply `graph.prepare` to the graph or to each mini-batch. By default
-            yes, except for mini-batches on a CPU.
-        checkpoint: A file that holds the fit's state, written every ten seconds and at the end. If
-            it is there, the fit goes on from it, and ends where an uninterrupted one would.
-        callback: Gets each epoch's "epoch" and its entries of `Fit.history`, as a dict of numbers,
-            in order and within about half a second. A logger's `log` will do. If it raises
-            `StopIteration`, training ends there and returns its best epoch.
-        progress: Show a bar on standard error.
-        check: False skips the checks of the module, for one that you know they would refuse.
+        task: What to learn, which defines the loss and the readout. The default is
+            `tasks.Classes()`, which is node classification.
+        pairs: `[M, 2]` node indices, which are the examples of a task on pairs, such as link
+            prediction.
+        inputs: Further keyword arguments for the model, such as `context` or `node_mask`. A sampler
+            or a mesh slices those that have a row per node or per edge along with the graph.
+        epochs: The maximum number of epochs.
+        patience: The number of epochs without improvement after which training stops. None turns
+            early stopping off.
+        monitor: What must improve on the validation set. `"score"` is the metric, with ties going
+            to the lower loss, and `"loss"` is the loss. With `"both"`, an improvement in either
+            resets the patience, and an epoch is kept only if it is the best in both. `"last"` runs
+            all the epochs and keeps the last one.
+        metric: The validation metric: a name in `tasks.METRICS`, `"loss"`, or a `tasks.Metric` of
+            your own. The default is the task's first metric, such as `"accuracy"`, `"micro_f1"` or
+            `"rmse"`.
+        consistency: Adds consistency regularisation, an auxiliary loss on all the nodes. It needs
+            full-batch node classification.
+        seed: The seed of the initial parameters, the dropout and the mini-batches.
+        variables: Variables to start from, instead of those from `model.init`.
+        frozen: Top-level keys of `variables["params"]` whose parameters are not updated.
+        mesh: A device mesh to train on. With a sampler, each mini-batch is split over the devices.
+            Otherwise the graph is sharded over them.
+        prepare: Whether to apply `graph.prepare` to the graph or to each mini-batch. By default it
+            is applied, except to mini-batches on a CPU and to a sharded graph.
+        checkpoint: A file for the training state, which is written about every ten seconds and at
+            the end. If the file exists, training resumes from it, and gives the same result as an
+            uninterrupted run.
+        callback: A function that is called for each epoch with a dict of numbers: `"epoch"`, and
+            that epoch's entries of `Fit.history`. An experiment logger's `log` method will do.
+            Calls come in order, and may lag behind training by about half a second. If it raises
+            `StopIteration`, training ends and the best epoch so far is returned.
+        progress: Whether to show a progress bar on standard error.
+        check: Whether to check the module. Pass False to train one that fails the checks on
+            purpose, such as a model that is deeper than its sampler.
+
+    Returns:
+        A `Fit` with the best epoch's variables, the index of that epoch, and the history of losses
+            and validation scores.
 
     Raises:
-        FloatingPointError: A loss became NaN or infinite. Its `fit` is the result of the epochs
-            before, or None if there were none.
+        ValueError: The labels, the masks or the model's outputs do not fit the task, the module
+            fails the checks, or the checkpoint belongs to a different run.
+        FloatingPointError: A loss became NaN or infinite. The error's `fit` attribute is the result
+            of the earlier epochs, or None if there were none.
 
     Examples:
         >>> data = gnnjax.data.generate(num_nodes=200)
@@ -184,27 +206,36 @@ def fit_many(
     progress: bool = True,
     check: bool = True,
 ) -> list[Fit]:
-    """R runs of `fit` with one compile, each with its own early stopping.
+    """Trains R runs of `fit` together, with different seeds, splits or hyperparameters.
 
-    Runs are vmapped in groups, and a group is spread over this process's devices. Each equals the
-    same run alone, to rounding. The arguments not listed here are as in `fit`.
+    The runs share one compiled program where they can, and each has its own early stopping. They
+    are vmapped in groups, and a group is spread over this process's devices. Each result equals
+    that of the same run on its own, up to rounding. The arguments that are not listed here are as
+    in `fit`.
 
     Args:
-        model: A module, its class, or a `functools.partial` of that. An NNX class gets `rngs`, and
-            `in_features` and `edge_features` if it names them. An NNX module is built again from
-            its attributes, and is refused if they do not suffice.
-        train_mask: [M], or [R, M] for a split of each run's own.
-        val_mask: The same.
-        seeds: One for each run. It draws the run's first weights, unless `variables` are given.
-        settings: R values for each of: numeric fields of the model, such as a dropout rate, `beta`
-            or `t1`; and hyperparameters of an optimizer made with `optax.inject_hyperparams`.
-        group_size: The most runs in one program. By default as many as fit in the accelerators'
-            memory, or one for each CPU device, where vmap gains nothing.
-        callback: As in `fit`, and with the index of the "run".
+        model: A module, its class, or a `functools.partial` of its class. An NNX class is given
+            `rngs`, and also `in_features` and `edge_features` if its constructor names them. An NNX
+            instance is rebuilt from its attributes for each run. If the rebuilt module differs from
+            yours, `fit_many` raises an error; pass the class instead.
+        train_mask: `[M]` for all the runs, or `[R, M]` to give each run its own split.
+        val_mask: `[M]`, `[R, M]` or None, in the same way.
+        seeds: The R seeds, one per run. A seed also initialises its run's weights, unless
+            `variables` are given.
+        settings: The hyperparameters that vary, as a mapping from a name to R values. A name is a
+            numeric field of the model, such as a dropout rate, `beta` or `t1`, or a hyperparameter
+            of an optimizer made with `optax.inject_hyperparams`.
+        group_size: The maximum number of runs to train at once. The default is as many as fit in
+            the accelerators' memory, or one per device on a CPU, where `vmap` gains nothing.
+        callback: As in `fit`. Its dict also has the run's index, under `"run"`.
+
+    Returns:
+        A `Fit` for each run, in the order of `seeds`.
 
     Raises:
-        FloatingPointError: A run diverged, and the others have ended. Its `fits` has them all: for
-            one that diverged, the error's `fit`.
+        FloatingPointError: A run diverged. It is raised after the other runs have finished. Its
+            `fits` attribute has every run's result; for a run that diverged, that is the result of
+            its earlier epochs, or None.
 
     Examples:
         >>> data = gnnjax.data.generate(num_nodes=200)
@@ -227,7 +258,8 @@ def fit_many(
     if variables is not None and is_nnx(model):
         model, _ = as_linen(model, variables)  # no weights are drawn, so it need not be rebuilt
 
-    # A setting is a field of the model if the model has one of that name, and else the optimizer's.
+    # A hyperparameter is the model's if the model has a field of that name, and else the
+    # optimizer's.
     blueprint = Blueprint.from_model(model)
     of_model = {
         name: np.asarray(settings[name]).tolist()
@@ -236,7 +268,8 @@ def fit_many(
     }
     of_optimizer = {name: values for name, values in settings.items() if name not in of_model}
     models = [blueprint.build(**_select_run(of_model, run)) for run in range(num_runs)]
-    # An integer, such as a width, cannot be data. Nor can an NNX setting, which is no Linen field.
+    # An integer, such as a width, cannot be traced. Nor can an NNX hyperparameter, which is not a
+    # Linen field.
     traced_settings = [
         name
         for name, values in of_model.items()
@@ -304,7 +337,7 @@ def _train_with_warnings(
 
 
 def _select_run(settings: Mapping[str, Sequence[float]], run: int) -> dict[str, float]:
-    """Picks one run's value of each setting, from the lists of all the runs' values."""
+    """Picks one run's value of each hyperparameter, from the lists of all the runs' values."""
     return {name: values[run] for name, values in settings.items()}
 
 

@@ -45,14 +45,38 @@ def predict(
     mesh: Mesh | None = None,
     check: bool = True,
 ) -> np.ndarray:
-    """What a model that `fit` trained gives, with no dropout, on the host: logits, or values.
+    """Returns a trained model's logits or regression values, computed in evaluation mode.
 
-    The result is [M, C], with a row for each node, edge or graph, or each of `pairs`, by the `task`
-    that `fit` had. Values are in the labels' units. With an NNX module, `variables` may be None.
+    With a sampler, it works in mini-batches. With a `sample.NeighborSampler`, GAT, GCN, GIN and any
+    model whose `nn.Hooks` allow it are evaluated layer by layer over all the edges, on one device,
+    so that the result is exact and nothing is sampled.
 
-    With a sampler it works in batches. With a `NeighborSampler`, GAT, GCN, GIN and any model whose
-    `nn.Hooks` allow it go layer by layer over all the edges, on one device, so nothing is sampled.
-    `check=False` skips the checks of the module, as in `fit`.
+    Args:
+        model: The Linen or NNX module that `fit` trained.
+        variables: The trained variables, such as `Fit.variables`. With None, an NNX module uses its
+            own weights.
+        graph: The graph to predict on, which need not be the training graph, or a sampler of it.
+        task: The task that `fit` was given. It is needed if that task has a readout, or if its
+            examples are not nodes.
+        pairs: `[M, 2]`, the node pairs to predict for, in a task on pairs.
+        inputs: Further keyword arguments for the model, as in `fit`.
+        mesh: A device mesh to predict on, as in `fit`.
+        check: Whether to check the module, as in `fit`.
+
+    Returns:
+        A NumPy array `[M, C]`, with a row for each node, edge or graph, or for each of `pairs`,
+            depending on the task. Regression values are in the labels' original units.
+
+    Raises:
+        ValueError: The variables include a readout and no `task` is given, or the module fails the
+            checks.
+
+    Examples:
+        >>> graph = gnnjax.data.generate(num_nodes=100).graph
+        >>> model = gnnjax.nn.MLP(4)
+        >>> variables = jax.jit(model.init)(jax.random.key(0), graph)  # or Fit.variables
+        >>> gnnjax.train.predict(model, variables, graph).shape
+        (100, 4)
     """
     model, variables = _resolve_model(model, variables, task, mesh)
     if task is None:
@@ -73,9 +97,25 @@ def embed(
     mesh: Mesh | None = None,
     check: bool = True,
 ) -> np.ndarray:
-    """As `predict`, but [N, D]: Graph-Bert's z, ACMP's x(T), or the input of GAT's last layer.
+    """Returns a trained model's node embeddings, computed in evaluation mode.
 
-    A module of your own gives it with `self.sow("intermediates", "embedding", rows)`.
+    The embedding is z for Graph-Bert, the final state x(T) for ACMP, and the input of the last
+    layer for the other built-in models. A module of your own provides it by calling
+    `self.sow("intermediates", "embedding", x)`.
+
+    Args:
+        model: The Linen or NNX module that was trained.
+        variables: The trained variables. With None, an NNX module uses its own weights.
+        graph: The graph, or a sampler of it, as in `predict`.
+        inputs: Further keyword arguments for the model, as in `fit`.
+        mesh: A device mesh to run on, as in `fit`.
+        check: Whether to check the module, as in `fit`.
+
+    Returns:
+        A NumPy array `[N, D]`, with a row for each node.
+
+    Raises:
+        TypeError: The module does not sow an embedding.
     """
     task = Task()
     model, variables = _resolve_model(model, variables, task, mesh)
@@ -97,15 +137,35 @@ def best_links(
     mesh: Mesh | None = None,
     check: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's `top` best new links: pairs [M, 2], node by node and best first, and logits [M].
+    """Returns the highest-scoring new links of each node, from a link prediction model.
 
-    A new link joins two nodes of one graph that are not among the `known` pairs [K, 2], so a node
-    may have fewer. Those are by default the graph's edges; where some of these are of other
-    relations, give the links alone. Where the task or the graph has two sides, it joins those.
+    A new link connects two nodes of the same graph that are not among the `known` pairs. If the
+    task or the graph is bipartite, it connects the two node sets. The time grows as the number of
+    `nodes` times the number of their possible partners, but the memory grows only linearly with the
+    graph.
 
-    The time grows as the number of `nodes`, by
-    default all, times that of their possible partners, and the memory only as N. `task` is by
-    default `tasks.Links()`, and the other arguments are as in `predict`.
+    Args:
+        model: The Linen or NNX module that `fit` trained.
+        variables: The trained variables. With None, an NNX module uses its own weights.
+        graph: The graph, or a sampler of it, as in `predict`.
+        task: The task on pairs that `fit` was given. The default is `tasks.Links()`.
+        top: The number of links to return per node. A node with fewer candidates gets fewer.
+        nodes: The indices of the nodes to find links for. The default is all the nodes that can be
+            an endpoint.
+        known: `[K, 2]`, the pairs that are already linked, and so are never suggested. The default
+            is the graph's edges. If some edges belong to other relations, pass only the links.
+        inputs: Further keyword arguments for the model, as in `fit`.
+        mesh: A device mesh to run on, as in `fit`.
+        check: Whether to check the module, as in `fit`.
+
+    Returns:
+        The pairs `[M, 2]` and their logits `[M]`, as NumPy arrays. The pairs are grouped by their
+            first node, with each node's best link first.
+
+    Raises:
+        ValueError: The task is not on pairs, or its `edges_are_links` is false and `known` is not
+            given.
+        FloatingPointError: The model's outputs are not finite.
     """
     check_count("top", top)
     model, variables = _resolve_model(model, variables, task, mesh)
@@ -113,7 +173,7 @@ def best_links(
         task = Links()
     objective, batches = _prepare_prediction(model, variables, graph, task, inputs, mesh, check)
     if task.of != "pairs":
-        raise ValueError(f"best_links needs a task of pairs, not of {task.of}")
+        raise ValueError(f"best_links needs a task on pairs, such as tasks.Links, not on {task.of}")
     node_rows = compute_node_rows(objective, batches, variables)
     if not np.isfinite(node_rows).all():
         raise FloatingPointError("the model's outputs on this graph are not finite")
@@ -127,7 +187,7 @@ def _resolve_model(
     """Returns the model as a Linen module, with variables that have been checked to suit it.
 
     `variables` may be None only for an NNX model, which holds its own. If there is a `mesh`, they
-    are copied to the host. Variables that include a readout are refused if `task` is None.
+    are copied to the host. Variables with a readout raise ValueError if `task` is None.
     """
     linen, variables = as_linen(model, variables)
     if not isinstance(variables, Mapping):
@@ -135,7 +195,7 @@ def _resolve_model(
             f"variables must be a dict, such as Fit.variables; got {type(variables).__name__}"
         )
     if task is None and Task.readout_name in variables.get("params", ()):
-        raise ValueError("these variables have a readout, so this needs the task that fit had")
+        raise ValueError("these variables have a readout, so pass the task that fit had as task=")
     if mesh is not None:
         return linen, dict(jax.device_get(variables))  # they may lie on another mesh
     return linen, dict(variables)
@@ -152,13 +212,13 @@ def _prepare_prediction(
 ) -> tuple[Objective, Batches]:
     """Returns the objective and the batches to predict with, after any checks of the module.
 
-    With `check` false, a module that would be wrong on these batches is not refused.
+    With `check` false, the module is not checked against these batches.
     """
     batches = make_task_batches(model, task, source, inputs, mesh)
     if batches.num_nodes == 0:
         raise ValueError("the graph has no nodes")
     if task.of == "edges" and count_edges(batches.graph) == 0:
-        raise ValueError("the task is of edges, and the graph has none")
+        raise ValueError("the task predicts edge labels, but the graph has no edges")
     objective = Objective(model, task, mesh=batches.mesh)
     if needs_tracing(objective, batches):
         batch = _make_sample_batch(batches)

@@ -91,9 +91,9 @@ def test_an_edge_and_its_labelled_reverse_stay_in_one_part():
         ({"edge_features": ["amount", "fraud"]}, "cannot be an edge feature too"),
         ({"edge_label": "amount", "weight": "amount"}, "cannot be both"),
         ({"sender": "fraud", "receiver": "target"}, "cannot be both"),
-        ({"label": "risk"}, "does not go with label"),
-        ({"time": "amount"}, "does not go with time"),
-        ({"types": ("payer", "payee")}, "no types"),
+        ({"label": "risk"}, "cannot be combined with label"),
+        ({"time": "amount"}, "cannot be combined with time"),
+        ({"types": ("payer", "payee")}, "no node types"),
         ({"edge_label": "flag"}, "edge_label"),
     ],
 )
@@ -106,7 +106,7 @@ def test_recipes_that_do_not_fit_are_refused():
     dataset = data.read(FEW, NODES, edge_label="fraud")
     with pytest.raises(ValueError, match="keep_edges"):
         train.run(train.Recipe("gcn", keep_edges=False), dataset)
-    with pytest.raises(ValueError, match="labels of edges"):
+    with pytest.raises(ValueError, match="edge labels"):
         train.run_pretraining(train.Recipe("graph-bert"), dataset)
     with pytest.raises(ValueError, match="cannot be an edge feature too"):
         data.read(FEW, NODES, edge_label="channel", schema=dataset.schema)

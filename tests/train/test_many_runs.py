@@ -73,7 +73,7 @@ def test_a_failed_run_and_bad_settings_are_named():
     for settings, message in [
         ({"dropout": [0, 0.5, 1.5]}, r"dropout must be a number in \[0, 1\), got 1.5"),
         ({"dropout": [0.1]}, "must list 3 numbers"),
-        ({"momentum": [0, 0, 0]}, "momentum is neither a setting"),
+        ({"momentum": [0, 0, 0]}, "momentum is neither a field"),
     ]:
         with pytest.raises(ValueError, match=message):
             fit_many(model, settings)

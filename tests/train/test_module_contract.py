@@ -1,4 +1,4 @@
-"""What a module of the user's own may ask of training, and give back: docs/modules.md."""
+"""What a user's module may ask of training, and give back: docs/reference/contract.md."""
 
 import flax.linen as nn
 import jax
@@ -160,7 +160,7 @@ def test_a_batch_norm_counts_no_padding():
     for source in (graph, sample.GraphSampler(graph, batch_size=8), sampler):
         found = fit(Normed(masked=True), source).variables["batch_stats"]["norm"]
         assert_close(found, {"mean": graph.nodes.mean(0), "var": graph.nodes.var(0)}, 1e-3)
-    with pytest.raises(ValueError, match=r"Normed .* the padding too; name node_mask"):
+    with pytest.raises(ValueError, match=r"Normed .* including the padding; name node_mask"):
         fit(Normed(masked=False), sample.GraphSampler(graph, batch_size=2))
 
 

@@ -99,5 +99,7 @@ def test_fit_chooses_the_epoch_by_a_ranked_metric_of_the_users():
     assert fit.history["val_score"].min() == pytest.approx(ranks.mean())
 
     options["task"] = tasks.Values(of="pairs", readout=nn.PairReadout())
-    with pytest.raises(ValueError, match="mean rank is for links, or a task that overrides rank"):
+    with pytest.raises(
+        ValueError, match="mean rank is for link prediction, or a task that overrides rank"
+    ):
         train.fit(model, DATA.graph, DATA.labels, metric=metric, **examples, **options)

@@ -16,7 +16,7 @@ def test_a_data_set_changes_only_what_it_names():
 
 
 class Idle(nn.Module):
-    """Its one parameter has no gradient, so only the decay moves it."""
+    """Its one parameter has no gradient, so only weight decay moves it."""
 
     num_classes: int
 

@@ -283,7 +283,7 @@ def fit_many_with_settings(folder):
 
 
 def figures_of(name, folder):
-    """A case's figures under flat keys, as JSON's types."""
+    """A case's metrics under flat keys, as JSON's types."""
     figures = flatten_dict(CASES[name](folder), sep="/")
     return {key: np.asarray(value).tolist() for key, value in sorted(figures.items())}
 

@@ -142,6 +142,20 @@ def test_other_features_are_refused(folder):
         predictor.predict(gnnjax.data.read(SAVED / "edges.csv", SAVED / "nodes.csv"))
 
 
+def test_loading_names_the_folder_only_for_a_fault_of_the_recipe(monkeypatch):
+    saved = SAVED / "format1" / "gat"
+    with pytest.raises(ValueError, match="it was made with gat, and not with gcn") as raised:
+        Predictor.load(saved, model="gcn")
+    assert str(raised.value).startswith(f"{saved}: ")
+
+    def fail(*_):
+        raise ValueError("a fault elsewhere")
+
+    monkeypatch.setattr("gnnjax.train._preprocess.Preprocessor.from_saved", fail)
+    with pytest.raises(ValueError, match=r"^a fault elsewhere$"):
+        Predictor.load(saved)
+
+
 def test_saves_at_the_same_time_leave_one_whole_run(tmp_path):
     old = train.Predictor.load(SAVED / "format1" / "gat")
     versions = [

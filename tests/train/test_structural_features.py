@@ -40,6 +40,13 @@ def test_a_run_with_no_features_learns_and_serves_only_its_own_graph(tmp_path, c
         with pytest.raises(ValueError, match=r"this is another.*eigenvectors=0"):
             predictor.predict(other)
 
+    # The user of an ensemble chooses no recipe, so its messages do not advise changing one.
+    ensemble = dataclasses.replace(predictor, members=(train.Member(predictor, 1.0, 1.0),))
+    with pytest.raises(ValueError, match=r"no member of the ensemble.*this is another") as raised:
+        ensemble.predict(renumbered)
+    assert "is left out: the model is transductive" in caplog.text
+    assert "eigenvectors=0" not in caplog.text + str(raised.value)
+
     train.run(train.recipe("gcn", dataset).replace({"epochs": 1}), dataset, progress=False)
     assert "does not beat label propagation" in caplog.text
 

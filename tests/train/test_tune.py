@@ -1,4 +1,4 @@
-"""The search for a recipe."""
+"""Hyperparameter tuning."""
 
 import dataclasses
 
@@ -39,7 +39,7 @@ def test_the_search_resumes_improves_and_ignores_test_labels(tmp_path):
     assert train.Recipe.load(tmp_path / "recipe.toml") == whole.recipe
     runs = train.run_many(whole.recipe, [DATA, OTHER], seeds=[1000, 1001], progress=False)
     assert np.mean([run.val for run in runs]) == pytest.approx(best)
-    with pytest.raises(ValueError, match="holds a search with another"):
+    with pytest.raises(ValueError, match="holds a hyperparameter search with another"):
         tune(out=tmp_path, seed=5)
     assert len(tune(trials=None, minutes=1e-9).trials) == 1
 

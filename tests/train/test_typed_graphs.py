@@ -1,4 +1,4 @@
-"""Training on typed graphs, and saving those runs."""
+"""Training on heterogeneous graphs, and saving those runs."""
 
 import flax.linen as nn
 import jax
@@ -21,7 +21,7 @@ def test_a_typed_run_learns_and_predicts_for_the_labelled_type_once_saved(tmp_pa
     assert (found.node_ids, found.types) == (tuple(range(90)), (("item",) * 90,))
     right = np.array(found.labels) == dataset.labels[20:110]
     assert right[dataset.test_mask[20:110]].mean() == pytest.approx(run.test)
-    with pytest.raises(ValueError, match="a graph with no types"):
+    with pytest.raises(ValueError, match="a homogeneous graph"):
         predictor.predict(dataset.graph)
 
 
@@ -50,7 +50,7 @@ def test_a_users_module_gets_the_types_whole_sampled_and_on_a_mesh():
 
 @pytest.mark.parametrize("model", train.MODELS)
 def test_no_default_decays_the_rows_that_it_learns_for_nodes(model):
-    """A row's gradient shrinks as the graph grows, and the decay does not."""
+    """A row's gradient shrinks as the graph grows, and weight decay does not."""
     recipe = train.recipe(model, data.split_links(market()))
     assert recipe.identities
     assert recipe.weight_decay == 0

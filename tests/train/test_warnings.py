@@ -20,7 +20,7 @@ def test_a_rare_class_is_flagged_and_can_be_weighed(caplog):
     data = dataset(RNG.normal(size=(1000, 1)) + fraud[:, None], fraud)
     run = train.run(LINEAR, dataclasses.replace(data, metric="accuracy"), progress=False)
     assert run.baseline == pytest.approx(0.96)
-    assert "no better than always guessing the majority" in caplog.text
+    assert "no better than always predicting the majority class" in caplog.text
 
     caplog.clear()
     data = dataclasses.replace(data, metric="average_precision")

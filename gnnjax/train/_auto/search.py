@@ -45,10 +45,10 @@ from gnnjax.train._saved.ensemble import Member, average_outputs
 from gnnjax.train._saved.folder import check_run_folder
 from gnnjax.train._saved.predictor import Predictor
 
-_MAX_SHARE = 0.6  # of the time that is left, that one candidate may take unless it is the last
+_MAX_FRACTION = 0.6  # of the remaining time that a candidate may take, unless it is the last
 _COMMAND_FOR = {
     "pairs": "link prediction; use gnnjax train gat --task links",
-    "edges": "labels of edges; use gnnjax train gat with --edge-label",
+    "edges": "edge labels; use gnnjax train gat with --edge-label",
 }
 
 
@@ -74,19 +74,30 @@ def auto(
     out: PathLike | None = None,
     progress: bool = True,
 ) -> Run:
-    """Trains several kinds of model, and tests their ensemble, as `gnnjax train auto` does.
+    """Trains many kinds of model within a time budget, and returns their ensemble.
 
-    The cheapest candidates come first. Validation data chooses each one's weight, and the test set
-    is read once, for the ensemble. The run's `candidates` say how each did. One that fails is
-    reported there and skipped.
+    This is what `gnnjax train auto` runs. The candidates are trained in order of cost, from linear
+    models to graph networks. The validation set chooses each one's weight in the ensemble, and the
+    test set is scored once, for the ensemble alone. A candidate that fails is skipped with a
+    warning.
 
     Args:
-        dataset: Has classes or numbers for its nodes or for its graphs, and a validation set.
-        minutes: The time budget. No candidate starts after it, and one under way stops early.
-        seed: As in `fit`.
-        out: A folder to save the run in. It holds checkpoints meanwhile, so that the same call goes
-            on from where an interrupted one stopped.
-        progress: Show a bar on standard error.
+        dataset: A data set for classification or regression of nodes or graphs. It must have a
+            validation set.
+        minutes: The time budget. When it runs out, the candidate in training stops early, and no
+            other starts unless none has succeeded yet.
+        seed: The seed of every candidate, as in `fit`.
+        out: A folder to save the run in. It holds checkpoints during training, so that repeating an
+            interrupted call resumes it.
+        progress: Whether to show a progress bar on standard error.
+
+    Returns:
+        A `Run` whose `predictor` is the ensemble, and whose `candidates` report each model's
+            validation score and weight.
+
+    Raises:
+        ValueError: The data set is for link prediction or has edge labels, it has no validation
+            set, or every candidate failed.
 
     Examples:
         >>> data = gnnjax.data.generate(num_nodes=200)
@@ -108,9 +119,18 @@ def auto_many(
     finished: Callable[[int, Run], object] | None = None,
     progress: bool = True,
 ) -> list[Run]:
-    """`auto` for each data set, usually a split, with its seed. Each gets the whole time budget.
+    """Runs `auto` on each of several data sets, which are usually splits of one graph.
 
-    `out` gets the run that validated best, and `finished` each run with its index, as it ends.
+    Args:
+        datasets: One data set per run.
+        seeds: One seed per run.
+        minutes: The time budget of each run, not of all of them together.
+        out: A folder in which to save the run with the best validation score.
+        finished: A function that is called as `finished(index, run)` when each run ends.
+        progress: Whether to show a progress bar on standard error.
+
+    Returns:
+        A `Run` for each data set, in order.
     """
     _check_arguments(datasets, seeds, minutes)
     folder = None
@@ -132,7 +152,7 @@ def auto_many(
 
 
 class _Search:
-    """The search on one data set.
+    """One run of `auto` on one data set.
 
     Attributes:
         first_job: The cheapest candidate's job, which has the task, the metric and the examples.
@@ -177,9 +197,9 @@ class _Search:
                     continue
                 if is_last_run and not _share_a_program(previous, recipe):
                     forget_programs()  # no later run needs them, and together they are large
-                share = 1 if recipe is self.recipes[-1] else _MAX_SHARE
+                fraction = 1 if recipe is self.recipes[-1] else _MAX_FRACTION
                 bar.set_description(recipe.name)
-                self.candidates.append(self._try(recipe, share * seconds_left, bar))
+                self.candidates.append(self._try(recipe, fraction * seconds_left, bar))
         if not self.trained:
             raise ValueError(f"every candidate failed, the first with {self.candidates[0].failure}")
 
@@ -265,7 +285,7 @@ class _Search:
         return _Trained(predictor, fit, outputs)
 
     def _measure_elapsed(self) -> float:
-        """Returns the seconds since the search began."""
+        """Returns the seconds since this run of `auto` began."""
         return time.monotonic() - self.start
 
 
@@ -291,6 +311,9 @@ def _check_arguments(datasets: Sequence[Dataset], seeds: Sequence[int], minutes:
     for dataset in datasets:
         if dataset.of in _COMMAND_FOR:
             advice = _COMMAND_FOR[dataset.of]
-            raise ValueError(f"auto is for labels of nodes and of whole graphs, not for {advice}")
+            raise ValueError(f"auto is for node-level and graph-level tasks, not for {advice}")
         if not np.any(dataset.val_mask):
-            raise ValueError("auto chooses its models on validation data, and this split has none")
+            raise ValueError(
+                "auto chooses its models on validation data, and this split has none; "
+                "make a validation set with data.split"
+            )

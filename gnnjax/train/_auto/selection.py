@@ -1,4 +1,4 @@
-"""Weighing an ensemble's members on validation data, by Caruana et al.'s greedy selection (2004).
+"""Weighting an ensemble's members on validation data, by Caruana et al.'s greedy selection (2004).
 
 A few examples would let the selection fit their noise. So it is repeated on bootstrap samples of
 them, and the weights are averaged. With very few, each sample also leaves out some candidates, so
@@ -29,7 +29,7 @@ def choose_members(
     Args:
         outputs: For each candidate [M, C]: its logits, or its values in the labels' units.
         labels: Those of the same M validation examples.
-        regression: Whether the labels are numbers.
+        regression: Whether the task is regression.
     """
     if regression:
         errors = np.stack([_standardise_errors(values, labels) for values in outputs])

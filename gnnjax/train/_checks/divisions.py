@@ -32,7 +32,7 @@ PADDING = Division(
     wrong_in_prediction=frozenset({"all"}),
     wrong_in_training=frozenset({"all"}),
     place="on a padded graph",
-    advice="keep to the rows in node_mask and edge_mask",
+    advice="use only the rows that node_mask and edge_mask select",
 )
 GRAPHS = Division(
     wrong_in_prediction=frozenset({"all", "real"}),

@@ -22,7 +22,7 @@ from gnnjax.train._engine import (
     predicts_by_layer,
 )
 
-_WAY_OUT = "If this is meant, pass check=False"
+_WAY_OUT = "If this is intended, pass check=False"
 
 
 def check_module(
@@ -51,23 +51,21 @@ def check_module(
         if forward.size_error is None:
             _check_mixing(objective, batches, given, division, forward, trace.passes[0])
         elif division is not PADDING:  # a padded graph has one size, so a module may depend on it
-            cause = "it fits only one number of rows"
-            advice = (
-                "take sizes from the arrays, and look the weights of single nodes up by node_ids"
-            )
+            cause = "it works only for one fixed number of rows"
+            advice = "take sizes from the arrays, and index per-node parameters by node_ids"
             _refuse(objective, division, cause, advice, forward.size_error)
 
 
 def _check_dropout(objective: Objective, forward: ForwardPass) -> None:
     """Refuses a model that has dropout, yet draws no random bits in its training pass.
 
-    A model whose `__call__` takes the mode, such as `train`, is never refused.
+    A model whose `__call__` takes the mode, such as `train`, always passes this check.
     """
     draws_bits = any(step.primitive.name == "random_bits" for step in steps(forward.jaxpr))
     if forward.has_dropout and not draws_bits and not takes_mode(objective.module):
         raise ValueError(
             f"{get_class_name(objective.module)} has dropout that stays off in training; let its "
-            "__call__ take the mode as train, training or deterministic, and hand that on. "
+            "__call__ take the mode as train, training or deterministic, and pass that on. "
             f"{_WAY_OUT}"
         )
 
@@ -174,8 +172,8 @@ def _describe_mixing(mixing: Mixing) -> str:
     if mixing.source:
         step += f" at {Path(summarize(mixing.source)).name}"
     effects = {
-        "all": f"takes in all the {mixing.rows}, the padding too",
-        "real": f"takes in all the {mixing.rows} that happen to be there",
+        "all": f"combines all the {mixing.rows}, including the padding",
+        "real": f"combines all the {mixing.rows} that are in the batch or on the device",
         "graph": "needs all of a graph's nodes",
         "unknown": "depends on the other rows",
     }

@@ -1,6 +1,6 @@
 """Tracing a model and its readout without running them.
 
-One set of traces serves two ends. Their hash tells whether a user's code has changed since it was
+One set of traces has two purposes. Their hash tells whether a user's code has changed since it was
 last compiled, and `check_module` reads from them how the module moves rows.
 """
 
@@ -69,7 +69,7 @@ class ModuleTrace(NamedTuple):
 
 
 def needs_tracing(objective: Objective, batches: Batches) -> bool:
-    """Tells whether the forward pass could have changed since a compile, or could be refused."""
+    """Tells whether the forward pass could have changed since a compile, or could fail a check."""
     # The library's own modules are right under any division, but may be deeper than a fan-out.
     return runs_user_code(objective) or isinstance(batches.sampler, NeighborSampler)
 
@@ -222,7 +222,7 @@ def _has_dropped(module: nn.Module, arguments: tuple, options: dict, output: Any
 
 
 def _describe_local_batch(batches: Batches, batch: DeviceBatch) -> DeviceBatch:
-    """Returns one device's part of a batch, with `ShapeDtypeStruct`s for arrays and no labels."""
+    """Returns one device's shard of a batch, with `ShapeDtypeStruct`s for arrays and no labels."""
     first_axis = 0 if batches.mesh is None else 1
 
     def describe(array: Any) -> jax.ShapeDtypeStruct:

@@ -15,7 +15,7 @@ def is_user_class(instance: Any) -> bool:
 
 
 def has_user_code(module: Any) -> bool:
-    """Tells whether a module is a user's, or has a user's function or module as a setting."""
+    """Tells whether a module is a user's, or has a user's function or module as an attribute."""
     if module is None:
         return False
     if is_user_class(module) or hasattr(module, "nnx_class"):

@@ -4,7 +4,7 @@ There are three ways to make a batch:
 
 - The whole graph lies on one device, and a batch only says which rows are its examples.
 - The whole graph is sharded over a mesh, and each device gets the examples of its own nodes.
-- A sampler cuts a small graph around the examples, one for each device.
+- A sampler extracts a subgraph around the examples, one for each device.
 """
 
 import copy
@@ -37,7 +37,7 @@ from gnnjax.train._engine.readout import EdgeRows
 Source: TypeAlias = jraph.GraphsTuple | Sampler
 Item = TypeVar("Item")
 _MAX_CUT_EXAMPLES = 4096  # how many examples prediction gives a cutter at once
-_MAX_END_FEATURES = 256  # each edge gets a copy of its ends', so wider ones would fill the memory
+_MAX_END_FEATURES = 256  # each edge gets a copy of its endpoints', so wider ones fill the memory
 
 
 @jax.tree_util.register_dataclass
@@ -81,11 +81,12 @@ class Batches:
         offers: The names of the `OFFERS` to add to them.
         uncut: The names of the inputs that are never sliced, since samplers supply their own.
         mesh: The devices, if there are several.
-        cutter: For a source that is a whole graph, a sampler that cuts out just the part on which
-            some nodes' outputs depend. It saves work, and does not change the number of updates.
+        cutter: For a source that is a whole graph, a sampler that extracts just the subgraph on
+            which some nodes' outputs depend. It saves work, and does not change the number of
+            updates.
         prepare: Whether to lay out the graph, or each mini-batch, for the fast kernels.
         trims: Whether the model takes a batch's `sampled_hops`.
-        hidden_edges: For a task of edges, their features, if the model's graph is without them.
+        hidden_edges: For an edge-level task, the edge features, if the model's graph lacks them.
     """
 
     source: Source
@@ -127,7 +128,7 @@ class Batches:
 
     @property
     def is_sharded(self) -> bool:
-        """Whether the whole graph is spread over a mesh, with some nodes on each device."""
+        """Whether the whole graph is sharded over a mesh, with some nodes on each device."""
         return self.mesh is not None and self.sampler is None
 
     @property
@@ -165,7 +166,7 @@ class Batches:
         return of_nodes
 
     def take_edges(self, edge_ids: np.ndarray) -> EdgeRows:
-        """Returns the ends of some edges, as nodes of the whole graph, with their features."""
+        """Returns the endpoints of some edges, as nodes of the whole graph, with their features."""
         return self._make_edge_rows(edge_ids, self._find_nodes(edge_ids))
 
     def make_full_batch(
@@ -224,7 +225,8 @@ class Batches:
                 sliced[name] = np.arange(len(batch.graph.n_node)) == 0
             elif name in self.user_inputs:
                 raise ValueError(
-                    f"inputs[{name!r}] cannot be cut: the batches lack {kind[:-1]}_ids"
+                    f"inputs[{name!r}] cannot be sliced, because the sampler's batches lack "
+                    f"{kind[:-1]}_ids"
                 )
         return batch.inputs | sliced
 
@@ -243,7 +245,7 @@ class Batches:
         groups += [np.zeros(0, int)] * (-len(groups) % self.num_devices)
 
         def cut(first: int, device: int) -> DeviceBatch:
-            # Each group has its own generator, since a process cuts only for its own devices.
+            # Each group has its own generator, since a process samples only for its own devices.
             index = first + device
             own_rng = np.random.default_rng([seed, index])
             return self._cut_batch(examples, groups[index], size, own_rng)
@@ -256,19 +258,19 @@ class Batches:
         return self.of not in ("edges", "graphs") and examples.rows.ndim == 1
 
     def _find_nodes(self, rows: np.ndarray) -> np.ndarray:
-        """Converts edges [M] to their ends [M, 2]. Other examples' `rows` stay as they are."""
+        """Converts edges [M] to their endpoints [M, 2]. Other examples' `rows` stay as they are."""
         if self.of != "edges":
             return rows
         return self._ends[rows]
 
     def _can_cut(self, examples: Examples) -> bool:
-        """Tells whether a batch of these examples can be cut out of the graph by `self.sampler`.
+        """Tells whether `self.sampler` can extract a subgraph for a batch of these examples.
 
         That needs a sampler or a cutter, and either examples that are single nodes or a mesh.
         """
         if self.sampler is None:
             return False
-        # Other examples touch most nodes, so cutting pays only as a way to use a mesh.
+        # Other examples touch most nodes, so a subgraph is useful only as a way to use a mesh.
         return self._are_nodes(examples) or self.mesh is not None
 
     def _make_batch(
@@ -277,7 +279,7 @@ class Batches:
         """Makes one batch of the chosen examples from the whole graph, padded to `size`.
 
         With a cutter, the batch holds only the nodes that those examples need, unless `every_node`
-        is set. A sharded batch ignores `size`, and is padded to the largest device's share.
+        is set. A sharded batch ignores `size`, and is padded to the largest device's shard.
         """
         if self._can_cut(examples) and not every_node:
             groups = np.array_split(example_ids, self.num_devices)
@@ -298,7 +300,7 @@ class Batches:
     ) -> DeviceBatch:
         """Makes one batch of the chosen examples on the graph that is sharded over the mesh.
 
-        `example_ids` index `examples`. Each device's share of them is padded to the largest share.
+        `example_ids` index `examples`. Each device's shard of them is padded to the largest shard.
         """
         placement, graph, inputs = self._whole_on_mesh
         if self._are_nodes(examples):
@@ -322,10 +324,10 @@ class Batches:
     def _cut_batch(
         self, examples: Examples, example_ids: np.ndarray, size: int, rng: np.random.Generator
     ) -> DeviceBatch:
-        """Has the sampler cut one device's small graph around the chosen examples.
+        """Has the sampler extract one device's subgraph around the chosen examples.
 
         `example_ids` index `examples`, and may be empty. They are padded to `size`, or for single
-        nodes to the small graph's number of targets if that is larger.
+        nodes to the subgraph's number of targets if that is larger.
         """
         sampler: Any = self.sampler
         # A device with no example runs on one that is masked out, since a norm of no rows is NaN.
@@ -376,7 +378,7 @@ class Batches:
         }
 
     def _make_edge_rows(self, edge_ids: np.ndarray, ends: np.ndarray) -> EdgeRows:
-        """Joins some edges' `ends` in a batch to their features, which are padded to match."""
+        """Joins some edges' endpoints in a batch to their features, which are padded to match."""
         size = len(ends)
         end_features = None
         if self._narrow_features is not None:
@@ -467,9 +469,11 @@ class Batches:
         """Refuses a source, a mesh and a kind of example that do not go together."""
         is_divided = self.are_mini_batches or self.mesh is not None
         if self.of == "graphs" and is_divided and not isinstance(self.source, GraphSampler):
-            raise TypeError("mini-batches and meshes take whole graphs from a sample.GraphSampler")
+            raise TypeError(
+                "a graph-level task needs a sample.GraphSampler to use mini-batches or a mesh"
+            )
         if self.is_sharded and self.prepare:
-            raise ValueError("prepare does not apply to a graph that is spread over a mesh")
+            raise ValueError("prepare does not apply to a graph that is sharded over a mesh")
         if self.are_mini_batches and self.source.batch_size % self.num_devices:
             size = self.source.batch_size
             raise ValueError(

@@ -1,4 +1,4 @@
-"""A Linen or NNX model as a class and its settings, so that it can be built again."""
+"""A Linen or NNX model as a class and its hyperparameters, so that it can be built again."""
 
 import dataclasses
 import functools
@@ -14,7 +14,7 @@ from gnnjax._networks.calling import get_constructor_signature, is_nnx, list_set
 class Blueprint:
     """A model's class and its constructor's arguments.
 
-    Recipes and `fit_many` use it to change settings, and to draw new weights for each seed.
+    Recipes and `fit_many` use it to change hyperparameters, and to initialise each seed's weights.
     """
 
     module_class: Any
@@ -55,11 +55,11 @@ class Blueprint:
 
     @property
     def setting_names(self) -> list[str]:
-        """The names of all the settings that the class takes, whether they are set or not."""
+        """The names of all the class's hyperparameters, whether they are set or not."""
         return list_setting_names(self.module_class)
 
     def build(self, **changes: Any) -> nn.Module:
-        """Builds a Linen module with some settings changed. Its `init` draws the weights."""
+        """Builds a Linen module with some hyperparameters changed. Its `init` draws the weights."""
         settings = {**self.settings, **changes}
         if not is_nnx(self.module_class):
             return self.module_class(**settings, parent=None)

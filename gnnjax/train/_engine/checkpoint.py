@@ -30,7 +30,7 @@ class Checkpoint:
 
     Args:
         path: The file.
-        identity: The digest of the job's data and settings.
+        identity: The digest of the job's data and hyperparameters.
         covers_program: Also require the same compiled program and first state, and so the same
             code of the user's: the model and its initializers, the loss and the optimizer.
     """
@@ -55,7 +55,7 @@ class Checkpoint:
         """
         program = None
         if self._covers_program:
-            # Some settings show only in the first state, such as an injected learning rate.
+            # Some hyperparameters show only in the first state, such as an injected learning rate.
             program = (lower().as_text(), fresh)
         job_digest = digest((self._identity, program))
         max_wait = patience or np.inf
@@ -79,7 +79,7 @@ class Checkpoint:
         state = _restore_state(leaves, fresh)
         if state.epoch > epochs or max_wait < min(float(saved_patience), int(state.epoch)):
             raise ValueError(
-                f"{self.path} has run {state.epoch} epochs, and this fit could stop before; "
+                f"{self.path} has run {state.epoch} epochs, and this fit could stop earlier; "
                 "raise epochs and patience to what they were, or choose another path"
             )
         return state, dict(sorted(arrays.items()))

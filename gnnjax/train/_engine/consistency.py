@@ -13,14 +13,17 @@ from gnnjax.train._engine.batches import DeviceBatch
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Consistency:
-    """A loss on every node, labelled or not: predict under dropout what you predict without it.
+    """Consistency regularisation, an auxiliary loss on all the nodes, whether labelled or not.
 
-    It is the mean squared distance between the training pass's probabilities and a sharpened copy
-    of the model's own, as in Feng et al.'s random neural networks (2020).
+    It teaches the model to predict the same with dropout as without it. The loss is the mean
+    squared distance between the class probabilities with dropout and a sharpened copy of those
+    without, as in Feng et al.'s graph random neural networks (2020). Pass it to `fit` as
+    `consistency=`. It needs full-batch node classification.
 
     Attributes:
-        weight: What multiplies it.
-        temperature: Divides the logits of the copy. Below 1 it sharpens them.
+        weight: The factor by which this loss is multiplied before it is added to the task's.
+        temperature: The number by which the logits without dropout are divided. A value below 1
+            sharpens their probabilities.
     """
 
     weight: Scalar = 1.0

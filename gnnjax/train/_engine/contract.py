@@ -1,6 +1,6 @@
 """How training calls a module, and what the module may give back.
 
-docs/modules.md states this contract for users. It holds for models and for readouts alike.
+docs/reference/contract.md states this contract for users. It holds for models and readouts alike.
 """
 
 from collections.abc import Collection, Mapping
@@ -85,8 +85,8 @@ def sum_auxiliary_losses(sown: Mapping[str, Any]) -> jax.Array | None:
     for path, loss in jax.tree.leaves_with_path(sown):
         if np.size(loss) != 1:
             raise ValueError(
-                f"the further loss {jax.tree_util.keystr(path[:-1] or path)} must be one number, "
-                f"got shape {list(loss.shape)}; take its mean over the real rows"
+                f"the auxiliary loss {jax.tree_util.keystr(path[:-1] or path)} must be one number, "
+                f"got shape {list(loss.shape)}; take its mean over the rows that are not padding"
             )
         losses.append(jnp.reshape(loss, ()))
     if not losses:

@@ -89,8 +89,8 @@ def infer_row_kind(
     if len(kinds) > 1:
         prefixes = " or ".join(kind.removesuffix("s") + "_" for kind in kinds)
         raise ValueError(
-            f"inputs[{name!r}] may have a row for each of the {' or of the '.join(kinds)}, which "
-            f"are as many; begin its name with {prefixes}"
+            f"inputs[{name!r}] could have a row for each of the {' or of the '.join(kinds)}, since "
+            f"their numbers are equal; begin its name with {prefixes}"
         )
     return kinds[0]
 

@@ -128,7 +128,7 @@ def _iterate_blocks(batches: Batches, edge_inputs: Inputs) -> Iterator[_Block]:
 def _choose_device(made: Any, layer: _Layer) -> jax.Device:
     """Returns the accelerator if a layer's arrays fit there, and otherwise the host's CPU.
 
-    `made` has the shapes of the tables and of the output. They are refused if they fit nowhere.
+    `made` has the shapes of the tables and of the output. If they fit nowhere, it raises an error.
     """
     made_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(made))
     limit = device_limit()

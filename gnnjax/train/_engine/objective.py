@@ -80,7 +80,7 @@ class Objective:
 
     @property
     def model(self) -> nn.Module:
-        """The model to call: `module`, with the traced settings put back."""
+        """The model to call: `module`, with the traced hyperparameters put back."""
         if not self.traced_settings:
             return self.module
         return self.module.clone(**self.traced_settings)
@@ -198,7 +198,7 @@ class Objective:
         key: Key | None = None,
         shared: bool = False,
     ) -> Any:
-        """Runs a method on each device's part of the batch, and stacks the results by device.
+        """Runs a method on each device's shard of the batch, and stacks the results by device.
 
         The method gets the `key`, if there is one: a different one on each device, unless `shared`.
         It is called unbound, as `method(objective, batch, variables[, key])`. With no mesh, the
@@ -287,7 +287,7 @@ class Objective:
         return terms, updated
 
     def _predict_on_device(self, batch: DeviceBatch, variables: Variables, *, embed: bool) -> tuple:
-        """Computes what `predict_batch` returns, for one device's part of the batch.
+        """Computes what `predict_batch` returns, for one device's shard of the batch.
 
         That is (results, example ids, mask). The results are the readout's outputs for graphs and
         edges, and otherwise the model's rows at the examples. With `embed`, the rows are the sown
@@ -335,7 +335,7 @@ class Objective:
         """Extracts the rows from the model's output, and checks that there are enough of them.
 
         The result has a row for each node, or at least for the first `batch.num_targets` if that is
-        set. For a task of graphs with no readout, it has a row for each graph.
+        set. For a graph-level task with no readout, it has a row for each graph.
         """
         # Without this check, JAX would clamp an index beyond the last row and say nothing.
         rows = self.task.read(output)
@@ -387,9 +387,9 @@ class Objective:
     def _make_readout_arguments(self, batch: DeviceBatch, rows: jax.Array) -> tuple[tuple, Inputs]:
         """Returns the positional and the keyword arguments with which the readout is called.
 
-        For a task of graphs, the one positional argument is the graph with `rows` as its nodes.
+        For a graph-level task, the one positional argument is the graph with `rows` as its nodes.
         Otherwise there is one array of rows for each node of an example, so two for pairs. An
-        edge's features follow the rows of its two ends.
+        edge's features follow the rows of its two endpoints.
         """
         if self.task.of == "graphs":
             return (batch.graph._replace(nodes=rows),), select_named_arguments(

@@ -131,7 +131,7 @@ def _read_out_block(
 ) -> jax.Array:
     """Applies the readout to one block of examples, given the model's rows for all the nodes.
 
-    `rows` holds indices into `node_rows`: [M] for nodes, or [M, 2] for pairs and edges' ends.
+    `rows` holds indices into `node_rows`: [M] for nodes, or [M, 2] for pairs and edges' endpoints.
     """
     return _call_readout(objective, variables, rows, *gather_example_rows(node_rows, rows))
 
@@ -150,8 +150,8 @@ def _call_readout(
 ) -> jax.Array:
     """Applies the task's readout, in evaluation mode, to rows that have no padding.
 
-    `rows` is one array [M, D] for examples that are nodes, or two for the ends of pairs. For edges,
-    their features follow those two, and `examples` supplies the `end_features`.
+    `rows` is one array [M, D] for examples that are nodes, or two for the endpoints of pairs. For
+    edges, their features follow those two, and `examples` supplies the `end_features`.
     """
     options = select_readout_options(objective.task, examples, jnp.ones(len(rows[0]), bool))
     outputs, _ = apply_readout(objective.task, variables, rows, options)

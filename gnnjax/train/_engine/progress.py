@@ -22,14 +22,17 @@ from gnnjax.train._engine.steps import StepInputs, TrainState
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Fit:
-    """What training returns.
+    """The result of training: the best epoch's variables, and the history of all the epochs.
 
     Attributes:
-        variables: The model's variables after the best epoch, ready for `model.apply`; and for
-            `train.predict`, those of the task's readout and the units of its targets.
-        history: Arrays with an entry for each epoch run: "train_loss"; with a validation set,
-            "val_loss", "val_score" and whatever validation selects, such as an ODE's "time".
-        best_epoch: The index of the best epoch in those arrays.
+        variables: The Linen variables after the best epoch, ready for `model.apply` and
+            `train.predict`. They also hold the task's readout and the scale of any regression
+            targets.
+        history: A dict of arrays with one entry per epoch. It has `"train_loss"`, and with a
+            validation set also `"val_loss"`, `"val_score"` and any value that validation selects,
+            such as an ODE's `"time"`.
+        best_epoch: The index of the best epoch in those arrays, or of the last epoch if there was
+            no validation set.
     """
 
     variables: Variables

@@ -1,4 +1,4 @@
-"""A task's share of the trained variables: its readout's, and the units of its targets.
+"""The trained variables that belong to a task: its readout's, and the units of its targets.
 
 One dict of variables holds the model's and the task's. In each collection, the readout's lie under
 `task.readout_name`, beside the model's top-level names.
@@ -29,7 +29,7 @@ class EdgeRows:
     Attributes:
         ends: [M, 2], each edge's sender and receiver.
         features: Their rows of `graph.edges`, which may be None or a tree.
-        end_features: [M, 2, F], the ends' rows of `graph.nodes`, or None.
+        end_features: [M, 2, F], the endpoints' rows of `graph.nodes`, or None.
     """
 
     ends: Tensor

@@ -97,7 +97,7 @@ def init_state(
     for name, value in hyperparameters.items():
         if not optax.tree_utils.tree_get_all_with_path(optimizer, name):
             raise ValueError(
-                f"{name} is neither a setting of the model nor a hyperparameter of the optimizer; "
+                f"{name} is neither a field of the model nor a hyperparameter of the optimizer; "
                 "build the optimizer with optax.inject_hyperparams"
             )
         optimizer = optax.tree_utils.tree_set(optimizer, **{name: value})

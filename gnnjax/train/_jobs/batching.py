@@ -108,8 +108,8 @@ def _check_context(
             is_sliced = isinstance(value, Context) and is_divided
         if is_sliced:
             raise ValueError(
-                f"inputs[{name!r}]: a context holds indices of nodes, so it cannot be cut as an "
-                "input; give it to a sample.ContextSampler or a GraphSampler"
+                f"inputs[{name!r}]: a context holds indices of nodes, so it cannot be sliced like "
+                "other inputs; give it to a sample.ContextSampler or a GraphSampler"
             )
 
     has_context = "context" in inputs or getattr(source, "context", None) is not None

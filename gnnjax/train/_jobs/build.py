@@ -1,4 +1,4 @@
-"""Building a job from a model, a task, labels and settings."""
+"""Building a job from a model, a task, labels and hyperparameters."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -109,7 +109,7 @@ def build_job(
 
 
 def identify_job(job: Job) -> bytes:
-    """Hashes the data and the settings that a job's checkpoint must have been made with."""
+    """Hashes the data and the hyperparameters that a job's checkpoint must have been made with."""
     objective = job.objective
     batches = job.batches
     sampling = [getattr(batches.sampler, x, None) for x in ("batch_size", "fanout", "context")]
@@ -148,7 +148,7 @@ def _make_objective(
 
     `traced_settings` names the model's numeric fields to pass as data, so that runs which differ
     only in those share a compiled program. They stay fixed if a user's code needs plain numbers.
-    With `check` false, a module that would be wrong on these batches is not refused.
+    With `check` false, the module is traced but not checked.
     """
     batch = next(draw_epoch(task, batches, train, np.random.default_rng(0)))
 
@@ -164,7 +164,8 @@ def _make_objective(
     if not runs_user_code(plain):
         return inspect(plain).replace(**as_data)
 
-    # A user's code is traced with the settings as data, to keep their values out of its digest.
+    # A user's code is traced with the hyperparameters as data, to keep their values out of its
+    # digest.
     infer_shapes(plain, batch, variables)  # lets the model check the values while it can see them
     try:
         return inspect(plain.replace(**as_data))
@@ -216,6 +217,6 @@ def _check_consistency(consistency: Consistency, task: Task, batches: Batches) -
             f"consistency needs a weight of 0 or more and a temperature above 0, got {consistency}"
         )
     if not isinstance(task, Classes) or task.of != "nodes" or task.readout is not None:
-        raise ValueError("consistency is for classes of nodes, with no readout")
+        raise ValueError("consistency is for node classification, with no readout")
     if batches.are_mini_batches or (batches.cutter is not None and batches.mesh is not None):
         raise ValueError("consistency needs every node in each step, so it cannot use mini-batches")

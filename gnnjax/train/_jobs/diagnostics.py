@@ -10,7 +10,7 @@ from gnnjax.train._engine import Fit, Job, get_val_score
 from gnnjax.train._jobs.metrics import score_baseline, try_baseline
 
 warn = logging.getLogger("gnnjax").warning
-_USE_REGRESSION = "to predict numbers, give --regression, or task=tasks.Values()"
+_USE_REGRESSION = "for regression, pass --regression, or task=tasks.Values()"
 _MAX_NUMBERED_CLASSES = 10  # that are taken for classes however few examples they have
 
 
@@ -39,7 +39,7 @@ def warn_of_odd_labels(job: Job, class_names: Sequence[object] | None = None) ->
 
 
 def describe_failure_to_learn(job: Job, fit: Fit) -> str | None:
-    """Returns a warning if a fit validates no better than a constant guess, and otherwise None."""
+    """Returns a warning if a fit validates no better than the constant baseline, or else None."""
     objective = job.objective
     if job.val is None:
         return None
@@ -56,18 +56,18 @@ def describe_failure_to_learn(job: Job, fit: Fit) -> str | None:
     if gain > margin:
         return None
 
-    guess = "one guess for all"
+    constant = "the constant baseline"
     advice = ""
     if isinstance(objective.task, Classes):
-        guess = "always guessing the majority"
+        constant = "always predicting the majority class"
         advice = (
-            "; if a class is rare, weigh it, by --set class_weights=balanced or "
+            "; if a class is rare, weight it with --set class_weights=balanced or "
             'tasks.Classes(weights="balanced"), and score by macro_f1 or average_precision'
         )
-    verdict = f"does no better than {guess}"
+    verdict = f"does no better than {constant}"
     if is_accuracy and gain > 0.5 * one_example:
-        verdict = f"beats {guess} by only one validation example, which may be luck"
+        verdict = f"beats {constant} by only one validation example, which may be luck"
     return (
         f"the model {verdict}: its validation {objective.metric_name} is {score:.3g}, "
-        f"beside {baseline:.3g}{advice}"
+        f"against {baseline:.3g}{advice}"
     )

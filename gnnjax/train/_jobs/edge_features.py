@@ -26,8 +26,8 @@ def make_task_batches(
 ) -> Batches:
     """Calls `make_batches`, for any task.
 
-    In a task of edges, `graph.edges` are features, such as an amount that may be negative. If the
-    model's hooks say that it takes weights, only the readout gets them.
+    In an edge-level task, `graph.edges` are features, such as an amount that may be negative. If
+    the model's hooks say that it takes weights, only the readout gets them.
     """
     if getattr(task, "of", None) != "edges":  # `make_batches` refuses what is no task
         return make_batches(model, task, source, inputs, mesh, prepare)
@@ -53,9 +53,9 @@ def hide_edge_features(model: nn.Module, source: Source) -> Source:
         return graph._replace(edges=None)
     if isinstance(source, ContextSampler) and hooks.smoothed:
         raise ValueError(
-            "a ContextSampler takes graph.edges for weights when it smooths, and in a task of "
-            f"edges they are features; give {get_class_name(model)} the whole graph, or a "
-            "residual that needs no smoothing"
+            "a ContextSampler uses graph.edges as weights when it smooths, but with edge labels "
+            f"they are features; give {get_class_name(model)} the whole graph, or a residual that "
+            "needs no smoothing"
         )
     sampler = copy.copy(source)
     sampler.graph = graph._replace(edges=None)

@@ -23,7 +23,7 @@ def choose_metric(
     objective: Objective, metric: str | Metric | None, train: Examples, val: Examples | None
 ) -> Metric | None:
     """Resolves `fit`'s `metric` argument to a metric, or to None for the loss."""
-    # The task also checks here that each part's labels fit the number of outputs.
+    # The task also checks here that each split's labels fit the number of outputs.
     offered = objective.task.metrics(train, objective.width)
     if val is not None:
         offered = objective.task.metrics(val, objective.width)
@@ -53,11 +53,11 @@ def check_metric(objective: Objective, examples: Examples, mask_name: str) -> No
     if objective.needs_ranks:
         if not objective.task.can_rank:
             raise ValueError(
-                f"{chosen} is for links, or a task that overrides rank; "
+                f"{chosen} is for link prediction, or a task that overrides rank; "
                 f"choose from {', '.join([*offered, 'loss'])}"
             )
         if objective.width != 1:
-            raise ValueError(f"{chosen} ranks by one output a pair, not by {objective.width}")
+            raise ValueError(f"{chosen} ranks by one output per pair, not by {objective.width}")
         return
 
     is_built_in = chosen in METRICS and METRICS[chosen] == objective.metric
@@ -114,7 +114,7 @@ def try_baseline(score: Callable[..., Result], *arguments: Any) -> Result | None
 
 
 def score_baseline(objective: Objective, train: Examples, examples: Examples) -> float | None:
-    """Scores the task's constant guess, such as the majority class, or returns None without one."""
+    """Scores the task's constant baseline, such as the majority class, or returns None."""
     if objective.needs_ranks:
         return None
     guess = objective.task.guess(train, objective.width)
@@ -127,9 +127,9 @@ def score_baseline(objective: Objective, train: Examples, examples: Examples) ->
 def score_heuristic(
     objective: Objective, graph: jraph.GraphsTuple, train: Examples, parts: dict[str, Examples]
 ) -> tuple[str, dict[str, float]] | None:
-    """Scores the task's method with no learning on the "val" and "test" `parts` that there are.
+    """Scores the task's heuristic baseline on the splits in `parts`, which are "val" and "test".
 
-    It returns the method's name and each part's score, or None if there is no such method.
+    It returns the baseline's name and each split's score, or None if the task has no such baseline.
     """
     if not parts or objective.metric is None:
         return None
@@ -162,11 +162,11 @@ def _name_test_metrics(objective: Objective, test: Examples) -> dict[str, Metric
 def _score_ranking_heuristic(
     objective: Objective, graph: jraph.GraphsTuple, train: Examples, parts: dict[str, Examples]
 ) -> tuple[str, dict[str, float]] | None:
-    """Scores the task's method with no learning, by a metric that needs ranks.
+    """Scores the task's heuristic baseline by a metric that needs ranks.
 
-    It returns (the method's name, {part: score}), or None if the task has no such method. `parts`
+    It returns (the baseline's name, {split: score}), or None if the task has none. `parts`
     maps "val" and "test", in that order, to their examples. Each is ranked with `train` and the
-    earlier parts as known links.
+    earlier splits as known links.
     """
     heuristic = objective.task.ranking_heuristic(graph)
     if heuristic is None:

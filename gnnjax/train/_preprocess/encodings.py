@@ -1,6 +1,6 @@
 """Positional and structural encodings, and how a saved run carries them over to a grown graph.
 
-Return probabilities can be computed on any graph. Eigenvectors and node identities belong to the
+Return probabilities can be computed on any graph. Eigenvectors and one-hot node ids belong to the
 training graph, so they are saved, and are looked up by node id in any later graph.
 """
 
@@ -35,7 +35,7 @@ def fit_positions(
     if not (width or options.identities):
         return {}
     if width and len(graph.n_node) > 1:
-        raise ValueError("eigenvectors belong to one graph; for many graphs, set walk_steps")
+        raise ValueError("eigenvectors apply to a single graph; for many graphs, set walk_steps")
 
     rows = np.zeros((num_nodes, 0), np.float32)
     if width:
@@ -47,7 +47,7 @@ def fit_positions(
 def add_encodings(
     options: PreprocessOptions, graph: jraph.GraphsTuple, ids: tuple | None, positions: Positions
 ) -> jraph.GraphsTuple:
-    """Appends eigenvectors, node identities and return probabilities to the nodes' features."""
+    """Appends eigenvectors, one-hot node ids and return probabilities to the nodes' features."""
     encodings = []
     if positions:
         matrix = adjacency(graph)
@@ -61,7 +61,7 @@ def add_encodings(
         return graph
     if not is_float(graph.nodes):
         raise ValueError(
-            "eigenvectors, walk_steps and identities go beside floating-point features"
+            "eigenvectors, walk_steps and identities need floating-point node features"
         )
     nodes = as_stored(stack_columns(to_matrix(graph.nodes), *encodings))
     return graph._replace(nodes=nodes.astype(graph.nodes.dtype))

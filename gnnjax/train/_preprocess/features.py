@@ -262,14 +262,14 @@ def _encode_categories(name: str, table: Any, scaling: Scaling) -> Any:
     columns = np.atleast_2d(np.asarray(table).T) if _is_integer(table) else ()
     if len(columns) != num_columns:
         raise ValueError(
-            f"graph.{name} must hold integer types in {num_columns} column(s), as in training"
+            f"graph.{name} must hold integer categories in {num_columns} column(s), as in training"
         )
     blocks = []
     for index, column in enumerate(columns):
         known = scaling[f"{name}_type_{index}"]
-        check_fits(f"one feature for each type in graph.{name}", 5 * len(column) * len(known))
+        check_fits(f"a one-hot encoding of graph.{name}", 5 * len(column) * len(known))
         blocks.append(column[:, None] == known)
         new = np.setdiff1d(column, known)
         if len(new):
-            _logger.warning(f"graph.{name}: the types {new} are new, so they are taken as missing")
+            _logger.warning(f"graph.{name}: the categories {new} are new, so they count as missing")
     return np.hstack(blocks, dtype=np.float32)

@@ -31,7 +31,7 @@ def fit_labels(options: PreprocessOptions, dataset: Dataset) -> dict[str, np.nda
     and "label_scales" [folds, C].
     """
     if dataset.of != "nodes":
-        raise ValueError(f"label_hops is for labels of nodes, not of {dataset.of}")
+        raise ValueError(f"label_hops is for node labels, but these labels are on {dataset.of}")
     numbers_per_hop = len(dataset.train_mask) * (dataset.num_classes + 1)
     # Each entry's float32 columns are copied once, and the walks take about four more such tables.
     check_fits("label_hops", 4 * numbers_per_hop * (2 * len(options.label_hops) + 4))
@@ -139,8 +139,8 @@ def _find_known_labels(
     known = np.flatnonzero(~np.isnan(targets).all(axis=1))
     if len(known) == 0:
         raise OtherGraphError(
-            "the model reads the labels of nearby nodes, and none is known in this graph; give "
-            "some as the data set's training labels, or by --label"
+            "the model uses the labels of nearby nodes as features, and none is known in this "
+            "graph; give some as the data set's training labels, or with --label"
         )
     return known, targets[known]
 
@@ -152,7 +152,10 @@ def _read_targets(
     labels = np.asarray(data.labels)[np.flatnonzero(data.train_mask)]
     is_other_kind = not data.regression and labels.ndim != fitted["labels"].ndim
     if data.regression != options.regression or is_other_kind:
-        raise ValueError("these labels are of another kind than those the model was trained on")
+        raise ValueError(
+            "these labels are of another kind (single-label, multi-label or regression) than "
+            "those that the model was trained on"
+        )
     own_targets = _make_targets(labels, data.num_classes, data.regression)
     own_names = _spell_names(data.class_names, data.num_classes)
     width = fitted["label_shifts"].shape[1]

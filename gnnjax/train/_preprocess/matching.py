@@ -14,7 +14,16 @@ _MAX_SAVED_EDGES = 4096
 
 
 class OtherGraphError(ValueError):
-    """The error for a graph that lacks what a model knew of the one that it was trained on."""
+    """The error for a graph that lacks the nodes or the labels that a transductive model needs.
+
+    Attributes:
+        reason: The message without any `recipe_advice`. An ensemble reports only this, since the
+            user does not choose its members' recipes.
+    """
+
+    def __init__(self, reason: str, recipe_advice: str = "") -> None:
+        super().__init__(f"{reason}. {recipe_advice}" if recipe_advice else reason)
+        self.reason = reason
 
 
 def make_fingerprint(graph: jraph.GraphsTuple, ids: tuple | None) -> dict[str, np.ndarray]:
@@ -46,9 +55,10 @@ def match_nodes(
     num_kept = matrix[edges[:, 0], edges[:, 1]].sum() if len(edges) else 0
     if len(known) < 0.5 * num_saved or num_kept < 0.8 * len(edges):
         raise OtherGraphError(
-            f"the model knows its nodes by their place in the graph that it was trained on, and "
-            f"this is another: it has {len(known):,} of those {num_saved:,} node ids, and "
-            f"{num_kept / max(len(edges), 1):.0%} of the edges between them. Give the nodes their "
-            "ids, or train a model for other graphs with eigenvectors=0 and identities=false"
+            "the model is transductive, so it needs its training graph, and this is another: it "
+            f"has {len(known):,} of the {num_saved:,} training node ids, and "
+            f"{num_kept / max(len(edges), 1):.0%} of the edges between them. If it is the same "
+            "graph, give its nodes the ids that they had in training",
+            "For other graphs, train an inductive model with eigenvectors=0 and identities=false",
         )
     return known, saved

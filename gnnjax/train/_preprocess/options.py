@@ -26,10 +26,10 @@ class PreprocessOptions:
         module: The model. Only the names of its arguments are read, to choose its inputs.
         use_edges: The model or the readout reads `graph.edges` as features.
         edge_weights: As in `nn.Hooks`.
-        of: What the labels are of, as in `Dataset`.
+        of: Whether the labels are on nodes, edges, pairs or graphs, as in `Dataset`.
         encode_features: As in `nn.Hooks`.
         reads_edges: As in `nn.Hooks`.
-        regression: Whether the labels are numbers.
+        regression: Whether the task is regression.
         class_names: The names of the classes or of the targets, if they have any.
         context: How to make the model's context, or None if it takes none.
     """
@@ -58,7 +58,7 @@ class PreprocessOptions:
 
     @property
     def labels_edges(self) -> bool:
-        """Whether the labels are of edges, so that `graph.edges` are never weights."""
+        """Whether the labels are on edges, so that `graph.edges` are never weights."""
         return self.of == "edges"
 
     @property

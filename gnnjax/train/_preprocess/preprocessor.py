@@ -34,7 +34,9 @@ from gnnjax.train._preprocess.views import Views, add_views, fit_views
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Preprocessed:
-    """A model's arguments: call it as `model.apply(variables, graph, **inputs)`.
+    """A model's arguments after preprocessing, as `Predictor.preprocess` returns them.
+
+    Call the model with them as `model.apply(variables, graph, **inputs)`.
 
     Attributes:
         graph: The graph, with its features encoded and scaled.
@@ -173,7 +175,7 @@ class Preprocessor:
         if schema is not None and self.schema is not None:
             if not agrees(self.schema, schema):
                 raise ValueError(
-                    "these features were not made as the model's were; "
+                    "these features were not encoded as the training features were; "
                     "read them with schema=predictor.schema"
                 )
             graph = fill_gaps(graph, self.schema)  # missing values get training's means
@@ -207,7 +209,7 @@ def _gather_arguments(
     context, for a model that needs one.
     """
     if not options.reads_edges and options.of in ("nodes", "graphs"):
-        graph = remove_edges(graph)  # only a task of edges or of links still needs them
+        graph = remove_edges(graph)  # only edge labels and link prediction still need them
     context = make_context_inputs(options, graph, progress)
     return Preprocessed(graph, context | _select_inputs(options, getattr(data, "inputs", {})))
 
@@ -271,7 +273,7 @@ def _select_inputs(options: PreprocessOptions, offered: Inputs) -> Inputs:
     """Returns those of a data set's inputs that the model names.
 
     Names in `OFFERS` are left out. Unless `options.keep_edges`, an input whose name starts with
-    "edge" is cut to zero rows.
+    "edge" is sliced to zero rows.
     """
     candidates = {name: value for name, value in offered.items() if name not in OFFERS}
     selected = select_named_arguments(options.module, **candidates)
@@ -284,8 +286,11 @@ def _select_inputs(options: PreprocessOptions, offered: Inputs) -> Inputs:
 def _describe_types(types: Types | None) -> str:
     """Describes a graph's node types and relations, for an error message."""
     if types is None:
-        return "a graph with no types"
-    return f"the types {types.nodes} with {types.widths} features, and the relations {types.edges}"
+        return "a homogeneous graph"
+    return (
+        f"the node types {types.nodes} with {types.widths} features, "
+        f"and the relations {types.edges}"
+    )
 
 
 def _lists_to_tuples(value: Any) -> Any:

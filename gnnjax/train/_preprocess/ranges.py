@@ -12,7 +12,7 @@ import scipy.sparse
 from gnnjax.graph._sparse import dense
 
 Matrix: TypeAlias = np.ndarray | scipy.sparse.csr_array
-_MARGIN = 0.05  # how far beyond its range a value may end up, as a share of that range
+_MARGIN = 0.05  # how far beyond its range a value may end up, as a fraction of that range
 # Of rows like n others, about 2 in n lie beyond those others' range. Many more show a shift.
 _SHIFTED_ROWS_IN_N = 20
 
@@ -25,7 +25,7 @@ def measure_ranges(matrix: Matrix) -> tuple[np.ndarray, np.ndarray]:
 
 
 def limit_to_ranges(matrix: Matrix, least: np.ndarray, greatest: np.ndarray) -> Matrix:
-    """Returns the matrix with the values beyond their column's range drawn in, in their order.
+    """Returns the matrix with values beyond their column's range clipped softly, in order.
 
     Values within it stay as they are, and so does a matrix that has no others.
     """
@@ -37,14 +37,16 @@ def limit_to_ranges(matrix: Matrix, least: np.ndarray, greatest: np.ndarray) -> 
         return matrix
     if isinstance(matrix, np.ndarray):
         limited = matrix.astype(np.float64)
-        limited[:, columns] = _draw_in(limited[:, columns], least[columns], greatest[columns])
+        limited[:, columns] = _soft_clip(limited[:, columns], least[columns], greatest[columns])
         return limited
 
     # A zero that is not stored is a value too, and lies beyond a range such as that of years.
-    zeros = _draw_in(np.zeros(len(least)), least, greatest)
+    zeros = _soft_clip(np.zeros(len(least)), least, greatest)
     limited = matrix.astype(np.float64)
     of_values = limited.indices
-    limited.data = _draw_in(limited.data, least[of_values], greatest[of_values]) - zeros[of_values]
+    limited.data = (
+        _soft_clip(limited.data, least[of_values], greatest[of_values]) - zeros[of_values]
+    )
     ones = scipy.sparse.csr_array(np.ones((matrix.shape[0], 1)))
     return limited + ones @ scipy.sparse.csr_array(zeros[None])
 
@@ -65,8 +67,8 @@ def is_shifted(training: Matrix, others: Matrix) -> bool:
     return bool(counts.max(initial=0) > _SHIFTED_ROWS_IN_N * others.shape[0] / training.shape[0])
 
 
-def _draw_in(values: np.ndarray, least: np.ndarray, greatest: np.ndarray) -> np.ndarray:
-    """Returns the values with those beyond a range pressed into its margin, keeping their order."""
+def _soft_clip(values: np.ndarray, least: np.ndarray, greatest: np.ndarray) -> np.ndarray:
+    """Returns the values with those beyond a range clipped into its margin, keeping their order."""
     inside = np.clip(values, least, greatest)
     beyond = values - inside
     margin = _MARGIN * (greatest - least)

@@ -80,5 +80,5 @@ def _check_features(graph: jraph.GraphsTuple) -> None:
     """Refuses features that are not floating-point, which no view can stand beside."""
     if not is_float(graph.nodes):
         raise ValueError(
-            "structure, smoothing_hops and label_hops go beside floating-point features"
+            "structure, smoothing_hops and label_hops need floating-point node features"
         )

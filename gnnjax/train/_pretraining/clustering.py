@@ -8,7 +8,17 @@ from gnnjax.graph._check import check_finite
 
 
 def cluster(embeddings: Tensor, num_clusters: int, *, seed: int = 0) -> np.ndarray:
-    """Each row's cluster [N]: the best of ten runs of k-means. It needs the `cluster` extra.
+    """Clusters embeddings with k-means, and keeps the best of ten initialisations.
+
+    It needs the `cluster` extra, which installs scikit-learn.
+
+    Args:
+        embeddings: `[N, D]`, such as the result of `embed`.
+        num_clusters: The number of clusters, which is at most N.
+        seed: The seed of the initialisations.
+
+    Returns:
+        A NumPy array `[N]` with the index of each row's cluster.
 
     Examples:
         >>> found = gnnjax.train.cluster(np.array([[0.0], [0.1], [5.0], [5.1]]), 2)
@@ -25,9 +35,18 @@ def cluster(embeddings: Tensor, num_clusters: int, *, seed: int = 0) -> np.ndarr
 
 
 def cluster_scores(clusters: Tensor, labels: Tensor) -> dict[str, float]:
-    """The adjusted Rand index, adjusted mutual information, homogeneity and completeness.
+    """Scores a clustering against the true classes. It needs the `cluster` extra.
 
-    Nodes with label -1 are left out.
+    Args:
+        clusters: `[N]`, each node's cluster, such as the result of `cluster`.
+        labels: `[N]`, each node's class. Nodes with the label -1 are ignored.
+
+    Returns:
+        A dict with the keys `"adjusted_rand"`, `"adjusted_mutual_info"`, `"homogeneity"` and
+            `"completeness"`, as scikit-learn defines those scores.
+
+    Raises:
+        ValueError: No node has a label.
     """
     check_array("clusters", clusters, "integer", N=None)
     check_array("labels", labels, "integer", N=len(clusters))

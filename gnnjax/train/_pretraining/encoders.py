@@ -33,16 +33,25 @@ def transfer(
     same_features: bool = True,
     seed: int = 0,
 ) -> Variables:
-    """Variables for `fit`: a pre-trained encoder under a new classifier.
+    """Returns variables for fine-tuning: a pre-trained encoder with a newly initialised classifier.
 
     Args:
-        model: With the pre-trained model's architecture, and any `num_classes`.
-        pretrained: From `pretrain`, or from a `fit` on this graph or on another.
+        model: The model to fine-tune. It must have the pre-trained model's architecture, but may
+            have any `num_classes`.
+        pretrained: The variables from `pretrain`, or from `fit` on this graph or another.
         graph: The graph to fine-tune on.
-        context: Its contexts.
-        same_features: Whether its features mean what the pre-training graph's did. If not, the maps
-            that read them start anew, and only its hooks' `encoder_parts` are carried over.
-        seed: Decides the new parameters.
+        context: The contexts of its nodes, from `graph_bert.context`.
+        same_features: Whether this graph's features mean the same as the pre-training graph's. If
+            not, the layers that read them are initialised anew, and only the `encoder_parts` of the
+            model's `nn.Hooks` are copied.
+        seed: The seed of the newly initialised parameters.
+
+    Returns:
+        The variables to pass to `fit` as `variables=`.
+
+    Raises:
+        TypeError: The model does not support pre-training.
+        ValueError: A parameter to be copied is missing from `pretrained`, or has another shape.
     """
     model = Blueprint.from_model(model).build()
     hooks = get_encoder_hooks(model)
@@ -76,7 +85,7 @@ def get_encoder_hooks(model: nn.Module) -> Hooks:
     hooks = get_hooks(model)
     if not hooks.encoder_parts:
         raise TypeError(
-            "only GraphBert, or a module whose training_hooks name its encoder_parts, is "
+            "only GraphBert, or a module whose training_hooks name its encoder_parts, can be "
             f"pre-trained, but the model is {get_class_name(model)}"
         )
     return hooks
@@ -113,7 +122,7 @@ def _check_same_shapes(
         if found.get(path) != wanted.get(path):
             advice = "give both the same architecture"
             if reads_features:
-                advice += ", and for other features say same_features=False"
+                advice += ", and if the features differ, pass same_features=False"
             raise ValueError(
                 f"{path} is {found.get(path, 'absent')} in the pre-trained model and "
                 f"{wanted.get(path, 'absent')} in this one; {advice}"

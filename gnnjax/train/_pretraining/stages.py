@@ -43,30 +43,43 @@ def pretrain(
     progress: bool = True,
     check: bool = True,
 ) -> Fit:
-    """Trains a model's encoder without labels, and returns its last variables.
+    """Pre-trains a model's encoder without labels, and returns the last epoch's variables.
 
     Args:
-        model: A `GraphBert`, or any module whose `nn.Hooks` name its `encoder_parts`. Training
-            starts from an NNX module's weights. Its classifier, if it has one, is not trained.
+        model: A `nn.GraphBert`, or any module whose `nn.Hooks` name its `encoder_parts`. An NNX
+            module supplies the initial weights. The model's classifier, if it has one, is not
+            trained.
         graph: The whole graph.
-        context: That of all its nodes.
+        context: The contexts of all its nodes, from `graph_bert.context`.
         optimizer: Any optax optimizer.
-        tasks: "attributes" reconstructs the features from z, and "structure" recovers a matrix from
-            z's cosines. "diffusion", which is not the paper's, turns z towards the principal
-            components of the features after six hops of smoothing. Several add their losses. For
-            one after the other, call this again with `variables`.
-        target: That matrix: "adjacency" is the authors' Â, and "intimacy" the paper's S.
-        squared: As in `graph_bert.reconstruction_loss`. False is the paper's.
-        epochs: How many to run.
-        batch_size: The targets in one update; by default all. For "structure", each also encodes a
-            partner drawn from its row of the matrix, which keeps the loss unbiased.
-        seed: Decides the initial parameters, the dropout and the mini-batches.
-        variables: Start from these.
-        mesh: Split each mini-batch over its devices.
-        checkpoint: As in `fit`.
-        callback: As in `fit`.
-        progress: Show a bar on standard error.
-        check: As in `fit`.
+        tasks: The self-supervised objectives, whose losses are added. `"attributes"` reconstructs
+            each node's features from its embedding z. `"structure"` recovers the `target` matrix
+            from the embeddings' cosine similarities. `"diffusion"`, which is not in the paper,
+            aligns z with the principal components of the features after six hops of smoothing. To
+            run objectives one after another, call this function again with `variables`.
+        target: The matrix that `"structure"` recovers. `"adjacency"` is the normalised adjacency
+            matrix Â, as in the authors' code. `"intimacy"` is the personalised PageRank matrix S,
+            which the paper calls intimacy.
+        squared: Whether `"attributes"` uses the mean squared error, as the authors' code does.
+            False uses the paper's mean L2 norm; see `graph_bert.reconstruction_loss`.
+        epochs: The number of epochs. There is no early stopping.
+        batch_size: The number of target nodes per update. The default is all of them. For
+            `"structure"`, each target is paired with a node sampled from its row of the matrix,
+            which keeps the loss unbiased.
+        seed: The seed of the initial parameters, the dropout and the mini-batches.
+        variables: Variables to start from, such as those of an earlier stage.
+        mesh: A device mesh to split each mini-batch over. It needs a `batch_size`.
+        checkpoint: A file to save the training state in and to resume from, as in `fit`.
+        callback: A function that gets each epoch's loss, as in `fit`.
+        progress: Whether to show a progress bar on standard error.
+        check: Whether to check the module, as in `fit`.
+
+    Returns:
+        A `Fit` with the last epoch's variables and the history of `"train_loss"`. Pass its
+            variables to `transfer` to fine-tune them.
+
+    Raises:
+        TypeError: The model does not support pre-training.
 
     Examples:
         >>> graph = gnnjax.data.generate(num_nodes=100).graph
@@ -137,8 +150,8 @@ def _make_targets(
     """Computes what each of the `tasks` should reproduce, for embeddings of that `width`.
 
     `tasks` may hold "attributes", "structure" and "diffusion", and the target of an absent one is
-    None. For "structure", the matrix is the context's scores if `recovered` is "intimacy", and
-    otherwise the normalized adjacency. It is sampled if `in_mini_batches`.
+    None. For "structure", the matrix is the context's personalised PageRank scores if `recovered`
+    is "intimacy", and otherwise the normalized adjacency. It is sampled if `in_mini_batches`.
     """
     if set(tasks) != {"structure"}:
         check_array("graph.nodes", graph.nodes, "floating-point", N=None, F=None)

@@ -1,4 +1,4 @@
-"""A recipe is all the settings of a run, as data.
+"""A recipe is a run's model, hyperparameters and preprocessing, as data.
 
 record    `Recipe`, its checks and its file
 defaults  the named recipes in `named/*.toml`, and the choice among them for a data set

@@ -31,18 +31,20 @@ def choose_source(
     """
     graph = data.graph
     context = data.inputs.get("context")
-    # A sampler takes the context itself, and cuts it for each batch.
+    # A sampler takes the context itself, and slices it for each batch.
     others = {name: value for name, value in data.inputs.items() if name != "context"}
     batch_size = recipe.batch_size
 
     if recipe.fanout and batch_size is not None:
         if of == "graphs":
             raise ValueError(
-                "fanout is for nodes and links; a batch of whole graphs is not sampled"
+                "fanout is for nodes and links; a graph-level task batches whole graphs, so "
+                "set only batch_size"
             )
         if context is not None:
             raise ValueError(
-                "fanout needs a model other than graph-bert, or any that takes a context"
+                "fanout does not apply to graph-bert, or to any model that takes a context; "
+                "set only batch_size"
             )
         return NeighborSampler(graph, fanout=recipe.fanout, batch_size=batch_size), others
 
@@ -50,11 +52,11 @@ def choose_source(
         if context is not None and batch_size is not None:
             if of == "edges" and graph.edges is not None and recipe._hooks.smoothed:
                 raise ValueError(
-                    "with labelled edges that have features, batch_size needs a residual that "
-                    "does no smoothing"
+                    "mini-batches of labelled edges with features need a residual that does no "
+                    "smoothing; choose another residual, or leave out batch_size"
                 )
             return make_context_sampler(recipe._hooks, graph, context, batch_size), others
-        # What is left is batches of whole graphs, which serve only the nodes of many graphs.
+        # Otherwise whole graphs are batched, which suits only node labels on many graphs.
         if context is not None or of in ("edges", "pairs") or len(graph.n_node) == 1:
             if batch_size is None:
                 return graph, data.inputs

@@ -16,8 +16,8 @@ from gnnjax.train._recipes.record import Recipe
 _MANY_LABELS = 1000
 _FEW_FEATURES = 16
 _MIN_LABELS_FOR_DECAY = 400  # with fewer, `total_decay` would keep a model from learning
-# The default recipe by the kind of example and whether the labels are numbers. For classes of
-# nodes, each model's file lists the default by data set.
+# The default recipe by the kind of example and whether the task is regression. For node
+# classification, each model's file lists the default by data set.
 _RECIPE_OF_TASK = {
     ("nodes", True): "values",
     ("edges", False): "general",
@@ -30,14 +30,26 @@ _RECIPE_OF_TASK = {
 
 
 def recipe(model: str, dataset: str | Dataset | None = None, *, name: str | None = None) -> Recipe:
-    """A model's named recipe, with what it changes for the data set.
+    """Returns one of a model's built-in recipes, adapted to a data set.
 
     Args:
-        model: One of `MODELS`.
-        dataset: A data set, or its name. One that the recipe does not know gets its general
-            settings, and those for its kind: few labels, few features or none, and so on.
-        name: By default that of its task: "links", "graphs", "graph-values" or "values". For
-            classes of nodes, the best of the published recipes for the data set, or else "general".
+        model: A name in `MODELS`.
+        dataset: A data set, or the name of one. A benchmark that the recipe knows gets the
+            hyperparameters recorded for it. Any other data set gets the general ones. Given a
+            `data.Dataset`, these are also adjusted to its properties, such as having few labels or
+            no features.
+        name: The recipe's name, such as `"paper"` or `"general"`. The default depends on the data
+            set's task: `"links"` for link prediction, `"graphs"` for graph classification,
+            `"graph-values"` for graph regression, and `"values"` for node or edge regression. For
+            node classification it is the best of the published recipes for that benchmark, and in
+            any other case `"general"`.
+
+    Returns:
+        A `Recipe`, to pass to `run` or to change with `Recipe.replace`.
+
+    Raises:
+        ValueError: The model or the name is unknown, or the named recipe exists only for other data
+            sets.
 
     Examples:
         >>> gnnjax.train.recipe("gat", "pubmed").learning_rate
@@ -109,7 +121,7 @@ def _apply_table(
 
     It returns a new recipe. The table that `tables[name]` "extends" applies first, with no
     conditions; then its own values; then each "when" entry whose words are all in `conditions`;
-    then each "on" entry that names `dataset`. A data set outside its "only" list is refused.
+    then each "on" entry that names `dataset`. A data set outside its "only" list is an error.
     """
     table = dict(tables[name])
     only = table.pop("only", None)
@@ -163,7 +175,7 @@ def list_conditions(dataset: Dataset) -> list[str]:
 
 
 def _has_hubs(dataset: Dataset) -> bool:
-    """Tells whether the busiest tenth of the nodes have over 45% of the training links' ends."""
+    """Tells whether the top 10% of nodes by degree hold over 45% of training's link endpoints."""
     endpoints = np.asarray(dataset.pairs)[dataset.train_mask].ravel()
     degrees = np.sort(np.bincount(endpoints, minlength=np.sum(dataset.graph.n_node)))[::-1]
     return bool(degrees[: len(degrees) // 10].sum() > 0.45 * len(endpoints))

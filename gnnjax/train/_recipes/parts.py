@@ -17,7 +17,7 @@ from gnnjax.train._preprocess import ContextOptions, PreprocessOptions
 from gnnjax.train._recipes.record import Recipe, get_name, is_set
 
 _OPTIMIZERS = {"adam": optax.adam, "adamax": optax.adamax}
-_MAX_RIVALS_OF_AN_MLP = 4  # each costs it a pass, where a product takes them all in one matmul
+_MAX_RIVALS_OF_AN_MLP = 4  # each negative costs it a pass; a dot product needs one matmul for all
 
 
 def make_task(
@@ -34,7 +34,7 @@ def make_task(
         return _adapt_user_task(recipe.task, of, directed, sides)
     has_class_weights = is_set(recipe, "class_weights")
     if has_class_weights and (regression or of == "pairs"):
-        raise ValueError("class_weights is for classes, not for numbers or links")
+        raise ValueError("class_weights is for classification, not regression or link prediction")
 
     hidden = (recipe.readout_width,)
     dropout = recipe.readout_dropout
@@ -95,7 +95,7 @@ def make_preprocess_options(
     """
     labels_edges = of == "edges"
     if labels_edges and not recipe.keep_edges:
-        raise ValueError("keep_edges must be true where the labels are of edges")
+        raise ValueError("keep_edges must be true to predict edge labels")
     module = recipe.module(None)
     context = None
     if select_named_arguments(module, context=None):
@@ -128,7 +128,7 @@ def make_preprocess_options(
 
 
 def list_traced_settings(recipe: Recipe, model: nn.Module) -> list[str]:
-    """Lists the settings to pass as data, so that runs with other values share a program."""
+    """Lists the hyperparameters to pass as data, so that runs with other values share a program."""
     traced = []
     for name in sorted(recipe._hooks.traced_settings):
         value = recipe.settings.get(name)
@@ -148,7 +148,7 @@ def _adapt_user_task(task: Task, of: str, directed: bool, sides: Sides | None) -
     if not isinstance(task, Task):
         raise TypeError(f"task must be a tasks.Task, got {task!r}")
     if task.of != of:
-        raise ValueError(f"the task is of {task.of}, and the data set of {of}")
+        raise ValueError(f"the task is on {task.of}, but the data set's labels are on {of}")
     if not (isinstance(task, Links) and (directed or sides)):
         return task
     from_data = {"directed": directed, "sides": sides or ()}

@@ -1,4 +1,4 @@
-"""The record of a run's settings, its checks, and its form in a file."""
+"""`Recipe`: the record of a run's hyperparameters, its checks, and its form in a file."""
 
 import dataclasses
 import functools
@@ -29,64 +29,98 @@ _OWN = "own:"  # begins the name under which a user's module or task is saved
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Recipe:
-    """How to build and train a model.
+    """A model together with its hyperparameters, preprocessing and training procedure.
+
+    `run` applies a recipe to a data set, and `tune` searches its hyperparameters. `recipe` returns
+    the built-in recipes, whose values suit a model and a data set better than the plain defaults
+    here. A recipe is immutable, so use `replace` to change one.
 
     Attributes:
-        model: One of `MODELS`; or a Linen or NNX module, its class or a `functools.partial`, as in
-            `fit_many`. A setting of it called `num_classes` gets the width that the task needs.
-        name: What `recipe` calls it.
-        settings: Arguments of the module, besides `num_classes`.
-        normalize_features: Divide each node's features by the sum of their magnitudes.
-        standardize_features: Give each column of features mean 0 and variance 1, or if it is mostly
-            zero a largest magnitude of 1, after clipping its outliers. Zeros and ones stay.
-            Graphs without training examples are not looked at.
-        optimizer: "adam" or "adamax".
-        learning_rate: The optimizer's.
-        schedule: "constant", or "cosine" to lower the learning rate to 0 over the epochs.
-        weight_decay: Adds this multiple of each parameter to its gradient, which is not AdamW.
-        epochs: As in `fit`.
-        patience: As in `fit`.
-        monitor: As in `fit`.
-        consistency: The weight of `Consistency`.
-        temperature: Its temperature.
-        batch_size: Train on mini-batches: of targets for Graph-Bert, with a `fanout`, or on one
-            graph for a model of yours that reads no edges; and else of whole graphs.
-            Many graphs get batches of about 4,000 nodes by default.
-        fanout: As in `sample.NeighborSampler`.
-        context_size: `size` in `graph_bert.context`. It and the next two make the `context` of
-            Graph-Bert, or of any module that names one.
-        context_normalization: `normalization` there.
-        role_rounds: `rounds` there.
-        pretrain: The stages of pre-training, in turn: "attributes", "structure", "both" of those,
-            or "diffusion".
-        pretrain_epochs: Of each stage.
-        pretrain_batch_size: In those stages; by default `batch_size`.
-        pretrain_learning_rate: Adam's, in those stages.
-        pretrain_weight_decay: As `weight_decay`, in those stages.
-        recovery_target: `target` in `train.pretrain`.
-        squared_reconstruction: `squared` there.
-        frozen: Fine-tune only the classifier.
-        task: Your own, in place of the one that the data set and the next five fields make.
-        class_weights: "equal"; or "balanced" or a list, as in `tasks.Classes`.
-        readout: For whole graphs: `pool` in `nn.GraphReadout`, before one hidden layer.
-        decoder: For pairs: `kind` in `nn.PairReadout`.
-        readout_width: The width of the model's rows where a readout follows, and of its layer.
-        readout_dropout: After that layer.
-        keep_edges: False hides all the edges from the model, for a baseline.
-        eigenvectors: Add so many of `graph.eigenvectors` to the features, but one for every eight
-            nodes at most. The run then serves only this graph, in any order of its ids, or grown.
-        walk_steps: Add so many of `graph.return_probabilities`, which serve any graph.
-        identities: Add a feature for each node, so that the model learns a row for it. The run is
-            then bound to its graph, as with `eigenvectors`.
-        rivals: For links: as in `tasks.Links`. The "mlp" decoder takes 4 at most.
-        structure: Add each node's degree, its neighbours' degrees and its triangles as features.
-        smoothing_hops: For each k listed, add the features' principal components after k rounds of
-            averaging over the neighbours. 0 stands for the components themselves.
-        components: The most principal components to take for those.
-        label_hops: For each k listed, in rising order, add the average of the training labels that
-            random walks of up to k steps reach. A node never sees its own. A model that passes
-            messages is shown half of the training labels, and learns from the other half.
-        keep_features: False leaves out the nodes' own features, and keeps only those three views.
+        model: A name in `MODELS`; or a Linen or NNX module, its class, or a `functools.partial` of
+            its class, as in `fit_many`. If the module has a `num_classes` argument, that is set to
+            the number of outputs that the task needs.
+        name: The recipe's name, such as `"paper"` for a built-in one.
+        settings: The model's hyperparameters, which are its constructor's arguments other than
+            `num_classes`.
+        normalize_features: Whether to divide each node's features by their L1 norm.
+        standardize_features: Whether to scale each feature column to mean 0 and variance 1, after
+            clipping its outliers. A column that is mostly zero is scaled to a largest magnitude of
+            1 instead, and a binary column is left unchanged. Graphs with no training example do not
+            contribute to the statistics.
+        optimizer: `"adam"` or `"adamax"`.
+        learning_rate: The optimizer's learning rate.
+        schedule: `"constant"`, or `"cosine"` to lower the learning rate to 0 over the epochs.
+        weight_decay: The L2 weight decay. This multiple of each parameter is added to its gradient,
+            unlike the decoupled weight decay of AdamW.
+        epochs: The maximum number of epochs.
+        patience: The number of epochs without improvement after which training stops, or None for
+            no early stopping.
+        monitor: What chooses the best epoch: `"score"`, `"loss"`, `"both"` or `"last"`, as in
+            `fit`.
+        consistency: The weight of the `Consistency` loss. 0 turns it off.
+        temperature: The temperature of that loss.
+        batch_size: The size of a mini-batch. It counts target nodes for Graph-Bert, with a
+            `fanout`, and on a single graph for a model that reads no edges. Otherwise it counts
+            whole graphs. By default a single graph is trained full-batch, and many graphs get
+            batches of about 4,000 nodes.
+        fanout: The number of neighbours to sample at each hop, as in `sample.NeighborSampler`. It
+            needs a `batch_size`.
+        context_size: The number of other nodes in each node's context, which is `size` in
+            `graph_bert.context`. This field and the next two apply to Graph-Bert, and to any module
+            that has a `context` argument.
+        context_normalization: How the adjacency matrix is normalised for personalised PageRank,
+            which is `normalization` in `graph_bert.context`.
+        role_rounds: The rounds of Weisfeiler-Lehman colouring, which is `rounds` in
+            `graph_bert.context`.
+        pretrain: The pre-training stages to run in order before training. Each is `"attributes"`,
+            `"structure"`, `"both"` for those two together, or `"diffusion"`; see `train.pretrain`.
+        pretrain_epochs: The number of epochs in each pre-training stage.
+        pretrain_batch_size: The batch size in pre-training. The default is `batch_size`.
+        pretrain_learning_rate: Adam's learning rate in pre-training.
+        pretrain_weight_decay: The L2 weight decay in pre-training.
+        recovery_target: The matrix that the `"structure"` stage recovers: `"adjacency"`, or
+            `"intimacy"`, which is the paper's word for personalised PageRank.
+        squared_reconstruction: Whether the `"attributes"` stage uses the mean squared error,
+            instead of the mean L2 norm of each node's error.
+        frozen: Whether to freeze the pre-trained encoder, and fine-tune only the classifier.
+        task: A task of your own. By default the task is built from the data set, the next five
+            fields and `rivals`.
+        class_weights: `"equal"`, `"balanced"`, or a weight for each class, as in `tasks.Classes`.
+        readout: The pooling for graph-level tasks: `"sum"`, `"mean"`, `"max"` or `"attention"`, as
+            in `nn.GraphReadout`. One hidden layer follows it.
+        decoder: The decoder for link prediction: `"dot"`, `"cosine"` or `"mlp"`, as in
+            `nn.PairReadout`.
+        readout_width: The width of the model's node embeddings when a readout follows, and of the
+            readout's hidden layer.
+        readout_dropout: The dropout rate after that hidden layer.
+        keep_edges: Whether the model sees the edges. False gives a baseline that uses only the
+            features.
+        eigenvectors: The number of eigenvectors from `graph.eigenvectors` to add to the features as
+            positional encodings, up to one for every eight nodes. They make the model transductive:
+            it can predict only on its training graph, although that may be reordered or gain nodes.
+        walk_steps: The number of random-walk return probabilities from `graph.return_probabilities`
+            to add to the features as structural encodings. They can be computed on any graph, so
+            the model stays inductive.
+        identities: Whether to learn an embedding for each node, by adding its one-hot id to the
+            features. This makes the model transductive, as `eigenvectors` does.
+        rivals: For link prediction, the number of negatives in a sampled softmax, as in
+            `tasks.Links`. 0 uses the binary cross-entropy instead. The `"mlp"` decoder uses at most
+            4.
+        structure: Whether to add structural features: each node's degree, its neighbours' degrees,
+            and its triangle count.
+        smoothing_hops: For each k in this rising list, adds the features' principal components
+            after k rounds of averaging over the neighbours. 0 adds the components themselves.
+        components: The maximum number of principal components for `smoothing_hops`.
+        label_hops: For each k in this rising list, adds the average of the training labels that
+            random walks of up to k steps reach. A node never sees its own label. A message-passing
+            model gets half of the training labels as features, and is trained on the other half.
+        keep_features: Whether to keep the nodes' own features. With False, the model gets only
+            those from `structure`, `smoothing_hops` and `label_hops`.
+
+    Examples:
+        >>> recipe = gnnjax.train.Recipe("gat", epochs=200, settings={"heads": 4})
+        >>> recipe.module(7).heads
+        4
     """
 
     model: Model
@@ -135,14 +169,24 @@ class Recipe:
     keep_features: bool = True
 
     def __repr__(self) -> str:
-        # A saved search knows its recipe by this text, so newer fields show only if they are set.
+        # A saved hyperparameter search identifies its recipe by this text, so newer fields show
+        # only if they are set.
         shown = (f"{name}={getattr(self, name)!r}" for name in _list_saved_fields(self))
         return f"Recipe({', '.join(shown)})"
 
     def replace(self, changes: Mapping[str, Any]) -> "Recipe":
-        """A copy with `changes`, each of which names a field here or a setting of the module.
+        """Returns a copy of the recipe with some fields or model hyperparameters changed.
 
-        Another "model" keeps the rest of the protocol, and drops the settings of this one.
+        Args:
+            changes: The new values, by name. A name that is not a field of the recipe goes into
+                `settings`. Changing `"model"` keeps the other fields, but drops the old model's
+                `settings`. The names and values are not validated until `check` is called or the
+                recipe is used.
+
+        Examples:
+            >>> recipe = gnnjax.train.Recipe("gat").replace({"learning_rate": 0.01, "heads": 4})
+            >>> recipe.learning_rate, recipe.settings
+            (0.01, {'heads': 4})
         """
         changes = {name: _make_hashable(value) for name, value in changes.items()}
         model = changes.pop("model", self.model)
@@ -153,7 +197,13 @@ class Recipe:
         return dataclasses.replace(self, **fields, settings={**self.settings, **settings})
 
     def check(self) -> None:
-        """Raises an error that names the first unknown or ill-typed field or setting."""
+        """Validates the recipe, and raises an error that names the first fault.
+
+        Raises:
+            ValueError: A model hyperparameter is unknown, a value is out of range, or two fields
+                cannot be combined.
+            TypeError: A value has the wrong type.
+        """
         _check_settings(self)
         for name, default in _DEFAULTS.items():
             value = getattr(self, name)
@@ -178,12 +228,32 @@ class Recipe:
             raise ValueError("fanout needs a batch_size")
 
     def module(self, num_outputs: int | None) -> nn.Module:
-        """The Linen module, with its settings and that many outputs a node."""
+        """Validates the recipe, and builds its model as a Linen module.
+
+        Args:
+            num_outputs: The number of outputs per node, which becomes the model's `num_classes`. It
+                is ignored if the model has no such argument.
+        """
         self.check()
         return self._build_module(num_outputs)
 
     def save(self, path: PathLike) -> None:
-        """Writes a TOML file that `Recipe.load` and `gnnjax train --recipe` read."""
+        """Writes the recipe to a TOML file, for `Recipe.load` and `gnnjax train --recipe`.
+
+        Fields that have their default values are omitted. A model or a task of your own is saved by
+        its name only.
+
+        Args:
+            path: The file to write. An existing file is replaced.
+
+        Raises:
+            TypeError: A hyperparameter is not a number, a string, or a list of those.
+
+        Examples:
+            >>> gnnjax.train.Recipe("gat", epochs=200).save(tmp_path / "recipe.toml")
+            >>> gnnjax.train.Recipe.load(tmp_path / "recipe.toml").epochs
+            200
+        """
         table = recipe_to_table(self)
         table["patience"] = self.patience or self.epochs  # TOML has no None
         changed = {}
@@ -196,9 +266,20 @@ class Recipe:
 
     @staticmethod
     def load(path: PathLike, *, model: Model | None = None, task: Task | None = None) -> "Recipe":
-        """Reads a TOML file of `model = "..."` and of changes as `replace` takes them.
+        """Reads a recipe from a TOML file.
 
-        A file holds no code, so give a `model` or a `task` of your own again.
+        The file names its model, as in `model = "gat"`. Its other keys are fields of the recipe or
+        hyperparameters of the model, as in `replace`. The recipe's name defaults to the file's.
+
+        Args:
+            path: The file to read.
+            model: The model, if the recipe was saved with one of your own. A file holds no code, so
+                it must be passed again.
+            task: The task, if the recipe was saved with one of your own.
+
+        Raises:
+            ValueError: The file is not a valid recipe, or needs a `model` or a `task` that is
+                missing or different.
         """
         try:
             table = {"name": Path(path).stem} | tomllib.loads(read_text(Path(path)))
@@ -209,7 +290,7 @@ class Recipe:
     def _build_module(self, num_outputs: int | None) -> nn.Module:
         """Builds the Linen module as `module` does, without checking the recipe first.
 
-        `num_outputs` becomes the model's `num_classes`, and is ignored if it has no such setting.
+        `num_outputs` becomes the model's `num_classes`, and is ignored if it has no such argument.
         """
         settings = {name: _make_hashable(value) for name, value in self.settings.items()}
         if "num_classes" in self._blueprint.setting_names:
@@ -218,7 +299,7 @@ class Recipe:
 
     @functools.cached_property
     def _blueprint(self) -> Blueprint:
-        """The model's class, and any settings that came with the model and not with the recipe."""
+        """The model's class, and any hyperparameters that came with the model, not the recipe."""
         if not isinstance(self.model, str):
             return Blueprint.from_model(self.model)
         check_choice("model", self.model, MODELS)
@@ -241,7 +322,7 @@ _NEWER_FIELDS = list(_DEFAULTS)[list(_DEFAULTS).index("task") :]
 
 
 def check_recipe(recipe: object) -> None:
-    """Refuses an argument that is not a `Recipe`, or is one with a bad field or setting."""
+    """Refuses an argument that is not a `Recipe`, or is one with a bad field or hyperparameter."""
     if not isinstance(recipe, Recipe):
         raise TypeError(f"recipe must be a train.Recipe, got {type(recipe).__name__}")
     recipe.check()
@@ -262,7 +343,7 @@ def is_set(recipe: Recipe, field: str) -> bool:
 
 
 def recipe_to_table(recipe: Recipe) -> dict[str, Any]:
-    """Returns the recipe's fields and settings as one dict of JSON's types, or refuses them."""
+    """Returns the recipe's fields and hyperparameters as one dict of JSON's types, if it can."""
     table = {name: getattr(recipe, name) for name in _list_saved_fields(recipe)}
     del table["settings"]
     # No code is saved, so a user's model or task is only named.
@@ -271,8 +352,11 @@ def recipe_to_table(recipe: Recipe) -> dict[str, Any]:
             table[name] = _OWN + get_name(table[name])
     clashes = recipe.settings.keys() & _DEFAULTS.keys()
     if clashes:
-        raise ValueError(f"the setting {min(clashes)} cannot be saved: a recipe has that field too")
-    # An instance's own settings are saved too, or it could load as another model.
+        raise ValueError(
+            f"the model's hyperparameter {min(clashes)} cannot be saved, because a recipe has a "
+            "field of that name; rename it in the model"
+        )
+    # An instance's own hyperparameters are saved too, or it could load as another model.
     for name, value in sorted(recipe._blueprint.settings.items()):
         if name not in ("num_classes", "model", *_DEFAULTS) and _is_plain_data(value):
             table[name] = value
@@ -324,18 +408,18 @@ def _check_views(recipe: Recipe) -> None:
     if not (recipe.keep_features or recipe.structure or recipe.smoothing_hops or recipe.label_hops):
         raise ValueError("keep_features=false needs structure, smoothing_hops or label_hops")
     if recipe.label_hops and recipe.pretrain:
-        raise ValueError("pre-training reads no label, so it does not go with label_hops")
+        raise ValueError("pre-training reads no label, so it cannot be combined with label_hops")
 
 
 def _check_settings(recipe: Recipe) -> None:
-    """Refuses a setting that the model lacks, or for a named model one of the wrong type."""
+    """Refuses a hyperparameter that the model lacks, or for a named model one of the wrong type."""
     module_class = recipe._blueprint.module_class
     known = sorted({*recipe._blueprint.setting_names} - {"num_classes"})
     for name, value in recipe.settings.items():
         check_choice(f"{get_name(recipe.model)} setting", name, [*known, *_DEFAULTS])
         if name not in known:
-            raise ValueError(f"{name} is a field of the recipe, so it does not go in its settings")
-        # The types of a user's settings are not known, and a dtype may be given by its name.
+            raise ValueError(f"{name} is a field of the recipe; set it there, and not in settings")
+        # The types of a user's hyperparameters are not known, and a dtype may be given by its name.
         if not isinstance(recipe.model, str) or name.endswith("dtype"):
             continue
         takes_text = str in typing.get_args(module_class.__dataclass_fields__[name].type)
@@ -358,7 +442,7 @@ def _check_like_default(name: str, value: Any, default: Any) -> None:
 
 
 def _to_json_value(name: str, value: Any) -> Any:
-    """Converts the value of the field or setting `name` to JSON's types, or refuses it.
+    """Converts the value of the field or hyperparameter `name` to JSON's types.
 
     Tuples become lists, NumPy scalars become Python's, and a dtype becomes its name if `name` ends
     with "dtype". A value that JSON cannot hold raises a TypeError.
@@ -381,5 +465,5 @@ def _is_plain_data(value: object) -> bool:
 
 
 def _make_hashable(value: Any) -> Any:
-    """Turns a list into a tuple, so that a module with this setting can share compiled programs."""
+    """Turns a list into a tuple, so that a module that holds it can share compiled programs."""
     return tuple(value) if isinstance(value, list) else value

@@ -46,7 +46,7 @@ class Pretrainer:
         if pretrained is None and not recipe.pretrain:
             if recipe.frozen:
                 raise ValueError(
-                    "frozen needs an encoder to keep: set pretrain, or give a pre-trained run"
+                    "frozen needs an encoder to freeze; set pretrain, or give a pre-trained run"
                 )
             return job
         if not recipe._hooks.encoder_parts:

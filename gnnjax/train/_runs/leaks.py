@@ -18,7 +18,7 @@ from gnnjax.graph_bert._structure import mix
 # They are an even sample of those, of a fixed size, from which no id can be read off.
 Sketch = Mapping[str, np.ndarray]
 _MAX_HASHES = 4096
-_ADVICE = "pre-train on this very split, by train.run_pretraining or a recipe's pretrain"
+_ADVICE = "pre-train on this very split, with train.run_pretraining or a recipe's pretrain field"
 
 
 def check_splits_are_disjoint(dataset: Dataset) -> None:
@@ -35,8 +35,8 @@ def check_splits_are_disjoint(dataset: Dataset) -> None:
             too = "too, or their reverses are" if dataset.of == "edges" else "too"
             raise ValueError(
                 f"{len(shared)} of the {dataset.of} in {second} are in {first} {too}, such as row "
-                f"{shared[0]}, so their score would mean nothing; give each to one part, or draw "
-                "new parts with data.split"
+                f"{shared[0]}, so their score would mean nothing; put each in only one split, or "
+                "make a new split with data.split"
             )
 
 

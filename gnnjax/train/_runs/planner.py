@@ -132,7 +132,7 @@ class Planner:
     def preprocess(self, recipe: Recipe, dataset: Dataset) -> tuple[Preprocessor, Preprocessed]:
         """Fits the recipe's preprocessor and applies it, unless the last call did just that."""
         if dataset.of == "edges" and (recipe.pretrain or self.pretrained is not None):
-            raise ValueError("pretrain and a pre-trained run do not go with labels of edges")
+            raise ValueError("pretrain and a pre-trained run cannot be used with edge labels")
         options = make_preprocess_options(
             recipe, dataset.of, dataset.regression, dataset.class_names
         )
@@ -236,10 +236,10 @@ def _add_schedule(job: Job, recipe: Recipe) -> Job:
 
 
 def _name_subjects(dataset: Dataset) -> tuple[str, ...]:
-    """Names the two sides of a data set's links, or else the node types that have labels.
+    """Names the two node sets that a data set's links connect, or else the labelled node types.
 
-    Sides are named by their node types, or ("first", "second") in a graph with no types. The result
-    is () if there are no sides, unless the examples are the nodes of a typed graph.
+    The sets are named by their node types, or ("first", "second") in a homogeneous graph. The
+    result is () if there are no sides, unless the examples are the nodes of a heterogeneous graph.
     """
     if dataset.types is None:
         return ("first", "second") if dataset.sides and dataset.of == "pairs" else ()

@@ -10,7 +10,7 @@ from gnnjax.data import NAMES, Dataset
 from gnnjax.tasks import Classes, Metric, Task, average_precision
 from gnnjax.train._saved.predictions import weigh_by_thresholds
 
-# A class is rare if it has under this part of an equal share: under 10%, of two classes.
+# A class is rare below this fraction of the mean class size, which for two classes is 10% of all.
 _RARE_BELOW = 0.2
 _TINY = np.finfo(np.float32).tiny  # stands in for a probability that was rounded to 0
 
@@ -88,8 +88,8 @@ def _find_rare_classes(task: Task, dataset: Dataset) -> np.ndarray:
     if labels.dtype.kind not in "iu":
         return np.zeros(0, bool)
     counts = np.bincount(labels[labels >= 0])
-    equal_share = counts.sum() / max(np.count_nonzero(counts), 1)
-    return (counts > 0) & (counts < _RARE_BELOW * equal_share)
+    mean_size = counts.sum() / max(np.count_nonzero(counts), 1)
+    return (counts > 0) & (counts < _RARE_BELOW * mean_size)
 
 
 def _can_rank_validation(dataset: Dataset) -> bool:
@@ -109,7 +109,7 @@ def _fit_each_label(probabilities: np.ndarray, labels: np.ndarray, rare: np.ndar
     for column in rare:
         is_known = labels[:, column] >= 0
         scores = np.log(probabilities[is_known, column].clip(_TINY), dtype=np.float64)
-        cut = _find_best_cut(scores, labels[is_known, column] == 1)
+        cut = _find_best_threshold(scores, labels[is_known, column] == 1)
         if cut is not None:
             thresholds[column] = np.exp(cut)
     return thresholds
@@ -122,7 +122,7 @@ def _fit_classes(probabilities: np.ndarray, labels: np.ndarray, rare: np.ndarray
     thresholds = np.ones(num_classes)
     for index in rare:
         rivals = np.delete(logs - np.log(thresholds), index, axis=1)
-        cut = _find_best_cut(logs[:, index] - rivals.max(axis=1), labels == index)
+        cut = _find_best_threshold(logs[:, index] - rivals.max(axis=1), labels == index)
         if cut is None:
             continue
         moved = thresholds.copy()
@@ -134,16 +134,16 @@ def _fit_classes(probabilities: np.ndarray, labels: np.ndarray, rare: np.ndarray
     return thresholds / thresholds.sum()
 
 
-def _find_best_cut(scores: np.ndarray, is_positive: np.ndarray) -> float | None:
-    """Returns the cut above which to say yes for the best F1, halfway between two of the `scores`.
+def _find_best_threshold(scores: np.ndarray, is_positive: np.ndarray) -> float | None:
+    """Returns the decision threshold with the best F1, halfway between two of the `scores`.
 
-    It returns None if no cut leaves a positive above it.
+    It returns None if no threshold leaves a positive above it.
     """
     order = np.argsort(-scores, kind="stable")
     descending = scores[order]
     num_right = np.cumsum(is_positive[order])
     f1 = 2 * num_right / (np.arange(1, len(scores) + 1) + is_positive.sum())
-    f1 = np.where(np.diff(descending) < 0, f1[:-1], 0)  # no cut parts equal scores
+    f1 = np.where(np.diff(descending) < 0, f1[:-1], 0)  # no threshold separates equal scores
     if not f1.any():
         return None
     best = f1.argmax()

@@ -39,15 +39,16 @@ _METRICS_OF_DECISIONS = ("accuracy", "micro_f1", "macro_f1")  # the others rank,
 
 @dataclasses.dataclass(frozen=True)
 class Candidate:
-    """A candidate is one of the models that `auto` tried.
+    """The report on one of the models that `auto` tried.
 
     Attributes:
-        name: What it is.
-        state: "complete"; "cut short" by the budget; "no time" if it never started; or "failed".
+        name: A description of the model, such as `"MLP on features"`.
+        state: `"complete"`; `"cut short"` if the time budget stopped it early; `"no time"` if it
+            never started; or `"failed"`.
         val: Its validation score, or NaN if it has none.
-        weight: Its part in the ensemble, which is 0 if it was left out.
-        seconds: How long it took.
-        failure: If it failed, why.
+        weight: Its weight in the ensemble, which is 0 if it was not selected.
+        seconds: How long it took to train.
+        failure: The error message if it failed, and otherwise None.
     """
 
     name: str
@@ -60,25 +61,29 @@ class Candidate:
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A trained model and its scores.
+    """The result of `run` or `auto`: a trained model, its scores and the baselines.
 
     Attributes:
-        predictor: The model, to apply and to save.
-        fit: Its variables and history. An ensemble has those of its heaviest member.
-        metric: The name of the score: the data set's; or else the task's first, unless a class is
-            rare.
-        val: The validation score of those variables, or NaN without a validation set.
-        test: Their test score, read once, after training; or None if there is no test set.
-            Classes are decided by the predictor's `thresholds`, if it has any.
-        test_scores: That and all of the task's other metrics, by name, from the same reading.
-        baseline: The test score of one guess for all: the training examples' majority class, so
-            for accuracy its share, or their mean.
-        per_class: For classes, each one's test "precision", "recall" and "count", by its name.
-        failure: If training diverged after it had learned, why. The best epoch before is kept.
-        heuristic: The name and the test score of what the graph gives with no learning: label
-            propagation for a class of each node, Adamic-Adar for links, or between two sides a
-            three-step walk.
-        candidates: From `auto`, each model that it tried, in their order.
+        predictor: The trained model with its preprocessing, to predict with and to save.
+        fit: The variables and the training history. For an ensemble, they are those of the member
+            with the largest weight.
+        metric: The name of the metric for `val`, `test` and the baselines. It is the data set's
+            `metric`, or else the task's default. If a class is rare, the default is
+            `"average_precision"` or `"macro_f1"` instead.
+        val: The validation score of the epoch that was kept, or NaN without a validation set.
+        test: The test score, computed once after training, or None without a test set. Predicted
+            classes follow the predictor's `thresholds`, if it has any.
+        test_scores: The test scores by `metric` and by all of the task's other metrics, by name.
+        baseline: The test score of the constant baseline, which predicts the majority class or the
+            mean of the training labels. It is None if there is none, as for a ranking metric.
+        per_class: For classification, a mapping from each class's name to its test `"precision"`,
+            `"recall"` and `"count"`.
+        failure: The error message if training diverged after the model had learned, and otherwise
+            None. The best epoch before the divergence is kept.
+        heuristic: The name and the test score of a baseline that needs no training, or None. It is
+            label propagation for node classification, Adamic-Adar for link prediction, and a
+            three-step walk for link prediction in a bipartite graph.
+        candidates: For `auto`, a `Candidate` for each model that it tried, in order.
     """
 
     predictor: Predictor
@@ -154,7 +159,7 @@ def evaluate_outputs(
 
 
 def add_baselines(run: Run, job: Job, dataset: Dataset, test: Examples | None) -> Run:
-    """Returns the run with the test scores of a guess and a heuristic, unless those fail."""
+    """Returns the run with the test scores of the constant and heuristic baselines, if possible."""
     if run.predictor.recipe.label_hops:
         # The model may have been trained on only half of the labels that it saw.
         every_label = job.objective.task.examples(dataset.graph, dataset.labels, dataset.train_mask)
@@ -213,8 +218,8 @@ def _add_test_scores(run: Run, job: Job, test: Examples, get_outputs: GetOutputs
 def _add_heuristic(run: Run, job: Job, dataset: Dataset, test: Examples | None) -> Run:
     """Returns the run with the heuristic's test score, and warns if that validates as well.
 
-    The heuristic is the task's method with no learning, and `run.heuristic` becomes (its name, its
-    score). The run is returned unchanged if the task has none, or if `test` is None.
+    The heuristic is the task's baseline that needs no training, and `run.heuristic` becomes (its
+    name, its score). The run is returned unchanged if the task has none, or if `test` is None.
     """
     parts = {name: x for name, x in (("val", job.val), ("test", test)) if x is not None}
     heuristic = try_baseline(score_heuristic, job.objective, dataset.graph, job.train, parts)
@@ -225,8 +230,8 @@ def _add_heuristic(run: Run, job: Job, dataset: Dataset, test: Examples | None) 
         sign = 1 if job.objective.higher_is_better else -1
         if sign * (run.val - scores["val"]) <= 0:
             warn(
-                f"the model does not beat {name}, which learns nothing: its validation "
-                f"{run.metric} is {run.val:.3g}, beside {scores['val']:.3g}"
+                f"the model does not beat {name}, a baseline that needs no training: its "
+                f"validation {run.metric} is {run.val:.3g}, against {scores['val']:.3g}"
             )
     if "test" not in scores:
         return run

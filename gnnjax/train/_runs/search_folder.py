@@ -1,4 +1,4 @@
-"""A search's trials, and the folder from which an interrupted search goes on."""
+"""The trials of a hyperparameter search, and the folder from which it resumes."""
 
 import dataclasses
 import hashlib
@@ -22,12 +22,14 @@ _RECIPE_FILE = "recipe.toml"
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    """One recipe that was tried.
+    """One set of hyperparameters that `tune` tried.
 
     Attributes:
-        changes: How it differs from the starting recipe. The first trial has none.
-        scores: The validation score of each run made.
-        state: "complete"; "pruned" if its first runs were worse than the median; or "diverged".
+        changes: How it differs from the starting recipe, in the form that `Recipe.replace` takes.
+            It is empty for the first trial.
+        scores: The validation score of each of its runs that finished.
+        state: `"complete"`; `"pruned"` if it was stopped because its first runs were worse than the
+            median trial's; or `"diverged"`.
     """
 
     changes: dict[str, Any]
@@ -36,7 +38,7 @@ class Trial:
 
     @property
     def val(self) -> float:
-        """The mean of the scores, or NaN if there are none."""
+        """The mean validation score, or NaN if no run finished."""
         return statistics.mean(self.scores) if self.scores else math.nan
 
 
@@ -58,7 +60,7 @@ class SearchFolder:
         }
 
     def holds_search(self) -> bool:
-        """Tells whether the folder holds trials that this search can go on from."""
+        """Tells whether the folder holds trials that this search can resume from."""
         if not (self.path / _TRIALS_FILE).exists():
             return False
         try:
@@ -89,8 +91,8 @@ class SearchFolder:
             raise ValueError(f"{file} is damaged, or is not a gnnjax search") from error
         if hashes != self.hashes:
             raise ValueError(
-                f"{self.path} holds a search with another recipe, space, seed or data; "
-                "choose another folder"
+                f"{self.path} holds a hyperparameter search with another recipe, space, seed or "
+                "data; choose another folder"
             )
         return trials
 

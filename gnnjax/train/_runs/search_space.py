@@ -32,7 +32,7 @@ class SearchSpace:
     def __init__(self, space: Mapping[str, Any], recipe: Recipe) -> None:
         self._optuna = need("optuna", "tune")
         if len(space) == 0:
-            raise ValueError("space is empty; name at least one setting to vary")
+            raise ValueError("space is empty; name at least one hyperparameter to vary")
         self._space = dict(space)
         self._distributions = {name: self._make_distribution(name) for name in space}
         for name, values in space.items():
@@ -72,8 +72,8 @@ class SearchSpace:
     def _to_optuna_trial(self, changes: Changes, merit: float) -> object:
         """Converts a finished trial to Optuna's record of one.
 
-        `changes` holds the settings that it tried, and `merit` is its result, where higher is
-        better.
+        `changes` holds the hyperparameters that it tried, and `merit` is its result, where higher
+        is better.
         """
         params = {
             name: json.dumps(value) if isinstance(self._space[name], list) else value
@@ -84,7 +84,7 @@ class SearchSpace:
         )
 
     def _from_optuna_value(self, name: str, value: Any) -> Any:
-        """Converts a value that Optuna proposed for the setting `name` to a recipe's.
+        """Converts a value that Optuna proposed for the hyperparameter `name` to a recipe's.
 
         A choice is decoded from JSON, and an integer is kept. A float is rounded to three
         significant digits, and clipped to its range.
@@ -98,7 +98,7 @@ class SearchSpace:
         return min(max(rounded, values[0]), values[1])
 
     def _make_distribution(self, name: str) -> Any:
-        """Converts the choices or the range of the setting `name` to Optuna's distribution."""
+        """Converts the choices or range of the hyperparameter `name` to Optuna's distribution."""
         values = self._space[name]
         distributions = self._optuna.distributions
         if isinstance(values, list) and values:

@@ -38,21 +38,37 @@ def run(
     progress: bool = True,
     check: bool = True,
 ) -> Run:
-    """Trains and tests as `gnnjax train` does.
+    """Trains a recipe on a data set, and evaluates it on the test set.
+
+    This is what `gnnjax train` runs. It preprocesses the features, runs any pre-training, and
+    trains with early stopping on the validation set. It then scores the test set once, along with
+    the baselines.
 
     Args:
-        recipe: The model and how to train it.
-        dataset: What to train it on. It decides the task, unless the recipe has one.
-        seed: As in `fit`.
-        pretrained: A run, such as Graph-Bert's, whose encoder to start from. If its features differ
-            in width or schema, the maps that read them start anew.
-        out: A folder to save the run in. It holds a checkpoint meanwhile, so that the same call
-            goes on from where an interrupted one stopped.
-        mesh: As in `fit`.
-        prepare: As in `fit`.
-        callback: As in `fit_many`.
-        progress: Show a bar on standard error.
-        check: As in `fit`.
+        recipe: The model and how to train it, such as the result of `train.recipe`.
+        dataset: The graph, its labels and its split. It determines the task, unless the recipe has
+            its own.
+        seed: The seed of the initial parameters, the dropout and the mini-batches.
+        pretrained: The predictor of an earlier run, such as the result of `run_pretraining`, whose
+            encoder is fine-tuned. If its features differ in width or schema, the layers that read
+            the features are initialised anew.
+        out: A folder to save the run in, for `Predictor.load`. It holds a checkpoint during
+            training, so that repeating an interrupted call resumes it.
+        mesh: A device mesh to train on, as in `fit`.
+        prepare: Whether to apply `graph.prepare`, as in `fit`.
+        callback: A function that gets each epoch's losses and score, as in `fit_many`.
+        progress: Whether to show a progress bar on standard error.
+        check: Whether to check the module, as in `fit`.
+
+    Returns:
+        A `Run` with the trained `Predictor`, its validation and test scores, and the baselines.
+
+    Raises:
+        ValueError: The recipe is invalid, the splits overlap, or the `pretrained` run has seen
+            links or labels that this data set holds out.
+        FileExistsError: `out` holds files that do not belong to a run.
+        FloatingPointError: Training diverged before the model had learned anything. If it diverges
+            later, the best earlier epoch is kept, and `Run.failure` says why.
 
     Examples:
         >>> recipe = gnnjax.train.Recipe("gat", epochs=50)
@@ -90,11 +106,25 @@ def run_many(
     progress: bool = True,
     check: bool = True,
 ) -> list[Run]:
-    """`run` for each data set, usually a split, with its seed, grouped as in `fit_many`.
+    """Applies `run` to each of several data sets, which are usually splits of one graph.
 
-    `out` gets the run that validated best, and `finished` each run with its index, as it ends.
-    If a run diverges before it has learned anything, the others still end and are saved, and then
-    `FloatingPointError` is raised.
+    Runs with the same shapes share one compiled program, and are trained in groups, as in
+    `fit_many`. To repeat one split with several seeds, list its data set several times. The
+    arguments that are not listed here are as in `run`.
+
+    Args:
+        datasets: One data set per run.
+        seeds: One seed per run.
+        out: A folder in which to save the run with the best validation score.
+        group_size: The maximum number of runs to train at once, as in `fit_many`.
+        finished: A function that is called as `finished(index, run)` when each run ends.
+
+    Returns:
+        A `Run` for each data set, in order.
+
+    Raises:
+        FloatingPointError: A run diverged before it had learned anything. It is raised after the
+            other runs have finished, and the best of them has been saved.
     """
     check_many_runs(recipe, datasets, seeds)
     folder = _check_can_save(out, recipe)
@@ -157,11 +187,24 @@ def run_pretraining(
     progress: bool = True,
     check: bool = True,
 ) -> Predictor:
-    """Only the recipe's stages of pre-training, by default "attributes". It reads no label.
+    """Runs only a recipe's pre-training stages, and returns the encoder. No label is read.
 
-    Of many graphs, it uses those that hold a training example.
-    `out` is as in `run`. The history has each stage's losses, as "attributes_loss" and so on, and
-    all of them in turn as "train_loss".
+    If the data set has many graphs, only those that contain a training example are used.
+
+    Args:
+        recipe: A recipe for Graph-Bert, or for a module whose `nn.Hooks` name its `encoder_parts`.
+            If its `pretrain` is empty, the `"attributes"` stage is run.
+        dataset: The data set to pre-train on.
+        seed: The seed of the initial parameters, the dropout and the mini-batches.
+        out: A folder to save the encoder in, as in `run`.
+        mesh: A device mesh to split the mini-batches over. It is used only with a batch size.
+        progress: Whether to show a progress bar on standard error.
+        check: Whether to check the module, as in `fit`.
+
+    Returns:
+        A `Predictor` that can `embed` nodes but not `predict`. Pass it to `run` as `pretrained` to
+            fine-tune it. Its history has each stage's losses under a key such as
+            `"attributes_loss"`, and those of all the stages in order under `"train_loss"`.
     """
     check_run_arguments(recipe, dataset)
     recipe = recipe.replace({"pretrain": recipe.pretrain or ("attributes",)})
@@ -216,7 +259,7 @@ def _check_can_save(out: PathLike | None, recipe: Recipe) -> Path | None:
     if out is None:
         return None
     check_run_folder(Path(out))
-    recipe_to_table(recipe)  # which refuses settings that JSON cannot hold
+    recipe_to_table(recipe)  # which refuses hyperparameters that JSON cannot hold
     return Path(out)
 
 

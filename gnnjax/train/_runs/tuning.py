@@ -34,7 +34,14 @@ _TRIALS_BEFORE_CLEARING = 10
 
 @dataclasses.dataclass(frozen=True)
 class Search:
-    """The recipe of the best complete trial, the trials in the order they ran, and their metric."""
+    """The result of a hyperparameter search by `tune`.
+
+    Attributes:
+        recipe: The recipe of the best complete trial, ready for `run`.
+        trials: All the trials, in the order in which they ran.
+        metric: The name of the validation metric that the trials were scored by.
+        higher_is_better: Whether a higher value of that metric is better.
+    """
 
     recipe: Recipe
     trials: list[Trial]
@@ -56,24 +63,39 @@ def tune(
     progress: bool = True,
     check: bool = True,
 ) -> Search:
-    """Searches around `recipe` with Optuna's TPE sampler. It reads no test label.
+    """Tunes a recipe's hyperparameters on validation data, with Optuna's TPE sampler.
+
+    No test label is read. A trial whose first runs are worse than the median trial's is pruned. It
+    needs the `tune` extra.
 
     Args:
-        recipe: Where to start. It is also the first trial.
-        datasets: A trial makes run r on `datasets[r]` and takes the mean validation score. List
-            several splits, or one data set several times.
-        trials: Stop once there are this many, counting those of the search that is resumed.
-        minutes: Start no trial after this long. With neither budget, 30 trials are run.
-        space: For fields of the recipe and settings of the module: a tuple `(low, high)` or
-            `(low, high, "log")`, or a list of choices. Each of our models has a default; for
-            your own it is the learning rate and the decay.
-        seed: Run r uses `seed + r`. Test the recipe on other seeds.
-        out: A folder for "recipe.toml" and "search.json", which are written after every trial. A
-            search that finds them there goes on from them.
-        group_size: How many trials to vmap together; none of them is pruned. By default 8 on an
-            accelerator, and 1 on a CPU, where vmap gains nothing.
-        progress: Show a bar on standard error.
-        check: As in `fit`.
+        recipe: The recipe to start from, which is also the first trial.
+        datasets: One data set for each run of a trial. A trial's score is the mean validation score
+            of its runs. List several splits, or the same data set several times to average over
+            seeds.
+        trials: The total number of trials, including those of a search that is resumed.
+        minutes: The time after which no new trial starts. If neither this nor `trials` is given, 30
+            trials are run.
+        space: The search space, as a mapping from a recipe field or a model hyperparameter to a
+            range `(low, high)`, a logarithmic range `(low, high, "log")`, or a list of choices.
+            Each built-in model has a default space. For a model of your own, the default covers the
+            learning rate and the weight decay.
+        seed: The first seed. Run r of every trial uses `seed + r`, so evaluate the final recipe
+            with other seeds.
+        out: A folder for `recipe.toml` and `search.json`, which are written after every trial. If
+            they exist, the search resumes from them.
+        group_size: The number of trials to train at once under `vmap`. Trials in a group are never
+            pruned. The default is 8 on an accelerator, and 1 on a CPU, where `vmap` gains nothing.
+        progress: Whether to show a progress bar on standard error.
+        check: Whether to check the module, as in `fit`.
+
+    Returns:
+        A `Search` with the best recipe and all the trials.
+
+    Raises:
+        ValueError: A data set has no validation set, the space is invalid, or `out` holds a
+            different search.
+        FloatingPointError: Every trial diverged.
     """
     check_recipe(recipe)
     if isinstance(datasets, Dataset) or len(datasets) == 0:
@@ -94,7 +116,7 @@ def tune(
     for dataset in datasets:
         check_run_arguments(recipe, dataset)
         if not np.any(dataset.val_mask):
-            raise ValueError("val_mask is empty, and a search chooses by validation scores")
+            raise ValueError("val_mask is empty, but hyperparameter tuning needs a validation set")
 
     folder = None
     done: list[Trial] = []
@@ -142,7 +164,7 @@ def _open_folder(
     Those are `datasets`, except that a search begun under an earlier default metric keeps that one.
 
     The identity covers the recipe, the space, the seed, the graphs, and the training and validation
-    examples, but no test label. A recipe that cannot be saved is refused.
+    examples, but no test label. A recipe that cannot be saved raises an error.
     """
     recipe_to_table(recipe)  # which refuses a recipe that cannot be saved
     examples = []

@@ -18,12 +18,13 @@ _TINY = 1e-30  # stands in for a probability that was rounded to 0
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """A member is one of the models whose outputs an ensemble averages.
+    """One of the models whose outputs an ensemble from `auto` averages.
 
     Attributes:
-        predictor: The model. Its recipe's name says what it is.
-        weight: Its part in the average. The members' weights total 1.
-        temperature: Divides its logits first, which calibrates its probabilities.
+        predictor: The trained model. Its recipe's name describes it.
+        weight: Its weight in the average. The members' weights sum to 1.
+        temperature: The number by which its logits are divided before the averaging, to calibrate
+            its probabilities.
     """
 
     predictor: "Predictor"
@@ -36,28 +37,29 @@ def average_outputs(
 ) -> np.ndarray:
     """Returns the logits of the members' average probabilities, or their average values.
 
-    A member that cannot serve the graph is left out with a warning, unless that is all of them.
+    A member that cannot be applied to the graph is left out with a warning. If none can be, it
+    raises `OtherGraphError`.
     """
     first = members[0].predictor
     total = np.zeros(())
     total_weight = 0.0
-    refusal = None
+    reason = None
     for member in members:
         try:
             outputs = compute_outputs(member.predictor).astype(np.float64)
         except OtherGraphError as error:
-            refusal = error
+            reason = error.reason
             logging.getLogger("gnnjax").warning(
-                f"the member '{member.predictor.recipe.name}', with {member.weight:.0%} of the "
-                f"weight, is left out: {error}"
+                f"the ensemble member '{member.predictor.recipe.name}', with {member.weight:.0%} "
+                f"of the weight, is left out: {reason}"
             )
             continue
         if not first.regression:
             outputs = compute_probabilities(outputs / member.temperature, first.multi_label)
         total = total + member.weight * outputs
         total_weight += member.weight
-    if refusal is not None and total_weight == 0:
-        raise refusal
+    if reason is not None and total_weight == 0:
+        raise OtherGraphError(f"no member of the ensemble can predict on this graph: {reason}")
 
     average = total / total_weight
     if first.regression:

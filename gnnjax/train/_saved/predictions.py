@@ -18,18 +18,27 @@ from gnnjax.train._saved.tables import write_table
 
 @dataclasses.dataclass(frozen=True)
 class Predictions:
-    """Classes, in a row for each node, each edge or each graph.
+    """The class probabilities from `Predictor.predict`, for each node, edge or graph.
 
     Attributes:
-        node_ids: The data set's ids of the nodes or of the graphs, or else their indices.
-        class_names: One for each column of `probabilities`.
-        probabilities: [N, C].
-        multi_label: Whether each column is a probability of its own, or a row totals 1.
-        types: In a typed graph, one tuple with each node's type.
-        thresholds: One for each class, if the run has a rare one. With `multi_label`, or of two
-            classes, a class is predicted where its probability is above its threshold. Of more, it
-            is the one whose probability is the largest multiple of its threshold.
-        partners: For edges, the ids of their receivers. `node_ids` are then those of their senders.
+        node_ids: The id of each row's node or graph, or its index if the data has no ids. For
+            edges, these are the senders' ids.
+        class_names: The name of each column of `probabilities`.
+        probabilities: `[N, C]`, with a row for each node, edge or graph.
+        multi_label: Whether the columns are independent probabilities. Otherwise each row sums to
+            1.
+        types: For a heterogeneous graph, a tuple that holds one tuple with each row's node type;
+            for edges it holds the senders' and the receivers'. Otherwise it is empty.
+        thresholds: A decision threshold for each class if the training data had a rare class, and
+            otherwise None. In binary or multi-label classification, a class is predicted where its
+            probability is above its threshold. With more classes, the prediction is the class with
+            the largest ratio of probability to threshold.
+        partners: For edges, the receivers' ids, and otherwise None.
+
+    Examples:
+        >>> probabilities = np.array([[0.9, 0.1], [0.3, 0.7]])
+        >>> gnnjax.train.Predictions(("a", "b"), ("ok", "fraud"), probabilities, False).labels
+        ['ok', 'fraud']
     """
 
     node_ids: tuple[Any, ...] = dataclasses.field(repr=False)
@@ -42,9 +51,10 @@ class Predictions:
 
     @property
     def labels(self) -> list[Any]:
-        """Each node's class, or with `multi_label` a tuple of them, as the `thresholds` decide.
+        """The name of each row's predicted class, or for multi-label data a tuple of names.
 
-        Without those it is the likeliest class, or the classes above one half.
+        The `thresholds` decide, if there are any. Otherwise the prediction is the most probable
+        class, or for multi-label data every class with a probability above 0.5.
         """
         names = self.class_names
         thresholds = self.thresholds or (0.5,) * len(names)
@@ -54,11 +64,16 @@ class Predictions:
         return [names[c] for c in scores.argmax(axis=1)]
 
     def save(self, path: PathLike, *, embeddings: np.ndarray | None = None) -> None:
-        """Writes the columns `id`, `label`, `p_CLASS` for each class, and perhaps `z_0`, `z_1`, ...
+        """Writes the predictions as a table, with `write_table`.
 
-        The name's ending chooses CSV, `.tsv`, either with `.gz`, `.parquet` or `.xlsx`. Several
-        labels are joined by "|". In CSV and TSV, text that a spreadsheet would run gets a leading
-        apostrophe. Edges have `source` and `target` in place of `id`.
+        The columns are `id`, `label`, and `p_CLASS` for each class. Edges have `source` and
+        `target` instead of `id`, and a heterogeneous graph adds `type`. A multi-label prediction is
+        written as its class names joined by `|`.
+
+        Args:
+            path: The file. Its extension chooses the format: `.csv` or `.tsv`, either with an
+                optional `.gz`; `.parquet`; or `.xlsx`.
+            embeddings: `[N, D]`, embeddings to append as the columns `z_0`, `z_1` and so on.
         """
         labels = self.labels
         if self.multi_label:
@@ -76,14 +91,19 @@ class Predictions:
 
 @dataclasses.dataclass(frozen=True)
 class Estimates:
-    """Numbers, in a row for each node, edge, graph or pair.
+    """The regression values or link probabilities from `Predictor.predict`.
+
+    There is a row for each node, edge, graph or node pair.
 
     Attributes:
-        ids: The data set's ids of the nodes or of the graphs, or else their indices.
-        names: One for each column of `values`: the targets', or "probability" for links.
-        values: [M, T], in the targets' units.
-        partners: For pairs and edges, the ids of their second nodes.
-        types: In a typed graph, a tuple with the types of `ids`, and one for any `partners`.
+        ids: The id of each row's node or graph, or its index if the data has no ids. For pairs and
+            edges, these are the first endpoints' ids.
+        names: The name of each column of `values`: the targets' names, or `"probability"` for link
+            prediction.
+        values: `[M, T]`, in the targets' original units.
+        partners: For pairs and edges, the second endpoints' ids, and otherwise None.
+        types: For a heterogeneous graph, a tuple of the node types of `ids`, followed by one for
+            any `partners`. Otherwise it is empty.
     """
 
     ids: tuple[Any, ...] = dataclasses.field(repr=False)
@@ -93,7 +113,17 @@ class Estimates:
     types: tuple[tuple[str, ...], ...] = dataclasses.field(default=(), repr=False)
 
     def save(self, path: PathLike, *, embeddings: np.ndarray | None = None) -> None:
-        """As `Predictions.save`: the columns `id`, or `source` and `target`, and `names`."""
+        """Writes the estimates as a table, with `write_table`.
+
+        The columns are `id`, or `source` and `target` for pairs and edges, and then one for each of
+        `names`. A heterogeneous graph adds `type`, or `source_type` and `target_type`. A name that
+        clashes with those, or is not a string, gets the prefix `predicted_`.
+
+        Args:
+            path: The file. Its extension chooses the format: `.csv` or `.tsv`, either with an
+                optional `.gz`; `.parquet`; or `.xlsx`.
+            embeddings: `[M, D]`, embeddings to append as the columns `z_0`, `z_1` and so on.
+        """
         ids: list[tuple[str, Any]]
         if self.partners is None:
             ids = [("id", self.ids)]

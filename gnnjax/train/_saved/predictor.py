@@ -38,32 +38,46 @@ from gnnjax.train._saved.predictions import Estimates, Predictions, name_outputs
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Predictor:
-    """What `run` trains, and what a saved run holds.
+    """A trained model with its preprocessing, ready to predict on new data and to be saved.
+
+    Get one from `Run.predictor` or from `Predictor.load`, and not from the constructor. `predict`
+    and `embed` apply the same preprocessing as in training.
 
     Attributes:
-        recipe: The model's settings and its preprocessing.
-        variables: The module's.
-        num_features: F.
-        class_names: One for each logit or target, or None for an encoder that was only pre-trained.
-        multi_label: Whether a node may have several labels.
-        schema: How the features were made from files. Give it to `data.read` for new files.
-        scaling: What `standardize_features` measured, and the integer types that training saw.
-        history: As in `Fit`.
-        dataset_name: That of the named data set it was trained on, if any.
-        of: What it predicts for: "nodes", "edges", "pairs" or "graphs".
-        regression: Whether it predicts numbers.
-        seen: For a model that can be pre-trained, hashes of a sample of the edges and examples that
-            it learned from, so that it is refused as the pre-trained run where those are held out.
-        positions: For `eigenvectors` and `identities`: the training graph's, by node id.
-        types: Those of a typed graph.
-        subjects: The types of node that it predicts for, or the names of its links' two sides.
-        directed: For links: whether a → b and b → a are two.
-        relation: For links in a typed graph: theirs. Other relations' edges bar no suggestion.
-        thresholds: If a class is rare, as in `Predictions`. They come from validation data.
-        earlier_rules: Suggest links as the releases did that saved runs in formats 1 to 3.
-        views: What the recipe's views need. With `label_hops`, that includes the training labels.
-        members: From `auto`, the models whose outputs `predict` averages, with the heaviest first.
-            The recipe, the variables, `model`, `preprocess` and `embed` are then that member's.
+        recipe: The recipe that was trained, with the model's hyperparameters and preprocessing.
+        variables: The trained Linen variables, including those of the task's readout.
+        num_features: F, the number of node features before preprocessing.
+        class_names: The name of each class or regression target, or None for an encoder that was
+            only pre-trained.
+        multi_label: Whether the task is multi-label classification.
+        schema: How the features were made from a table's columns, if they were. Pass it to
+            `data.read` to encode new files in the same way.
+        scaling: The column statistics of `standardize_features`, and the categories of the integer
+            features that training saw.
+        history: The losses and the validation score of each epoch, as in `Fit`.
+        dataset_name: The name of the built-in data set that it was trained on, or None.
+        of: What it predicts for: `"nodes"`, `"edges"`, `"pairs"` or `"graphs"`.
+        regression: Whether the task is regression.
+        seen: For a model that supports pre-training, hashes of a sample of the edges and examples
+            that it was trained on. `run` uses them to detect leakage: it raises an error if this
+            predictor is fine-tuned on a split that holds those out.
+        positions: For the recipe's `eigenvectors` and `identities`, the training graph's positional
+            encodings and hashed node ids.
+        types: The node and edge types of a heterogeneous graph, or None.
+        subjects: The node types that it predicts for, or for link prediction the names of the two
+            node sets that links connect.
+        directed: For link prediction, whether a → b and b → a are different links.
+        relation: For link prediction in a heterogeneous graph, the relation that is predicted. A
+            pair that only another relation connects can still be suggested.
+        thresholds: The decision thresholds if a class is rare, as in `Predictions`. They are chosen
+            on the validation set.
+        earlier_rules: Whether to suggest links by the rules of the releases that saved runs in
+            formats 1 to 3. It is set when such a run is loaded.
+        views: What is needed to compute the recipe's `structure`, `smoothing_hops` and `label_hops`
+            features. With `label_hops`, this includes the training labels.
+        members: For an ensemble from `auto`, the models whose outputs `predict` averages, in order
+            of falling weight. `recipe`, `variables`, `model`, `preprocess` and `embed` then refer
+            to the first member.
 
     Examples:
         >>> data = gnnjax.data.generate(num_nodes=100)
@@ -97,14 +111,17 @@ class Predictor:
 
     @property
     def model(self) -> nn.Module:
-        """The Linen module. For one of NNX, `nnx.load` takes the `variables`."""
+        """The model as a Linen module, to apply with `variables`.
+
+        To get an NNX module instead, build one and write `variables` into it with `nnx.load`.
+        """
         if self.class_names is None:
             return self.recipe.module(None)
         return make_model(self.recipe, self.task, len(self.class_names))
 
     @property
     def task(self) -> Task:
-        """What `train.predict` needs beside the module."""
+        """The task that was trained, with its readout, as `train.predict` takes it."""
         return self._make_task(self._find_sides(None))
 
     def predict(
@@ -117,30 +134,45 @@ class Predictor:
         mesh: Mesh | None = None,
         check: bool = True,
     ) -> Predictions | Estimates:
-        """For any graph with the same features, which the recipe prepares.
+        """Preprocesses a graph as in training, and returns the model's predictions for it.
 
-        A run that classifies gives `Predictions`, and any other `Estimates`.
+        The graph may be a new one, but it must have the same features as the training graph. A
+        transductive model, whose recipe has `eigenvectors` or `identities`, needs the training
+        graph itself, which may be reordered or have gained nodes. A model with `label_hops` needs
+        some known labels in the graph. An ensemble leaves out any member that cannot be applied to
+        the graph, with a warning.
 
         Args:
-            data: Each of its graphs or edges, or its nodes of the labelled type, gets a row. For
-                links, give all the known edges.
-            pairs: For a run on pairs: [M, 2] indices of nodes, as `data.read_pairs` gives them.
-            top: For links, without `pairs`: how many of each node's best new links to list, as in
-                `train.best_links`. By default 10.
-            nodes: The indices of the nodes to list those for. By default all, or with types all of
-                the links' first type.
-            mesh: As in `fit`.
-            check: As in `fit`.
+            data: A data set or a graph. Each of its nodes, edges or graphs gets a prediction; in a
+                heterogeneous graph, only the nodes of the labelled types do. For link prediction,
+                it should contain all the known edges.
+            pairs: For a model trained on pairs, the `[M, 2]` node indices to predict for, such as
+                the result of `data.read_pairs`. Without them, a link prediction model suggests new
+                links, as `train.best_links` does.
+            top: The number of new links to suggest per node. The default is 10.
+            nodes: The indices of the nodes to suggest links for. The default is all the nodes, or
+                in a heterogeneous graph all those of the relation's source type.
+            mesh: A device mesh to predict on, as in `fit`.
+            check: Whether to check the module, as in `fit`.
+
+        Returns:
+            `Predictions` for the classification of nodes, edges or graphs, and `Estimates` for
+                regression, link prediction and any other task.
+
+        Raises:
+            ValueError: The data's features, schema or types differ from the training data's, a
+                transductive model is given another graph, or the run was only pre-trained.
+            FloatingPointError: The model's outputs are not finite.
         """
         if self.class_names is None:
             raise ValueError("this run was only pre-trained; fine-tune it, or ask for embeddings")
         suggests_links = self.task.can_rank and pairs is None
         if (top is not None or nodes is not None) and not suggests_links:
-            raise ValueError("top is for a run on links, as nodes is, and goes without pairs")
-        typed_sides = self._find_typed_sides(data)
+            raise ValueError("top and nodes apply only to link prediction, when no pairs are given")
+        sides = self._find_heterogeneous_sides(data)
         if suggests_links:
-            if nodes is None and typed_sides:
-                nodes = np.asarray(typed_sides[0])
+            if nodes is None and sides:
+                nodes = np.asarray(sides[0])
             top = 10 if top is None else top
             pairs, outputs = self._suggest_links(data, top, nodes, mesh, check)
         elif self.members:
@@ -149,8 +181,8 @@ class Predictor:
             )
         else:
             outputs = self._compute_outputs(data, pairs, mesh, check)
-            if typed_sides:
-                _check_pairs_join(np.asarray(pairs), typed_sides, self.subjects)
+            if sides:
+                _check_pairs_join(np.asarray(pairs), sides, self.subjects)
         return name_outputs(
             outputs,
             self.task,
@@ -163,10 +195,14 @@ class Predictor:
         )
 
     def preprocess(self, data: Dataset | jraph.GraphsTuple) -> Preprocessed:
-        """The graph and the keyword arguments as the saved model gets them from `predict`.
+        """Returns the graph and the keyword arguments that `predict` would pass to the model.
 
-        With them you can call the model yourself, to read its attention or take a gradient. In a
-        run on edges, a model that takes weights gets this graph with `edges=None`.
+        Use them to call the model yourself, for example to read its attention weights or to take a
+        gradient. If the labels are on edges, a model that takes edge weights gets this graph with
+        `edges=None`.
+
+        Args:
+            data: A data set or a graph with the same features as the training graph.
 
         Examples:
             >>> data = gnnjax.data.generate(num_nodes=100)
@@ -185,7 +221,16 @@ class Predictor:
     def embed(
         self, data: Dataset | jraph.GraphsTuple, *, mesh: Mesh | None = None, check: bool = True
     ) -> np.ndarray:
-        """[N, D], as in `train.embed`."""
+        """Preprocesses a graph as in training, and returns its node embeddings.
+
+        Args:
+            data: A data set or a graph with the same features as the training graph.
+            mesh: A device mesh to run on, as in `fit`.
+            check: Whether to check the module, as in `fit`.
+
+        Returns:
+            A NumPy array `[N, D]` of the embeddings that `train.embed` describes.
+        """
         source, inputs = self._choose_source(data, mesh)
         if self.of == "edges":
             source = hide_edge_features(self.model, source)
@@ -195,7 +240,16 @@ class Predictor:
         return _check_finite(embeddings)
 
     def save(self, folder: PathLike) -> None:
-        """Makes `folder` a saved run, or replaces the one in it. A crash leaves that one whole."""
+        """Saves the predictor in a folder, as `run.json` and a safetensors file.
+
+        Saving is atomic: if it is interrupted, a run that was already in the folder stays intact.
+
+        Args:
+            folder: A new or empty folder, or one that holds a saved run, which is replaced.
+
+        Raises:
+            FileExistsError: The folder holds other files, and no saved run.
+        """
         description, arrays = self._to_saved()
         write_run(Path(folder), description, flatten_dict(arrays, sep="/"))
 
@@ -203,17 +257,22 @@ class Predictor:
     def load(
         folder: PathLike, *, model: Model | None = None, task: Task | None = None
     ) -> "Predictor":
-        """Opens a saved run. A damaged one, or one from a newer version, is refused.
+        """Loads a predictor that `save`, `run` or the command line has saved.
 
-        A run holds no code, so give a `model` or a `task` of your own again.
+        Args:
+            folder: The folder of the saved run.
+            model: The model, if the run was trained with one of your own. A saved run holds no
+                code, so it must be passed again.
+            task: The task, if the run was trained with one of your own.
+
+        Raises:
+            FileNotFoundError: The folder holds no finished run, or a file of the run is missing.
+            ValueError: The run is damaged, was saved by a newer version of gnnjax, or needs a
+                `model` or a `task` that is missing or different.
         """
         description, flat_arrays = read_run(Path(folder))
-        try:
-            return Predictor._from_saved(
-                description, unflatten_dict(flat_arrays, sep="/"), model, task
-            )
-        except ValueError as error:
-            raise ValueError(f"{folder}: {error}") from error
+        arrays = unflatten_dict(flat_arrays, sep="/")
+        return Predictor._from_saved(folder, description, arrays, model, task)
 
     def _to_saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns the entries of `run.json`, and the nested arrays."""
@@ -247,24 +306,31 @@ class Predictor:
 
     @staticmethod
     def _from_saved(
+        folder: PathLike,
         description: Mapping[str, Any],
         arrays: Mapping[str, Any],
         model: Model | None = None,
         task: Task | None = None,
     ) -> "Predictor":
-        """Rebuilds a predictor from what `_to_saved` returned, and a user's own code."""
+        """Rebuilds a predictor from what `_to_saved` returned, and a user's own code.
+
+        `folder` is only for the message of an error in the recipe.
+        """
         if "members" in description:
             members = []
             for index, entry in enumerate(description["members"]):
                 predictor = Predictor._from_saved(
-                    entry["run"], arrays[f"member{index}"], model, task
+                    folder, entry["run"], arrays[f"member{index}"], model, task
                 )
                 members.append(Member(predictor, entry["weight"], entry["temperature"]))
             thresholds = _as_tuple(description["thresholds"])
             heaviest = members[0].predictor
             return dataclasses.replace(heaviest, members=tuple(members), thresholds=thresholds)
 
-        recipe = recipe_from_table(description["recipe"], model, task)
+        try:
+            recipe = recipe_from_table(description["recipe"], model, task)
+        except ValueError as error:
+            raise ValueError(f"{folder}: {error}") from error
         class_names = _as_tuple(description["class_names"])
         options = make_preprocess_options(
             recipe, description["of"], description["regression"], class_names
@@ -334,8 +400,8 @@ class Predictor:
         )
         return pairs, logits[:, None]
 
-    def _find_typed_sides(self, data: Dataset | jraph.GraphsTuple) -> Sides | None:
-        """Returns the sides of a heterogeneous graph's links, which alone are not inferred."""
+    def _find_heterogeneous_sides(self, data: Dataset | jraph.GraphsTuple) -> Sides | None:
+        """Returns the node sets of a heterogeneous graph's links, or None for any other run."""
         if self.types is None or not self.task.can_rank:
             return None
         if getattr(data, "types", None) != self.types:
@@ -344,7 +410,7 @@ class Predictor:
         return getattr(self._make_task(sides), "sides", None) or sides
 
     def _make_task(self, sides: Sides | None) -> Task:
-        """Builds the run's task, for a graph whose links run between these `sides`."""
+        """Builds the run's task, for a graph whose links connect the node sets `sides`."""
         return make_task(
             self.recipe,
             of=self.of,
@@ -355,11 +421,11 @@ class Predictor:
         )
 
     def _find_sides(self, data: Dataset | jraph.GraphsTuple | None) -> Sides | None:
-        """Finds the two sides in new `data`, or with None in the training graph.
+        """Finds the links' two node sets in new `data`, or with None in the training graph.
 
-        It returns (the nodes that may be a link's first end, those that may be its second), from
-        the types, or else the data set's own sides, or else the edges. It returns None if the run
-        had no sides, or if none of those shows two.
+        It returns (the nodes that may be a link's first endpoint, those that may be its second),
+        from the types, or else the data set's own sides, or else the edges. It returns None if the
+        run had no sides, or if none of those shows two.
         """
         if self.of != "pairs" or not self.subjects:
             return None
@@ -444,7 +510,7 @@ def _has_rival_relation(types: Types, relation: Relation) -> bool:
 
 
 def _check_pairs_join(pairs: np.ndarray, sides: Sides, side_names: tuple[str, ...]) -> None:
-    """Refuses a pair that does not have a node on each of the two sides, in either order.
+    """Refuses a pair that does not have one endpoint in each of the two node sets, in either order.
 
     `pairs` is [M, 2], and `sides` holds each side's nodes. `side_names` only words the ValueError.
     """
@@ -453,7 +519,7 @@ def _check_pairs_join(pairs: np.ndarray, sides: Sides, side_names: tuple[str, ..
     joins = (on_first & on_second[:, ::-1]).any(axis=1)
     if not joins.all():
         pair = pairs[joins.argmin()]
-        raise ValueError(f"the pair {pair} does not join {' and '.join(side_names)}")
+        raise ValueError(f"the pair {pair} does not connect {' and '.join(side_names)}")
 
 
 def _check_finite(outputs: np.ndarray) -> np.ndarray:

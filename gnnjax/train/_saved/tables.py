@@ -31,7 +31,17 @@ _MAX_SHEET_COLUMNS = 2**14
 
 
 def check_table_path(path: PathLike) -> None:
-    """Raises now if `write_table` could not or would not write there, before the work is done."""
+    """Checks that `write_table` can write to a path, so that a long job can fail before it starts.
+
+    Args:
+        path: The file to be written.
+
+    Raises:
+        ValueError: The path is a file of a saved run, or its extension names a format that cannot
+            be written, such as `.json`.
+        ImportError: The path ends in `.xlsx`, and the `excel` extra is not installed.
+        OSError: The path is not writable.
+    """
     path = Path(path)
     if is_part_of_a_run(path):
         raise ValueError(f"{path} is part of a saved run, which a table would overwrite")
@@ -48,7 +58,27 @@ def check_table_path(path: PathLike) -> None:
 def write_table(
     path: PathLike, columns: Sequence[tuple[str, Cells]], *, embeddings: np.ndarray | None = None
 ) -> None:
-    """Writes (name, cells) columns as `Predictions.save` does. Only arrays are numbers."""
+    """Writes columns to a CSV, TSV, Parquet or Excel file.
+
+    In CSV and TSV, text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    Args:
+        path: The file, which is replaced if it exists. Its extension chooses the format: `.csv` or
+            `.tsv`, either with an optional `.gz`; `.parquet`; or `.xlsx`, which needs the `excel`
+            extra. An unrecognised extension gives CSV.
+        columns: A `(name, cells)` pair for each column, all of one length N. A NumPy array is
+            written as numbers, and any other sequence as text.
+        embeddings: `[N, D]`, embeddings to append as the columns `z_0`, `z_1` and so on.
+
+    Raises:
+        ValueError: The path fails `check_table_path`, or the table does not fit an Excel sheet.
+
+    Examples:
+        >>> columns = [("id", ["a", "b"]), ("score", np.array([0.5, 2.0]))]
+        >>> gnnjax.train.write_table(tmp_path / "scores.csv", columns)
+        >>> (tmp_path / "scores.csv").read_text().split()
+        ['id,score', 'a,0.5', 'b,2.0']
+    """
     path = Path(path)
     check_table_path(path)
     if embeddings is not None:
