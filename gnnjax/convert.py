@@ -334,7 +334,7 @@ def to_pyg(dataset: data.Dataset) -> dict[str, np.ndarray]:
             _, numbers = np.unique(arrays[f"{name}s"], return_inverse=True)
             arrays[name] = numbers.astype(np.int64)
     if graph.edges is not None:
-        # In whole graphs, integers [E] are types, such as a molecule's bonds.
+        # In graph-level data, integers [E] are types, such as a molecule's bonds.
         are_weights = graph.edges.ndim == 1 and (dataset.of == "nodes" or is_float(graph.edges))
         arrays["edge_weight" if are_weights else "edge_attr"] = np.asarray(graph.edges)
     if dataset.of == "graphs":
@@ -360,8 +360,8 @@ def gat_layer_from_pyg(conv: Any) -> tuple[GATLayer, dict[str, Any]]:
             and self-loops must use `fill_value="mean"`.
 
     Returns:
-        The pair `(layer, variables)`. With dropout off, `layer.apply(variables, graph)` computes
-        the same node outputs as `conv`.
+        The pair `(layer, variables)`. With dropout off, `layer.apply(variables, graph).nodes`
+        equals the output of `conv`.
 
     Raises:
         ValueError: If `conv` uses an option that `GATLayer` cannot reproduce.
@@ -389,10 +389,12 @@ def _is_gatv2(state: dict[str, np.ndarray]) -> bool:
 
 
 def _check_convertible(conv: Any, state: dict[str, np.ndarray]) -> None:
-    """Refuses a PyG layer, with the state dict `state`, that `nn.GATLayer` cannot reproduce."""
+    """Rejects a PyG layer, with the state dict `state`, that `nn.GATLayer` cannot reproduce."""
     kernel_name = "lin_l.weight" if _is_gatv2(state) else "lin.weight"
     if kernel_name not in state:
-        raise ValueError("conv must be a GATv2Conv, or a GATConv with one number of input channels")
+        raise ValueError(
+            "conv must be a GATv2Conv, or a GATConv whose in_channels is one number, not a pair"
+        )
     for name, allowed in (("aggr", ("add", "sum")), ("flow", ("source_to_target",))):
         value = getattr(conv, name, allowed[0])
         if value not in allowed:
@@ -402,7 +404,7 @@ def _check_convertible(conv: Any, state: dict[str, np.ndarray]) -> None:
 
 
 def _convert_gat_weights(state: dict[str, np.ndarray], heads: int, width: int) -> dict[str, Any]:
-    """Returns `nn.GATLayer`'s parameters from the state dict of a layer of `width` a head."""
+    """Returns `nn.GATLayer`'s parameters from the state dict of a layer with `width` per head."""
 
     def get_kernel(name: str) -> np.ndarray:
         """Returns torch's matrix [H * D, F] as [F, H, D]."""
@@ -436,16 +438,16 @@ def _convert_gat_weights(state: dict[str, np.ndarray], heads: int, width: int) -
 
 
 def _check_of_nodes(function: str, dataset: data.Dataset) -> None:
-    """Refuses a data set whose labels are not of nodes, in the name of `function`."""
+    """Raises a ValueError that names `function`, unless the data set is node-level."""
     if dataset.of != "nodes":
         raise ValueError(
-            f"{function} takes a data set of nodes, and this one's labels are of {dataset.of}; "
-            "use to_pyg, or to_adjacency on its graph"
+            f"{function} needs a node-level data set, but the labels of this one belong to "
+            f"{dataset.of}; use to_pyg, or call to_adjacency on its graph"
         )
 
 
 def _densify_features(graph: jraph.GraphsTuple) -> np.ndarray:
-    """Returns the node features as a dense array, and refuses sparse ones that would not fit."""
+    """Returns the node features as a dense array, and rejects sparse ones that would not fit."""
     matrix = to_matrix(graph.nodes)
     if scipy.sparse.issparse(matrix):
         num_nodes, width = matrix.shape
@@ -465,7 +467,7 @@ def _has_gaps(dataset: data.Dataset) -> bool:
 
 
 def _needs_floats(dataset: data.Dataset) -> bool:
-    """Tells whether the labels must leave as floats, being numbers or having gaps for NaN."""
+    """Tells whether the labels must be floats: regression targets, or with NaN where missing."""
     return dataset.regression or _has_gaps(dataset)
 
 

@@ -102,7 +102,10 @@ class Dataset:
     def __post_init__(self) -> None:
         check_choice("of", self.of, ("nodes", "edges", "graphs", "pairs"))
         if self.of == "edges" and self.types is not None:
-            raise ValueError("a data set with labels of edges cannot have types")
+            raise ValueError(
+                "edge labels are not supported for a heterogeneous graph, so a data set with "
+                "of='edges' cannot have types"
+            )
 
     @property
     def num_classes(self) -> int:
@@ -117,7 +120,7 @@ class Dataset:
 
 
 def distinct_ids(dataset: Any) -> tuple[Any, ...] | None:
-    """The ids of its nodes, if it has any. With types, each is a pair (type, id)."""
+    """Returns the node ids, or None. In a heterogeneous graph each is a pair (type, id)."""
     ids, types = getattr(dataset, "node_ids", None), getattr(dataset, "types", None)
     if types is None:
         return ids
@@ -142,7 +145,7 @@ def mask_of(nodes: np.ndarray, num_nodes: int) -> np.ndarray:
 
 
 def has_no_features(graph: jraph.GraphsTuple) -> bool:
-    """Whether its nodes are all alike, or have only what `degree_features` gives."""
+    """Tells whether the nodes all have the same features, or only what `degree_features` gives."""
     if not isinstance(nodes := graph.nodes, Tensor) or nodes.ndim != 2:
         return nodes is None
     return np.array_equal(nodes, degree_features(graph)) or (
@@ -151,6 +154,6 @@ def has_no_features(graph: jraph.GraphsTuple) -> bool:
 
 
 def degree_features(graph: jraph.GraphsTuple) -> np.ndarray:
-    """For a graph that has none: 1 and log(1 + the number of incoming edges)."""
+    """Returns the features [1, log(1 + in-degree)] of each node, for a graph that has none."""
     degrees = np.bincount(graph.receivers, minlength=int(graph.n_node.sum()))
     return np.stack([np.ones(len(degrees)), np.log1p(degrees)], axis=1).astype(np.float32)

@@ -105,7 +105,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
 def _find_unordered_pairs(
     senders: np.ndarray, receivers: np.ndarray, num_nodes: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the lower and the higher node of each distinct pair that an edge joins, bar loops."""
+    """Returns the lower and the higher endpoint of each distinct edge, except self-loops."""
     low = np.minimum(senders, receivers)
     high = np.maximum(senders, receivers)
     keys = (low * num_nodes + high)[low != high]
@@ -129,7 +129,7 @@ def _count_features(features: Any) -> int:
 
 
 def _measure_homophily(labels: np.ndarray, low: np.ndarray, high: np.ndarray) -> float | None:
-    """Returns the share of the pairs (low, high) of labelled nodes that have a class in common.
+    """Returns the fraction of the pairs (low, high) of labelled nodes with a class in common.
 
     It is None if there are no such pairs.
     """
@@ -147,7 +147,7 @@ def _measure_homophily(labels: np.ndarray, low: np.ndarray, high: np.ndarray) ->
 def _count_classes(dataset: Dataset, labels: np.ndarray) -> dict[str, int]:
     """Returns each class's size by its name as text, or by its index if the classes have no names.
 
-    `labels` must have only the labelled rows. A row with several labels counts for each.
+    `labels` must have only the labelled rows. A multi-label row counts for each of its classes.
     """
     if labels.ndim == 1:
         sizes = np.bincount(labels, minlength=dataset.num_classes)

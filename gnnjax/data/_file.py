@@ -67,8 +67,8 @@ class File:
     def __post_init__(self) -> None:
         if self.separator is not None and not _SEPARATOR.fullmatch(self.separator):
             raise ValueError(
-                "separator must be one character, or several marks such as '::', "
-                f"got {self.separator!r}"
+                "separator must be one character, or several punctuation marks such as '::', got "
+                f"{self.separator!r}"
             )
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', got {self.decimal!r}")
@@ -111,7 +111,7 @@ def read_content(file: File) -> bytes:
     with xopen(source, "rb", threads=0) as stream:
         if stream is source:  # xopen found no compression
             return packed
-        # In chunks, so that an archive is refused before it has filled the memory.
+        # In chunks, so that an archive is rejected before it has filled the memory.
         chunks: list[bytes] = []
         size = 0
         while True:
@@ -125,18 +125,18 @@ def read_content(file: File) -> bytes:
 
 
 def check_unpacked(file: File, packed: int, unpacked: int) -> None:
-    """Refuses a file of `packed` bytes if its `unpacked` bytes pass the limit or the memory."""
+    """Rejects a file of `packed` bytes if its `unpacked` bytes pass the limit or the memory."""
     limit = file.max_bytes or max(_ALWAYS_ALLOWED, _LARGEST_RATIO * packed)
     if unpacked > limit:
         raise ValueError(
-            f"{file.path} unpacks to more than the limit of {limit:,} bytes; "
-            f"if that is right, raise {option('max_bytes')}"
+            f"{file.path} unpacks to more than the limit of {limit:,} bytes; if you trust the "
+            f"file, increase {option('max_bytes')}"
         )
     check_fits(f"unpacking {file.path}", 3 * unpacked)
 
 
 def check_xml(content: bytes) -> None:
-    """Refuses XML whose declarations could make it grow while it is parsed."""
+    """Rejects XML whose declarations could make it grow while it is parsed."""
     if re.search(b"<!(ENTITY|ATTLIST)", content.replace(b"\0", b"")):  # also in UTF-16
         raise ValueError("it declares XML entities or defaults, which could expand without limit")
 

@@ -1,4 +1,4 @@
-"""What stands in for a missing feature in a data set of whole graphs."""
+"""Imputing missing feature values in a graph-level data set."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -13,9 +13,10 @@ from gnnjax.graph._sparse import as_stored, dense, is_sparse, to_matrix
 
 
 def fill_gaps_from_training(dataset: Dataset) -> Dataset:
-    """Returns the data set with its gaps filled by the means of the training graphs.
+    """Returns the data set with missing values replaced by the means of the training graphs.
 
-    So no held-out graph informs them. A data set that is not of whole graphs is returned as it is.
+    This keeps held-out graphs from leaking into them. A data set that is not graph-level is
+    returned unchanged.
     """
     graph = dataset.graph
     schema = dataset.schema
@@ -39,7 +40,7 @@ def fill_gaps_from_training(dataset: Dataset) -> Dataset:
 
 
 def fill_gaps(graph: jraph.GraphsTuple, schema: Schema) -> jraph.GraphsTuple:
-    """Returns the graph, which an equal schema has read, with this one's stand-ins in its gaps."""
+    """Imputes this schema's means in a graph that was read with an equal schema."""
     nodes = _fill_table(graph.nodes, schema.columns + schema.file_columns)
     edges = _fill_table(graph.edges, schema.edge_columns)
     return graph._replace(nodes=nodes, edges=edges)

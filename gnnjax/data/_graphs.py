@@ -76,11 +76,11 @@ def batch_graphs(graphs: Iterable[jraph.GraphsTuple]) -> jraph.GraphsTuple:
         for name, expected in first_layout.items():
             if layout[name] != expected:
                 raise ValueError(
-                    f"the {name} of graph {index} are {layout[name]}, and those of graph 0 are "
-                    f"{expected}"
+                    f"the {name} of graph {index} are {layout[name]}, but those of graph 0 are "
+                    f"{expected}; all graphs must have the same kind and shape of features"
                 )
     if not checked:
-        raise ValueError("there are no graphs")
+        raise ValueError("there are no graphs; pass at least one")
 
     batch = jraph.batch_np(checked)
     is_empty = batch.n_node == 0
@@ -105,7 +105,7 @@ def naming_errors(subject: str) -> Iterator[None]:
 def _check_graph(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
     """Checks one graph of a batch, and returns it with int32 senders and receivers.
 
-    Besides what `check` refuses, it refuses globals that lack a row for each entry of `n_node`.
+    Besides what `check` rejects, it rejects globals that lack a row for each entry of `n_node`.
     """
     check(graph)
     count = len(graph.n_node)
@@ -139,7 +139,7 @@ def _describe_layout(features: Any) -> str:
 def split_into_graphs(
     graph: jraph.GraphsTuple, owners: np.ndarray, count: int
 ) -> tuple[jraph.GraphsTuple, np.ndarray]:
-    """Cuts one graph into a batch of `count`, given each node's graph in `owners` [N].
+    """Slices one graph into a batch of `count`, given each node's graph in `owners` [N].
 
     Returns the batch, and for each of its nodes the index that the node had before.
     """
@@ -191,14 +191,16 @@ def as_labels(name: str, labels: Any, count: int, of: str, regression: bool) -> 
     if regression:
         return values
     if values.ndim == 1 and set(np.unique(values)) == {-1, 1}:
-        raise ValueError(f"{name} has only -1 and 1, and -1 means no label; number classes from 0")
+        raise ValueError(
+            f"{name} has only -1 and 1, but -1 marks a missing label; number the classes from 0"
+        )
     values[np.isnan(values)] = -1
     if values.ndim == 2:
         most = 1
         wanted = "0 or 1"
     else:
         most = max(count, 2**16)  # a larger number is a quantity or an id, and no class
-        wanted = "a class from 0 up"
+        wanted = "a class index (a whole number from 0)"
     wrong = (values % 1 != 0) | (values < -1) | (values > most)
-    refuse(wrong, f", which is not {wanted}; to predict numbers, set regression=True")
+    refuse(wrong, f", which is not {wanted}; for regression targets, set regression=True")
     return values.astype(np.int32)

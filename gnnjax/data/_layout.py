@@ -67,7 +67,7 @@ class TableLayout:
 
     @property
     def endpoint_types(self) -> tuple[str | None, str | None]:
-        """The types of an edge table's senders and receivers, which are None without types."""
+        """The types of an edge table's senders and receivers, or Nones in a homogeneous graph."""
         return (None, None) if self.relation is None else (self.relation[0], self.relation[2])
 
     def get_header(self, position: int) -> str:
@@ -159,5 +159,5 @@ def _describe_table(table: TableLayout) -> str:
     if table.relation is not None:
         first, name, second = table.relation
         return f"edges {name!r} from {first} to {second} ({table.type_evidence})"
-    between = "two sides" if table.bipartite else "nodes of one type"
+    between = "the two node sets of a bipartite graph" if table.bipartite else "nodes of one type"
     return f"edges between {between} ({table.type_evidence})"

@@ -60,7 +60,7 @@ def _match_features(source: Any, features: list[str], schema: Schema) -> list[st
 
     They are the schema's columns in its order, whether or not `features` lists them. But if
     `features` has a vector that the schema lacks, they are its vectors and those of its others that
-    the schema has, in the order of `features`. One of `features` that no node has is refused.
+    the schema has, in the order of `features`. One of `features` that no node has raises an error.
     """
     known = [column.name for column in schema.columns]
     vectors = [name for name in features if any(map(np.ndim, _get_attribute(source, name)))]
@@ -92,7 +92,7 @@ def _plan_columns(table: Table, schema: Schema | None) -> tuple[Column, ...]:
 def _list_edges(source: Any, weight: str | None) -> tuple[list[int], list[int], list[Any] | None]:
     """Returns a networkx graph's senders and receivers as node indices, and the edges' weights.
 
-    An undirected edge is listed both ways, unless it is a loop. The weights are the attribute
+    An undirected edge is listed both ways, unless it is a self-loop. The weights are the attribute
     `weight`, with 1 for an edge that lacks it, or are None if all edges lack it.
     """
     index = {key: place for place, key in enumerate(source)}
@@ -111,8 +111,8 @@ def _read_classes(
 ) -> tuple[np.ndarray, tuple[Any, ...]]:
     """Returns the labels in the node attribute `label`, and the classes' names.
 
-    A node without it gets -1, as all do if `label` is None, and an attribute that no node has is
-    refused. Sets or lists give several labels a node. With one label a node, the names are the
+    A node without it gets -1, as all do if `label` is None, and an attribute that no node has
+    raises an error. Sets or lists give multi-label data. With one label per node, the names are the
     attribute's own values and not their text. Any remarks are appended to `notes`.
     """
     if label is None:
@@ -130,7 +130,7 @@ def _read_classes(
 def _get_attribute(source: Any, name: str) -> list[Any]:
     """Returns each node's value of an attribute, with None for a node that lacks it.
 
-    An attribute that no node has is refused.
+    An attribute that no node has raises an error.
     """
     values = [value for _, value in source.nodes(data=name)]
     if all(value is None for value in values):
@@ -141,14 +141,16 @@ def _get_attribute(source: Any, name: str) -> list[Any]:
 def _flatten(keys: tuple, name: str, values: list[Any]) -> list[Any]:
     """Returns the nodes' values of an attribute, with each array flattened to a float64 vector.
 
-    Scalars are returned as they are. Values that differ in shape are refused, as is a gap among
-    arrays. That error names the node by its entry in `keys`, and the attribute by `name`.
+    Scalars are returned as they are. Values that differ in shape raise an error, as does a missing
+    value among arrays. That error names the node by its entry in `keys`, and the attribute by
+    `name`.
     """
     shape = next((np.shape(value) for value in values if np.ndim(value)), ())
     for key, value in zip(keys, values, strict=True):
         if np.shape(value) != shape:
             raise ValueError(
-                f"node {key!r} has {name}={value!r}, and others have shape {list(shape)}"
+                f"node {key!r} has {name}={value!r}, but the values of other nodes have shape "
+                f"{list(shape)}"
             )
     if not shape:
         return values

@@ -76,7 +76,10 @@ def read_npz(path: PathLike | File, *, split: int = 0, directed: bool = False) -
                 dataset = _read_heterophilous(arrays, split, directed)
             else:
                 _refuse_pickles(arrays)
-                raise ValueError(f"it has neither 'adj_indptr' nor 'edges': {listed([*arrays])}")
+                raise ValueError(
+                    "it has neither 'adj_indptr' (the gnn-benchmark format) nor 'edges' (the "
+                    f"heterophilous-graphs format); its arrays are {listed([*arrays])}"
+                )
         except (ValueError, TypeError) as error:
             raise ValueError(f"{file.path}: {error}") from error
     notes = report(f"{file.path}: {note}" for note in dataset.notes)
@@ -131,7 +134,7 @@ def load_arrays(file: File, content: bytes) -> Mapping[str, np.ndarray]:
             )
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise ValueError(
-            f"{file.path} is damaged, or is not one of NumPy's files: {error}"
+            f"{file.path} is damaged, or is not a NumPy .npy or .npz file: {error}"
         ) from error
 
 
@@ -158,11 +161,11 @@ def read_feature_matrix(name: str, arrays: Mapping[str, np.ndarray]) -> Any:
             return _read_csr(arrays, "")
         if len(arrays) != 1:
             _refuse_pickles(arrays)
-            raise ValueError(f"it must hold one array, and has {', '.join(arrays) or 'none'}")
+            raise ValueError(f"it must hold one array, but has {', '.join(arrays) or 'none'}")
         matrix = arrays[next(iter(arrays))]
         if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
             raise ValueError(
-                f"it must be numbers [N, F], and is {matrix.dtype} {list(matrix.shape)}"
+                f"it must be a numeric array [N, F], but is {matrix.dtype} {list(matrix.shape)}"
             )
         return matrix
     except ValueError as error:
@@ -170,16 +173,18 @@ def read_feature_matrix(name: str, arrays: Mapping[str, np.ndarray]) -> Any:
 
 
 def check_width(cause: str, width: int) -> None:
-    """Refuses more features than a model could hold. `cause` names what asks for so many."""
+    """Rejects more features than a model could hold. `cause` names what asks for so many."""
     if width > 2**31 - 1:
-        raise ValueError(f"{cause} is more than int32 can index; number them from 0, or use text")
+        raise ValueError(
+            f"{cause} is more than int32 can index; number the features from 0, or use text ids"
+        )
     check_fits(f"{cause} gives {width:,} features, whose weights", _BYTES_A_FEATURE * width)
 
 
 def _read_csr(arrays: Mapping[str, np.ndarray], prefix: str) -> scipy.sparse.csr_array:
     """Returns the float64 CSR matrix in the arrays `prefix` + data, indices, indptr and shape.
 
-    It refuses inconsistent arrays, and more columns than a model could hold.
+    It rejects inconsistent arrays, and more columns than a model could hold.
     """
     shape = arrays[f"{prefix}shape"]
     check_array(f"{prefix}shape", shape, "integer", axes=2)
@@ -209,7 +214,7 @@ def _read_gnn_benchmark(arrays: Mapping[str, np.ndarray], seed: int, directed: b
 
     Edges go both ways unless `directed`, and have weights only if some non-zero entry is not 1.
     Without features, the nodes get them from their degrees. Features, labels or node names that do
-    not match the number of nodes are refused. A pickled array that is not needed gets a note.
+    not match the number of nodes raise an error. A pickled array that is not needed gets a note.
     """
     entries = _read_matrix(arrays, "adj").tocoo()
     entries.eliminate_zeros()
@@ -259,8 +264,8 @@ def _read_heterophilous(arrays: Mapping[str, np.ndarray], split: int, directed: 
     """Returns the data set in a file of heterophilous-graphs, with that split of it.
 
     If the file stores no masks, `split` is the seed of the default split. Edges go both ways unless
-    `directed`. With two classes, the metric is ROC AUC. Arrays that are missing or malformed are
-    refused.
+    `directed`. With two classes, the metric is ROC AUC. Arrays that are missing or malformed raise
+    an error.
     """
     check_array("edges", arrays["edges"], "integer", E=None, ends=2)
     features = as_floats(arrays["node_features"])
@@ -280,13 +285,15 @@ def _read_heterophilous(arrays: Mapping[str, np.ndarray], split: int, directed: 
 def _read_masks(arrays: Mapping[str, np.ndarray], split: int, num_nodes: int) -> Masks:
     """Returns the training, validation and test masks of one of the stored splits.
 
-    It refuses a `split` that the file lacks, and masks that are not all [splits, `num_nodes`].
+    It rejects a `split` that the file lacks, and masks that are not all [splits, `num_nodes`].
     """
     count = len(arrays["train_masks"])
     for part in _PARTS:
         check_array(part, arrays[part].astype(bool), "boolean", splits=count, N=num_nodes)
     if split >= count:
-        raise ValueError(f"split must be below {count}, the number that it has; got {split}")
+        raise ValueError(
+            f"split must be below {count}, the number of splits in the file; got {split}"
+        )
     train, val, test = (arrays[part][split].astype(bool) for part in _PARTS)
     return train, val, test
 
@@ -294,21 +301,25 @@ def _read_masks(arrays: Mapping[str, np.ndarray], split: int, num_nodes: int) ->
 def _check_classes(labels: np.ndarray, num_nodes: int) -> np.ndarray:
     """Checks stored labels, and returns them as int32 [N] or [N, C] with -1 in place of NaN.
 
-    One column becomes a vector. It refuses a wrong shape or dtype, and a value that is a fraction,
+    One column becomes a vector. It rejects a wrong shape or dtype, and a value that is a fraction,
     is below -1, or is too large to be a class. In [N, C] the classes are 0 and 1.
     """
     if labels.shape[1:] == (1,):
         labels = labels[:, 0]
     if labels.ndim not in (1, 2) or len(labels) != num_nodes or labels.dtype.kind not in "biuf":
         raise ValueError(
-            f"its labels are {labels.dtype} {list(labels.shape)}, for {num_nodes} nodes"
+            f"its labels are {labels.dtype} {list(labels.shape)}, but must be numbers with one row "
+            f"for each of the {num_nodes} nodes"
         )
     labels = np.nan_to_num(labels, nan=-1)
     values = labels.astype(float)
     limit = 2 if labels.ndim == 2 else max(num_nodes, 2**16)
     wrong = (values % 1 != 0) | (values < -1) | (values >= limit)
     if wrong.any():
-        raise ValueError(f"the label {labels[wrong][0]} is not a class from 0 up, or -1 for none")
+        raise ValueError(
+            f"the label {labels[wrong][0]} is not a class index (a whole number from 0), or -1 for "
+            "a missing label"
+        )
     return labels.astype(np.int32)
 
 

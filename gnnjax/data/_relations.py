@@ -123,7 +123,7 @@ def from_relations(
 
 
 def set_split_of_type(dataset: Dataset, rows: range, masks: Sequence[Any]) -> Dataset:
-    """Returns the data set split by three masks of the nodes in `rows`. Others join no part."""
+    """Returns the data set split by three masks of the nodes in `rows`. Others are in no split."""
     padding = (rows.start, len(dataset.labels) - rows.stop)
     return replace_masks(dataset, [np.pad(mask, padding) for mask in masks])
 
@@ -157,10 +157,10 @@ def _check_types_and_relations(
     weights: Mapping,
     inputs: Mapping,
 ) -> None:
-    """Refuses arguments of `from_relations` that name an unknown type or relation.
+    """Rejects arguments of `from_relations` that name an unknown type or relation.
 
-    It also refuses a relation that is no triple, labels for more than one type, and anything but a
-    mapping where one is needed. `labels` and `node_ids` are by type, and `weights` by relation.
+    It also rejects a relation that is not a triple, labels for more than one type, and anything but
+    a mapping where one is needed. `labels` and `node_ids` are by type, and `weights` by relation.
     Each of `inputs` is by relation if its name starts with "edge", and otherwise by type.
     """
     by_type = [labels, node_ids]
@@ -168,7 +168,7 @@ def _check_types_and_relations(
     for relation in edges:
         if not (isinstance(relation, tuple) and len(relation) == 3):
             raise TypeError(
-                f"a relation is (senders' type, name, receivers' type), got {relation!r}"
+                f"a relation must be a triple (sender type, name, receiver type), got {relation!r}"
             )
         by_type.append(dict.fromkeys([relation[0], relation[2]]))
     for name, given in inputs.items():
@@ -179,7 +179,10 @@ def _check_types_and_relations(
 
     for given in by_type + by_relation:
         if not isinstance(given, Mapping):
-            raise TypeError(f"a dict by type or by relation is needed, got {type(given).__name__}")
+            raise TypeError(
+                "labels, node_ids, weights and each entry of inputs must be a dict keyed by node "
+                f"type or by relation, got {type(given).__name__}"
+            )
     for given in by_type:
         for name in given:
             check_choice("node type", name, list(nodes))
@@ -188,7 +191,7 @@ def _check_types_and_relations(
             if relation not in edges:
                 raise ValueError(f"unknown relation {relation!r}; choose from {list(edges)}")
     if len(labels) > 1:
-        raise ValueError(f"labels are for one type, and {list(labels)} have them")
+        raise ValueError(f"only one node type can have labels, but {list(labels)} have them")
 
 
 def _as_feature_matrix(name: str, given: Any) -> Any:
@@ -209,7 +212,7 @@ def _as_pairs(relation: Relation, ends: Any, types: Types) -> np.ndarray:
     """Returns a relation's edges as pairs [E, 2] of indices among the nodes of all types.
 
     `ends` must be the senders and the receivers, each counted from 0 within its type. Anything
-    else, or an index out of range, is refused with the relation's name.
+    else, or an index out of range, raises an error that names the relation.
     """
     senders = types.rows(relation[0])
     receivers = types.rows(relation[2])
@@ -270,7 +273,7 @@ def _make_type_inputs(counts: Sequence[int], edge_types: np.ndarray) -> dict[str
 def _list_node_ids(node_ids: Mapping[str, Sequence[Any]], counts: Mapping[str, int]) -> tuple:
     """Returns every node's id, type after type. A type with no ids given counts from 0.
 
-    A type's ids are refused unless they are distinct, and as many as its nodes.
+    A type's ids must be distinct, and as many as its nodes.
     """
     for name, ids in node_ids.items():
         if not len(ids) == len(set(ids)) == counts[name]:
@@ -302,7 +305,7 @@ def _stack_weights(given: Mapping, blocks: Sequence[tuple[Relation, int]]) -> An
 
     If all that are given are vectors, they are weights, and the other relations get 1. Otherwise
     each given relation has columns of its own, which are 0 in the others' rows. `blocks` has each
-    relation and its number of edges, in order, and an array of another length is refused.
+    relation and its number of edges, in order, and an array of another length raises an error.
     """
     if all(np.ndim(own) == 1 for own in given.values()):
         return _stack_rows("weights", given, blocks, fill=1)
@@ -320,8 +323,8 @@ def _stack_rows(name: str, given: Mapping, blocks: Sequence[tuple[Any, int]], fi
 
     Args:
         name: What errors call the array.
-        given: The rows of some types or relations. An array is refused if its length is not its
-            run's, or if its rows differ in shape from the first array's.
+        given: The rows of some types or relations. Each array must have the length of its run, and
+            rows of the same shape as the first array's.
         blocks: For each run of rows in the result, its key in `given` and its length.
         fill: The value in the runs that `given` lacks.
     """

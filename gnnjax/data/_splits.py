@@ -25,12 +25,12 @@ def make_default_masks(
 ) -> Masks:
     """Returns the training, validation and test masks for data that brings no split of its own.
 
-    Nodes are split 60/20/20 and whole graphs 80/10/10, within each class if they have classes.
+    Nodes are split 60/20/20 and graphs 80/10/10, within each class if they have classes.
 
     Args:
-        labels: As a `Dataset` holds them. A row that has none joins no part.
+        labels: As a `Dataset` holds them. An unlabelled row is in no split.
         of: What they are of: "nodes" or "graphs".
-        regression: Whether they are numbers, and not classes.
+        regression: Whether they are regression targets rather than classes.
         seed: The same seed gives the same masks.
     """
     fractions = GRAPH_FRACTIONS if of == "graphs" else FRACTIONS
@@ -84,7 +84,10 @@ def split(dataset: Dataset, *, fractions: Sequence[float] = FRACTIONS, seed: int
     check_count("seed", seed, minimum=0)
     shares = check_fractions(fractions)
     if dataset.of == "pairs":
-        raise ValueError("a data set of pairs cannot be split anew; use split_links on its source")
+        raise ValueError(
+            "a data set of node pairs cannot be split again; call split_links on the data set that "
+            "it was made from"
+        )
     classes = assign_strata(np.asarray(dataset.labels), dataset.regression)
     if dataset.of == "edges":
         masks = make_edge_masks(dataset.graph, classes, fractions, seed)
@@ -121,7 +124,10 @@ def few_labels(dataset: Dataset, per_class: int, *, seed: int = 0) -> Dataset:
     check_count("seed", seed, minimum=0)
     labels = np.asarray(dataset.labels)
     if dataset.regression or dataset.of == "pairs" or labels.ndim != 1:
-        raise ValueError("only a data set with one class an example has labels per class")
+        raise ValueError(
+            "a number of labels per class needs one class per example, so it does not apply to "
+            "regression, multi-label classification or link prediction"
+        )
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(dataset.train_mask))
     # Sorted by class, a row's rank in its class is its distance from the class's first row.
     rows = rows[np.argsort(labels[rows], kind="stable")]
@@ -131,26 +137,28 @@ def few_labels(dataset: Dataset, per_class: int, *, seed: int = 0) -> Dataset:
 
 
 def check_fractions(fractions: Sequence[float]) -> np.ndarray:
-    """Returns the fractions as an array [3], and refuses any that are no shares of a whole."""
+    """Returns the fractions as an array [3], after checking their signs and their sum."""
     shares = np.asarray(fractions, float)
     if shares.shape != (3,) or not ((shares >= 0).all() and shares.sum() <= 1 + 1e-9):
-        raise ValueError(f"fractions must be three shares that total 1 at most, got {fractions}")
+        raise ValueError(
+            f"fractions must be three non-negative numbers that sum to at most 1, got {fractions}"
+        )
     return shares
 
 
 def check_parts_not_empty(sizes: Sequence[int], shares: np.ndarray, whole: str) -> None:
-    """Refuses a split in which a part that has a share would be empty.
+    """Raises a ValueError if a set with a positive fraction would be empty.
 
     Args:
-        sizes: Of the training, validation and test parts.
+        sizes: The sizes of the training, validation and test sets.
         shares: The fractions that were asked for.
         whole: What was divided, for the message, such as "12 labelled graphs".
     """
     for part, size, share in zip(("training", "validation", "test"), sizes, shares, strict=True):
         if share > 0 and size == 0:
             raise ValueError(
-                f"the {part} part would be empty, with a share of {share:g} of the {whole}; "
-                "give more of them, or other fractions"
+                f"the {part} set would be empty, with a fraction of {share:g} of the {whole}; use "
+                "more data or other fractions"
             )
 
 
@@ -168,7 +176,7 @@ def find_labelled(labels: np.ndarray, regression: bool = False) -> np.ndarray:
 def assign_strata(labels: np.ndarray, regression: bool) -> np.ndarray:
     """Returns each row's stratum [M], which a split keeps in proportion, or -1 if it has no label.
 
-    The strata are the classes. With numbers or several labels a row, there is only one.
+    The strata are the classes. For regression and multi-label data, there is only one.
     """
     if labels.ndim == 1 and not regression:
         return labels
@@ -178,7 +186,7 @@ def assign_strata(labels: np.ndarray, regression: bool) -> np.ndarray:
 def make_fold_masks(classes: np.ndarray, index: int) -> Masks:
     """Returns masks in which fold `index` of ten tests, and a tenth of the rest validates.
 
-    `classes` has each row's stratum, or -1 for a row that joins no part.
+    `classes` has each row's stratum, or -1 for a row that is in no split.
     """
     has_label = classes >= 0
     test = _deal_into_folds(classes, has_label, seed=0) == index
@@ -203,34 +211,34 @@ def make_stratified_masks(
 ) -> Masks:
     """Returns three masks that divide each class at random by `fractions`.
 
-    `classes` has each row's stratum, or -1 for a row that joins no part.
+    `classes` has each row's stratum, or -1 for a row that is in no split.
     """
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(classes >= 0))
     rows = rows[np.argsort(classes[rows], kind="stable")]
     _, starts, sizes = np.unique(classes[rows], return_index=True, return_counts=True)
     ranks = np.arange(len(rows)) - np.repeat(starts, sizes)
 
-    # A row's part is the number of parts that end at or before its rank. Part 3 is none.
+    # A row's split is the number of splits that end at or before its rank. 3 means none.
     parts = np.full(len(classes), 3)
     parts[rows] = sum(ranks >= np.repeat(end, sizes) for end in _find_part_ends(sizes, fractions))
     return parts == 0, parts == 1, parts == 2
 
 
 def _find_part_ends(sizes: np.ndarray, fractions: Sequence[float]) -> list[np.ndarray]:
-    """Returns, for each of the three parts, the rank at which it ends in classes of these sizes.
+    """Returns, for each of the three splits, the rank at which it ends in classes of these sizes.
 
-    The parts are training, validation and test, and each gets an array with an entry for each
-    class. The shares are rounded so that a part with a share has at least one member. A class that
-    is too small for that fills the earlier parts first, and its ends may pass its size.
+    The splits are training, validation and test, and each gets an array with an entry for each
+    class. The sizes are rounded so that a split with a positive fraction has at least one member. A
+    class that is too small for that fills the earlier splits first, and its ends may pass its size.
     """
     ends = []
     end = np.zeros(len(sizes))
     for share, total in zip(fractions, np.cumsum(fractions), strict=True):
-        # A part with a share gets at least one member.
+        # A split with a positive fraction gets at least one member.
         end = np.maximum(np.round(total * sizes), end + (share > 0))
         ends.append(end)
     if fractions[2]:
-        # Leave a member for each later part, unless that takes an earlier part's only one.
+        # Leave a member for each later split, unless that takes an earlier split's only one.
         for part in (0, 1):
             leaving_room = np.minimum(ends[part], sizes - 2 + part)
             keeping_one = np.minimum(ends[part], part + 1)
@@ -280,7 +288,10 @@ def join(*, train: Sequence[tuple], val: Sequence[tuple], test: Sequence[tuple] 
                 first_layout = layout
             for what, expected in first_layout.items():
                 if layout[what] != expected:
-                    raise ValueError(f"{name}[{index}] has other {what} than the first graph has")
+                    raise ValueError(
+                        f"{name}[{index}] differs from the first graph in the shape or format of "
+                        f"its {what}"
+                    )
             graphs.append(graph._replace(globals=None))
             labels.append(own_labels)
             parts.append(np.where(find_labelled(own_labels), part, -1))
@@ -294,7 +305,7 @@ def join(*, train: Sequence[tuple], val: Sequence[tuple], test: Sequence[tuple] 
 def _check_pair(name: str, pair: Any) -> tuple[jraph.GraphsTuple, np.ndarray]:
     """Returns the graph and the labels of one of `join`'s pairs, which errors call `name`.
 
-    It refuses anything but a pair, an invalid graph, and labels that lack a row for each node.
+    It rejects anything but a pair, an invalid graph, and labels that lack a row for each node.
     """
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError(f"{name} must be a pair (graph, labels)")

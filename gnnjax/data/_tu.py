@@ -94,7 +94,7 @@ def is_tu(file: File) -> bool:
 def _read_folder(file: File) -> dict[str, tuple[str, bytes]]:
     """Returns the file name and the content of each part in a folder, or one level below it.
 
-    The keys are the parts, such as "A" and "node_labels". It refuses a folder in OGB's format, and
+    The keys are the parts, such as "A" and "node_labels". It rejects a folder in OGB's format, and
     one that does not hold exactly one TU data set.
     """
     root = Path(file.path).expanduser()
@@ -109,7 +109,7 @@ def _read_zip(file: File) -> dict[str, tuple[str, bytes]]:
     """Returns the file name and the content of each part in a zip.
 
     The keys are the parts, such as "A" and "node_labels", and each file name begins with the zip's
-    path. It refuses a zip that is damaged, is too large, or does not hold exactly one TU data set.
+    path. It rejects a zip that is damaged, is too large, or does not hold exactly one TU data set.
     """
     path = Path(file.path).expanduser()
     check_fits(f"reading {path}", 3 * path.stat().st_size)
@@ -130,7 +130,7 @@ def _read_zip(file: File) -> dict[str, tuple[str, bytes]]:
 def _find_parts(file: File, names: list[str]) -> dict[str, str]:
     """Returns the file name of each part of a TU data set that is among `names`, by the part.
 
-    It refuses names with no NAME_graph_indicator.txt or with several, or without NAME_A.txt. Errors
+    It rejects names with no NAME_graph_indicator.txt or with several, or without NAME_A.txt. Errors
     blame `file`. The "._" files that macOS adds are ignored.
     """
     ending = "_graph_indicator.txt"
@@ -144,5 +144,7 @@ def _find_parts(file: File, names: list[str]) -> dict[str, str]:
     possible = {part: f"{stems[0]}_{part}.txt" for part in _PARTS}
     found = {part: name for part, name in possible.items() if name in names}
     if "A" not in found:
-        raise ValueError(f"{file.path} lacks {PurePosixPath(stems[0]).name}_A.txt, with the edges")
+        raise ValueError(
+            f"{file.path} lacks {PurePosixPath(stems[0]).name}_A.txt, the file that lists the edges"
+        )
     return found

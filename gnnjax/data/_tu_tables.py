@@ -35,7 +35,7 @@ def build_tu_dataset(
     regression: bool,
     schema: Schema | None,
 ) -> Dataset:
-    """Returns the data set of whole graphs that the files of the TU format describe.
+    """Returns the graph-level data set that the files of the TU format describe.
 
     `parts` maps "A", "node_labels" and so on to the name and the content of that file. `name` is
     the zip's or the folder's, and the other arguments are those of `read_tu`.
@@ -46,7 +46,7 @@ def build_tu_dataset(
     owners, ends = _read_structure(tables["graph_indicator"], tables["A"], num_labelled)
     num_graphs = int(owners.max()) + 1
     if num_labelled > num_graphs:
-        notes.append(f"{name}: graphs from {num_graphs + 1} on have labels and no nodes")
+        notes.append(f"{name}: the graphs from number {num_graphs + 1} on have labels but no nodes")
         num_graphs = num_labelled
     _check_lengths(tables, {"node": len(owners), "edge": len(ends[0]), "graph": num_graphs})
 
@@ -62,7 +62,7 @@ def build_tu_dataset(
     graph = _build_graph(nodes, edges, len(owners), ends, schema)
     num_merged = len(ends[0]) - len(graph.senders)
     if num_merged:
-        notes.append(f"{name}: {num_merged:,} edges repeat another, and count once")
+        notes.append(f"{name}: {num_merged:,} duplicate edges were merged")
     if schema.integer_types:
         graph = graph._replace(nodes=_read_node_types(nodes, schema.columns[0]))
     else:
@@ -89,8 +89,8 @@ def build_tu_dataset(
 def _parse_part(part: str, file_name: str, content: bytes, notes: list[str]) -> Table:
     """Returns the table in one TU file's bytes, with columns named "PART 0", "PART 1" and so on.
 
-    If the part is one of attributes, a cell of text is refused. `file_name` is only for messages,
-    and remarks on how the bytes were read are appended to `notes`.
+    If the part is one of attributes, a cell of text raises an error. `file_name` is only for
+    messages, and remarks on how the bytes were read are appended to `notes`.
     """
     file = File(file_name, header=False, skip=0)
     # Arrow's fast reader takes only bare cells, and these files have a space after each comma.
@@ -98,12 +98,12 @@ def _parse_part(part: str, file_name: str, content: bytes, notes: list[str]) -> 
     table = dataclasses.replace(read_delimited(file, content, HeaderRule(), notes), decimal=".")
     if part.endswith("attributes"):
         for column in range(len(table.names)):
-            read_numbers(table, column)  # so that text is refused, and never becomes a category
+            read_numbers(table, column)  # so that text is rejected, and never becomes a category
     return dataclasses.replace(table, names=[f"{part} {i}" for i in range(len(table.names))])
 
 
 def _read_integers(table: Table, column: int, what: str, least: int, most: int) -> np.ndarray:
-    """Returns a column as int32, and refuses a cell that is no whole number in [least, most].
+    """Returns a column as int32, and rejects a cell that is not a whole number in [least, most].
 
     `what` says in the error what the cell should be, such as "a node's number".
     """
@@ -120,13 +120,13 @@ def _read_structure(
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Returns each node's graph, and the list of the senders and the receivers, counted from 0.
 
-    It refuses a table with the wrong number of columns, a number out of range, and an edge between
+    It rejects a table with the wrong number of columns, a number out of range, and an edge between
     two graphs. `num_labelled` is the number of graphs that have labels. Some may have no nodes, so
     a graph's number may reach that, or the number of nodes.
     """
     for table, width in ((indicator, 1), (edges, 2)):
         if len(table.names) != width:
-            raise ValueError(f"{table.name} has {len(table.names)} columns, and must have {width}")
+            raise ValueError(f"{table.name} has {len(table.names)} columns, but must have {width}")
     most_graphs = max(num_labelled, len(indicator))
     owners = _read_integers(indicator, 0, "a graph's number", 1, most_graphs) - 1
     ends = [_read_integers(edges, end, "a node's number", 1, len(owners)) - 1 for end in (0, 1)]
@@ -138,13 +138,15 @@ def _read_structure(
 
 
 def _check_lengths(tables: Mapping[str, Table], counts: Mapping[str, int]) -> None:
-    """Refuses labels or attributes whose rows are not the `counts` of "node", "edge" or "graph"."""
+    """Rejects labels or attributes whose rows are not the `counts` of "node", "edge" or "graph"."""
     for part, table in tables.items():
         if part in ("A", "graph_indicator"):
             continue
         of = part.split("_")[0]
         if len(table) != counts[of]:
-            raise ValueError(f"{table.name} has {len(table):,} rows, for {counts[of]:,} {of}s")
+            raise ValueError(
+                f"{table.name} has {len(table):,} rows, but there are {counts[of]:,} {of}s"
+            )
 
 
 def _join_feature_tables(
@@ -183,9 +185,9 @@ def _build_graph(
 ) -> jraph.GraphsTuple:
     """Returns all the graphs as one, with the features that `schema` makes of the two tables.
 
-    Edges with equal ends and features count once, unless the schema has `earlier_rules`. If it has
-    `integer_types` or no node columns, the nodes have no features yet. A table that lacks one of
-    the columns to encode is refused.
+    Edges with equal endpoints and features are merged, unless the schema has `earlier_rules`. If it
+    has `integer_types` or no node columns, the nodes have no features yet. A table that lacks one
+    of the columns to encode raises an error.
     """
     node_features = np.zeros((num_nodes, 0), np.float32)
     if schema.columns and not schema.integer_types:
@@ -202,17 +204,17 @@ def _build_graph(
 
 
 def _find_distinct_edges(ends: list[np.ndarray], features: np.ndarray | None) -> np.ndarray:
-    """Returns the sorted indices of the first of each set of edges with equal ends and features."""
+    """Returns the sorted index of the first edge of each set with equal endpoints and features."""
     keys = ends[0].astype(np.int64) << 32 | ends[1]
     _, kept = np.unique(keys, return_index=True)
-    # Comparing whole rows is slow, so it is done only if some ends repeat.
+    # Comparing whole rows is slow, so it is done only if some endpoints repeat.
     if len(kept) < len(keys) and features is not None:
         _, kept = np.unique(np.column_stack([*ends, features]), axis=0, return_index=True)
     return np.sort(kept)
 
 
 def _check_has_columns(table: Table, columns: tuple[Column, ...]) -> None:
-    """Refuses a table that lacks one of a schema's columns."""
+    """Rejects a table that lacks one of a schema's columns."""
     missing = [column.name for column in columns if column.name not in table.names]
     if missing:
         raise ValueError(f"the model's features need {listed(missing)}, which {table.name} lacks")
@@ -221,7 +223,7 @@ def _check_has_columns(table: Table, columns: tuple[Column, ...]) -> None:
 def _encode_features(table: Table, columns: tuple[Column, ...]) -> np.ndarray:
     """Returns the features [rows, F] that a schema's columns make of a table.
 
-    It refuses a table that lacks one of those columns, and features too large for the memory.
+    It rejects a table that lacks one of those columns, and features too large for the memory.
     """
     _check_has_columns(table, columns)
     return encode_columns(table, columns, " (read_tu's one_hot=False keeps labels as integers)")
@@ -230,8 +232,8 @@ def _encode_features(table: Table, columns: tuple[Column, ...]) -> np.ndarray:
 def _read_node_types(table: Table, column: Column) -> np.ndarray:
     """Returns the nodes' labels, which are the table's first column, as int32 [N].
 
-    It refuses a table that lacks `column`, and a label that is no whole number from 0 up or is not
-    among that column's categories.
+    It rejects a table that lacks `column`, and a label that is not a whole number from 0 up or is
+    not among that column's categories.
     """
     _check_has_columns(table, (column,))
     types = _read_integers(table, 0, "a type", 0, np.iinfo(np.int32).max)
@@ -245,11 +247,12 @@ def _read_node_types(table: Table, column: Column) -> np.ndarray:
 def _read_targets(
     tables: Mapping[str, Table], num_graphs: int, regression: bool
 ) -> tuple[np.ndarray, tuple[Any, ...] | None, bool]:
-    """Returns the graphs' labels, their classes' or targets' names, and whether they are numbers.
+    """Returns the graphs' labels, their classes' or targets' names, and the regression flag.
 
-    Without `regression`, "graph_labels" are classes, unless they have fractions and so are numbers.
-    With `regression`, or without that table, the numbers are "graph_attributes", or failing those
-    "graph_labels". With neither table, every label is -1. A class's name is an int if it looks so.
+    Without `regression`, "graph_labels" are classes, unless they have fractions and so are
+    regression targets. With `regression`, or without that table, the targets are
+    "graph_attributes", or failing those "graph_labels". With neither table, every label is -1. A
+    class's name is an int if it looks so.
     """
     table = tables.get("graph_labels")
     if table is None or regression:

@@ -83,16 +83,16 @@ def test_very_sparse_and_very_dense_graphs():
 
 
 def test_refusals():
-    with pytest.raises(ValueError, match=r"validation part would be empty.* 2 pairs"):
+    with pytest.raises(ValueError, match=r"validation set would be empty.* 2 links"):
         data.split_links(gnnjax.make_graph(np.eye(9), [0, 1], [1, 2]))
-    with pytest.raises(ValueError, match="fractions must be three shares"):
+    with pytest.raises(ValueError, match="fractions must be three non-negative numbers"):
         data.split_links(SIMPLE, fractions=(0.9, 0.1, 0.1))
     links = data.split_links(SIMPLE, fractions=(0.9, 0, 0.1))
     for function, cause in [
-        (data.split, "use split_links"),
+        (data.split, "call split_links"),
         (data.split_links, "already split"),
-        (convert.to_pandas, "labels are of pairs"),
-        (convert.to_networkx, "labels are of pairs"),
+        (convert.to_pandas, "labels of this one belong to pairs"),
+        (convert.to_networkx, "labels of this one belong to pairs"),
     ]:
         with pytest.raises(ValueError, match=cause):
             function(links)

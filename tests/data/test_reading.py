@@ -283,7 +283,7 @@ def test_words_as_features_keep_their_columns_in_new_files(files):
     data = files(features='{"a": ["cat", "dog"], "b": ["dog"]}')
     new = files(features='{"c": ["eel", "dog"]}', schema=data.schema)
     assert features_of(new)[:, 1:].tolist() == [[0, 0], [0, 0], [0, 1]]
-    assert "'eel' are new" in new.notes[0]
+    assert "'eel' are not in the schema" in new.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -311,7 +311,7 @@ def test_words_as_features_keep_their_columns_in_new_files(files):
                 "nodes": NODES.replace("y", "кошка").encode("cp1251"),
                 "formats": {"nodes": {"encoding": "utf-8"}},
             },
-            "line 3: .* name its encoding",
+            "line 3: .* set its encoding",
         ),
         ({"nodes": "id,split,label\na,tst,x\nb,,y\nc,,x\n"}, "line 2: 'tst' .* is not train"),
         ({"nodes": "id,n,n,label\na,1,2,x\nb,1,2,y\nc,1,2,x\n"}, "has 2 columns named 'n'"),
@@ -343,7 +343,10 @@ def test_words_as_features_keep_their_columns_in_new_files(files):
         ({"features": '{"a": [1], "a": [2]}'}, "the node id 'a' repeats"),
         ({"features": '{"a": [0.5, 1.5]}'}, "must have a list of feature ids"),
         ({"features": "a,1,2\nb,3,4\nc,5,6\n"}, "set layout"),
-        ({"features": saved(np.save, MATRIX[:2])}, "has 2 rows, for the 3 nodes"),
+        (
+            {"features": saved(np.save, MATRIX[:2])},
+            "has 2 rows, but needs one for each of the 3 nodes",
+        ),
         ({"features": saved(np.save, np.array([[None]]))}, "pickles are never read"),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "",

@@ -60,7 +60,7 @@ def as_saved(schema):
 )
 def test_two_names_for_counters_are_never_merged(header):
     path = save("edges.csv", f"{header}\n{RING}")
-    with pytest.raises(ValueError, match=r"may or may not be one node; set types \(--types\)"):
+    with pytest.raises(ValueError, match=r"may or may not be the same node; set types \(--types\)"):
         data.read(path)
     assert data.read(path, types=("x", "y")).types.counts == (3, 3)
     assert data.read(path, types=("x", "x")).node_ids == ("1", "2", "3")
@@ -207,7 +207,7 @@ def test_parts_of_one_table_are_not_two_relations(names):
 @pytest.mark.parametrize("twin", ["User", "users", "USER"])
 def test_two_spellings_of_a_type_are_refused(twin):
     files = [save("buys.csv", BUYS), save("visits.csv", "a,b\nann,7\n")]
-    with pytest.raises(ValueError, match=f"'user' and '{twin}' may be one"):
+    with pytest.raises(ValueError, match=f"'user' and '{twin}' may be the same type"):
         data.read(files, types=[("user", "item"), (twin, "shop")])
 
 
@@ -304,7 +304,7 @@ def test_new_files_follow_the_saved_endpoints_or_are_refused():
     schema = data.read(edges, nodes, directed=True).schema
     again = data.read(save("new.csv", "weight,Cited,Citing\n2,3,1\n"), nodes, schema=schema)
     assert (again.graph.senders.tolist(), again.graph.receivers.tolist()) == ([0], [2])
-    with pytest.raises(ValueError, match="had weights"):
+    with pytest.raises(ValueError, match="trained with edge weights"):
         data.read(save("new.csv", "citing,cited\n1,3\n"), nodes, schema=schema)
     with pytest.raises(ValueError, match="need the column 'size'"):
         data.read(edges, schema=schema)

@@ -214,14 +214,14 @@ FAULTS = {
     "damaged or unsupported GML": ["graph [ node [ id 0 ] edge [ source 0 target 7 ] ]"],
     "does not join two of its vertices": ["*Vertices 2\n*Edges\n0 1\n", "*Vertices 2\n*Arcs\n1\n"],
     "dynamic KONECT": ["% sym dynamic\n1 2 -1 7\n"],
-    "line 3 holds no such number": [
+    "line 3 holds a value of another type": [
         MATRIX.replace("real", "integer") + "3 3 1\n1 2 7.5\n",
         MATRIX + "3 3 1\n1 2 7,5\n",
     ],
     "does not hold 9,000,000,000 real": [MATRIX + "3 3 9000000000\n1 2 1\n"],
     "90,000,000,000 nodes .* GB": [MATRIX + "90000000000 90000000000 1\n1 2 1\n"],
     "damaged Matrix Market": [MATRIX + "3 3 2\n1 2 1\n", MATRIX + "3 3 1\n1 7 1\n"],
-    "is square": [MATRIX + "2 3 1\n1 2 1\n"],
+    "must be square": [MATRIX + "2 3 1\n1 2 1\n"],
     "JSON Lines file, at line 3": ['{"u": 1, "v": 2}\n\n{"u": 1,\n'],
     "line 2: column 'v' has no node id": ['{"u": 1, "v": 2}\n{"u": 1}\n'],
     "one object for each edge": ['{"nodes": [], "links": []}', '[["a", "b"]]'],
@@ -265,7 +265,7 @@ def test_an_id_is_one_node_as_an_integer_and_as_a_float(large):
     frame = pd.DataFrame({"source": [large, 1], "target": [1.0, float(large)]})
     frame.to_parquet("edges")
     assert data.read(frame).node_ids == data.read("edges").node_ids == ("1", str(large))
-    with pytest.raises(ValueError, match="is a rounded float"):
+    with pytest.raises(ValueError, match="too large to hold an id exactly"):
         data.read(frame * 2**21)
 
 

@@ -108,7 +108,7 @@ def test_the_node_table_can_say_which_columns_are_the_ends(read):
     edges = "who,kind,whom\nann,likes,bo\nbo,knows,cy\n"
     found = read(edges, "id\nann\nbo\ncy\n", directed=True)
     assert edges_of(found) == [("ann", "bo"), ("bo", "cy")]
-    assert "ends were taken from 'who', 'whom'" in found.notes[0]
+    assert "endpoints were taken from 'who', 'whom'" in found.notes[0]
 
 
 def many(header, row):
@@ -137,7 +137,7 @@ def many(header, row):
 )
 def test_ends_in_doubt_are_refused_until_they_are_named(read, edges):
     formats = {"header": True} if edges.startswith(("who", ",a")) else {}
-    with pytest.raises(ValueError, match=r"hold the edges' ends, with sender \(--sender\)"):
+    with pytest.raises(ValueError, match=r"hold the edges' endpoints, with sender \(--sender\)"):
         read(edges, formats=formats)
     assert edges_of(read(edges, formats=formats, sender=0, receiver=1, weight="none", types="a,a"))
 
@@ -147,11 +147,15 @@ def test_ends_in_doubt_are_refused_until_they_are_named(read, edges):
     [
         ("0,1\n1,2\n", {"nodes": PAPERS.replace("paper_id", "paper")}, "'', 'paper' .*--node-id"),
         ("from,to\na,b\n", {"nodes": "id,name\n1,a\n2,b\n"}, "'id', 'name' may hold the node ids"),
-        ("source,target\n1,2\ntarget,source\n2,3\n", {}, "line 3: the header comes again"),
+        ("source,target\n1,2\ntarget,source\n2,3\n", {}, "line 3: the header is repeated"),
         ("source,target\n1,2\nsource,target\n2,\n", {}, "line 4: column 'target' has no node"),
         ("0,1\n1,2\n", {"features": "1 2\n0 1\n3 4\n2 2\n"}, "set layout"),
         ("0,1\n1,2\n", {"features": "7 2\n0 1\n7 4\n8 2\n"}, "set layout"),
-        ("a,b\n", {"nodes": "id,train_mask,test_mask\na,1,0\nb,1,1\n"}, "line 3: it is in several"),
+        (
+            "a,b\n",
+            {"nodes": "id,train_mask,test_mask\na,1,0\nb,1,1\n"},
+            "line 3: the row is marked in more than one",
+        ),
         ("a,b\n", {"nodes": "id,train_0,train_1\na,1,0\nb,0,1\n"}, "several splits.*--ignore"),
     ],
 )

@@ -77,7 +77,7 @@ def test_day_and_month_in_doubt():
 def test_what_is_no_date():
     found = column("when", ["2024-01-05", "soon", "2024-01-07", ""])
     assert features_of(found).tolist() == [[19727, 0], [19728, 1], [19729, 0], [19728, 1]]
-    assert any("'soon' in 'when': no date" in note for note in found.notes)
+    assert any("'soon' in 'when': not a valid date" in note for note in found.notes)
     for cells in (
         ["May", "June"],
         ["10:30", "11:45"],
@@ -101,7 +101,7 @@ def test_what_is_no_date():
 def test_codes_are_no_quantities(name, cells):
     found = column(name, cells * 2)
     assert features_of(found).sum(axis=0).tolist() == [2, 2, 2]
-    assert "codes, and no quantities" in found.notes[0]
+    assert "codes rather than quantities" in found.notes[0]
     assert features_of(column(name, cells, numeric=name)).shape == (3, 1)
 
 
@@ -197,7 +197,7 @@ def test_a_code_page_is_detected(words, encoding):
 def test_a_guessed_code_page_is_shown_and_can_be_named(word, encoding):
     content = f"source,target\na,{word}\n".encode(encoding)
     guessed = read_texts(content)
-    assert f"it has {guessed.node_ids[1]!r}; if that is wrong, name its" in guessed.notes[0]
+    assert f"which gives {guessed.node_ids[1]!r}; if that is wrong, set its" in guessed.notes[0]
     assert read_texts(content, formats={"encoding": encoding}).node_ids[1] == word
 
 

@@ -73,7 +73,7 @@ def test_a_schema_keeps_the_columns(toy):
     schema = data.read_tu(toy(), node_attributes=False).schema
     found = data.read_tu(toy(node_labels="5\n5\n6\n5\n5\n"), schema=schema)
     assert found.graph.nodes[:2].tolist() == [[0, 1, 0], [0, 0, 0]]
-    assert "'6' in 'node_labels 0': new" in found.notes[0]
+    assert "'6' in 'node_labels 0': not among the schema's categories" in found.notes[0]
     with pytest.raises(ValueError, match="features need 'edge_labels 0'"):
         data.read_tu(toy(edge_labels=None), schema=schema)
 
@@ -85,7 +85,7 @@ def test_a_schema_keeps_the_columns(toy):
         ({"A": "2, 4\n0, 2\n3, 1\n"}, "line 2: '0' is not a node's number from 1 to 5"),
         ({"A": None}, "lacks T_A.txt"),
         ({"graph_indicator": None}, "must hold one TU data set"),
-        ({"graph_labels": "1\n"}, "T_graph_labels.txt has 1 rows, for 2 graphs"),
+        ({"graph_labels": "1\n"}, "T_graph_labels.txt has 1 rows, but there are 2 graphs"),
         ({"edge_attributes": "1\nx\ny\n"}, "T_edge_attributes.txt, line 2: 'x'"),
     ],
 )

@@ -45,10 +45,10 @@ def test_each_type_has_its_own_rows_columns_and_ids():
     [
         ({"edges": {("user", "buys", "itme"): ([0], [0])}}, "unknown node type 'itme'"),
         ({"edges": {BUYS: ([4], [1])}}, "'buys'.* ends seem to be swapped"),
-        ({"edges": {"buys": ([0], [0])}}, "a relation is"),
+        ({"edges": {"buys": ([0], [0])}}, "a relation must be a triple"),
         ({"labels": {"user": np.arange(5)}}, "each of the 2 nodes of 'user'"),
         ({"labels": {"film": [0]}}, "unknown node type 'film'"),
-        ({"labels": np.arange(5)}, "a dict by type"),
+        ({"labels": np.arange(5)}, "a dict keyed by node type"),
         ({"weights": {SELLS: [1.0]}}, "unknown relation"),
         ({"node_ids": {"user": "aa"}}, "2 distinct ids"),
     ],
@@ -127,7 +127,7 @@ def test_several_tables_take_their_types_from_their_headers(tmp_path):
     ("options", "message"),
     [
         ({"types": ("movie", "user")}, "has them swapped"),
-        ({"types": ("user",)}, "needs two names"),
+        ({"types": ("user",)}, "needs two node types"),
         ({"types": ("user", "movie"), "nodes": {"film": "NODES"}}, "unknown node type 'film'"),
         ({"types": ("user", "movie"), "nodes": "NODES"}, "TYPE=FILE"),
         (

@@ -75,14 +75,18 @@ def test_new_graphs_are_read_by_the_schema(read):
     [
         ({"edges": "source,target\na,c\na,b\n"}, {}, "edges.csv, line 3: .*two graphs.*'b' of 'y'"),
         ({"edges": "source,target,mol\na,c,y\n"}, {}, "line 2: .*said to be in the graph 'y'"),
-        ({"edges": "source,target,b\na,c,s\nc,a,d\n"}, {}, "line 3: .*other features .* line 2"),
+        (
+            {"edges": "source,target,b\na,c,s\nc,a,d\n"},
+            {},
+            "line 3: .*different features .* line 2",
+        ),
         ({"graphs": "mol,y\nx,1\nz,2\n"}, {}, "nodes.csv, line 3: the graph 'y' is not in graphs"),
         ({"graphs": "mol,y\nx,1\ny,2\nx,3\n"}, {}, "line 4: the graph id 'x' repeats .* line 2"),
         ({"graphs": "mol,y\nx,1\ny,2\nz,3\nw,4\n"}, {}, "line 5: the graph 'w' has no nodes"),
         ({"graphs": "mol,y\nx,1\ny,high\nz,3\n"}, {}, "line 3: 'high' in column 'y' is not a num"),
         ({"nodes": "id,mol\na,x\nb,\n"}, {}, "line 3: column 'mol' has no graph id"),
         ({"nodes": RESTARTING["nodes"]}, {}, "repeat between graphs, so edges.csv needs .*'mol'"),
-        ({}, {"regression": False}, "line 2: the label '0.1' is no class; .*--regression"),
+        ({}, {"regression": False}, "line 2: the label '0.1' is not a class; .*--regression"),
         ({}, {"graph_id": None}, "--graph-id"),
         ({"graphs": None}, {}, "columns of the graph table"),
     ],
@@ -178,7 +182,7 @@ def test_a_list_of_graphs():
     assert_close(data.from_graphs(jraph.batch_np(GRAPHS), CLASSES), found, 0)
     assert np.bincount(CLASSES[found.test_mask]).tolist() == [1, 1]
     assert data.describe(found)["class_sizes"] == {"0": 10, "1": 10}
-    with pytest.raises(ValueError, match=r"test part would be empty.* 4 labelled graphs"):
+    with pytest.raises(ValueError, match=r"test set would be empty.* 4 labelled graphs"):
         data.split(data.from_graphs(GRAPHS[:4], CLASSES[:4]))
 
 
@@ -190,7 +194,7 @@ def test_a_list_of_graphs():
         ({"edges": None}, None, "edges of graph 1 are None"),
         ({"globals": np.ones(2)}, None, "graph 1: its globals"),
         ({}, [0, 0.5], r"labels\[1\] has 0.5.*regression=True"),
-        ({}, [1, -1], "-1 means no label"),
+        ({}, [1, -1], "-1 marks a missing label"),
         ({}, [0], "a row for each of the 2 graphs"),
     ],
 )
@@ -243,14 +247,14 @@ def test_flags_for_tables_and_links(read):
     assert read().graph_ids == _sources.load(flags(*files))[0].graph_ids
     with pytest.raises(ValueError, match=r"would overwrite graphs\.csv"):
         _sources.check_output(flags(*files, "--out", "graphs.csv"))
-    found = _sources.load(flags("--task", "links", "--fractions", 0.5, 0.2, 0.3), 2)
+    found = _sources.load(flags("generated", "--task", "links", "--fractions", 0.5, 0.2, 0.3), 2)
     assert_close(found[1], data.split_links(data.generate(), fractions=(0.5, 0.2, 0.3), seed=1), 0)
     Path("pairs.csv").write_text("5:1\n")
     arguments = flags("--pairs", "pairs.csv", "--separator", "pairs=:")
     assert _sources.pairs(arguments, *_sources.load(arguments)).tolist() == [[5, 1]]
     for words, cause in [
-        (["--task", "graphs"], "does not fit generated"),
-        (["--regression"], "generated has classes"),
+        (["generated", "--task", "graphs"], "does not fit generated"),
+        (["generated", "--regression"], "generated has classes"),
         (["--graph-id", "mol"], "needs --edges"),
     ]:
         with pytest.raises(ValueError, match=cause):

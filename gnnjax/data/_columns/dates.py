@@ -44,7 +44,7 @@ def infer_day_first(table: Table, column: int, earlier: bool | None = None) -> b
     """Tells whether a column's dates have the day first.
 
     The option decides, or else a day past 12, or else what a saved run found, which is `earlier`.
-    Failing those it goes by custom, with a note. It refuses two-digit years that may come first.
+    Failing those it goes by custom, with a note. It rejects two-digit years that may come first.
     """
     if table.day_first is not None:
         return table.day_first
@@ -57,9 +57,9 @@ def infer_day_first(table: Table, column: int, earlier: bool | None = None) -> b
     with_month_first = next((x.string for x in matches if int(x["second"]) > 12), None)
     if with_day_first and with_month_first:
         raise ValueError(
-            f"{table.name}: column {table.names[column]!r} has the day first in "
-            f"{with_day_first!r} and the month first in {with_month_first!r}; mend it, or set "
-            f"{option('day_first')} for the others"
+            f"{table.name}: column {table.names[column]!r} has the day first in {with_day_first!r} "
+            f"and the month first in {with_month_first!r}; write the dates in one order, or choose "
+            f"the order with {option('day_first')}"
         )
     if with_day_first or with_month_first:
         return bool(with_day_first)
@@ -76,9 +76,9 @@ def infer_day_first(table: Table, column: int, earlier: bool | None = None) -> b
 
 
 def read_dates(table: Table, column: int, day_first: bool) -> np.ndarray:
-    """Returns a column as float64 days since 1970 in UTC, with NaN for a cell that is no date.
+    """Returns a column as float64 days since 1970 in UTC, with NaN for a cell that is not a date.
 
-    `day_first` is from `infer_day_first`. A time zone that stands for no one offset is refused.
+    `day_first` is from `infer_day_first`. A time zone with no unique offset raises an error.
     """
     codes, texts = factorize(table.text(column))
     year_first = False
@@ -101,12 +101,14 @@ def read_dates(table: Table, column: int, day_first: bool) -> np.ndarray:
     unread = [texts[code] for code in np.flatnonzero(np.isnan(days))]
     unread = [text for text in unread if text.casefold() not in MISSING]
     if unread:
-        table.note(f"{listed(unread)} in {table.names[column]!r}: no date, so taken as missing")
+        table.note(
+            f"{listed(unread)} in {table.names[column]!r}: not a valid date, so treated as missing"
+        )
     return days[codes]
 
 
 def _parse_zoned_moment(text: str, day_first: bool, year_first: bool) -> datetime.datetime | None:
-    """Returns a text's moment in the time zone that it names, or None if it is no date.
+    """Returns a text's moment in the time zone that it names, or None if it is not a date.
 
     A text that names no zone is in UTC. It raises `UnclearZone` for a zone that is unknown or may
     stand for several offsets.
@@ -125,7 +127,7 @@ def _parse_zoned_moment(text: str, day_first: bool, year_first: bool) -> datetim
 def _parse_moment(
     text: str, day_first: bool = False, year_first: bool = False, stand_in: int = 1
 ) -> datetime.datetime | None:
-    """Returns a text's moment, or None if it has no year or is no date.
+    """Returns a text's moment, or None if it has no year or is not a date.
 
     Only a bare offset such as +02:00 is applied rightly. An abbreviation such as PST is kept as the
     name of a zone with no offset, and a text with neither is in UTC. `stand_in` is the number taken

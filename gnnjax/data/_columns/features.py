@@ -22,20 +22,23 @@ from gnnjax.graph._origins import from_origins, origins_of
 
 _MAX_CATEGORIES = 256
 _FEW_VALUES = 20  # up to so many distinct values make a category, even if none repeats
-_ADVICE = f"; mend it, or give the column as {option('categorical')} or {option('ignore')}"
+_ADVICE = f"; correct it, or list the column in {option('categorical')} or {option('ignore')}"
 _CODE_NAME = re.compile(r"(?<!of )\b(id|code|zip|zipcode|postcode|phone|isbn)( no| number)?$")
 _EXPONENT = re.compile(r"\d(\.\d+)?e\+1\d")
 _WHOLE = re.compile(rf"[+-]?\d+(\.0)?|{_EXPONENT.pattern}")
 _UNIX_TIME = re.compile(r"1\d{15}(\d{3})?")  # in microseconds or nanoseconds
 
-_NOTE_ON_CODES = f"codes, and no quantities; if they are, give them as {option('numeric')}"
-_NOTE_ON_NAMES = (
-    f"left out, having too many values for a category; see {option('categorical')} and "
-    f"{option('text')}"
+_NOTE_ON_CODES = (
+    "treated as codes rather than quantities; if they are quantities, list them in "
+    f"{option('numeric')}"
 )
-_NOTE_ON_CATEGORIES = "categorical, with a feature for each value"
-_NOTE_ON_DATES = "dates, which became days since 1970"
-_NOTE_ON_TEXT = "free text, with a feature for each word that recurs"
+_NOTE_ON_NAMES = (
+    "left out, because there are too many distinct values to one-hot encode; to keep a column, "
+    f"list it in {option('categorical')} or {option('text')}"
+)
+_NOTE_ON_CATEGORIES = "categorical, and one-hot encoded"
+_NOTE_ON_DATES = "dates, converted to days since 1970"
+_NOTE_ON_TEXT = "free text, encoded as a bag of words"
 
 
 class Choice(NamedTuple):
@@ -111,14 +114,14 @@ def encode_columns(table: Table, columns: Sequence[Column], advice: str = "") ->
             if is_missing.any():
                 with_gaps.append(position)
     if with_gaps:
-        table.note(f"{table.named(with_gaps)}: missing values became the column's mean")
+        table.note(f"{table.named(with_gaps)}: missing values were replaced by the column's mean")
     if len(plain_columns) == len(columns):
         return np.ascontiguousarray(features.T)
     return scipy.sparse.hstack([scipy.sparse.csr_array(block) for block in blocks], "csr")
 
 
 def locate_columns(table: Table, columns: Sequence[Column]) -> list[int]:
-    """Returns each feature column's position in the table, and refuses a table that lacks one."""
+    """Returns each feature column's position in the table, and rejects a table that lacks one."""
     exact = {name: position for position, name in enumerate(table.names)}
     if len(exact) < len(table.names):
         exact = {}  # `find` says which name repeats, if that matters
@@ -147,7 +150,7 @@ def add_degrees_if_featureless(graph: jraph.GraphsTuple, notes: list[str]) -> jr
     """Gives the nodes of a graph that has no features their degrees instead, with a note."""
     if graph.nodes.shape[1] > 0:
         return graph
-    notes.append("there are no features, so each node got 1 and log(1 + its degree)")
+    notes.append("there are no features, so each node got the two features [1, log(1 + degree)]")
     return graph._replace(nodes=degree_features(graph))
 
 
@@ -208,7 +211,7 @@ def _infer_text_column(table: Table, position: int, allow_text: bool) -> Choice:
 
 
 def _is_code(table: Table, position: int) -> bool:
-    """Tells whether a column holds whole numbers that name things, and so are no quantities.
+    """Tells whether a column holds whole numbers that name things, and so are not quantities.
 
     The signs are leading zeros, mostly 15 digits or more, or a header such as "zip" or "user id".
     """
@@ -262,7 +265,8 @@ def _plan_quantity(name: str, values: np.ndarray, day_first: bool | None = None)
 def _read_quantities(table: Table, position: int, column: Column) -> np.ndarray:
     """Reads a column as numbers, or as days if its plan says that it has dates. A gap is NaN.
 
-    A cell that is no number is refused, while one that is no date becomes a gap, with a note.
+    A cell that is not a number raises an error, while one that is not a date becomes a gap, with a
+    note.
     """
     if column.day_first is None:
         return read_numbers(table, position, _ADVICE)
@@ -272,19 +276,21 @@ def _read_quantities(table: Table, position: int, column: Column) -> np.ndarray:
 def _read_vectors(table: Table, position: int, width: int | None = None) -> np.ndarray:
     """Reads a column of lists as [rows, width]. By default the width is the longest list's.
 
-    It refuses a column that holds no lists, a list of another length, and a missing value.
+    It rejects a column that holds no lists, a list of another length, and a missing value.
     """
     cells = table.columns[position]
     name = table.names[position]
     if not _has_lists(table, position):
-        raise ValueError(f"{table.name}: {name!r} must hold lists of {width} numbers, as before")
+        raise ValueError(
+            f"{table.name}: {name!r} must hold lists of {width} numbers, as the schema says"
+        )
     lengths = np.asarray(pc.list_value_length(cells).fill_null(0))
     if width is None:
         width = int(lengths.max(initial=1))
     row = find_first_true(lengths != width)
     if row is not None:
-        advice = f"mend it, or see {option('ignore')}"
-        table.refuse(row, f"{name!r} has {lengths[row]} values, and not {width}; {advice}")
+        advice = f"correct it, or leave the column out with {option('ignore')}"
+        table.refuse(row, f"{name!r} has {lengths[row]} values instead of {width}; {advice}")
     flat = Table(table.name, [name], [pc.list_flatten(cells)], [])
     values = read_numbers(flat, 0, f"; see {option('ignore')}").reshape(len(table), width)
     row = find_first_true(np.isnan(values).any(axis=1))
@@ -309,4 +315,7 @@ def _write_categories(
     features[codes[is_known], is_known] = 1
     new = [value for value in pc.unique(cells.filter(~is_known)).to_pylist() if value]
     if new:
-        table.note(f"{listed(new)} in {table.names[position]!r}: new, so taken as missing")
+        table.note(
+            f"{listed(new)} in {table.names[position]!r}: not among the schema's categories, so "
+            "treated as missing"
+        )

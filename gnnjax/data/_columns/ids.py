@@ -70,7 +70,7 @@ class Ids:
 
     @classmethod
     def from_table(cls, table: Table, column: int, of: str = "node") -> "Ids":
-        """Returns the ids in a column that has one for each row, and refuses a gap or a repeat."""
+        """Returns the ids in a column that has one for each row, and rejects a gap or a repeat."""
         texts = read_ids(table, column, of)
         ids = cls(texts, table.name, of)
         first_rows = ids._find(Mentions(texts))
@@ -105,7 +105,7 @@ class Ids:
         return pc.index(self.texts, text).as_py() >= 0
 
     def measure_share(self, texts: Collection[str]) -> float:
-        """Returns the share of these texts that are ids, from 0 to 1."""
+        """Returns the fraction of these texts that are ids, from 0 to 1."""
         nodes = self._find(Mentions(pa.chunked_array([list(texts)], pa.string())))
         return np.count_nonzero(nodes >= 0) / max(len(texts), 1)
 
@@ -118,7 +118,7 @@ class Ids:
             table.note_twins("ids", sorted(odd + self.texts.filter(is_twin).to_pylist()))
 
     def look_up(self, table: Table, column: int, mentions: Mentions | None = None) -> np.ndarray:
-        """Returns the index of the node that each row names, and refuses an unknown id.
+        """Returns the index of the node that each row names, and rejects an unknown id.
 
         Pass the column's `mentions` if they are at hand, to save parsing it again.
         """
@@ -132,7 +132,7 @@ class Ids:
         message = f"the {self.of} {wanted!r} is not in {self.origin}"
         num_others = np.count_nonzero(nodes < 0) - 1
         if num_others:
-            message += f", like {num_others:,} more in that column"
+            message += f", nor are {num_others:,} more in that column"
         for text in self.texts[:100_000].to_pylist():
             if likeness(text) == likeness(wanted):
                 message += f"; {wanted!a} is not the same as {text!a}"
@@ -212,7 +212,7 @@ def encode(cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
 
 
 def read_ids(table: Table, column: int, of: str = "node") -> pa.ChunkedArray:
-    """Returns a column of ids as text, and refuses an empty cell. `of` says whose ids they are."""
+    """Returns a column of ids as text, and rejects an empty cell. `of` says whose ids they are."""
     _refuse_rounded_floats(table, column)
     texts = table.text(column)
     row = pc.index(texts, "").as_py()
@@ -252,20 +252,20 @@ def _pack_into_words(texts: pa.StringArray) -> np.ndarray:
 
 
 def _refuse_floats_beside_integers(per_column: list[pa.Array], origin: str) -> None:
-    """Refuses any of these columns of distinct ids whose ids are all written like 7.0.
+    """Rejects any of these columns of distinct ids whose ids are all written like 7.0.
 
     The caller must have found that another column's are integers. `origin` names the table.
     """
     for distinct in per_column:
         if pc.all(pc.match_substring_regex(distinct, r"^\d+\.0$")).as_py():
             raise ValueError(
-                f"{origin}: one column writes its ids as floats, such as "
-                f"{distinct[0].as_py()!r}, and another as integers; write them one way"
+                f"{origin}: one column writes its ids as floats, such as {distinct[0].as_py()!r}, "
+                "and another as integers; write both in the same way"
             )
 
 
 def _refuse_rounded_floats(table: Table, column: int) -> None:
-    """Refuses floats so large that they skip whole numbers, since two ids may have become one."""
+    """Rejects floats so large that they skip whole numbers, since two ids may have become one."""
     cells = table.columns[column]
     if not pa.types.is_floating(cells.type):
         return
@@ -273,4 +273,8 @@ def _refuse_rounded_floats(table: Table, column: int) -> None:
     largest_exact = 2.0 ** (np.finfo(values.dtype).nmant + 1)
     row = find_first_true(abs(values) > largest_exact)
     if row is not None:
-        table.refuse_cell(row, column, "is a rounded float; store the ids as integers or text")
+        table.refuse_cell(
+            row,
+            column,
+            "is a float too large to hold an id exactly; store the ids as integers or text",
+        )

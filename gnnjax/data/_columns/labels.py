@@ -25,8 +25,8 @@ def read_labels(
     Args:
         table: The table.
         columns: The label columns. If there are several, each is one class.
-        separator: What stands between several labels in a cell. With "" a cell is one label, and
-            with None too, but one that looks like several is refused.
+        separator: The separator between the labels in a multi-label cell. With "" a cell is one
+            label, and with None too, but one that looks like several raises an error.
         unlabelled: The texts that mean no label, besides "". With None, "NA" and the like do
             among numbers.
     """
@@ -73,7 +73,7 @@ def read_values(
             texts = table.text(column)
             is_absent = pc.is_in(texts, pa.array(unlabelled, pa.string()))
             table.columns[column] = pc.if_else(is_absent, "", texts)
-    advice = f"; mend it, or if it means none, give it as {option('unlabelled')}"
+    advice = f"; correct it or, if it marks a missing label, list it in {option('unlabelled')}"
     values = [read_numbers(table, column, advice) for column in columns]
     names = tuple(table.names[column] for column in columns)
     if len(values) == 1:
@@ -82,7 +82,7 @@ def read_values(
 
 
 def find_fraction(names: Sequence[str]) -> str | None:
-    """Returns a name that is no whole number, if all the names are numbers, and otherwise None."""
+    """Returns a name that is not a whole number, if all the names are numbers, or else None."""
     if not all(map(NUMBER.fullmatch, names)):
         return None
     return next((name for name in names if re.search(r"[.,]\d*[1-9]", name)), None)
@@ -114,13 +114,13 @@ def _find_usual_absences(table: Table, texts: list[str]) -> list[str]:
         absent = []
         doubtful = missing
     if doubtful:
-        advice = f"if it means none, give it as {option('unlabelled')}"
-        table.note(f"the label {listed(doubtful)} is a class; {advice}")
+        advice = f"if it marks a missing label, list it in {option('unlabelled')}"
+        table.note(f"the label {listed(doubtful)} is treated as a class; {advice}")
     return absent
 
 
 def _refuse_lists(table: Table, column: int, codes: np.ndarray, texts: list[str]) -> None:
-    """Refuses a label such as "a|b", "a;b" or "a,b" if one of its parts is a label too.
+    """Rejects a label such as "a|b", "a;b" or "a,b" if one of its parts is a label too.
 
     `texts` are the column's distinct labels, and `codes` has each row's index among them.
     """
@@ -129,7 +129,9 @@ def _refuse_lists(table: Table, column: int, codes: np.ndarray, texts: list[str]
         for code, text in enumerate(texts):
             parts = set(_split_labels(text, mark)) - {""}
             if len(parts) > 1 and parts & known:
-                advice = f"set {option('label_separator')} to {mark!r}, or to '' if it is one"
+                advice = (
+                    f"set {option('label_separator')} to {mark!r}, or to '' if it is a single label"
+                )
                 row = np.argmax(codes == code)
                 table.refuse_cell(row, column, f"may be several labels; {advice}")
 
@@ -137,7 +139,7 @@ def _refuse_lists(table: Table, column: int, codes: np.ndarray, texts: list[str]
 def _encode_lists(lists: list[list[str] | None]) -> tuple[np.ndarray, tuple[str, ...]]:
     """Returns lists of labels as a matrix [rows, C] of 0 and 1, and the classes' sorted names.
 
-    A list that is None gives a row of -1, and empty labels are skipped. It refuses a matrix that
+    A list that is None gives a row of -1, and empty labels are skipped. It rejects a matrix that
     would not fit in memory.
     """
     classes = _number_classes([name for names in lists for name in names or () if name])
@@ -152,10 +154,14 @@ def _encode_lists(lists: list[list[str] | None]) -> tuple[np.ndarray, tuple[str,
 
 
 def _encode_indicators(table: Table, columns: Sequence[int], values: np.ndarray) -> np.ndarray:
-    """Returns these columns' `values` as int32, with -1 for NaN, and refuses all but 0 and 1."""
+    """Returns these columns' `values` as int32, with -1 for NaN, and rejects all but 0 and 1."""
     is_absent = np.isnan(values)
     is_wrong = ~np.isin(values, (0, 1)) & ~is_absent
     if is_wrong.any():
         row, index = np.argwhere(is_wrong)[0]
-        table.refuse_cell(row, columns[index], "must be 0 or 1: each label column is one class")
+        table.refuse_cell(
+            row,
+            columns[index],
+            "must be 0 or 1, because in multi-label classification each label column is one class",
+        )
     return np.where(is_absent, -1, values).astype(np.int32)

@@ -33,7 +33,7 @@ _NUMBER_WITH_MARK = {".": _compile_number(".", ","), ",": _compile_number(",", "
 def read_numbers(table: Table, column: int, advice: str = "") -> np.ndarray:
     """Returns a column as float64, with NaN for a missing value.
 
-    Any other cell that is no number is refused, with `advice` at the end of the message.
+    Any other cell that is not a number raises an error, with `advice` at the end of the message.
     """
     values = _cast_to_floats(table, column)
     if values is None:
@@ -78,7 +78,8 @@ def _cast_to_floats(table: Table, column: int) -> np.ndarray | None:
 def _parse_column(table: Table, column: int, advice: str) -> np.ndarray:
     """Returns a column of text as float64 with NaN in the gaps, parsing each distinct text once.
 
-    It infers the decimal mark, and refuses a cell that is no number, with `advice` after the error.
+    It infers the decimal mark, and rejects a cell that is not a number, with `advice` after the
+    error.
     """
     cells = table.text(column)
     distinct = pc.unique(cells)
@@ -97,13 +98,13 @@ def _choose_decimal_mark(table: Table, column: int, texts: list[str]) -> str:
 
     The option decides, or else a cell that only one mark fits. Failing those it is "." unless a
     cell is unclear, as 1,234 is, or 1.234 between semicolons. Then the table's other columns of
-    numbers decide, or it refuses.
+    numbers decide, or it raises an error.
     """
     if table.decimal is not None:
         return table.decimal
     needed = _find_needed_marks(texts)
     if "." in needed:
-        return "."  # any cell that needs a comma is then refused by its line
+        return "."  # any cell that needs a comma is then reported with its line
     if "," in needed:
         return ","
 

@@ -42,7 +42,7 @@ def need_year_first(texts: list[str]) -> bool:
 
 
 def settle_year_first(table: Table, column: int, earlier: bool | None) -> bool:
-    """Tells whether a column has short dates with the year first, and refuses if that is unclear.
+    """Tells whether a column has short dates with the year first, and raises if that is unclear.
 
     `earlier` is whether a saved run's dates had the day first, or None if there is no such run.
     """
@@ -100,7 +100,7 @@ def _read_date(fields: _Fields, field_order: str) -> datetime.date | None:
 
 
 def _measure_fit(dates: list[_Fields], field_order: str) -> float:
-    """Returns the share of the dates that exist in a `field_order`. There must be some."""
+    """Returns the fraction of the dates that exist in a `field_order`. There must be some."""
     return sum(_read_date(date, field_order) is not None for date in dates) / len(dates)
 
 

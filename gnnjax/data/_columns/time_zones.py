@@ -53,7 +53,7 @@ def find_offset(text: str, moment: datetime.datetime) -> datetime.timedelta | No
     signed = _NAME_BEFORE_OFFSET.search(text)
     if signed:
         # POSIX counts EST+5 to the west, and everyone else to the east.
-        raise UnclearZone(f"has the time zone {signed[1]}, which may lie east or west")
+        raise UnclearZone(f"has the time zone {signed[1]}, which may mean east or west of UTC")
     name = moment.tzname() or "UTC"
     if name.startswith("UTC"):  # Python's name for any bare offset
         return None

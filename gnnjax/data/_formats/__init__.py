@@ -8,5 +8,5 @@ header        which of the first rows are titles, the header and data
 delimited     CSV and the like, from those two, with `arrow_csv` as its fast path
 columnar, workbook, json_rows, networkx_edges, konect, matrix_market    one format each
 graph_files   GraphML, GEXF, GML and Pajek, which hold a table of nodes too
-unsupported, ogb    formats that are not read, but are refused by name
+unsupported, ogb    formats that are not read, but are named in an error
 """

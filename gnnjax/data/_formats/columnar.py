@@ -58,7 +58,7 @@ def read_parquet_folder(file: File, notes: list[str]) -> Table:
         part_file = dataclasses.replace(file, path=path)
         content = read_content(part_file)
         if not content.startswith(_PARQUET):
-            raise ValueError(f"{root} is a folder, and its {path.name} is no Parquet file")
+            raise ValueError(f"{root} is a folder, but {path.name} in it is not a Parquet file")
         part = read_columnar(part_file, content, notes)
         for key, value in _parse_partition_keys(steps[:-1]).items():
             if key not in part.names:
@@ -73,7 +73,7 @@ def read_parquet_folder(file: File, notes: list[str]) -> Table:
 def _read_parquet(file: File, content: bytes) -> pa.Table:
     """Returns the table in a Parquet file's `content`.
 
-    Refuses a damaged file, and one whose stated size is too large to unpack or to fit in memory.
+    Rejects a damaged file, and one whose stated size is too large to unpack or to fit in memory.
     """
     import pyarrow.parquet  # here, since it is slow to import
 
@@ -92,7 +92,7 @@ def _read_parquet(file: File, content: bytes) -> pa.Table:
 def _read_feather(file: File, content: bytes) -> pa.Table:
     """Returns the table in a Feather file's `content`.
 
-    Refuses a damaged file, and one whose compressed buffers are too large to unpack.
+    Rejects a damaged file, and one whose compressed buffers are too large to unpack.
     """
     with blaming(file, "Feather file"):
         source = pa.ipc.open_file(content)

@@ -83,11 +83,11 @@ def _choose_separator(file: File, content: bytes) -> tuple[str, int]:
 def _check_comments(
     table: Table, content: bytes, skip: int, columns: list[pa.ChunkedArray]
 ) -> None:
-    """Notes or refuses the lines that start with #, which were skipped as comments.
+    """Notes or rejects the lines that start with #, which were skipped as comments.
 
-    In a table that spaces separate, nothing is noted, but the file is refused if a line starts like
+    In a table that spaces separate, nothing is noted, but it raises an error if a line starts like
     "#tag" and a cell of `columns` starts with # too, since those may be ids. With any other
-    separator, such lines below the first `skip` get one note, and nothing is refused.
+    separator, such lines below the first `skip` get one note, and no error is raised.
     """
     if table.separator != " ":
         if b"\n#" in content.split(b"\n", skip)[-1]:
@@ -108,7 +108,7 @@ def _drop_repeated_headers(table: Table, is_expected: bool) -> None:
     Joined exports have such rows. The table's `line_of` is adjusted to the rows that remain.
 
     `is_expected` says whether the header has names that this kind of table is known to have. If so,
-    a repeat in another order is refused. If not, nothing is dropped when one of the names also
+    a repeat in another order raises an error. If not, nothing is dropped when one of the names also
     starts an ordinary row, since it may be a node's.
     """
     cases = (str, str.lower, str.upper, str.title)
@@ -129,11 +129,15 @@ def _drop_repeated_headers(table: Table, is_expected: bool) -> None:
         if cells == names:
             repeats.append(row)
         elif is_expected and sorted(cells) == sorted(names):
-            table.refuse(row, "the header comes again in another order; give the parts one order")
+            table.refuse(
+                row,
+                "the header is repeated with its columns in another order; use one column order "
+                "throughout the file",
+            )
     if not repeats:
         return
 
-    table.note(f"{table.place(repeats[0])} repeats the header; skipped {len(repeats)} such")
+    table.note(f"{table.place(repeats[0])} repeats the header; skipped {len(repeats)} such row(s)")
     kept = np.delete(np.arange(len(table)), repeats)
     table.columns = [column.take(kept) for column in table.columns]
     find_line = table.line_of

@@ -54,7 +54,8 @@ def find_table_start(
     titles = [separator.join(record.cells).strip(separator)[:60] for record in sample[top:first]]
     if titles:
         notes.append(
-            f"{file.path}: passed over {listed(titles, 3)} above the table; see {option('skip')}"
+            f"{file.path}: skipped {listed(titles, 3)} above the table; to change that, set "
+            f"{option('skip')}"
         )
     if first == len(sample):
         return TableStart(None, first, max(width, 2))
@@ -148,7 +149,7 @@ def _is_title(record: Record, following: Record, width: int, rule: HeaderRule) -
 
 
 def _is_header(file: File, row: list[str], below: list[list[str]], rule: HeaderRule) -> bool:
-    """Tells whether a first `row` without expected names is a header, and refuses if it is unclear.
+    """Tells whether a first `row` without expected names is a header, and raises if it is unclear.
 
     The row is data if the rule says so, if it holds only numbers, or if a cell recurs in its column
     `below`. It is a header if it has text above the columns of numbers, or is pandas's ",0,1,2".

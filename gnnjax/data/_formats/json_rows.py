@@ -46,7 +46,7 @@ def tabulate_objects(
 def _parse_json(file: File, text: bytes, line: int) -> Any:
     """Returns the JSON value in `text`, with its numbers kept as text in the file's decimal mark.
 
-    Refuses invalid JSON. `line` is where the text starts in the file, and serves only that message.
+    Rejects invalid JSON. `line` is where the text starts in the file, and serves only that message.
     """
     mark = file.decimal or "."  # the one that the table's cells will be read with
     with blaming(file, f"JSON Lines file, at line {line}; each line must hold one object"):

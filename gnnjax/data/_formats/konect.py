@@ -52,8 +52,8 @@ def read_konect(
         return table
     if stated["weights"] == "dynamic":
         raise ValueError(
-            f"{file.path} is a dynamic KONECT network, whose rows also remove edges; "
-            "save the edges that are there at one time"
+            f"{file.path} is a dynamic KONECT network, whose rows also remove edges; save a "
+            "snapshot of the edges at one time"
         )
     if len(table.names) < 2:
         raise ValueError(f"{file.path} is a KONECT network, whose rows must have two nodes")
@@ -79,14 +79,14 @@ def _read_node_counts(table: Table, comments: str, is_bipartite: bool) -> tuple[
 
     Unless `is_bipartite`, both columns get the larger of the two counts. Returns None if there is
     no size line, or, with a note, if the ids do not fit the counts. A wrong number of rows is only
-    noted. Refuses counts that are too large for memory.
+    noted. Rejects counts that are too large for memory.
     """
     sizes = _SIZE_LINE.match(comments)
     if sizes is None:
         return None
     num_edges, num_left, num_right = map(int, sizes.groups())
     if num_edges != len(table):
-        table.note(f"its size line says {num_edges:,} rows, and it has {len(table):,}")
+        table.note(f"its size line says {num_edges:,} rows, but it has {len(table):,}")
     if not is_bipartite:
         num_left = num_right = max(num_left, num_right)
     if not (_counts_up_to(table, 0, num_left) and _counts_up_to(table, 1, num_right)):
@@ -113,10 +113,14 @@ def _counts_up_to(table: Table, column: int, count: int) -> bool:
 def _separate_sides(table: Table, counts: tuple[int, int] | None) -> None:
     """Renames a bipartite table's ids to "left 1", "right 1" and so on, in place, with a note.
 
-    With the two sides' `counts`, the table's `nodes` lists every node, the left ones first. Its
-    `first_side` becomes the left count, or without `counts` the number of distinct left ids.
+    With the `counts` of the two node sets, the table's `nodes` lists every node, the left ones
+    first. Its `first_side` becomes the left count, or without `counts` the number of distinct left
+    ids.
     """
-    table.note("each side counts from 1, so the ids became 'left 1', 'right 1' and so on")
+    table.note(
+        "both node sets of this bipartite graph count from 1, so the ids became 'left 1', 'right "
+        "1' and so on"
+    )
     if counts is None:
         table.first_side = pc.count_distinct(table.columns[0]).as_py()
     else:

@@ -17,7 +17,7 @@ def read_matrix_edges(file: File, content: bytes, notes: list[str]) -> Table:
     num_rows, num_columns = matrix.shape
     if num_rows != num_columns:
         raise ValueError(
-            f"{file.path} is {num_rows} x {num_columns}; an adjacency matrix is square"
+            f"{file.path} is {num_rows} x {num_columns}, but an adjacency matrix must be square"
         )
     is_kept = matrix.data != 0
     directed = None
@@ -50,7 +50,7 @@ def read_matrix(file: File, content: bytes) -> scipy.sparse.coo_array:
 
 
 def _check_entries(content: bytes, field: str) -> None:
-    """Refuses a character below the comments that no number of the header's `field` can have.
+    """Rejects a character below the comments that no number of the header's `field` can have.
 
     `field` is a kind such as "integer" or "real". SciPy reads as much of an entry as fits that
     kind, and passes over the rest in silence.
@@ -63,4 +63,4 @@ def _check_entries(content: bytes, field: str) -> None:
     strays = content[comments.end() :].translate(None, allowed)
     if strays:
         line = content.count(b"\n", 0, content.index(strays[:1], comments.end())) + 1
-        raise ValueError(f"its header says {field}, and line {line} holds no such number")
+        raise ValueError(f"its header says {field}, but line {line} holds a value of another type")

@@ -48,7 +48,7 @@ def read_networkx_edge_list(file: File, content: bytes, notes: list[str]) -> Tab
 def _parse_edge(line: str) -> dict[str, Any]:
     """Returns one line's "source", "target" and attributes, with NumPy's numbers as plain ones.
 
-    Refuses a line that is not two ids and a dictionary. An attribute that is itself named "source"
+    Rejects a line that is not two ids and a dictionary. An attribute that is itself named "source"
     or "target" is lost.
     """
     match = _EDGE.fullmatch(line)

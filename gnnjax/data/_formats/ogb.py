@@ -6,7 +6,7 @@ from gnnjax.data._file import option
 
 
 def refuse_ogb_folder(folder: Path) -> None:
-    """Refuses a data set of the Open Graph Benchmark, or the folder "raw" inside one."""
+    """Rejects a data set of the Open Graph Benchmark, or the folder "raw" inside one."""
     raw = folder / "raw"
     if not raw.is_dir():
         raw = folder
@@ -20,5 +20,6 @@ def refuse_ogb_folder(folder: Path) -> None:
     if edge_files and not any(raw.glob("graph-label.*")):
         advice += f"; or, for its edges alone, give {edge_files[0]} as {option('edges')}"
     raise ValueError(
-        f"{folder} is a data set of the Open Graph Benchmark (OGB), which is not read; {advice}"
+        f"{folder} is a data set of the Open Graph Benchmark (OGB), which cannot be read directly; "
+        f"{advice}"
     )

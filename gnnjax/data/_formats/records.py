@@ -100,7 +100,7 @@ def find_usual_width(rows: list[list[str]]) -> int:
 
 
 def collect_columns(name: str, records: Iterator[Record], width: int) -> list[pa.ChunkedArray]:
-    """Returns the records as `width` columns of strings, and refuses a row of another width."""
+    """Returns the records as `width` columns of strings, and rejects a row of another width."""
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]
     batch_size = max(1, _CELLS_PER_BATCH // width)  # Python's strings take far more room
     while True:
@@ -111,7 +111,7 @@ def collect_columns(name: str, records: Iterator[Record], width: int) -> list[pa
             if len(record.cells) < width or any(record.cells[width:]):
                 raise ValueError(
                     f"{name}, line {record.line}: the row {listed(record.cells, 4)} has "
-                    f"{len(record.cells)} cells, and the table has {width}; mend it, or check "
+                    f"{len(record.cells)} cells, but the table has {width}; correct it, or check "
                     f"{option('separator')} and {option('skip')}"
                 )
         transposed = zip(*(record.cells for record in batch), strict=False)

@@ -95,7 +95,7 @@ def _read_text(
 ) -> Table:
     """Returns the table in UTF-8 text, read in the format that its first lines show.
 
-    Text that shows no other format is read as delimited. XML is refused, since the caller has
+    Text that shows no other format is read as delimited. XML raises an error, since the caller has
     handled GraphML and GEXF. So is an adjacency list, if `argument` is "edges" or "pairs" and the
     file is no `FileBeforeLayouts`.
     """
@@ -119,7 +119,7 @@ def _read_text(
     if argument not in _EDGE_ARGUMENTS or isinstance(file, FileBeforeLayouts):
         return read_delimited(file, content, rule, notes)
 
-    # Only what is no table is tested for ragged rows, since empty cells can look like them.
+    # Only what is not a table is tested for ragged rows, since empty cells can look like them.
     try:
         table = read_delimited(file, content, rule, notes)
     except ValueError as error:

@@ -99,7 +99,7 @@ class Table:
         counts = collections.Counter(map(likeness, names))
         twins = [name for name in names if counts[likeness(name)] > 1]
         if twins:
-            self.note(f"the {what} {listed(twins)} look alike, and were kept apart")
+            self.note(f"the {what} {listed(twins)} look alike, but were treated as distinct")
 
     def named(self, columns: Collection[int]) -> str:
         """Returns these columns' names as a list for a message."""
@@ -144,7 +144,7 @@ class Table:
         return self.text(column)[int(row)].as_py()
 
     def find(self, argument: str, key: Key) -> int:
-        """Returns the position of the column that `key` names or counts, or refuses the `argument`.
+        """Returns the position of the column that `key` names or counts, or rejects the `argument`.
 
         A name wins over a position. Case, spaces and punctuation count only to break a tie.
         """
@@ -173,7 +173,7 @@ class Table:
     def _find_only(self, key: Key, spell: Callable[[Any], str]) -> int | None:
         """Returns the position of the column whose name equals `key`, once `spell` is put to both.
 
-        Returns None if no column matches, and refuses the table if several do.
+        Returns None if no column matches, and rejects the table if several do.
         """
         found = [i for i, name in enumerate(self.names) if spell(name) == spell(key)]
         if len(found) > 1:

@@ -19,7 +19,9 @@ def to_utf8(file: File, content: bytes, notes: list[str]) -> bytes:
         text = _decode(file, content, notes)
         content = text.replace("\n\ufeff", "\n").encode()  # joined files have a mark each
     if b"\0" in content:
-        raise ValueError(f"{file.path} is not text: it has zero bytes; see {option('encoding')}")
+        raise ValueError(
+            f"{file.path} is not text: it contains NUL bytes; see {option('encoding')}"
+        )
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return content.removesuffix(_DOS_END_OF_FILE)
@@ -29,10 +31,10 @@ def _decode(file: File, content: bytes, notes: list[str]) -> str:
     """Returns a file's text, in the encoding that the user named or else in a detected one.
 
     If that is a guessed code page, a note shows how some words came out. An `EarlierFile` is tried
-    only in the encodings that were read when it was saved. Refuses an unknown encoding, and bytes
+    only in the encodings that were read when it was saved. Rejects an unknown encoding, and bytes
     that cannot be decoded.
     """
-    advice = f"name its {option('encoding')}"
+    advice = f"set its {option('encoding')}"
     try:
         if isinstance(file, EarlierFile):
             text, encoding = decode(content, file.encoding, _EARLIER_ENCODINGS)
@@ -52,7 +54,7 @@ def _decode(file: File, content: bytes, notes: list[str]) -> str:
         words = [match[0] for match in itertools.islice(_ACCENTED_WORD.finditer(text), 5)]
         shown = listed(list(dict.fromkeys(words)))
         notes.append(
-            f"{file.path} is not UTF-8, and read as {encoding} it has {shown}; "
-            f"if that is wrong, {advice}"
+            f"{file.path} is not UTF-8, so it was decoded as {encoding}, which gives {shown}; if "
+            f"that is wrong, {advice}"
         )
     return text

@@ -1,4 +1,4 @@
-"""Formats that are not read. Each is refused by its name, with a way to get its graph in."""
+"""Formats that are not read. The error names each, and says how to convert it."""
 
 import re
 
@@ -14,27 +14,27 @@ _BY_FIRST_BYTES = {
     b"\x93NUMPY": "a NumPy array; save it as text with a row for each edge or node",
 }
 _ADJACENCY_LIST = (
-    "an adjacency list, with a node and all its neighbours in each row, which is not read; "
+    "an adjacency list, with a node and all its neighbours in each row, which is not supported; "
     "save it with a row for each edge"
 )
 _LIST_ITEM = re.compile(r"""[^\s,;|\[\](){}'"]+""")
 
 
 def refuse_binary_format(file: File, content: bytes) -> None:
-    """Refuses content whose first bytes show a binary format that is not read."""
+    """Rejects content whose first bytes show a binary format that is not read."""
     for first_bytes, description in _BY_FIRST_BYTES.items():
         if content.startswith(first_bytes):
             raise ValueError(f"{file.path} is {description}")
 
 
 def refuse_ragged_adjacency_list(file: File, start: str, error: ValueError | None = None) -> None:
-    """Refuses a file that is no table, if its first lines have the form `0 4 5 6 7 / 1 5 6`.
+    """Rejects a file that is not a table, if its first lines have the form `0 4 5 6 7 / 1 5 6`.
 
     Args:
         file: The file.
         start: Its first lines.
-        error: Why it is no table, if it was refused as one. It stays in the message, since a
-            damaged table can look the same.
+        error: The error from reading it as a table, if there was one. It stays in the message,
+            since a damaged table can look the same.
     """
     lines = start.splitlines()[:SAMPLE_SIZE]
     rows = [re.findall(r"[^\s,;:]+", line) for line in lines if not line.startswith("#")]
@@ -48,12 +48,12 @@ def refuse_ragged_adjacency_list(file: File, start: str, error: ValueError | Non
         raise ValueError(f"{error}. Or it is {_ADJACENCY_LIST}") from None
     message = f"{file.path} seems to be {_ADJACENCY_LIST}"
     if error is not None:
-        message += f". If it is meant to have that already, see {error}"
+        message += f". If it is meant to be an edge table, the problem is: {error}"
     raise ValueError(message) from None
 
 
 def refuse_tabular_adjacency_list(file: File, table: Table) -> None:
-    """Refuses an adjacency list that passes for a table, as `0: 4 5` and `0<tab>4,5,6` do."""
+    """Rejects an adjacency list that passes for a table, as `0: 4 5` and `0<tab>4,5,6` do."""
     if len(table) < 2 or not pa.types.is_string(table.columns[1].type):
         return
     nodes = [str(cell) for cell in table.columns[0][:SAMPLE_SIZE].to_pylist()]

@@ -51,14 +51,17 @@ def read_workbook(
     if len(visible) > 1:
         file = dataclasses.replace(file, path=f"{file.path}[{sheet.title}]")
         if file.sheet is None and chosen != argument:
-            notes.append(f"{file.path}: one of {len(visible)} sheets; see {option('sheet')}")
+            notes.append(
+                f"{file.path}: read this one of {len(visible)} sheets; choose another with "
+                f"{option('sheet')}"
+            )
     return read_delimited(file, _write_csv(file, len(content), sheet.values), rule, notes)
 
 
 def _open_workbook(file: File, content: bytes) -> Any:
     """Returns openpyxl's read-only workbook, in which a formula's cell holds its saved value.
 
-    Refuses a file that is damaged, is too large to unpack or has unsafe XML. It needs the extra
+    Rejects a file that is damaged, is too large to unpack or has unsafe XML. It needs the extra
     "excel".
     """
     openpyxl = need("openpyxl", "excel")
@@ -77,7 +80,7 @@ def _open_workbook(file: File, content: bytes) -> Any:
 def _has_expected_header(file: File, sheet: Any, rule: HeaderRule) -> bool:
     """Tells whether one of a sheet's first ten rows has the names that the rule expects.
 
-    Refuses the file if those rows cannot be read.
+    Rejects the file if those rows cannot be read.
     """
     with blaming(file, "workbook"), warnings.catch_warnings(action="ignore"):
         rows = list(itertools.islice(sheet.values, _ROWS_WITH_HEADER))
@@ -88,7 +91,7 @@ def _write_csv(file: File, packed: int, values: Iterator[tuple]) -> bytes:
     """Returns a sheet's rows of `values` as CSV in UTF-8, with short rows padded to the widest.
 
     Floats get the user's decimal mark, or else a comma in each column whose text has decimal
-    commas. Refuses a sheet that is too large to unpack from a workbook of `packed` bytes.
+    commas. Rejects a sheet that is too large to unpack from a workbook of `packed` bytes.
     """
     rows, float_cells = _read_cells(file, packed, values)
 
@@ -113,14 +116,14 @@ def _read_cells(
 ) -> tuple[list[list[str]], list[tuple[int, int]]]:
     """Returns a sheet's rows as trimmed text, and the (row, column) of each cell with a float.
 
-    An empty cell becomes "". Refuses a sheet that is damaged, or that grows too large to unpack
+    An empty cell becomes "". Rejects a sheet that is damaged, or that grows too large to unpack
     from a workbook of `packed` bytes.
     """
     rows: list[list[str]] = []
     float_cells: list[tuple[int, int]] = []
     size = 0
     while True:
-        # In batches, so that a vast sheet is refused before it has filled the memory.
+        # In batches, so that a vast sheet is rejected before it has filled the memory.
         with blaming(file, "workbook"):
             batch = list(itertools.islice(values, _ROWS_PER_BATCH))
         if not batch:

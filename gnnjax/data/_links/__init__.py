@@ -4,8 +4,8 @@ Nothing that training sees may depend on which links are held out, except that t
 copies are absent. So another relation loses an edge only for its own time or split, or as a copy.
 
     split    `split_links`, which makes the data set of pairs
-    checks   refuses weights and times from which no true split can be made
-    parts    puts each link in training, validation or the test
+    checks   raises an error for weights and times that allow no valid split
+    parts    assigns each link to the training, validation or test set
     visible  decides which edges training may see
 """
 

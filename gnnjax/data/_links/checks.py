@@ -1,4 +1,4 @@
-"""Refusing weights and times from which no true split of links can be made."""
+"""Checking that the edge weights and times allow a valid split of the links."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _FAR_APART = 500  # and any times are, if the latest are so many times the other
 
 
 def check_weights_are_positive(dataset: Dataset, is_link: np.ndarray, relation: int) -> None:
-    """Refuses a weight of 0 or less on an edge in the mask `is_link`, of this `relation`."""
+    """Rejects a weight of 0 or less on an edge in the mask `is_link`, of this `relation`."""
     weights = _find_weights(dataset, relation)
     if weights is None:
         return
@@ -20,13 +20,13 @@ def check_weights_are_positive(dataset: Dataset, is_link: np.ndarray, relation: 
     if len(faulty):
         raise ValueError(
             f"{len(faulty):,} of the edges to predict have a weight of 0 or less, such as "
-            f"{faulty[0]:g}, so they may be no links; remove those rows or make them a relation "
-            f"of their own, or set {option('weight')} to none to predict every edge"
+            f"{faulty[0]:g}, so they may not be real links; remove those rows, move them to a "
+            f"separate relation, or set {option('weight')} to none to predict every edge"
         )
 
 
 def check_times(dataset: Dataset, edge_types: np.ndarray, relation: int) -> None:
-    """Refuses times by which training could see the future, or would lose the past.
+    """Rejects times by which training could see the future, or would lose the past.
 
     `edge_types` has each edge's relation, and `relation` is the one to predict.
     """
@@ -34,7 +34,10 @@ def check_times(dataset: Dataset, edge_types: np.ndarray, relation: int) -> None
     link_times = times[edge_types == relation]
     num_missing = np.isnan(link_times).sum()
     if num_missing:
-        raise ValueError(f"{num_missing:,} of the links to predict have no time")
+        raise ValueError(
+            f"{num_missing:,} of the links to predict have no time; give each link a time, or "
+            "remove those links"
+        )
     if dataset.types is None or len(link_times) == 0:
         return
 
@@ -47,8 +50,9 @@ def check_times(dataset: Dataset, edge_types: np.ndarray, relation: int) -> None
             _check_no_input_holds_times(dataset, is_own, name, link_times)
         elif is_missing.any():
             raise ValueError(
-                f"{is_missing.sum():,} edges of {name!r} have no time, so they may lie in the "
-                'future; give all its edges an "edge_time", or remove those'
+                f"{is_missing.sum():,} edges of {name!r} have no time, so they could leak the "
+                'future into training; give all its edges an "edge_time", or remove those that '
+                "have none"
             )
         elif _differ_in_unit(own_times, link_times):
             raise ValueError(
@@ -102,11 +106,11 @@ def _differ_in_unit(first: np.ndarray, second: np.ndarray) -> bool:
 def _check_no_input_holds_times(
     dataset: Dataset, is_own: np.ndarray, name: str, link_times: np.ndarray
 ) -> None:
-    """Refuses a relation without times if another of its inputs looks like times.
+    """Rejects a relation without times if another of its inputs looks like times.
 
     `is_own` masks the edges of that relation, which the error calls `name`. A numeric vector of the
     edges looks like times if its median there is in the range of `link_times`, widened on each side
-    by its own length. Nothing is refused if the widened range begins below 1,000.
+    by its own length. No error is raised if the widened range begins below 1,000.
     """
     span = np.ptp(link_times)
     earliest = link_times.min() - span
@@ -119,6 +123,6 @@ def _check_no_input_holds_times(
             continue
         if earliest <= np.median(values[is_own]) <= latest:
             raise ValueError(
-                f'{name!r} has no "edge_time", but its {key!r} may hold its times, and training '
-                'would then see its future; give them as "edge_time"'
+                f'{name!r} has no "edge_time", but its {key!r} may hold its times, and its future '
+                'edges would then leak into training; pass the times as "edge_time"'
             )

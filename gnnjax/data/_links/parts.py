@@ -1,4 +1,4 @@
-"""Putting each link in training, validation or the test."""
+"""Assigning each link to the training, validation or test set."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ def take_least(values: np.ndarray, link_of_edge: np.ndarray) -> np.ndarray:
 
 
 def assign_in_turn(count: int, shares: np.ndarray) -> np.ndarray:
-    """Returns the parts of `count` links in a row, of which the first are for training."""
+    """Returns the split of each of `count` consecutive links, with the training links first."""
     num_val = round(shares[VAL] * count)
     num_test = round(shares[TEST] * count)
     num_train = max(round(shares.sum() * count) - num_val - num_test, 0)
@@ -22,19 +22,19 @@ def assign_in_turn(count: int, shares: np.ndarray) -> np.ndarray:
 
 
 def assign_by_time(times: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Returns each link's part, in order of the links' `times`. Links of one time stay together."""
+    """Returns each link's split, in order of `times`. Links with the same time stay together."""
     distinct, time_of_link, sizes = np.unique(times, return_inverse=True, return_counts=True)
     fewest = (shares > 0).astype(int)
     if len(distinct) < fewest.sum():
         raise ValueError(
-            f"the {len(times):,} links have {len(distinct):,} distinct times, which leave "
-            "a part empty; give finer times, or other fractions"
+            f"the {len(times):,} links have only {len(distinct):,} distinct times, so the "
+            "training, validation or test set would be empty; use finer times or other fractions"
         )
 
-    # Each time goes where its first link would, and `ends` counts the times up to each part's end.
+    # Each time goes where its first link would, and `ends` counts the times up to each split's end.
     part_of_time = assign_in_turn(len(times), shares)[np.cumsum(sizes) - sizes]
     ends = np.searchsorted(part_of_time, [TRAIN, VAL, TEST], "right")
-    # Coarse times may step over a part. It then takes the next time, or else the one before.
+    # Coarse times may step over a split. It then takes the next time, or else the one before.
     start = 0
     for part in (TRAIN, VAL, TEST):
         latest_end = len(distinct) - fewest[part + 1 :].sum()
@@ -45,7 +45,7 @@ def assign_by_time(times: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def assign_as_given(given: np.ndarray, link_of_edge: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Returns each link's part from its edges' `given` ones, or `UNUSED` if they have none.
+    """Returns each link's split from its edges' `given` ones, or `UNUSED` if they have none.
 
     If no link is for validation, some of training's become so: the first in the random `order`.
     """

@@ -132,7 +132,7 @@ def split_links(
     else:
         parts = assign_in_turn(len(links), shares)[np.argsort(order)]
     sizes = np.bincount(parts, minlength=UNUSED)[:UNUSED]
-    check_parts_not_empty(sizes.tolist(), shares, f"{len(links):,} pairs that edges join")
+    check_parts_not_empty(sizes.tolist(), shares, f"{len(links):,} links")
 
     is_held_out = np.zeros(len(ends), bool)
     is_held_out[edges] = parts[link_of_edge] != TRAIN
@@ -165,14 +165,16 @@ def split_links(
 def _check_dataset(data: Dataset | jraph.GraphsTuple) -> Dataset:
     """Returns a data set or a graph as a data set, after checking that it can be split.
 
-    A graph gets empty labels and masks. It refuses a data set of pairs, an invalid graph, and an
+    A graph gets empty labels and masks. It rejects a data set of pairs, an invalid graph, and an
     "edge_time" or "edge_split" that is not one number for each edge.
     """
     if not isinstance(data, Dataset):
         empty = np.zeros(0)
         data = Dataset(data, empty, empty, empty, empty)
     if data.of == "pairs":
-        raise ValueError("dataset is already split into pairs; give the one it was made from")
+        raise ValueError(
+            "dataset is already split into pairs; pass the data set that it was made from"
+        )
     check(data.graph)
     num_edges = len(ends_of(data.graph)[0])
     for name in data.inputs.keys() & {"edge_time", "edge_split"}:
@@ -181,7 +183,7 @@ def _check_dataset(data: Dataset | jraph.GraphsTuple) -> Dataset:
 
 
 def _get_edge_types(dataset: Dataset) -> np.ndarray:
-    """Returns the index of each edge's relation, which is 0 in a graph with no types."""
+    """Returns the index of each edge's relation, which is 0 in a homogeneous graph."""
     if dataset.types is None:
         return np.zeros(len(ends_of(dataset.graph)[0]), np.int32)
     return np.asarray(dataset.inputs["edge_types"])
@@ -190,13 +192,13 @@ def _get_edge_types(dataset: Dataset) -> np.ndarray:
 def _choose_relation(dataset: Dataset, wanted: Relation | str | None) -> int:
     """Returns the index of the relation to predict: the `wanted` one, or else the default.
 
-    `wanted` is a triple or just its name, and is refused unless it matches exactly one relation.
-    The default is the first that has times, or else the first that has a split, or else 0. Without
-    types the result is 0, and any `wanted` is refused.
+    `wanted` is a triple or just its name, and must match exactly one relation.
+    The default is the first that has times, or else the first that has a split, or else 0. In a
+    homogeneous graph the result is 0, and any `wanted` raises an error.
     """
     if dataset.types is None:
         if wanted is not None:
-            raise ValueError("relation is for a data set with types")
+            raise ValueError("relation applies only to a heterogeneous graph; leave it out")
         return 0
     relations = dataset.types.edges
     if wanted is not None:
@@ -215,10 +217,11 @@ def _choose_relation(dataset: Dataset, wanted: Relation | str | None) -> int:
 
 
 def _find_sides(dataset: Dataset, relation: int) -> Sides | None:
-    """Returns the nodes that may be a link's first end and its second, or None if all may.
+    """Returns the nodes that may be a link's first endpoint and its second, or None if all may.
 
-    With types, they are the rows of the relation's two types, even if those are the same. Without,
-    they are the data set's `sides`, or else any two sides that the graph's edges run between.
+    In a heterogeneous graph, they are the nodes of the relation's two types, even if those are the
+    same. Otherwise they are the data set's `sides`, or else the two node sets if the graph is
+    bipartite.
     """
     if dataset.types is None:
         return dataset.sides or sides_in(dataset.graph)
@@ -243,7 +246,7 @@ def _choose_metric(dataset: Dataset, possible: Pairs, links: np.ndarray) -> str 
 
 
 def _keep_edge_inputs(dataset: Dataset, is_kept: np.ndarray) -> dict:
-    """Returns all the inputs, with those whose names begin with "edge" cut to the masked rows."""
+    """Returns all the inputs, with those whose names begin with "edge" sliced by the mask."""
     inputs = dict(dataset.inputs)
     for name, values in dataset.inputs.items():
         if name.startswith("edge"):

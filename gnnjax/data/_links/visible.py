@@ -7,7 +7,7 @@ from gnnjax.data._links.parts import TEST, VAL
 from gnnjax.data._types import Relation
 from gnnjax.graph._pairs import pairs_of
 
-# A relation copies another if this share of its pairs are the other's. It is under 1, since a
+# A relation copies another if this fraction of its pairs are the other's. It is under 1, since a
 # mirror that was exported apart may have a few rows more.
 _COPIED_SHARE = 0.9
 
@@ -19,7 +19,7 @@ def find_visible_edges(
 
     Args:
         dataset: The whole data set.
-        relation: The index of the relation to predict, if the data set has types.
+        relation: The index of the relation to predict, in a heterogeneous graph.
         is_held_out: [E], true for that relation's edges whose link is not for training.
         last_time: The time of the last training link, if the split is by time.
     """
@@ -101,7 +101,7 @@ class _Relations:
     def is_split_by_its_own_times(self, copy: int, original: int) -> bool:
         """Tells whether a relation's times say what is past, whatever pairs it shares.
 
-        A view before each purchase joins the same pairs as the purchases, and yet is no copy.
+        A view before each purchase joins the same pairs as the purchases, and yet is not a copy.
         """
         if self._times is None or self._is_named_as_reverse(copy, original):
             return False

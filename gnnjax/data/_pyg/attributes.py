@@ -42,7 +42,7 @@ def take(attributes: Attributes, name: str) -> Any:
 
 
 def count_rows(value: Any) -> int | None:
-    """Returns the length of an array's first axis, or None for a scalar or what is no array."""
+    """Returns the length of an array's first axis, or None for a scalar or what is not an array."""
     shape = getattr(value, "shape", ())
     return shape[0] if shape else None
 

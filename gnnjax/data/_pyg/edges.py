@@ -97,7 +97,7 @@ def _take_matrix(attributes: Attributes) -> Edges:
 
     The rows of adj_t are receivers, and those of adj are senders. Scalar values become
     "edge_weight" unless all are 1. Vectors become "edge_attr", or "edge_weight" if that name is
-    taken. An edge_weight, edge_attr or edge_time that lacks a row for each entry is refused.
+    taken. An edge_weight, edge_attr or edge_time that lacks a row for each entry raises an error.
     """
     if "adj_t" in attributes:
         name = "adj_t"
@@ -127,7 +127,7 @@ def _list_entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | Non
 
     That is the order into which `ToSparseTensor` sorts the edges' other arrays. The matrix may be
     torch's, torch_sparse's or dense. The values are None if it stores none. A dense one gives its
-    non-zero entries, and is refused unless it has two axes.
+    non-zero entries, and must have two axes.
     """
     if hasattr(matrix, "coo"):  # torch_sparse's SparseTensor
         rows, columns, values = matrix.coo()

@@ -24,11 +24,16 @@ def finish(
     """
     inputs = dict(dataset.inputs)
     if any(edges.has_official_split for edges in all_edges):
-        notes.append("the split of the links is in .inputs['edge_split'], for data.split_links")
+        notes.append(
+            "the split of the links is in .inputs['edge_split'], which data.split_links follows"
+        )
         if "edge_time" in inputs:
             # split_links would follow the times, and so might train on the held-out links.
             inputs["edge_timestamp"] = inputs.pop("edge_time")
-            notes.append("the edges' times are named 'edge_timestamp', so that this split holds")
+            notes.append(
+                "the edge times were renamed to 'edge_timestamp', so that data.split_links "
+                "follows the given split instead of the times"
+            )
 
     if any(edges.has_added_links for edges in all_edges) and np.any(dataset.train_mask):
         # Only split_links removes held-out links. Training on the labels would use them as edges.
@@ -41,7 +46,10 @@ def finish(
     made_here = ("node_types", "edge_types") if dataset.types else ()
     kept = [name for name in inputs if name not in made_here]
     if kept:
-        notes.append(f"{listed(kept)}: kept in .inputs, for a module that names them")
+        notes.append(
+            f"{listed(kept)}: kept in .inputs, and passed to a module that has arguments with "
+            "these names"
+        )
     unused = list(dict.fromkeys(unused))
     if unused:
         notes.append(f"{listed(unused, most=len(unused))}: not used")

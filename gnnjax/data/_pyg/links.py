@@ -1,6 +1,7 @@
 """The links that PyG lists apart from its graph, as in edge_label_index.
 
-They join the edges with their part in "edge_split", which is how `split_links` holds them out.
+They are added to the edges with their split in "edge_split", which is how `split_links` holds them
+out.
 """
 
 import dataclasses
@@ -36,7 +37,7 @@ class Links:
     arrays: dict[str, np.ndarray]
 
     def get_part(self) -> int:
-        """Returns the links' part, which is the test part unless their name says otherwise."""
+        """Returns the links' split, which is the test set unless their name says otherwise."""
         return _TEST if self.part is None else self.part
 
     def select(self, rows: np.ndarray) -> "Links":
@@ -45,7 +46,7 @@ class Links:
         return dataclasses.replace(self, ends=self.ends[:, rows], arrays=arrays)
 
     def reverse(self) -> "Links":
-        """Returns the pairs with their ends swapped."""
+        """Returns the pairs with their endpoints swapped."""
         return dataclasses.replace(self, ends=self.ends[::-1])
 
 
@@ -89,7 +90,7 @@ def add_links(edges: Edges, lists: list[Links], within_one_type: bool, notes: li
     Args:
         edges: Changed in place.
         lists: As `take_links` returns them.
-        within_one_type: Whether both ends are of one node type, so that the graph may be
+        within_one_type: Whether both endpoints are of one node type, so that the graph may be
             undirected. If it is, the links go both ways too.
         notes: It gets what was done.
     """
@@ -107,7 +108,10 @@ def add_links(edges: Edges, lists: list[Links], within_one_type: bool, notes: li
             _mark_edges(edges, links, notes)
             continue
         if is_edge.any():
-            notes.append(f"{links.name}: those that are input edges too count as training links")
+            notes.append(
+                f"{links.name}: the pairs that are also message-passing edges count as training "
+                "links"
+            )
         _append_edges(edges, links)
 
     if (edges.arrays["edge_split"] > _TRAIN).any():
@@ -134,7 +138,7 @@ def _take_link_arrays(attributes: Attributes, stem: str, count: int) -> dict[str
     """Removes the arrays of the links in `stem`_index, and returns them by the edges' names.
 
     So edge_label_time becomes "edge_time", test_edge_type becomes "edge_type", and a `stem` that
-    ends in "label" itself becomes "edge_label". Such labels are refused unless they have `count`
+    ends in "label" itself becomes "edge_label". Such labels must have `count`
     rows. Any other array of another length stays in `attributes`.
     """
     arrays = {}
@@ -144,7 +148,9 @@ def _take_link_arrays(attributes: Attributes, stem: str, count: int) -> dict[str
         if name == stem and stem.endswith("label"):
             arrays["edge_label"] = take(attributes, name)
             if count_rows(arrays["edge_label"]) != count:
-                raise ValueError(f"{name} must have a row for each of the {count} in {stem}_index")
+                raise ValueError(
+                    f"{name} must have a row for each of the {count} pairs in {stem}_index"
+                )
         elif name.startswith(f"{stem}_") and count_rows(attributes[name]) == count:
             arrays[f"edge{name.removeprefix(stem)}"] = take(attributes, name)
     return arrays
@@ -164,8 +170,8 @@ def _drop_negatives(links: Links, edges: Edges, notes: list[str]) -> Links:
         is_negative[:] = False  # 0 is then one of the edges' classes
     if is_negative.any():
         notes.append(
-            f"{links.name}: pairs with a label of 0 or less are no links, and were left out; "
-            "data.split_links draws its own negatives"
+            f"{links.name}: pairs with a label of 0 or less are negatives, and were left out; "
+            "data.split_links samples its own negatives"
         )
     links = links.select(~is_negative)
     if (links.arrays["edge_label"] == 1).all():
@@ -185,9 +191,9 @@ def _add_reverses(links: Links) -> Links:
 
 
 def _mark_edges(edges: Edges, links: Links, notes: list[str]) -> None:
-    """Gives the links' part and arrays to the edges that they repeat, by changing `edges.arrays`.
+    """Gives the links' split and arrays to the edges that they repeat, by changing `edges.arrays`.
 
-    Every link must be an edge, and "edge_split" must exist. Links that name no part and list all
+    Every link must be an edge, and "edge_split" must exist. Links that name no split and list all
     the edges leave the split as it is, with a note. An array that the edges lack is blank for the
     other edges. One that they have is overwritten, except by training links.
     """
@@ -196,7 +202,9 @@ def _mark_edges(edges: Edges, links: Links, notes: list[str]) -> None:
     is_listed = np.isin(edge_keys, link_keys)
     if links.part is None and is_listed.all():
         # As in RandomLinkSplit's training graph. To hold them out would leave nothing.
-        notes.append(f"{links.name}: it lists all the input edges, so it holds none out")
+        notes.append(
+            f"{links.name}: it lists all the message-passing edges, so no edge is held out"
+        )
     else:
         part = np.int8(links.get_part())
         edges.arrays["edge_split"] = np.where(is_listed, part, edges.arrays["edge_split"])
@@ -220,7 +228,7 @@ def _mark_edges(edges: Edges, links: Links, notes: list[str]) -> None:
 def _append_edges(edges: Edges, links: Links) -> None:
     """Appends the links to `edges` in place, with blanks in the arrays that only one of them has.
 
-    The new edges get the links' part in "edge_split". Unless that is training, it also sets
+    The new edges get the links' split in "edge_split". Unless that is training, it also sets
     `edges.has_added_links`.
     """
     count = links.ends.shape[1]

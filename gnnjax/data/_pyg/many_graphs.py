@@ -77,7 +77,9 @@ def read_batch(source: Any, owners: np.ndarray, split: int, regression: bool) ->
     graph = contents.graph
     check_array("batch", owners, "integer", N=int(graph.n_node[0]))
     if graph.edges is not None and len(graph.edges) != len(graph.senders):
-        raise ValueError(f"edge_attr has {len(graph.edges)} rows, for {len(graph.senders)} edges")
+        raise ValueError(
+            f"edge_attr has {len(graph.edges)} rows, but there are {len(graph.senders)} edges"
+        )
     is_stray = owners[graph.senders] != owners[graph.receivers]
     if is_stray.any():
         raise ValueError(f"edge {np.argmax(is_stray)} joins two graphs of the batch")
@@ -97,8 +99,8 @@ def _read_contents(source: Any, num_nodes: int | None, split: int, notes: list[s
     """Returns what a `Data` or a `Batch` holds, as one graph whose edges include any listed links.
 
     The number of nodes is that of x, or else `num_nodes`, or else the source's own. A source with
-    none of those, or with no edges to read, is refused. `split` picks the column of any edge masks
-    that have several, and `notes` gets what was done with the links.
+    none of those, or with no edges to read, raises an error. `split` picks the column of any edge
+    masks that have several, and `notes` gets what was done with the links.
     """
     attributes = get_attributes(source)
     attributes.pop("batch", None)
@@ -151,14 +153,14 @@ def _join_targets(name: str, arrays: list[Any], sizes: np.ndarray) -> np.ndarray
     """Joins each graph's y or mask, which errors call `name`, or returns None if no graph has one.
 
     The result has a row for each node if every array has that, and else a row for each graph.
-    `sizes` has the graphs' numbers of nodes. It refuses arrays that only some graphs have, and
+    `sizes` has the graphs' numbers of nodes. It rejects arrays that only some graphs have, and
     those that fit neither form.
     """
     if all(array is None for array in arrays):
         return None
     for index, array in enumerate(arrays):
         if array is None:
-            raise ValueError(f"graph {index} has no {name}, and others have")
+            raise ValueError(f"graph {index} has no {name}, but other graphs do")
     is_by_node = [np.shape(x)[:1] == (size,) for x, size in zip(arrays, sizes, strict=True)]
     all_by_node = all(is_by_node)
     for index, array in enumerate(arrays):
@@ -167,7 +169,8 @@ def _join_targets(name: str, arrays: list[Any], sizes: np.ndarray) -> np.ndarray
             culprit = is_by_node.index(False) if is_by_node[0] else index
             raise ValueError(
                 f"graph {culprit} has {sizes[culprit]} nodes and {name} of shape "
-                f"{list(arrays[culprit].shape)}; all must have a row a node, or all one row alike"
+                f"{list(arrays[culprit].shape)}; it must have either one row per node in every "
+                "graph, or one row of the same size in every graph"
             )
     if all_by_node:
         return np.concatenate(arrays)
@@ -177,7 +180,7 @@ def _join_targets(name: str, arrays: list[Any], sizes: np.ndarray) -> np.ndarray
 def _align_targets(rows: Any, num_graphs: int, node_order: np.ndarray) -> np.ndarray | None:
     """Returns a batch's y or mask with a row for each graph, or for each node in `node_order`.
 
-    A length that fits both is taken as the graphs'. A vector that fits neither is cut into a row
+    A length that fits both is taken as the graphs'. A vector that fits neither is sliced into a row
     for each graph, if it divides evenly. Anything else, and None, is returned as it is.
     """
     if rows is None:
@@ -202,8 +205,8 @@ def _make_dataset(
     """Returns a data set of graphs or of nodes, from `targets`: y and the three masks, or Nones.
 
     It is of graphs if y is None or has a row for each graph, and otherwise of nodes. Labels and
-    masks that do not fit are refused. `split` picks the masks' column or, if there are no masks, is
-    the seed of the default split.
+    masks that do not fit raise an error. `split` picks the masks' column or, if there are no masks,
+    is the seed of the default split.
     """
     y, *masks = targets
     if y is None or len(y) == len(graph.n_node):

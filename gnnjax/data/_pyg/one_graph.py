@@ -87,7 +87,7 @@ def _read_labels(y: np.ndarray | None, num_nodes: int, regression: bool) -> np.n
     """Returns the nodes' labels as a `Dataset` holds them. Without y, no node has one.
 
     Classes are int32 with -1 for NaN, and with `regression` the labels are float64. One column
-    becomes a vector. It refuses a y that lacks a row for each node, and fractions as classes.
+    becomes a vector. It rejects a y that lacks a row for each node, and fractions as classes.
     """
     if regression:
         return as_labels("y", y, num_nodes, "nodes", True)
@@ -98,7 +98,7 @@ def _read_labels(y: np.ndarray | None, num_nodes: int, regression: bool) -> np.n
         labels = labels[:, 0]
     if labels.shape[:1] != (num_nodes,) or (labels != labels.astype(np.int32)).any():
         raise ValueError(
-            f"y must hold whole-number classes for each of the {num_nodes} nodes; for numbers set "
-            "regression=True, and for a label a graph give a list of graphs"
+            f"y must hold whole-number classes for each of the {num_nodes} nodes; for regression "
+            "targets set regression=True, and for graph-level labels pass a list of graphs"
         )
     return labels.astype(np.int32)

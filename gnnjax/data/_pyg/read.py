@@ -28,17 +28,19 @@ def read_pyg(source: Any, split: int, regression: bool) -> Dataset:
 def _read_sequence(source: Any, split: int, regression: bool) -> Dataset:
     """Returns the data set of a list, a tuple or one of PyG's `Dataset`s.
 
-    The three views that `RandomLinkSplit` gives are merged into one graph. A lone `HeteroData` is
-    read as one graph, and among other items is refused. So that Planetoid's are data sets of nodes,
-    a `Dataset` of one graph with x and no label for the whole graph is read as that graph. Anything
-    else is read as many graphs.
+    The three views that `RandomLinkSplit` gives are merged into one graph. A single `HeteroData` is
+    read as one graph, and among other items raises an error. So that Planetoid's are data sets of
+    nodes, a `Dataset` of one graph with x and no label for the whole graph is read as that graph.
+    Anything else is read as many graphs.
     """
     items = [source[index] for index in range(len(source))]
     if _is_link_split(items):
         return _read_link_split(items, split, regression)
     if any(map(_is_typed, items)):
         if len(items) > 1:
-            raise ValueError("a typed data set is one graph, so give a single HeteroData")
+            raise ValueError(
+                "a heterogeneous data set holds one graph, so pass a single HeteroData"
+            )
         return read_pyg(items[0], split, regression)
     is_lone_graph = len(items) == 1 and not isinstance(source, list | tuple)
     if is_lone_graph and _has_node_labels(items[0]):
@@ -67,7 +69,8 @@ def _is_link_split(items: list[Any]) -> bool:
 def _read_link_split(items: list[Any], split: int, regression: bool) -> Dataset:
     """Returns one data set from the training, validation and test views of one graph.
 
-    The edges and nodes are those of the validation view, and each view adds its links as that part.
+    The edges and nodes are those of the validation view, and each view adds its links to its own
+    split.
     """
     if not _is_typed(items[0]):
         return read_one_graph(merge_parts(*map(get_attributes, items)), split, regression)

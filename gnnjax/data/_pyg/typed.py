@@ -1,4 +1,4 @@
-"""A data set with types from a `HeteroData`."""
+"""A heterogeneous graph from a `HeteroData`."""
 
 from typing import Any
 
@@ -31,7 +31,10 @@ def read_typed(
 ) -> Dataset:
     """Returns a data set with the nodes of a `HeteroData` and `relations`, which it uses up."""
     if hasattr(source, "num_graphs"):
-        raise ValueError("a typed data set is one graph, so give a HeteroData and no Batch")
+        raise ValueError(
+            "a heterogeneous data set holds one graph, so pass a single HeteroData instead of a "
+            "Batch"
+        )
     nodes = {}
     labels = {}
     masks = {}
@@ -39,7 +42,7 @@ def read_typed(
     unused = list(source.to_dict().get("_global_store", ()))
     for name, store in source.node_items():
         if store.num_nodes is None:
-            raise ValueError(f"the type {name!r} has neither x nor num_nodes")
+            raise ValueError(f"the node type {name!r} has neither x nor num_nodes")
         attributes = get_attributes(store)
         nodes[name] = take(attributes, "x") if "x" in attributes else store.num_nodes
         if "y" in attributes:

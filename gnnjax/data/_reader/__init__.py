@@ -2,11 +2,11 @@
 
 First `infer_schema` opens the tables and decides what they hold. Every decision is made there, on
 evidence, and is frozen in a `Schema` and its `Layout`. Where the evidence leaves two readings that
-give different graphs, it refuses and names the option that settles the matter.
+give different graphs, it raises an error that names the option that settles the matter.
 
     infer           the order of the decisions. Start here.
-    homogeneous     the endpoints and the node ids of a graph with no types
-    heterogeneous   the same with types, and each table's relation
+    homogeneous     the endpoints and the node ids of a homogeneous graph
+    heterogeneous   the same for a heterogeneous graph, and each table's relation
     features        how the other columns become features
 
 Those decide one table at a time, in a `draft`, with these:
@@ -17,10 +17,10 @@ Those decide one table at a time, in a `draft`, with these:
     relations       each relation's name, and matching tables to a saved run's relations
     headers         what conventional column names say
     shared_ids      what the ids in two columns say
-    split_columns, feature_file, membership   the split, a file of features, and whole graphs
+    split_columns, feature_file, membership   the split, a file of features, and graph membership
 
-Then `build_dataset`, in `build` and `build_edges`, follows the schema and decides nothing. A graph
-with no types is the case of one node type and one relation, whose names are None.
+Then `build_dataset`, in `build` and `build_edges`, follows the schema and decides nothing. A
+homogeneous graph is the case of one node type and one relation, whose names are None.
 
 This package imports pyarrow, so it is itself imported only when a table is read.
 """

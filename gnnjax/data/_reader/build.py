@@ -74,7 +74,7 @@ def build_dataset(sources: Sources, schema: Schema, options: Options) -> Dataset
 
 
 def _check_nodes(sources: Sources, layout: Layout, endpoints: list[list[np.ndarray]]) -> None:
-    """Refuses a row of totals and an edge between two graphs, and notes ids such as 2 and 2.0.
+    """Rejects a row of totals and an edge between two graphs, and notes ids such as 2 and 2.0.
 
     A row of totals is a node table's last row, if it has an id such as "Total" and no edge.
     `endpoints` has each edge table's senders and receivers, as node indices.
@@ -116,7 +116,8 @@ def _assemble_homogeneous(
     """Assembles the data set of tables with no node types, with its labels, split and ids.
 
     Nodes with no features get their degrees, with a note. The result is one graph, or a batch of
-    whole graphs if the nodes have graph ids, or a graph of two types if its file states two sides.
+    graphs if the nodes have graph ids, or a graph with two node types if its file declares it
+    bipartite.
     """
     assert schema.layout is not None
     source = sources.nodes[None]
@@ -240,7 +241,7 @@ def _read_edge_targets(
 ) -> _Targets:
     """Reads the edge table's labels and split, with a row for each of the graph's edges.
 
-    The reverses that follow an undirected table's rows get no label, and join no part.
+    The reverses that follow an undirected table's rows get no label, and are in no split.
     """
     table = sources.edges[0].table
     targets = _read_targets(table, layout, sources.label_columns, options)
@@ -261,19 +262,19 @@ def _read_classes(
 ) -> tuple[np.ndarray, Any]:
     """Returns the labels in these columns as classes, and the classes' names.
 
-    Where each row has one class, a label such as 0.5 suggests regression, so it is noted, or is
-    refused if the rows `are_graphs`. Such classes of a frame are named by its own values.
+    Where each row has one class, a label such as 0.5 suggests regression, so it is noted, or raises
+    an error if the rows `are_graphs`. Such classes of a frame are named by its own values.
     """
     labels, names = read_labels(table, columns, options.label_separator, options.unlabelled)
     if labels.ndim != 1:
         return labels, names
     fraction = find_fraction(names)
     if fraction is not None:
-        advice = f"to predict numbers, set {option('regression')}"
+        advice = f"for regression targets, set {option('regression')}"
         if are_graphs:
             row = np.argmax(labels == names.index(fraction))
-            table.refuse(row, f"the label {fraction!r} is no class; {advice}")
-        table.note(f"labels such as {fraction!r} are classes; {advice}")
+            table.refuse(row, f"the label {fraction!r} is not a class; {advice}")
+        table.note(f"labels such as {fraction!r} are treated as classes; {advice}")
     if table.frame is None or not columns:
         return labels, names
     # A frame's classes keep their own values, such as True, and not their text.
@@ -299,10 +300,13 @@ def _list_own_ids(table: Table, column: int) -> tuple:
 
 
 def _find_sides(table: Table, layout: TableLayout, first: np.ndarray, second: np.ndarray) -> Any:
-    """Returns the nodes in each column of a bipartite table, and refuses a node that is in both."""
+    """Returns the nodes in each column of a bipartite table, and rejects a node that is in both."""
     in_both = np.isin(second, first)
     if in_both.any():
-        fault = "is in both columns, and the model was trained on links between two sides"
+        fault = (
+            "is in both columns, but the model was trained on a bipartite graph, in which a node "
+            "is in only one of them"
+        )
         table.refuse_cell(in_both.argmax(), layout.endpoints[1], fault)
     return as_side(first), as_side(second)
 

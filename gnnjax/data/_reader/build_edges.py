@@ -60,7 +60,9 @@ def look_up_endpoints(
                     < ids[own].measure_share(samples[other])
                     == 1
                 ):
-                    raise ValueError(f"{error}; the table's ends may be swapped") from None
+                    raise ValueError(
+                        f"{error}; the table's sender and receiver columns may be swapped"
+                    ) from None
         raise
 
 
@@ -113,8 +115,8 @@ def build_edges(
     num_merged = int(len(table) - (len(graph.senders) + num_loops) // 2)
     if num_merged:
         table.note(
-            f"edges go both ways, so {num_merged:,} of {len(table):,} rows repeat a pair and "
-            f"count once; see {option('directed')}"
+            f"the graph is undirected, so {num_merged:,} of {len(table):,} rows repeat a pair and "
+            f"were merged; to keep every row, set {option('directed')}"
         )
     if is_one_type:
         return Edges(graph.senders, graph.receivers, graph.edges, inputs, num_merged)
@@ -144,7 +146,7 @@ def _read_values(
 ) -> np.ndarray | None:
     """Returns each edge row's features [rows, F], or else its weight [rows], or else None.
 
-    It refuses a weight that is missing or is no number.
+    It rejects a weight that is missing or is not a number.
     """
     if features:
         return encode_columns(table, features)
@@ -156,8 +158,8 @@ def _read_values(
 def _read_splits_and_times(table: Table, layout: TableLayout) -> dict[str, np.ndarray]:
     """Returns each row's "edge_split" and "edge_time", for those that the table has.
 
-    A split is 0, 1 or 2 for training, validation or test, and -1 for none. A missing time and an
-    unknown part are refused.
+    A split is 0, 1 or 2 for training, validation or test, and -1 for none. It raises an error for a
+    missing time or an unknown split.
     """
     inputs = {}
     parts = read_parts(table, layout, labelled=np.ones(len(table), bool))
@@ -187,7 +189,7 @@ def _merge_repeats(
     """Returns a graph with no node features that has each distinct pair of nodes once each way.
 
     `values` are the rows' weights or features, and become the graph's `edges`. Two rows of one pair
-    whose values differ are refused.
+    whose values differ raise an error.
     """
     no_features = np.zeros((num_nodes, 0), np.float32)
     try:
@@ -200,7 +202,7 @@ def _merge_repeats(
         if layout.find("weight"):
             difference = f"weight {values[second]:g} here and {values[first]:g} in {earlier}"
         else:
-            difference = f"other features here than in {earlier}"
+            difference = f"different features here than in {earlier}"
         pair = listed([table.cell(second, column) for column in layout.endpoints])
         advice = f"set {option('directed')} to keep every row as an edge"
         table.refuse(second, f"the pair {pair} has {difference}; {advice}")
@@ -214,7 +216,7 @@ def _take_earliest(
 ) -> dict[str, np.ndarray]:
     """Returns the rows' `inputs` for a merged graph's edges, each the least among its pair's rows.
 
-    So an edge gets the earliest time, and training before validation before test. It has no part,
+    So an edge gets the earliest time, and training before validation before test. It has no split,
     which is -1, only if none of its rows has one.
     """
     if not inputs:

@@ -75,7 +75,7 @@ class Draft:
         return tuple(features)
 
     def match_features(self, saved: Sequence[Column]) -> None:
-        """Gives a saved schema's feature columns their roles, or refuses if one is missing."""
+        """Gives a saved schema's feature columns their roles, or raises if one is missing."""
         for column in self.find(*FEATURE_KINDS):
             self.assign(column, "not used", "the saved run has no such feature")
         for feature, column in zip(saved, locate_columns(self.table, saved), strict=True):

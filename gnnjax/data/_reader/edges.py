@@ -185,12 +185,15 @@ def infer_edge_features(draft: EdgeDraft, keys: Sequence[Key] | None) -> tuple[C
     # Words are sparse, and edge features are not.
     for column in draft.find("text"):
         if column in columns:
-            raise ValueError(f"{table.name}: {option('text')} is for the columns of nodes")
+            raise ValueError(
+                f"{table.name}: {option('text')} applies only to node features, not to edge "
+                "features"
+            )
     features = draft.infer_features(columns, allow_text=False)
 
     # `graph.edges` holds weights or features, and not both.
     for weight in draft.find("weight") if features else ():
-        read_weights(table, weight)  # which refuses a missing one
+        read_weights(table, weight)  # which rejects a missing one
         draft.assign(weight, "numeric", "the weight is an edge feature too")
         if weight not in columns:
             features = draft.infer_features([weight]) + features
@@ -202,7 +205,7 @@ def infer_edge_features(draft: EdgeDraft, keys: Sequence[Key] | None) -> tuple[C
 
 
 def refuse_label_as_feature(draft: EdgeDraft, features: Collection[str]) -> None:
-    """Refuses an edge table whose label is among the columns that are named as its `features`."""
+    """Rejects an edge table whose label is among the columns that are named as its `features`."""
     for column in draft.find("label"):
         if draft.table.names[column] in features:
             raise ValueError(
@@ -212,7 +215,7 @@ def refuse_label_as_feature(draft: EdgeDraft, features: Collection[str]) -> None
 
 
 def check_times_are_comparable(drafts: Sequence[EdgeDraft]) -> None:
-    """Refuses several edge tables if their times have different units, or one's may be unnamed."""
+    """Rejects several edge tables if their times have different units, or one's may be unnamed."""
     timed = [draft for draft in drafts if draft.find("time") and len(draft.table)]
     if not timed or len(drafts) == 1:
         return
@@ -224,8 +227,8 @@ def check_times_are_comparable(drafts: Sequence[EdgeDraft]) -> None:
         if not is_same_kind or is_far_apart:
             examples = [x.table.cell(0, x.find("time")[0]) for x in (timed[0], draft)]
             raise ValueError(
-                f"{timed[0].table.name} and {draft.table.name} have times in different units, "
-                f"such as {listed(examples)}; write the columns of {option('time')} in one way"
+                f"{timed[0].table.name} and {draft.table.name} have times in different units, such "
+                f"as {listed(examples)}; use the same unit in all the columns of {option('time')}"
             )
 
     for draft in drafts:
@@ -235,14 +238,15 @@ def check_times_are_comparable(drafts: Sequence[EdgeDraft]) -> None:
             if _may_be_time(draft.table, column, times[0]):
                 raise ValueError(
                     f"{draft.table.name} has none of the columns of {option('time')}, but "
-                    f"{draft.table.names[column]!r} may hold its times, and training would then "
-                    f"see its future; name it too, or give it as {option('ignore')}"
+                    f"{draft.table.names[column]!r} may hold its times, and its future edges would "
+                    f"then leak into training; add it to {option('time')}, or leave it out with "
+                    f"{option('ignore')}"
                 )
 
 
 def read_weights(table: Table, column: int) -> np.ndarray:
-    """Reads a column of edge weights as float64, and refuses a missing one."""
-    advice = f"; if this is no weight, set {option('weight')} to none"
+    """Reads a column of edge weights as float64, and rejects a missing one."""
+    advice = f"; if this column is not a weight, set {option('weight')} to none"
     weights = read_numbers(table, column, advice)
     row = find_first_true(np.isnan(weights))
     if row is not None:
@@ -253,12 +257,12 @@ def read_weights(table: Table, column: int) -> np.ndarray:
 def read_times(table: Table, column: int, day_first: bool | None) -> np.ndarray:
     """Reads a column of times, which are numbers if `day_first` is None, and else dates as days."""
     if day_first is None:
-        times = read_numbers(table, column, "; a time is a number or a date")
+        times = read_numbers(table, column, "; a time must be a number or a date")
     else:
         times = read_dates(table, column, day_first)
     row = find_first_true(np.isnan(times))
     if row is not None:
-        table.refuse_cell(row, column, "is no time")
+        table.refuse_cell(row, column, "is not a valid time")
     return times
 
 
@@ -302,7 +306,7 @@ def _unignore_endpoints(draft: EdgeDraft, options: Options, types: Sequence[str]
 def _may_be_time(table: Table, column: int, times: np.ndarray) -> bool:
     """Tells whether a column holds dates, timestamps, or numbers whose range overlaps `times`.
 
-    Numbers count as timestamps if all are at least ten million. An empty column is no time.
+    Numbers count as timestamps if all are at least ten million. An empty column is not a time.
     """
     if not table.sample(column, 100):
         return False
@@ -313,7 +317,7 @@ def _may_be_time(table: Table, column: int, times: np.ndarray) -> bool:
     try:
         values = read_numbers(table, column)
     except ValueError:
-        return False  # it is no column of numbers after all, and is not used
+        return False  # it is not a column of numbers after all, and is not used
     if np.isnan(values).all():
         return False
     low = np.nanmin(values)

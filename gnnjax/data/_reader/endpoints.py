@@ -37,19 +37,19 @@ def assign_endpoints(
     types: Sequence[str] = (),
     saved: Sequence[TableLayout] = (),
 ) -> Endpoints:
-    """Gives two columns the roles "sender" and "receiver", and returns them; or refuses.
+    """Gives two columns the roles "sender" and "receiver", and returns them, or raises.
 
     Args:
         draft: The edge table. Columns that already have a role, such as the time, are passed over.
         options: Its `sender` and `receiver` come first.
-        ids: The node table's ids, in a graph with no types.
+        ids: The node table's ids, in a homogeneous graph.
         types: The node types that headers may name.
         saved: The layouts of a saved run's edge tables, whose endpoints' names count here too.
     """
     table = draft.table
     if len(table.names) < 2:
         raise ValueError(
-            f"{table.name} needs two columns of node ids, and has only {listed(table.names)}; "
+            f"{table.name} needs two columns of node ids, but has only {listed(table.names)}; "
             f"check {option('separator')}"
         )
     if (options.sender is None) != (options.receiver is None):
@@ -88,8 +88,8 @@ def _match_saved_names(table: Table, saved: Sequence[TableLayout]) -> tuple[Endp
 def _match_type_names(draft: Draft, types: Sequence[str]) -> tuple[Endpoints, str] | None:
     """Returns the two columns whose headers name node types, with the evidence; or None.
 
-    If only one does, the other may be the only column that is named as an id. It refuses more than
-    two, and a lone one that has no such partner and is not among the first two free columns. A
+    If only one does, the other may be the only column that is named as an id. It rejects more than
+    two, and a single one that has no such partner and is not among the first two free columns. A
     table with no header, or with just two free columns, gives None.
     """
     table = draft.table
@@ -151,7 +151,7 @@ class _Values:
         )
 
     def has_fractions(self, column: int) -> bool:
-        """Tells whether a column holds numbers that are not whole. An IP address is no number."""
+        """Tells whether a column holds numbers that are not whole. IP addresses do not count."""
         texts = list(self.sample(column))
         return find_fraction(texts) is not None and all(text.count(".") < 2 for text in texts)
 
@@ -192,7 +192,7 @@ class _Values:
 def _infer_from_marks_and_values(draft: Draft, ids: Ids | None) -> tuple[Endpoints, str]:
     """Returns the endpoints, by marks such as from and to or else by values, and the evidence.
 
-    It refuses a table that looks like a matrix or leaves the choice in doubt. A choice that the
+    It rejects a table that looks like a matrix or leaves the choice in doubt. A choice that the
     values made among several columns is noted, unless they are three with no header.
     """
     table = draft.table
@@ -224,7 +224,10 @@ def _infer_from_marks_and_values(draft: Draft, ids: Ids | None) -> tuple[Endpoin
     others = [pair for pair in marked if set(pair.columns) != set(first)]
     endpoints, evidence = _weigh_rivals(values, first, others, candidates)
     if table.has_header or len(candidates) > 3:
-        table.note(f"the ends were taken from {table.named(endpoints)}; see {option('sender')}")
+        table.note(
+            f"the endpoints were taken from {table.named(endpoints)}; to change that, set "
+            f"{option('sender')} and {option('receiver')}"
+        )
     return endpoints, evidence
 
 
@@ -258,12 +261,12 @@ def _list_candidates(draft: Draft, values: _Values, free: list[int], has_marks: 
 def _weigh_rivals(
     values: _Values, first: Endpoints, marked: list[MarkedPair], candidates: list[int]
 ) -> tuple[Endpoints, str]:
-    """Chooses between the `first` two candidates and any rival pair, with evidence; or refuses.
+    """Chooses between the `first` two candidates and any rival pair, with evidence, or raises.
 
     A rival is a pair of `marked` headers, or else a pair that shares many more values. With no
-    rival the first two win, unless the table looks like (head, relation, tail) triples. A lone
+    rival the first two win, unless the table looks like (head, relation, tail) triples. A single
     rival wins if its names or the node table speak for it, and nothing does for the first two.
-    Anything else is refused.
+    Anything else raises an error.
     """
     fit = values.measure_fit(first)
     rivals = []
@@ -301,13 +304,13 @@ def _is_bare_start_and_end(pair: MarkedPair) -> bool:
 def _refuse_endpoints(table: Table, columns: Collection[int], cause: str = "") -> NoReturn:
     """Raises the error that asks which of these columns are the endpoints, after any `cause`."""
     raise ValueError(
-        f"{table.name}: {cause}say which of {table.named(columns)} hold the edges' ends, "
-        f"with {option('sender')} and {option('receiver')}"
+        f"{table.name}: {cause}say which of {table.named(columns)} hold the edges' endpoints, with "
+        f"{option('sender')} and {option('receiver')}"
     )
 
 
 def _refuse_matrix(draft: Draft) -> None:
-    """Refuses an edge table if it looks like an adjacency matrix or a 2 x E array.
+    """Rejects an edge table if it looks like an adjacency matrix or a 2 x E array.
 
     Only a table of three columns or more that is about as wide as long, or wider, is suspected.
     """
@@ -336,6 +339,6 @@ def _refuse_matrix(draft: Draft) -> None:
     if names_match_rows or is_adjacency or is_nameless_and_wide:
         cause = (
             "this seems to be an adjacency matrix or a 2 x E array; save it with a row for each "
-            "edge, or see convert.from_adjacency. If it has such rows, "
+            "edge, or see convert.from_adjacency. If it already has a row for each edge, "
         )
         _refuse_endpoints(table, range(width), cause)

@@ -81,7 +81,7 @@ def open_feature_file(file: File, ids: Ids, may_add_nodes: bool, notes: list[str
         columns = [_read_complete(table, column) for column in range(len(table.names))]
         return _from_array(name, np.stack(columns, axis=1))
     if form == "long" and len(table.names) not in (2, 3):
-        raise ValueError(f"{name} must have the columns node, feature and perhaps value")
+        raise ValueError(f"{name} must have the columns node, feature and optionally value")
     draft = Draft(table)
     roles = _LONG_ROLES[: len(table.names) if form == "long" else 1]
     for column, role in enumerate(roles):
@@ -130,21 +130,27 @@ def encode_feature_file(file: FeatureFile, ids: Ids, schema: Schema) -> Any:
         _check_array_rows(file, ids)
         if schema.vocabulary or file.array.shape[1] != schema.file_width:
             width = file.array.shape[1]
-            raise ValueError(f"{file.name} has {width} features, unlike the model's file")
+            raise ValueError(
+                f"{file.name} has {width} features, which do not match the features file that the "
+                "model was trained with"
+            )
         return from_origins(file.array, schema.file_origins)
     table = file.draft.table
     if (file.form == "wide") != bool(schema.file_columns) and schema.file_width + len(
         schema.file_columns
     ):
-        raise ValueError(f"{file.name} is a {file.form} table, unlike the model's file")
+        raise ValueError(
+            f"{file.name} is a {file.form} table, unlike the features file that the model was "
+            "trained with"
+        )
     if file.form == "wide":
         return encode_columns(table, schema.file_columns)[_find_row_of_each_node(table, ids)]
-    ids.look_up(file.listed_nodes or table, 0)  # which refuses an unknown node with no features too
+    ids.look_up(file.listed_nodes or table, 0)  # which rejects an unknown node with no features too
     return from_origins(_encode_long_table(table, ids, schema), schema.file_origins)
 
 
 def _from_array(name: str, array: Any) -> FeatureFile:
-    """Wraps a dense or sparse matrix as a `FeatureFile`, and refuses values that are not finite."""
+    """Wraps a dense or sparse matrix as a `FeatureFile`, and rejects values that are not finite."""
     values = array.data if scipy.sparse.issparse(array) else array
     check_finite(name, values.astype(np.float32))
     return FeatureFile(name, "array", array=array)
@@ -157,7 +163,7 @@ class _Fraction(str):
 def _from_json(name: str, content: bytes, notes: list[str]) -> FeatureFile:
     """Reads {node: [feature ids]} or {node: {feature id: value}} as a long table.
 
-    A listed feature has the value 1. It refuses any other JSON, a node that is listed twice, and
+    A listed feature has the value 1. It rejects any other JSON, a node that is listed twice, and
     lists that seem to be vectors of values.
     """
     try:
@@ -182,7 +188,7 @@ def _from_json(name: str, content: bytes, notes: list[str]) -> FeatureFile:
         rows += [(node, feature, str(value)) for feature, value in pairs]
     columns = [pa.chunked_array([[row[i] for row in rows]], pa.string()) for i in range(3)]
     listed_nodes = Table.of(name, {"node": [node for node, _ in found]}, notes)
-    Ids.from_table(listed_nodes, 0)  # which refuses a node that is listed twice
+    Ids.from_table(listed_nodes, 0)  # which rejects a node that is listed twice
 
     lengths = {len(features) for _, features in found}
     if len(lengths) == 1 and max(2, len(pc.unique(columns[1]))) < min(lengths):
@@ -206,7 +212,10 @@ def _put_node_column_first(table: Table, ids: Ids) -> Table:
     draft = Draft(table)
     node = guess_id_column(draft)
     if table.has_header and plain(table.names[node]) not in ID_NAMES and is_row_name(draft, node):
-        node = find_id_column(draft, ids.texts[:1000].to_pylist(), "name their column id") or node
+        node = (
+            find_id_column(draft, ids.texts[:1000].to_pylist(), "name the column of node ids 'id'")
+            or node
+        )
     feature = table.find_named(_FEATURE_NAMES)
     value = table.find_named(["value"])
     others = [column for column in range(len(table.names)) if column != node]
@@ -228,7 +237,7 @@ def _put_node_column_first(table: Table, ids: Ids) -> Table:
 
 
 def _infer_form(table: Table, ids: Ids, may_add_nodes: bool) -> str:
-    """Returns a feature table's form, "long", "wide" or "array", and refuses if that is unclear.
+    """Returns a feature table's form, "long", "wide" or "array", and raises if that is unclear.
 
     A header that names a feature or an id column comes first. Otherwise it is an array if it has a
     row for each node and column 0 does not look like the `ids`. A table with ids is long if it has
@@ -271,30 +280,31 @@ def _infer_form(table: Table, ids: Ids, may_add_nodes: bool) -> str:
 
 
 def _check_array_rows(file: FeatureFile, ids: Ids) -> None:
-    """Refuses an array that has not exactly one row for each node, or whose order is unclear.
+    """Rejects an array that does not have exactly one row for each node, or whose order is unclear.
 
     It is unclear if the ids could be row numbers, but are not sorted.
     """
     num_rows = file.array.shape[0]
     if num_rows != len(ids):
         raise ValueError(
-            f"{file.name} has {num_rows:,} rows, for the {len(ids):,} nodes of {ids.origin}"
+            f"{file.name} has {num_rows:,} rows, but needs one for each of the {len(ids):,} nodes "
+            f"of {ids.origin}"
         )
     if ids.whole is None or ids.whole.max(initial=0) >= num_rows:
         return  # the ids cannot be row numbers
     if (np.diff(ids.whole) < 0).any():
         raise ValueError(
-            f"a row of {file.name} may belong to the node with that id or to that row of "
+            f"row i of {file.name} may belong to the node with id i, or to the node in row i of "
             f"{ids.origin}; sort that table by id"
         )
 
 
 def _find_row_of_each_node(table: Table, ids: Ids) -> np.ndarray:
-    """Returns each node's row in a wide table, and refuses a node that has none or two.
+    """Returns each node's row in a wide table, and rejects a node that has none or two.
 
-    It also refuses a row whose node is not among the `ids`.
+    It also rejects a row whose node is not among the `ids`.
     """
-    Ids.from_table(table, 0)  # which refuses a node that has two rows
+    Ids.from_table(table, 0)  # which rejects a node that has two rows
     rows = np.full(len(ids), -1)
     rows[ids.look_up(table, 0)] = np.arange(len(table))
     node = find_first_true(rows < 0)
@@ -307,7 +317,7 @@ def _encode_long_table(table: Table, ids: Ids, schema: Schema) -> scipy.sparse.c
     """Returns the sparse features [N, F] of a table of (node, feature, value) rows.
 
     With no third column the values are 1. Features that the schema lacks are left out and repeats
-    count once, each with a note. It refuses an unknown node, an empty cell, and a repeat with
+    count once, each with a note. It rejects an unknown node, an empty cell, and a repeat with
     another value.
     """
     nodes = ids.look_up(table, 0)
@@ -319,7 +329,7 @@ def _encode_long_table(table: Table, ids: Ids, schema: Schema) -> scipy.sparse.c
         column_of = {x: int(x) for x in names if _is_index(x) and int(x) < schema.file_width}
     new = [name for name in names if name not in column_of]
     if new:
-        table.note(f"the features {listed(new)} are new, and were left out")
+        table.note(f"the features {listed(new)} are not in the schema, and were left out")
 
     columns = np.array([column_of.get(name, -1) for name in names], np.int64)[codes]
     rows = _find_distinct_entries(table, nodes.astype(np.int64) * len(names) + codes, values)
@@ -331,7 +341,7 @@ def _encode_long_table(table: Table, ids: Ids, schema: Schema) -> scipy.sparse.c
 def _list_feature_ids(table: Table) -> tuple[np.ndarray, list[str]]:
     """Returns each row's index among a long table's distinct feature ids, and those ids, sorted.
 
-    The ids are in column 1, and an empty one is refused.
+    The ids are in column 1, and an empty one raises an error.
     """
     codes, names = factorize(table.text(1))
     if "" in names:
@@ -340,7 +350,7 @@ def _list_feature_ids(table: Table) -> tuple[np.ndarray, list[str]]:
 
 
 def _find_distinct_entries(table: Table, keys: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Returns the first row of each (node, feature) key, and refuses one that has two values.
+    """Returns the first row of each (node, feature) key, and rejects one that has two values.
 
     Repeats that agree are noted.
     """
@@ -354,7 +364,7 @@ def _find_distinct_entries(table: Table, keys: np.ndarray, values: np.ndarray) -
             f"here and as {values[earlier]:g} in {table.place(earlier)}",
         )
     if len(firsts) < len(keys):
-        table.note(f"{len(keys) - len(firsts):,} entries repeat an earlier one, and count once")
+        table.note(f"{len(keys) - len(firsts):,} duplicate entries were merged")
     return firsts
 
 
@@ -364,7 +374,7 @@ def _is_index(feature_id: str) -> bool:
 
 
 def _read_complete(table: Table, column: int) -> np.ndarray:
-    """Reads a column of numbers, and refuses a missing one."""
+    """Reads a column of numbers, and rejects a missing one."""
     values = read_numbers(table, column)
     row = find_first_true(np.isnan(values))
     if row is not None:

@@ -57,12 +57,13 @@ def infer_features(
             relation_columns=tuple(of_relations) if any(of_relations) else (),
             **shared,
         )
-    # A file that states two sides becomes a heterogeneous graph, unless it has a node table.
+    # A file that declares a bipartite graph becomes a heterogeneous graph, unless it has a node
+    # table.
     is_own_table = None not in drafts.nodes or drafts.nodes[None].table is table.nodes
     has_sides = bool(table.first_side) and is_own_table and drafts.graphs is None
     if has_sides and options.edge_label:
         raise ValueError(
-            f"{table.name} has two types of node, and {option('edge_label')} needs one"
+            f"{table.name} has two node types, but {option('edge_label')} needs a homogeneous graph"
         )
     directed = table.directed if options.directed is None else options.directed
     if directed is None:
@@ -80,9 +81,9 @@ def infer_features(
 def _infer_relation_features(draft: EdgeDraft, options: Options) -> tuple[Column, ...]:
     """Decides an edge table's feature columns, records their roles, and returns them.
 
-    They are those that `edge_features` names, of which a typed relation's table may lack some. If
-    it is unset there are none, except that whole graphs and labelled edges take the columns that
-    have no other role.
+    They are those that `edge_features` names, of which a table of a heterogeneous graph may lack
+    some. If it is unset there are none, except that graph-level and edge-level data take the
+    columns that have no other role.
     """
     if options.edge_features is None:
         takes_the_rest = options.graph_id is not None or options.edge_label
@@ -96,9 +97,9 @@ def _infer_relation_features(draft: EdgeDraft, options: Options) -> tuple[Column
 def _match_saved_features(
     drafts: TableDrafts, sources: Mapping[str | None, NodeSource], saved: Schema, options: Options
 ) -> None:
-    """Gives a saved run's feature columns their roles, and refuses tables that lack any of them.
+    """Gives a saved run's feature columns their roles, and rejects tables that lack any of them.
 
-    It also refuses missing weights, and a file of features that only one of the two runs has.
+    It also rejects missing weights, and a file of features that only one of the two runs has.
     Weights that the saved run did not have are marked as not used.
     """
     for name, source in sources.items():
@@ -107,13 +108,16 @@ def _match_saved_features(
             drafts.nodes[name].match_features(schema.columns)
         elif schema.columns:
             raise ValueError(
-                f"the model's features need the column {schema.columns[0].name!r}; "
-                f"give the node table, by {option('nodes')}"
+                f"the model's features need the column {schema.columns[0].name!r}; pass the node "
+                f"table as {option('nodes')}"
             )
         had_file = bool(schema.file_width or schema.file_columns)
         if had_file != (source.file is not None):
             had = "a" if had_file else "no"
-            raise ValueError(f"the model was trained with {had} file of {option('features')}")
+            raise ValueError(
+                f"the model was trained with {had} file of {option('features')}, and the new data "
+                "must match that"
+            )
         if source.file is not None and source.file.draft is not None:
             source.file.draft.match_features(schema.file_columns)
 
@@ -124,8 +128,8 @@ def _match_saved_features(
             had_weights = bool(saved_tables[index].find("weight"))
         if had_weights and not draft.find("weight"):
             raise ValueError(
-                f"the model's edges had weights, and {draft.table.name} has none; "
-                f"see {option('weight')}"
+                f"the model was trained with edge weights, but {draft.table.name} has none; name "
+                f"their column with {option('weight')}"
             )
         if saved_tables and not had_weights:
             for column in draft.find("weight"):

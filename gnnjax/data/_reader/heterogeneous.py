@@ -74,13 +74,14 @@ def _draft_relations(
     """Opens each edge table, and returns the drafts with their columns' roles and relations.
 
     With a saved run they come in the order of its relations, and must be as many. Without one, it
-    refuses a table whose types nothing names, and two types that may be one. `with_files` are the
+    rejects a table whose types nothing names, and two types that may be one. `with_files` are the
     node types that have a node table or a file of features.
     """
     saved = options.saved
     if saved is not None and len(saved.relations) != len(tables):
         raise ValueError(
-            f"the model was trained on {len(saved.relations)} tables of edges: {[*saved.relations]}"
+            f"the model was trained on {len(saved.relations)} edge tables; pass one for each of "
+            f"{[*saved.relations]}"
         )
     known = [*with_files, *(name for pair in options.types for name in pair)]
     if saved is None:
@@ -97,7 +98,8 @@ def _draft_relations(
         pair = node_types.infer_endpoint_types(draft, stated, known, node_tables, options)
         if pair is None and saved is None:
             raise ValueError(
-                f"{draft.table.name}: no header says what its ends are; set {option('types')}"
+                f"{draft.table.name}: the column names do not give the node types of its "
+                f"endpoints; set {option('types')}"
             )
         drafts.append(draft)
         types.append(pair)
@@ -119,7 +121,7 @@ def _find_labelled_type(
 ) -> tuple[str | None, Sequence[Key]]:
     """Returns the node type whose table has the labels, and their columns less any "TYPE=".
 
-    It goes by the first label, and refuses unless exactly one table has that or "TYPE=" picks one.
+    It goes by the first label, and raises unless exactly one table has that or "TYPE=" picks one.
     """
     name, equals, _ = str(labels[0]).partition("=")
     if equals and not any(draft.has_column(labels[0]) for draft in nodes.values()):
@@ -129,8 +131,9 @@ def _find_labelled_type(
     having = [name for name, draft in nodes.items() if draft.has_column(labels[0])]
     if len(having) != 1:
         raise ValueError(
-            f"the label {labels[0]!r} must be a column of one type's node table, as "
-            f"TYPE=COLUMN can say; of the types {[*nodes]}, {listed(having) or 'none'} have it"
+            f"the label {labels[0]!r} must be a column of exactly one node table, but of the node "
+            f"types {[*nodes]}, {listed(having) or 'none'} have it; to choose a type, write "
+            "TYPE=COLUMN"
         )
     return having[0], labels
 
@@ -139,7 +142,7 @@ def _assign_typed_ids(name: str, drafts: TableDrafts, options: Options) -> None:
     """Gives the role "node id" to a column of the node table of the type `name`.
 
     It is the column that `node_id` names, or else the one named for the type if none is called
-    "id", or else the one that holds the edges' endpoints, or else a guess. It refuses if several
+    "id", or else the one that holds the edges' endpoints, or else a guess. It raises if several
     columns hold those and it cannot choose.
     """
     draft = drafts.nodes[name]

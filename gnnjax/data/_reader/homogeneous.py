@@ -1,4 +1,4 @@
-"""Finding the endpoints and the node ids of a graph with no types, or of whole graphs."""
+"""Finding the endpoints and the node ids of a homogeneous graph, or of many graphs."""
 
 import dataclasses
 from typing import Any
@@ -37,7 +37,7 @@ from gnnjax.data._reader.table_drafts import (
 def draft_homogeneous(
     edges: Any, nodes: Any, graphs: Any, options: Options, notes: list[str]
 ) -> TableDrafts:
-    """Finds the endpoints and the node ids of a graph with no types, and any table of graphs."""
+    """Finds the endpoints and the node ids of a homogeneous graph, and any table of graphs."""
     if nodes is not None:
         node_draft, edge_draft = _draft_nodes_and_edges(nodes, edges, options, notes)
     else:
@@ -53,8 +53,8 @@ def draft_homogeneous(
                 )
             if options.label:
                 raise ValueError(
-                    f"labels and splits are columns of the node table; give {option('nodes')}, "
-                    f"or for a label of each edge {option('edge_label')}"
+                    f"labels and splits are columns of the node table; give {option('nodes')}, or "
+                    f"use {option('edge_label')} for edge labels"
                 )
             return TableDrafts({}, [edge_draft])
         node_draft = _start_labelled_draft(own_nodes, options)
@@ -69,7 +69,7 @@ def draft_homogeneous(
 def _start_labelled_draft(table: Table, options: Options) -> Draft:
     """Starts the draft of a graph's only node table, and marks its label and split columns.
 
-    For whole graphs or labelled edges it marks neither, since those are in another table.
+    For graph-level or edge-level labels it marks neither, since those are in another table.
     """
     draft = start_node_draft(table, options, options.saved)
     if options.graph_id is None and not options.edge_label:
@@ -149,12 +149,12 @@ def _replace_row_numbers(matrix: Table, ids: Ids) -> None:
     """Replaces a matrix's row and column numbers by the node table's `ids`, in place.
 
     The rows go by id if the ids count from 0 or 1, and otherwise by the node table's order. It
-    refuses a matrix that has not one row for each id.
+    rejects a matrix that does not have one row for each id.
     """
     assert matrix.nodes is not None
     if len(matrix.nodes) != len(ids):
         raise ValueError(
-            f"{matrix.name} has {len(matrix.nodes):,} rows, and {ids.origin} has {len(ids):,}"
+            f"{matrix.name} has {len(matrix.nodes):,} rows, but {ids.origin} has {len(ids):,}"
         )
     texts = ids.texts
     if ids.whole is not None and ids.whole.max() <= len(ids):
@@ -165,7 +165,7 @@ def _replace_row_numbers(matrix: Table, ids: Ids) -> None:
 def _draft_graphs(graphs: Any, nodes: Draft, options: Options, notes: list[str]) -> Draft:
     """Opens the table of graphs, and returns its draft with the graph id, labels and split marked.
 
-    If `graphs` is None, it makes a table of the node table's distinct graph ids, and refuses
+    If `graphs` is None, it makes a table of the node table's distinct graph ids, and rejects
     options that name a label or a split.
     """
     (column,) = nodes.find("graph id")

@@ -48,8 +48,8 @@ def infer_schema(
     tables = _list_edge_sources(edges)
     if graphs is not None and options.graph_id is None:
         raise ValueError(
-            f"with a table of graphs, give {option('graph_id')}: the column, there and in the "
-            "node table, that says which graph"
+            f"a table of graphs needs {option('graph_id')}: the column that identifies the graph, "
+            "both there and in the node table"
         )
     if options.saved is not None and options.predates_layouts:
         kind = EarlierFile if options.saved.earlier_rules else FileBeforeLayouts
@@ -112,10 +112,10 @@ def _mark_files(source: Any, kind: type[File]) -> Any:
 def _is_heterogeneous(
     tables: list[NamedSource], nodes: Any, features: Any, options: Options
 ) -> bool:
-    """Tells whether the arguments ask for node types, and refuses if others rule those out."""
+    """Tells whether the arguments ask for node types, and raises if others rule those out."""
     if any(len(pair) != 2 for pair in options.types) or len(options.types) not in (0, len(tables)):
         raise ValueError(
-            f"{option('types')} needs two names, as in user,item, for each table of edges"
+            f"{option('types')} needs two node types, such as user,item, for each edge table"
         )
     if options.saved is not None:
         has_types = bool(options.saved.types)
@@ -125,19 +125,23 @@ def _is_heterogeneous(
     if not (has_types or by_type or len(tables) > 1):
         return False
     if options.edge_label:
-        raise ValueError(f"{option('edge_label')} needs one table of edges, and no types")
+        raise ValueError(
+            f"{option('edge_label')} needs a homogeneous graph: one edge table, and no node types"
+        )
     if options.graph_id is not None or (options.saved is not None and not has_types):
         raise ValueError(
-            f"types do not go with {option('graph_id')}, or with a schema that has none"
+            "a heterogeneous graph (node types, or several edge tables) cannot be combined with "
+            f"{option('graph_id')}, or with the schema of a homogeneous graph"
         )
     return True
 
 
 def _require_types(argument: str, files: Any) -> Mapping[Any, Any]:
-    """Returns a heterogeneous graph's "nodes" or "features" by type, and refuses a bare file."""
+    """Returns a heterogeneous graph's "nodes" or "features" by type, and rejects a bare file."""
     if files is not None and not isinstance(files, Mapping):
         raise ValueError(
-            f"with types, {option(argument)} must say whose file each is: TYPE=FILE, or a dict"
+            f"in a heterogeneous graph, {option(argument)} must give each file's node type: write "
+            "TYPE=FILE, or in Python pass a dict"
         )
     return files or {}
 
@@ -164,7 +168,7 @@ def _open_node_type(
     """Lists one node type's ids, from its table or the edges, and opens its `features`.
 
     With no node table, the features and the edge files may add ids. Ids that restart in each graph
-    get a prefix, in the edge table too. It refuses a type that has no nodes.
+    get a prefix, in the edge table too. It rejects a type that has no nodes.
     """
     draft = drafts.nodes.get(name)
     has_prefixed_ids = False
@@ -195,7 +199,7 @@ def _open_node_type(
 
 
 def _list_declared_nodes(sides: list[tuple[EdgeDraft, int]]) -> list[Mentions]:
-    """Lists the ids that edge files declare for these sides, so that isolated nodes are kept."""
+    """Lists the ids that edge files declare for these endpoints, to keep isolated nodes."""
     declared = []
     for edges, side in sides:
         table = edges.table
@@ -209,14 +213,14 @@ def _list_declared_nodes(sides: list[tuple[EdgeDraft, int]]) -> list[Mentions]:
             else:
                 declared.append(Mentions(ids[table.first_side :]))
         elif any(other is edges and each != side for other, each in sides):
-            declared.append(Mentions(ids))  # both of its sides are of this type
+            declared.append(Mentions(ids))  # both of its endpoints are of this type
     return declared
 
 
 def _prefix_restarting_ids(nodes: Draft, edges: EdgeDraft) -> Table:
     """Gives the edges' endpoints ids of the form "graph/node", and returns such a node table.
 
-    An edge table with no column of graph ids is refused.
+    An edge table with no column of graph ids raises an error.
     """
     (column,) = nodes.find("node id")
     (graph_column,) = nodes.find("graph id")
@@ -233,7 +237,7 @@ def _prefix_restarting_ids(nodes: Draft, edges: EdgeDraft) -> Table:
 def _check_stated_columns_exist(
     drafts: TableDrafts, sources: Mapping[str | None, NodeSource], options: Options
 ) -> None:
-    """Refuses an option that names a column which none of the tables that it is for has."""
+    """Rejects an option that names a column which none of the tables that it is for has."""
     of_files = [x.file.draft for x in sources.values() if x.file and x.file.draft]
     every = [*drafts.nodes.values(), *drafts.edges, *of_files, *filter(None, [drafts.graphs])]
     for name, key in options.stated_kinds:
@@ -249,7 +253,7 @@ def _check_stated_columns_exist(
     of_edges.append(("weight", options.weight))
     for name, key in of_edges if options.saved is None and drafts.edges[0].relation else ():
         if key not in (None, "none") and not any(x.has_column(key) for x in drafts.edges):
-            raise ValueError(f"no table of edges has the column {key!r} for {option(name)}")
+            raise ValueError(f"no edge table has the column {key!r} for {option(name)}")
     if options.split_column is not None and not any(draft.find("split") for draft in every):
         raise ValueError(f"no table has the column {options.split_column!r} for split_column")
 
@@ -257,7 +261,7 @@ def _check_stated_columns_exist(
 def _infer_targets(drafts: TableDrafts, membership: Membership | None) -> list[int]:
     """Finds the columns that hold the split, and returns the label columns in the user's order.
 
-    With whole graphs, it also leaves out the graphs' other columns, and any copy of a label or
+    For graph-level data, it also leaves out the graphs' other columns, and any copy of a label or
     the split in the node table, and notes both.
     """
     if drafts.graphs is None or membership is None:
@@ -278,7 +282,8 @@ def _infer_targets(drafts: TableDrafts, membership: Membership | None) -> list[i
         if copy is not None and membership.is_copied_to_nodes(column, copy):
             nodes.assign(copy, "left out", "it repeats a column of the table of graphs")
             nodes.table.note(
-                f"{nodes.table.names[copy]!r}: left out, as in {graphs.table.name} too"
+                f"{nodes.table.names[copy]!r}: left out of the features, because it copies a "
+                f"label or split column of {graphs.table.name}"
             )
     unused = graphs.find(*FEATURE_KINDS)
     for column in unused:
@@ -305,12 +310,13 @@ def _make_layout(
     if drafts.graphs is not None:
         tables.append(drafts.graphs.freeze("graphs"))
     for draft in drafts.edges:
-        # A file that states its two sides has types, and a set of graphs has no links to predict.
+        # A file that declares a bipartite graph gives node types, and graph-level data has no links
+        # to predict.
         is_bipartite = draft.bipartite and not draft.table.first_side and drafts.graphs is None
         # Older releases merged the repeated pairs of every format.
         keeps_repeats = draft.table.has_parallel_edges and not options.predates_layouts
         if options.has_edge_examples:
-            # Two rows of one pair are two examples, and no link is predicted between sides.
+            # Two rows of one pair are two examples, and there is no bipartite link prediction.
             keeps_repeats = True
             is_bipartite = False
         layout = draft.freeze(

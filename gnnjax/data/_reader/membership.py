@@ -1,4 +1,4 @@
-"""Which graph each row of the node and edge tables belongs to, in a data set of whole graphs."""
+"""Which graph each row of the node and edge tables belongs to, in a graph-level data set."""
 
 import dataclasses
 from typing import Any
@@ -25,7 +25,7 @@ class Membership:
     """
 
     def __init__(self, nodes: Table, column: int, graphs: Table, key: int) -> None:
-        read_ids(nodes, column, "graph")  # which refuses an empty cell
+        read_ids(nodes, column, "graph")  # which rejects an empty cell
         self.nodes = nodes
         self.graphs = graphs
         self.key = key
@@ -49,7 +49,7 @@ class Membership:
         return self.nodes.text(node_column).equals(of_graphs)
 
     def check_edges(self, edges: Table, layout: TableLayout, nodes: list[np.ndarray]) -> None:
-        """Refuses an edge whose two `nodes` lie in two graphs, or in another than its row says."""
+        """Rejects an edge whose two `nodes` lie in two graphs, or in another than its row says."""
         owners = [self.owners[each] for each in nodes]
         row = find_first_true(owners[0] != owners[1])
         if row is not None:
@@ -64,7 +64,7 @@ class Membership:
             if row is not None:
                 edges.refuse(
                     row,
-                    f"the edge is said to be in the graph {self._get_id(stated[row])!r}, and its "
+                    f"the edge is said to be in the graph {self._get_id(stated[row])!r}, but its "
                     f"nodes are in {self._get_id(owners[0][row])!r}",
                 )
 

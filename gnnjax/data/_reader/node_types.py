@@ -25,7 +25,7 @@ _FEWEST_CYCLES = 20  # a graph with fewer may have no node in both columns by ch
 
 
 def check_one_type(draft: EdgeDraft, options: Options, has_node_table: bool) -> None:
-    """Records why a lone edge table's ids are one set of nodes, or refuses if they may be two.
+    """Records why a single edge table's ids are one set of nodes, or raises if they may be two.
 
     It also records whether the graph is bipartite, with a side in each column.
     """
@@ -67,12 +67,13 @@ def check_one_type(draft: EdgeDraft, options: Options, has_node_table: bool) -> 
 
 
 def check_type_names(names: Collection[str]) -> None:
-    """Refuses two node types whose names differ only in case, number or punctuation."""
+    """Rejects two node types whose names differ only in case, number or punctuation."""
     for first, second in itertools.combinations(dict.fromkeys(names), 2):
         if plain(first).removesuffix("s") == plain(second).removesuffix("s"):
             raise ValueError(
-                f"the node types {first!r} and {second!r} may be one; spell a type the same way in "
-                f"each {option('types')} and {option('nodes')}, or give the two distinct names"
+                f"the node types {first!r} and {second!r} may be the same type; spell a type the "
+                f"same way in each {option('types')} and {option('nodes')}, or give the two "
+                "distinct names"
             )
 
 
@@ -102,8 +103,8 @@ def infer_endpoint_types(
         first, second = stated
         if first != second and named == [second, first]:
             raise ValueError(
-                f"{draft.table.name}: its ends are {listed(headers)}, so {option('types')} "
-                f"{first},{second} has them swapped"
+                f"{draft.table.name}: its endpoint columns are {listed(headers)}, so "
+                f"{option('types')} {first},{second} has them swapped"
             )
         draft.type_evidence = _STATED
         return first, second
@@ -127,7 +128,7 @@ def infer_endpoint_types(
 def check_inferred_types(
     drafts: Sequence[EdgeDraft], types: Sequence[tuple[str, str]], with_files: Collection[str]
 ) -> None:
-    """Refuses types that only headers have named, where two of those names may mean one type.
+    """Rejects types that only headers have named, where two of those names may mean one type.
 
     Args:
         drafts: The edge tables.
@@ -208,8 +209,8 @@ def _span_the_same_ids(ids: set[str], others: set[str]) -> bool:
 def _refuse_types(first: str, second: str, reason: str) -> NoReturn:
     """Raises the error that asks whether two names from headers are one node type."""
     raise ValueError(
-        f"the headers name the node types {first!r} and {second!r}, which may be one, since "
-        f"{reason}; set {option('types')} for each table of edges"
+        f"the headers name the node types {first!r} and {second!r}, which may be the same type, "
+        f"since {reason}; set {option('types')} for each edge table"
     )
 
 
@@ -224,7 +225,6 @@ def _refuse_shared_ids(draft: EdgeDraft, is_named: bool) -> NoReturn:
         first, second = (derive_type_name(header) or plain(header) for header in draft.headers)
     raise ValueError(
         f"{draft.table.name}: the columns {listed(draft.headers)} share ids such as "
-        f"{draft.shared_ids.list_shared()[0]!r}, which may or may not be one node; set "
-        f"{option('types')} to {first},{second} for two kinds of node, "
-        f"or to {first},{first} for one"
+        f"{draft.shared_ids.list_shared()[0]!r}, which may or may not be the same node; set "
+        f"{option('types')} to {first},{second} for two node types, or to {first},{first} for one"
     )

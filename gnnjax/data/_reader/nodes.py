@@ -72,8 +72,11 @@ def infer_node_features(draft: Draft) -> tuple[Column, ...]:
     features = draft.infer_features(draft.find(*FEATURE_KINDS))
     drawing = draft.find("drawing")
     if drawing:
-        advice = f"see {option('numeric')}"
-        table.note(f"{table.named(drawing)}: left out, as they serve a drawing; {advice}")
+        advice = f"to keep a column, list it in {option('numeric')}"
+        table.note(
+            f"{table.named(drawing)}: left out, as they only describe how to draw the graph; "
+            f"{advice}"
+        )
     return features
 
 
@@ -87,7 +90,7 @@ def is_row_name(draft: Draft, column: int) -> bool:
 
 
 def guess_id_column(draft: Draft) -> int:
-    """Returns the column that is named as the ids are, or else the first that is no graph id."""
+    """Returns the column that is named as the ids are, or else the first that is not a graph id."""
     table = draft.table
     named = [table.find_named([name]) for name in ID_NAMES]
     for column in (*named, *range(len(table.names))):
@@ -147,7 +150,7 @@ def add_index_column(table: Table, name: str) -> Table:
 def _holds_ids(draft: Draft, column: int, wanted: Collection[str]) -> bool:
     """Tells whether a column has each of the `wanted` ids, and no value twice.
 
-    With whole graphs, a value may recur in another graph. A column of lists never holds ids.
+    In graph-level data, a value may recur in another graph. A column of lists never holds ids.
     """
     if pa.types.is_nested(draft.table.columns[column].type):
         return False

@@ -37,12 +37,17 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.time and self.graph_id is not None:
-            raise ValueError(f"{option('time')} is for the links of one graph")
+            raise ValueError(
+                f"{option('time')} splits the links of a single graph, so it cannot be combined "
+                f"with {option('graph_id')}"
+            )
         for name in ("label", "time", "graph_id"):
             if self.edge_label and getattr(self, name) not in (None, ()):
-                raise ValueError(f"{option('edge_label')} does not go with {option(name)}")
+                raise ValueError(f"{option('edge_label')} cannot be combined with {option(name)}")
         if self.regression and self.label_separator:
-            raise ValueError(f"{option('label_separator')} is for classes, not for regression")
+            raise ValueError(
+                f"{option('label_separator')} is for multi-label classification, not for regression"
+            )
 
     @property
     def chosen(self) -> tuple[Key | None, ...]:

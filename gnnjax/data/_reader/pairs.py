@@ -21,7 +21,8 @@ def read_pair_table(
 ) -> np.ndarray:
     """Reads a table of pairs as node indices [M, 2], finding its columns as in an edge table."""
     node_ids: Any = dataset.node_ids or np.arange(count_nodes(dataset.graph))
-    # If no id is in two types, as in a file that states its two sides, the types do not matter.
+    # If no id is in two types, as in a file that declares a bipartite graph, the types do not
+    # matter.
     types = dataset.types
     if types is not None and len(set(map(str, node_ids))) == len(node_ids):
         types = None

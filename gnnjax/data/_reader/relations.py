@@ -22,7 +22,7 @@ Types = tuple[str, str]  # of an edge table's senders and receivers
 def name_relations(
     drafts: Sequence[EdgeDraft], names: Sequence[str | None], types: Sequence[Types]
 ) -> None:
-    """Gives each table its relation, and refuses tables that may be parts of a single relation.
+    """Gives each table its relation, and rejects tables that may be parts of a single relation.
 
     A relation has the user's name for it in `names`, or else is named after its file.
     """
@@ -37,9 +37,10 @@ def name_relations(
         differing = _split_name(chosen[a]) ^ _split_name(chosen[b])
         if differing & PARTS.keys():
             raise ValueError(
-                f"{files} seem to be parts of one split, and as two relations the held-out links "
-                "would be trained on; join them into one table, with a column split of train, val "
-                f"and test ({option('split_column')}), or if they do differ, {_HOW_TO_NAME}"
+                f"{files} seem to be splits of one relation, and reading them as two relations "
+                "would leak the held-out links into training; join them into one table, with a "
+                f"column named split that holds train, val or test (see {option('split_column')}), "
+                f"or if they are two relations, {_HOW_TO_NAME}"
             )
         are_from_files = names[a] is None and names[b] is None and drafts[a].table.frame is None
         is_numbered = are_from_files and all(word.isdecimal() for word in differing)
@@ -68,7 +69,10 @@ def match_saved_relations(
         table = draft.table
         fitting = [x for x in saved if pair is None or {x[0], x[2]} == set(pair)]
         if not fitting:
-            raise ValueError(f"{table.name} joins {listed(pair or ())}, unlike {list(saved)}")
+            raise ValueError(
+                f"{table.name} joins the node types {listed(pair or ())}, which match none of the "
+                f"model's relations, {list(saved)}"
+            )
         # Between one type and another, a table's own direction tells it from its reverse.
         named = [x for x in fitting if x[1].casefold() == name.casefold()]
         named = [x for x in named if (x[0], x[2]) == pair] or named

@@ -38,9 +38,9 @@ class Sources:
     """All the tables of a data set.
 
     Attributes:
-        nodes: Each node type's, by its name. A graph with no types has one, under None.
+        nodes: Each node type's, by its name. A homogeneous graph has one, under None.
         edges: Each relation's, in the order of the layout's edge tables.
-        membership: For whole graphs, their table and each node's graph.
+        membership: For graph-level data, the table of graphs and each node's graph.
         label_type: The node type that has the labels, in a heterogeneous graph that has any.
         label_columns: The label columns of the nodes', edges' or graphs' table, in their order.
         notes: What has been merged, filled in or left out. The tables add to this list.

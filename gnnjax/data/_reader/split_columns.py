@@ -1,4 +1,4 @@
-"""The columns that say whether a row is for training, validation or the test."""
+"""The columns that say whether a row is for training, validation or test."""
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,11 +13,11 @@ _NAMES = (("train", "training"), ("val", "valid", "validation", "dev"), ("test",
 PARTS = {name: part for part, names in enumerate(_NAMES) for name in names}
 _FLAG_WORDS = {"mask", "masks", "is", "in", "set", "split", "flag", "node"}  # as in is_train
 _FLAG_VALUES = {"0", "1", "0.0", "1.0", *TRUTHS, *MISSING}
-_ADVICE = f"if this is no split, give it as {option('categorical')} or {option('ignore')}"
+_ADVICE = f"if this column is not a split, list it in {option('categorical')} or {option('ignore')}"
 
 
 def infer_split_columns(draft: Draft, takes_column: bool, needs_a_part: bool = False) -> None:
-    """Gives the role "split" to a column of the parts' names, or "split mask" to 0/1 columns.
+    """Gives the role "split" to a column of split names, or "split mask" to 0/1 columns.
 
     Args:
         draft: The table.
@@ -40,7 +40,7 @@ def infer_split_columns(draft: Draft, takes_column: bool, needs_a_part: bool = F
         elif _find_named_part(table.names[column]) is not None and values <= _FLAG_VALUES:
             masks.append(column)
 
-    # A lone column named "valid" or "test" is a feature like any other.
+    # A single column named "valid" or "test" is a feature like any other.
     if len(masks) == 1 and plain(table.names[masks[0]]) in (*PARTS, "isvalid"):
         return
     for column in masks:
@@ -51,7 +51,7 @@ def infer_split_columns(draft: Draft, takes_column: bool, needs_a_part: bool = F
 
 
 def read_parts(table: Table, layout: TableLayout, labelled: np.ndarray) -> np.ndarray | None:
-    """Returns each row's part: 0, 1 or 2 for training, validation or test, and -1 for none.
+    """Returns each row's split: 0, 1 or 2 for training, validation or test, and -1 for none.
 
     It returns None if the table has no split. If there are masks, but none for training, the other
     `labelled` rows are for training.
@@ -77,7 +77,9 @@ def read_parts(table: Table, layout: TableLayout, labelled: np.ndarray) -> np.nd
             )
         row = find_first_true(is_chosen & (parts >= 0))
         if row is not None:
-            table.refuse(row, f"it is in several of {table.named(masks)}; {_ADVICE}")
+            table.refuse(
+                row, f"the row is marked in more than one of {table.named(masks)}; {_ADVICE}"
+            )
         parts[is_chosen] = part
     if 0 not in named_parts:
         parts[(parts < 0) & labelled] = 0
@@ -94,20 +96,22 @@ def read_masks(
     if labelled.any() and not (parts == 1).any():
         columns = table.named(layout.find("split", "split mask"))
         table.note(
-            f"no {layout.kind} are for validation in {columns}; see data.split (--fractions)"
+            f"no {layout.kind} are marked for validation in {columns}; draw a new split with "
+            "data.split (--fractions)"
         )
     num_unlabelled = np.count_nonzero((parts >= 0) & ~labelled)
     if labelled.any() and num_unlabelled:
         table.note(
-            f"{num_unlabelled:,} {layout.kind} have a split but no label, so they are in none"
+            f"{num_unlabelled:,} {layout.kind} have a split but no label, so they were left out "
+            "of the training, validation and test sets"
         )
     return (parts == 0) & labelled, (parts == 1) & labelled, (parts == 2) & labelled
 
 
 def _find_named_part(header: str) -> int | None:
-    """Returns the part that a name such as `train_mask` or `isTest` is for, or None.
+    """Returns the split that a name such as `train_mask` or `isTest` is for, or None.
 
-    The part is 0 for training, 1 for validation and 2 for the test.
+    The split is 0 for training, 1 for validation and 2 for test.
     """
     words = [x for x in split_words(header) if x not in _FLAG_WORDS and not x.isdecimal()]
     return PARTS.get("".join(words).removesuffix("mask"))

@@ -21,9 +21,10 @@ class TableDrafts:
     """The drafts of a data set's tables, once the endpoints and the node ids are known.
 
     Attributes:
-        nodes: The node tables by type, for the types that have one. With no types, the key is None.
+        nodes: The node tables by type, for the types that have one. In a homogeneous graph, the key
+            is None.
         edges: The edge tables, in the order of their relations.
-        graphs: The table of graphs, for a data set of whole graphs.
+        graphs: The table of graphs, for a graph-level data set.
         label_type: The key in `nodes` of the table that has the labels.
         labels: The label columns, as the user named them.
     """
@@ -36,7 +37,7 @@ class TableDrafts:
 
 
 def list_node_types(drafts: TableDrafts) -> list[str | None]:
-    """Lists the node types as the relations first name them; or just None, without types."""
+    """Lists the node types as the relations first name them; or just None if there are none."""
     names = [_get_endpoint_types(draft) for draft in drafts.edges]
     return list(dict.fromkeys(name for pair in names for name in pair))
 
@@ -52,5 +53,5 @@ def list_sides(name: str | None, drafts: TableDrafts) -> list[tuple[EdgeDraft, i
 
 
 def _get_endpoint_types(draft: EdgeDraft) -> tuple[str | None, str | None]:
-    """Returns the types of an edge table's senders and receivers, which are None without types."""
+    """Returns the types of an edge table's senders and receivers, or Nones if homogeneous."""
     return (None, None) if draft.relation is None else (draft.relation[0], draft.relation[2])

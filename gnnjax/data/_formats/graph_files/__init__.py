@@ -59,8 +59,9 @@ def read_graph_file(file: File, kind: str, content: bytes, notes: list[str]) -> 
 def _settle_direction(listing: Listing) -> tuple[list[Edge], bool]:
     """Returns a listing's edges, and whether the graph as a whole is directed.
 
-    It is if any edge is, and then each undirected edge that is no loop gains its reverse, at the
-    end of the list. With no edges, the direction is what the file says. The listing is unchanged.
+    It is if any edge is, and then each undirected edge that is not a self-loop gains its reverse,
+    at the end of the list. With no edges, the direction is what the file says. The listing is
+    unchanged.
     """
     if not listing.edges:
         return [], listing.directed
@@ -92,7 +93,7 @@ def _choose_ids(listing: Listing, columns: Columns) -> list[str]:
 def _gather_columns(file: File, rows: list[Attributes]) -> Columns:
     """Returns a column for each attribute that has a value in some row, with None in its gaps.
 
-    Refuses columns that would not fit in memory.
+    Rejects columns that would not fit in memory.
     """
     names = {name: None for row in rows for name, value in row.items() if value is not None}
     check_fits(f"the attributes in {file.path}", 32 * len(names) * len(rows))

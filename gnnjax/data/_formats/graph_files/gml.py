@@ -31,7 +31,9 @@ def parse_gml(file: File, content: bytes) -> Listing:
         target = attributes.pop("target", None)
         for endpoint in (source, target):
             if str(endpoint) not in listing.nodes:
-                raise ValueError(f"an edge ends at {endpoint}, which is no node's id")
+                raise ValueError(
+                    f"an edge has the endpoint {endpoint}, which is not the id of any node"
+                )
         # These only tell one edge from another.
         attributes.pop("id", None)
         attributes.pop("key", None)
@@ -42,7 +44,7 @@ def parse_gml(file: File, content: bytes) -> Listing:
 def _parse_blocks(text: str) -> Block:
     """Returns a GML file's text as one block, with the others nested in it and no comments.
 
-    Refuses a key without a value, a key that does not start with a letter, and a string or a
+    Rejects a key without a value, a key that does not start with a letter, and a string or a
     bracket that is never closed.
     """
     open_blocks: list[Block] = [{}]
@@ -72,7 +74,7 @@ def _parse_blocks(text: str) -> Block:
 def _parse_value(token: str) -> int | float | str:
     """Returns a quoted token's text with its HTML entities resolved, or a bare token's number.
 
-    A bare token that is no number stays text.
+    A bare token that is not a number stays text.
     """
     if token[0] == '"':
         return re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), token[1:-1])

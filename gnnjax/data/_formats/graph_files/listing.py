@@ -39,7 +39,7 @@ class Listing:
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def add_node(self, key: Any, attributes: Attributes) -> None:
-        """Adds a node under the text of its id, and refuses an id that is None or is taken."""
+        """Adds a node under the text of its id, and rejects an id that is None or is taken."""
         if key is None:
             raise ValueError("a node has no id")
         if str(key) in self.nodes:
@@ -47,14 +47,14 @@ class Listing:
         self.nodes[str(key)] = attributes
 
     def add_edge(self, source: Any, target: Any, directed: bool, attributes: Attributes) -> None:
-        """Adds an edge between two ids, and refuses one that is None."""
+        """Adds an edge between two ids, and rejects one that is None."""
         if source is None or target is None:
             raise ValueError("an edge lacks its source or its target")
         self.edges.append(Edge(str(source), str(target), directed, attributes))
 
 
 def get_only_graph(graphs: list[Any]) -> Any:
-    """Returns a file's one graph, and refuses a file that has none or several."""
+    """Returns a file's one graph, and rejects a file that has none or several."""
     if len(graphs) != 1:
         raise ValueError(f"it holds {'several' if graphs else 'no'} graphs; save one in each file")
     return graphs[0]

@@ -41,12 +41,14 @@ def parse_pajek(file: File, content: bytes) -> Listing:
     vertices, *edge_sections = _choose_network(file, networks)
     listing = Listing(labels_are_names=True, roles=dict.fromkeys(_DRAWING, "drawing"))
     if len(networks) > 1 and file.sheet is None:
-        listing.notes.append(f"the first of {len(networks)} networks; see {option('sheet')}")
+        listing.notes.append(
+            f"read the first of {len(networks)} networks; choose another with {option('sheet')}"
+        )
 
     # "*Vertices 30 12" has 30 vertices, of which the first 12 are of another mode than the rest.
     sizes = [int(token) for token in vertices.title[:2]]
     if not sizes:
-        raise ValueError("its *Vertices does not say how many there are")
+        raise ValueError("its *Vertices line does not give the number of vertices")
     first_mode = sizes[1] if len(sizes) == 2 else 0
     _add_vertices(listing, vertices, sizes[0], first_mode, isinstance(file, EarlierFile))
     if len(networks) == 1:  # with several, nothing says whose values they are
@@ -67,7 +69,7 @@ def _split_project(text: str) -> tuple[dict[str, list[Section]], list[Section]]:
 
     A network's *Vertices comes first, and then its edges. A network whose name is missing or taken
     is named by its number, from 1. Values are partitions, vectors and the like. Blank lines and
-    comments are skipped. Refuses an unknown section, and edges before any *Vertices.
+    comments are skipped. Rejects an unknown section, and edges before any *Vertices.
     """
     networks: dict[str, list[Section]] = {}
     value_sections = []
@@ -94,7 +96,7 @@ def _split_project(text: str) -> tuple[dict[str, list[Section]], list[Section]]:
         elif section.kind in _VALUE_SECTIONS:
             value_sections.append(section)
         elif section.kind != "network":
-            raise ValueError(f"it has a section {tokens[0]}, which is not known here")
+            raise ValueError(f"it has a section {tokens[0]}, which is not supported")
         last = section
     return networks, value_sections
 
@@ -113,7 +115,7 @@ def _unquote(token: re.Match) -> str:
 def _choose_network(file: File, networks: dict[str, list[Section]]) -> list[Section]:
     """Returns the sections of the network that `file.sheet` names, or of the first if it is unset.
 
-    Case is ignored. Refuses a name that no network has, and a file with no network.
+    Case is ignored. Rejects a name that no network has, and a file with no network.
     """
     for name, sections in networks.items():
         if not file.sheet or name.lower() == file.sheet.lower():
@@ -127,7 +129,7 @@ def _add_vertices(
     """Sets the listing's nodes to all `count` vertices, with any attributes in the `section`.
 
     If the section describes that many, they keep its ids and its order. Otherwise they are numbered
-    from 1. Refuses a repeated vertex, one beyond `count`, and a count too large for memory.
+    from 1. Rejects a repeated vertex, one beyond `count`, and a count too large for memory.
 
     If `first_mode` is above 0 and below `count`, the vertices up to that number are put first and
     it becomes the listing's `first_side`, except under the `earlier_rules` of an `EarlierFile`.
@@ -203,7 +205,7 @@ def _add_values(listing: Listing, section: Section) -> None:
 
 
 def _add_edges(listing: Listing, section: Section, first_mode: int) -> None:
-    """Adds a section's edges to the listing, and refuses one that does not join two vertices.
+    """Adds a section's edges to the listing, and rejects one that does not join two vertices.
 
     A vertex may be given by number or by label. The edges are directed, except in *Edges, in
     *Edgeslist, and in the *Matrix of a two-mode network, whose `first_mode` is not 0. The last
@@ -243,7 +245,7 @@ def _parse_matrix(
     """Yields the two vertices and the "weight" attribute of each entry that is not 0.
 
     Rows and columns both stand for all the `keys`. If `first_mode` is not 0, the rows are the first
-    so many and the columns are the rest. Refuses a matrix with the wrong number of entries.
+    so many and the columns are the rest. Rejects a matrix with the wrong number of entries.
     """
     sources = keys[: first_mode or None]
     targets = keys[first_mode:]
@@ -260,7 +262,7 @@ def _parse_edge(row: list[str]) -> tuple[list[str], Attributes]:
     """Returns a row's two vertices and its attributes: perhaps a weight, and then named values.
 
     The third token is the "weight" if it is a number, or if an odd number of tokens follows the
-    vertices. A row that is too short gives fewer vertices, and is left to the caller to refuse.
+    vertices. A row that is too short gives fewer vertices, and is left to the caller to reject.
     """
     endpoints = row[:2]
     rest = row[2:]

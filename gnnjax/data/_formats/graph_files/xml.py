@@ -72,7 +72,7 @@ def parse_gexf(file: File, content: bytes) -> Listing:
 def _parse_xml(content: bytes) -> tuple[Element, Element]:
     """Returns an XML file's root element, and the one <graph> directly below it.
 
-    Refuses XML that is unsafe or malformed, and a root with no graph or with several.
+    Rejects XML that is unsafe or malformed, and a root with no graph or with several.
     """
     check_xml(content)
     root = ElementTree.fromstring(content.lstrip())
@@ -94,7 +94,7 @@ def _read_graphml_defaults(keys: list[Element], owner: str) -> Attributes:
 def _read_graphml_data(element: Element, declared: Declarations) -> Attributes:
     """Returns the attributes that a node or an edge states itself, as their declared types.
 
-    A <data> that holds elements is read as yEd's drawing. Refuses a key that is not `declared`.
+    A <data> that holds elements is read as yEd's drawing. Rejects a key that is not `declared`.
     """
     attributes = {}
     for data in element.findall("{*}data"):
@@ -144,7 +144,7 @@ def _read_gexf_attributes(
     """Returns a node's or an edge's built-in and declared attributes, with None for a gap.
 
     The built-in ones are "label", "kind" and "weight". A declared one has its type and its default,
-    and "networkx_key" is dropped. Refuses an attribute that is undeclared or has differing values.
+    and "networkx_key" is dropped. Rejects an attribute that is undeclared or has differing values.
 
     Where the two share a name the declared one wins, but an empty declared weight takes the
     built-in value. Under `earlier_rules` the built-in ones win, and are left out where they have no
@@ -156,7 +156,7 @@ def _read_gexf_attributes(
         text = value.get("value")
         # This keeps the first value, and compares any later one with it.
         if texts.setdefault(key, text) != text:
-            raise ValueError(f"the attribute {key!r} changes over time; export one moment")
+            raise ValueError(f"the attribute {key!r} changes over time; export a single snapshot")
 
     weight = _parse_typed("double", texts.pop("weight", None) or element.get("weight"))
     built_in = {"label": element.get("label"), "kind": element.get("kind"), "weight": weight}
