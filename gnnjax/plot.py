@@ -1,4 +1,8 @@
-"""Figures, from the `plot` extra. Each function draws on `ax`, or new axes, and returns them."""
+"""Matplotlib plots of learning curves, attention weights, embeddings and ODE solutions.
+
+They require the `plot` extra. Each function draws on the axes `ax`, or on a new figure, and returns
+the axes. Save the result with `ax.figure.savefig(path)`.
+"""
 
 import itertools
 import re
@@ -32,7 +36,7 @@ _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#
 _MARKERS = "os^DvPX<>"
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _GREY = "#999999"
-_FIGURES = {
+_METRIC_LABELS = {
     "train_loss": "training loss",
     "val_loss": "validation loss",
     "val_score": "validation score",
@@ -42,12 +46,17 @@ _FIGURES = {
 def curves(
     fits: Sequence[Fit] | Mapping[str, Sequence[Fit]], *, figure: str = "val_score", ax: Any = None
 ) -> Any:
-    """An entry of the history by epoch: the runs' mean, in a band from the lowest to the highest.
+    """Plots learning curves: the mean of a metric over runs by epoch, with a band for its range.
 
     Args:
-        fits: The runs, or several named sets of them. A run that stopped early drops out.
-        figure: Which entry, such as "train_loss".
-        ax: Matplotlib axes.
+        fits: A list of results of `train.fit`, or a dict of such lists to compare by name. A run
+            that stopped early is left out of the later epochs.
+        figure: The metric to plot, as a key of `Fit.history`, such as `"train_loss"`, `"val_loss"`
+            or `"val_score"`.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
     """
     groups = fits if isinstance(fits, Mapping) else {"": fits}
     ax = _axes(ax)
@@ -62,18 +71,21 @@ def curves(
         band = (np.nanmin(values, axis=1), np.nanmax(values, axis=1))
         ax.fill_between(range(len(values)), *band, color=line.get_color(), alpha=0.2, linewidth=0)
     ax.locator_params(axis="x", integer=True)
-    return _finish(ax, "epoch", _FIGURES.get(figure, figure))
+    return _finish(ax, "epoch", _METRIC_LABELS.get(figure, figure))
 
 
 def pretraining(history: Mapping[str, Tensor], *, ax: Any = None) -> Any:
-    """Each stage's loss by epoch, on a log scale.
+    """Plots the loss of each pre-training stage by epoch, on a log scale.
 
     Args:
-        history: That of `train.run_pretraining`'s result, or of `train.pretrain`'s.
-        ax: Matplotlib axes.
+        history: The `history` of a result of `train.run_pretraining` or `train.pretrain`.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
     """
     losses = {name: values for name, values in history.items() if name.endswith("_loss")}
-    stages = {k: v for k, v in losses.items() if k not in _FIGURES} or losses
+    stages = {k: v for k, v in losses.items() if k not in _METRIC_LABELS} or losses
     if not stages:
         raise ValueError(f"history must hold a loss, but it has only {list(history)}")
     ax = _axes(ax)
@@ -85,13 +97,17 @@ def pretraining(history: Mapping[str, Tensor], *, ax: Any = None) -> Any:
 
 
 def study(scores: Mapping[str, Sequence[float]], *, metric: str = "score", ax: Any = None) -> Any:
-    """The mean and the range of each row's scores.
+    """Plots the mean and the range of the scores of each configuration in a study.
 
     Args:
-        scores: Each run's score, by the labels of `studies.recipes`. If they all read
-            "NAME setting=number", each name gets a line over that number.
-        metric: What the axis calls them.
-        ax: Matplotlib axes.
+        scores: A dict from each configuration's label, as in `studies.recipes`, to the scores of
+            its runs. If all labels have the form `"NAME hyperparameter=number"` for one
+            hyperparameter, each name is drawn as a line over its values.
+        metric: The label of the scores' axis.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
     """
     if not scores or not all(np.ndim(runs) == 1 and len(runs) for runs in scores.values()):
         raise ValueError("scores must give each label a list of at least one score")
@@ -121,16 +137,19 @@ def attention(
     most: int = 16,
     ax: Any = None,
 ) -> Any:
-    """A node among its senders, with each one's attention weight on an arrow.
+    """Draws a node and its in-neighbours, with the GAT attention weight on each edge.
 
     Args:
-        graph: The graph that `weights` belong to.
-        weights: From `gat.attention`, or as a layer sows them.
-        node: The receiver.
-        head: By default, the mean of the heads.
-        labels: [N] classes, to mark the nodes by.
-        most: Show only this many edges, the heaviest.
-        ax: Matplotlib axes.
+        graph: The graph that the weights were computed on.
+        weights: The attention weights, from `gat.attention` or as a `gnnjax.nn.GATLayer` sows them.
+        node: The index of the node whose incoming edges are drawn.
+        head: The attention head to show. The default is the mean over all heads.
+        labels: Optional integer class labels `[N]`, by which the nodes are coloured.
+        most: The maximum number of edges to draw. Those with the largest weights are kept.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
     """
     check(graph)
     check_count("most", most)
@@ -178,7 +197,21 @@ def embeddings(
     seed: int = 0,
     ax: Any = None,
 ) -> Any:
-    """Rows [N, D] in two dimensions, by "tsne" or "pca", marked by their classes [N]."""
+    """Draws a scatter plot of embeddings, reduced to two dimensions by t-SNE or PCA.
+
+    Args:
+        rows: The embeddings `[N, D]`, such as those from `train.embed`. If `D` is 2, they are
+            plotted as they are.
+        labels: Optional integer class labels `[N]`, by which the points are coloured. A negative
+            label means unlabelled.
+        class_names: Optional names of the classes, for the legend.
+        method: `"tsne"` or `"pca"`.
+        seed: The random seed of the dimensionality reduction.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
+    """
     check_array("rows", rows, "floating-point", N=None, D=None)
     check_choice("method", method, ("tsne", "pca"))
     points, name = np.asarray(rows, np.float32), "dimension"
@@ -201,7 +234,20 @@ def embeddings(
 
 
 def context(context: Context, row: int, *, labels: Tensor | None = None, ax: Any = None) -> Any:
-    """One row of a Graph-Bert context: each chosen node's intimacy, hops and class."""
+    """Plots one Graph-Bert context: each node's score and its distance from the target.
+
+    The score is personalised PageRank, which the paper calls intimacy.
+
+    Args:
+        context: A context from `graph_bert.context`.
+        row: The row of the context to plot. If the context covers all nodes, this is the target's
+            index.
+        labels: Optional integer class labels `[N]`, by which the nodes are coloured.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
+    """
     (row,) = as_nodes("row", [row], len(context.node_ids))
     mask = np.asarray(context.mask)[row]
     nodes, scores, hops = (
@@ -214,20 +260,24 @@ def context(context: Context, row: int, *, labels: Tensor | None = None, ax: Any
     steps = ["target", *(f"{hop} hop{'s' * int(hop > 1)}" for hop in hops[1:])]
     ax.set_xticks(slots, [f"{node}\n{step}" for node, step in zip(nodes, steps, strict=True)])
     ax.set(ylim=(0, None), title=f"Context of node {nodes[0]}")
-    return _finish(ax, "node", "intimacy", outside=True)
+    return _finish(ax, "node", "personalised PageRank (intimacy)", outside=True)
 
 
 def context_attention(
     context: Context, weights: Tensor, row: int, *, head: int | None = None, ax: Any = None
 ) -> Any:
-    """A heat map of how much each node of one Graph-Bert context attends to each other.
+    """Draws a heat map of the attention weights within one Graph-Bert context.
 
     Args:
-        context: The one that `weights` belong to. Its masked slots are left out.
-        weights: [B, heads, K + 1, K + 1], from `graph_bert.attention` or as a layer sows them.
-        row: Which of the B targets.
-        head: By default, the mean of the heads.
-        ax: Matplotlib axes.
+        context: The context that the weights were computed on. Masked slots are not drawn.
+        weights: The attention weights `[B, heads, K + 1, K + 1]`, from `graph_bert.attention` or as
+            `gnnjax.nn.GraphBert` sows them.
+        row: The row of the context to plot.
+        head: The attention head to show. The default is the mean over all heads.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
     """
     num_rows, slots = context.node_ids.shape
     check_array("weights", weights, "floating-point", B=num_rows, H=None, query=slots, key=slots)
@@ -249,7 +299,16 @@ def context_attention(
 
 
 def energy(energies: Mapping[str, Tensor], *, times: Tensor | None = None, ax: Any = None) -> Any:
-    """Each model's Dirichlet energy, as from `studies.energy`, at `times` or at 0, 1, 2, ..."""
+    """Plots each model's Dirichlet energy against depth or time, on a log scale.
+
+    Args:
+        energies: A dict from each model's name to its energies, as `studies.energy` returns.
+        times: The depth or time of each value. The default is 0, 1, 2 and so on.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
+    """
     ax = _axes(ax)
     for index, (name, values) in enumerate(energies.items()):
         steps = np.arange(len(values)) if times is None else times
@@ -259,10 +318,24 @@ def energy(energies: Mapping[str, Tensor], *, times: Tensor | None = None, ax: A
 
 
 def wells(solution: Any, *, channel: int = 0, labels: Tensor | None = None, ax: Any = None) -> Any:
-    """Each node's path in one channel of a solution from `acmp.solve` with several `ts`."""
+    """Plots one channel of every node's state over time, with the double well's minima at ±1.
+
+    Args:
+        solution: A solution with states at several times, from `acmp.solve` with `ts` or from a
+            module's `trajectory` method.
+        channel: The index of the channel to plot.
+        labels: Optional integer class labels `[N]`, by which the lines are coloured.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
+    """
     states, times = np.asarray(solution.ys, np.float32), np.asarray(solution.ts)
     if len(times) < 2 or channel not in range(states.shape[2]):
-        raise ValueError(f"solution needs several ts, and channel must be below {states.shape[2]}")
+        raise ValueError(
+            "solution must hold states at several times (pass ts to the solver), and channel must "
+            f"be below {states.shape[2]}"
+        )
     classes, ax = (
         np.zeros(states.shape[1], int) if labels is None else np.asarray(labels),
         _axes(ax),

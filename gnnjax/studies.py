@@ -1,4 +1,8 @@
-"""The papers' experiments. `gnnjax study NAME` prints each."""
+"""The ablation studies and over-smoothing experiments of the ACMP and Graph-Bert papers.
+
+Run one from the command line with `gnnjax study NAME`. In Python, `recipes` returns the
+configurations that a study compares, and `energy` runs the one study that needs no training.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -67,14 +71,34 @@ _STUDIES: dict[str, dict[str, _Row]] = {
     "depth": _graph_bert([{"depth": depth} for depth in (2, 10, 50)]),
 }
 NAMES = STUDIES
+"""The names of the studies: `"energy"`, which `energy` runs, and those that `recipes` describes."""
 
 
 def recipes(study: str, dataset: Dataset | str | None = None) -> dict[str, Recipe]:
-    """The recipes that a study compares, under labels that say how they differ.
+    """Returns the training recipes that a study compares.
+
+    The studies of ACMP are:
+
+    - `"over-smoothing"`: GCN, GAT, GRAND and ACMP at depths, or integration times, from 2 to 32.
+    - `"beta"`: the strength of the repulsion.
+    - `"terms"`: the equation without repulsion, without the double well, and with trapping.
+
+    The studies of Graph-Bert are:
+
+    - `"residual"`: the three kinds of graph residual.
+    - `"embedding"`: each input embedding alone, and all four together.
+    - `"roles"`: the number of Weisfeiler-Lehman rounds.
+    - `"context-size"`: the number of nodes in a context.
+    - `"pretraining"`: the pre-training tasks.
+    - `"depth"`: the number of layers.
 
     Args:
-        study: One of `NAMES`, other than "energy".
-        dataset: The data set that they are for, or its name.
+        study: The name of one of the studies above.
+        dataset: The data set to train on, or its name. It selects the hyperparameters for that data
+            set, as in `train.recipe`.
+
+    Returns:
+        A dict of recipes, whose keys say how they differ. Train each with `train.run`.
 
     Examples:
         >>> gnnjax.studies.recipes("beta", "texas")["beta=0.3"].settings["beta"]
@@ -88,11 +112,20 @@ def recipes(study: str, dataset: Dataset | str | None = None) -> dict[str, Recip
 
 
 def energy(*, depth: int = 100, seed: int = 0) -> dict[str, np.ndarray]:
-    """ACMP's over-smoothing experiment: the Dirichlet energy from 0 to `depth` layers or times.
+    """Runs ACMP's over-smoothing experiment, which measures the Dirichlet energy against depth.
 
-    The graph has two classes of 50 nodes, linked with probability 0.9 within and 0.1 across, and
-    two features drawn from N(±0.5, 2²). Nothing is trained. GCN and GAT get Glorot weights and
-    an ELU in each layer; GRAND and ACMP get GCN's edge weights and alpha = 1.
+    The graph has two classes of 50 nodes, with an edge probability of 0.9 within a class and 0.1
+    between classes. Each node has two features drawn from `N(±0.5, 2²)`. Nothing is trained. GCN
+    and GAT use Glorot-initialised weights and an ELU in each layer, and GRAND and ACMP use GCN's
+    edge weights and `alpha=1`.
+
+    Args:
+        depth: The number of layers for GCN and GAT, and the final time for GRAND and ACMP.
+        seed: The random seed of the graph and the weights.
+
+    Returns:
+        A dict from each model's name to its energies `[depth + 1]`, starting with that of the
+        input. Plot it with `plot.energy`.
     """
     check_count("depth", depth)
     check_count("seed", seed, minimum=0)

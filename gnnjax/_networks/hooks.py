@@ -1,4 +1,4 @@
-"""What a module may tell training about itself. docs/modules.md explains it for users."""
+"""What a module may tell training about itself. See docs/reference/contract.md."""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,37 +9,43 @@ import jraph
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """What a module's optional method `training_hooks()` returns.
+    """Optional facts about a module that enable special handling in `gnnjax.train`.
 
-    Training knows no model by its class. All that it does specially for GAT, Graph-Bert or ACMP,
-    it does because of a field here, and so it does the same for any module that sets that field.
+    To use them, give your module a method `training_hooks()` that returns a `Hooks`. Training never
+    looks at a model's class: everything that it does specially for GAT, Graph-Bert or ACMP is
+    switched on by one of these fields, and works for your module too. The manual's page on the
+    module contract (`docs/reference/contract.md`) has an example.
 
     Attributes:
-        num_layers: The number of message-passing layers. If `__call__` also names `layer`, and
-            applies only that one to the output of the one before, then prediction with a
-            `NeighborSampler` goes layer by layer over all the edges, and samples nothing.
-            If it names `sampled_hops` too, each layer gets the edges in blocks, as trimmed graphs.
-        context_only: A node's output depends only on the nodes in its row of the `context`, and
-            the module returns a row for each row of that. Training then computes only the
-            labelled nodes, and a recipe's `batch_size` needs no `fanout`.
-        smoothed: With `context_only`, the module also needs its targets' rows of Â X. A batch of
-            contexts has no edges, so it passes those rows as `smoothed`.
-        encoder_parts: The names in `variables["params"]` that make up the encoder, less those
-            that read the features. With any, the module can be pre-trained. It must then take a
-            `context`, and with `num_classes=None` return embeddings, as an array or as `.z`.
-        feature_parts: The names of the encoder's parameters that read the features. They are
-            carried over only to a graph with the same features.
-        embedding_width: The width of those embeddings.
-        edge_weights: The module takes `graph.edges` as weights. A recipe then refuses negative
-            ones, rescales extreme ones, and drops edge features.
-        encode_features: A recipe may re-encode the features: it makes integer columns and edge
-            types one-hot, and stores node features as sparse if under a fifth are non-zero.
-        reads_edges: False promises that a node's output depends on its own row alone. A recipe
-            then hands it no edges, and with `label_hops` trains it on all the training nodes.
-        traced_settings: Numeric fields that may be traced values. The runs of a recipe that
-            differ only in these share one compiled program.
-        check_graph: A function that gets the whole graph on the host before training or
-            prediction, to raise an error or log a warning if the module cannot use it.
+        num_layers: The number of message-passing layers. It enables layer-wise inference if
+            `__call__` also has an argument `layer` and then applies only that layer. Prediction
+            with a `sample.NeighborSampler` then runs one layer at a time over all edges, without
+            sampling. If `__call__` also has `sampled_hops`, each layer gets the edges in blocks, as
+            trimmed graphs.
+        context_only: Whether a node's output depends only on the nodes in its row of the `context`
+            argument, and the module returns one output for each such row. Training then computes
+            only the labelled nodes, and a recipe's `batch_size` needs no `fanout`.
+        smoothed: With `context_only`, whether the module also needs the target nodes' rows of
+            `Â X`, the features after one GCN propagation. A mini-batch of contexts has no edges, so
+            it passes those rows as the argument `smoothed`.
+        encoder_parts: The keys of `variables["params"]` that make up the encoder, except those that
+            read the input features. Setting it enables pre-training. The module must then take a
+            `context`, and with `num_classes=None` return embeddings, as an array or as an attribute
+            `.z`.
+        feature_parts: The keys of the encoder's parameters that read the input features. They are
+            transferred only to a graph with the same features.
+        embedding_width: The width of the embeddings. It is required with `encoder_parts`.
+        edge_weights: Whether the module reads `graph.edges` as edge weights. A recipe then raises
+            an error for negative weights, rescales extreme ones, and drops edge features.
+        encode_features: Whether a recipe may re-encode the features. It then one-hot encodes
+            integer columns and edge types, and stores node features as sparse if under a fifth are
+            non-zero.
+        reads_edges: Set it to False if a node's output depends only on its own features. A recipe
+            then passes no edges, and with `label_hops` trains on all the training nodes.
+        traced_settings: The names of numeric hyperparameters that may be traced values. Runs of a
+            recipe that differ only in these share one compiled program.
+        check_graph: A function that is called on the host with the full graph before training or
+            prediction. It can raise an error or log a warning if the module cannot use the graph.
 
     Examples:
         >>> gnnjax.nn.GAT(7, hidden=(8, 8)).training_hooks().num_layers

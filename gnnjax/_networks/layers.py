@@ -34,7 +34,7 @@ _ACTIVATIONS: dict[str, Callable] = {"elu": jax.nn.elu, "relu": jax.nn.relu, "ge
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Precision:
-    """These settings, which every network has, are the dtypes of activations and parameters."""
+    """The dtypes of activations and parameters, which are fields of every network."""
 
     dtype: Any = None
     param_dtype: Any = jnp.float32
@@ -42,7 +42,7 @@ class Precision:
 
 @runtime_checkable
 class StackSettings(Protocol):
-    """These settings describe hidden layers, each followed by a norm, an activation and dropout."""
+    """The hyperparameters of hidden layers, each followed by a norm, an activation and dropout."""
 
     num_classes: int
     hidden: Sequence[int]
@@ -54,7 +54,7 @@ class StackSettings(Protocol):
 
 
 def check_stack(settings: StackSettings) -> None:
-    """Raises if a setting of the hidden layers is invalid."""
+    """Raises if a hyperparameter of the hidden layers is invalid."""
     check_precision(settings)
     check_count("num_classes", settings.num_classes)
     check_choice("norm", settings.norm, ("none", "layer", "batch"))
@@ -144,7 +144,7 @@ def cast_features(settings: Precision, graph: jraph.GraphsTuple) -> jraph.Graphs
     if settings.dtype is None:
         return graph
     if not _is_float_dtype(getattr(graph.nodes, "dtype", int)):
-        # Other nodes, such as integer types, are for an embedder to read or a check to refuse.
+        # Other nodes, such as integer types, are for an embedder to read or a check to reject.
         return graph
     return graph._replace(nodes=graph.nodes.astype(jnp.dtype(settings.dtype)))
 
@@ -160,7 +160,10 @@ def read_edge_features(graph: jraph.GraphsTuple) -> Tensor:
     """Returns `graph.edges` as [E, Fe]. Edge weights [E] count as one feature."""
     features = graph.edges
     if features is None:
-        raise ValueError("graph.edges is None, but the score is to use edge features")
+        raise ValueError(
+            "graph.edges is None, but the layer is set to use edge features; add them with "
+            "make_graph(..., weights=...), or turn off use_edges (or edge_kernel)"
+        )
     if getattr(features, "ndim", 0) == 1:
         features = features[:, None]
     check_array("graph.edges", features, "floating-point", E=count_edges(graph), Fe=None)

@@ -15,7 +15,7 @@ from gnnjax._networks.scope import Output, Parameter, Plan, Scope, Statistic
 class Shell(nn.Module):
     """The shell is the base class of our Linen modules, which makes the weights of a plan.
 
-    A subclass has the network's settings as its fields, `param_dtype` among them.
+    A subclass has the network's hyperparameters as its fields, `param_dtype` among them.
     """
 
     def _run(self, network: Callable[..., Output], plan: Plan, train: Any, *inputs: Any) -> Output:
@@ -135,10 +135,13 @@ class _LinenScope(Scope):
         return jax.tree_util.Partial(_apply_frozen, *fixed)
 
     def _get_callable(self, name: str) -> Any:
-        """Returns the user's function or module in the setting `name`, and refuses an NNX one."""
+        """Returns the user's function or module in the field `name`; raises for an NNX one."""
         setting = getattr(self.module, name)
         if is_nnx(setting):
-            raise TypeError(f"{name} is an NNX module; give it to the network in gnnjax.nnx")
+            raise TypeError(
+                f"{name} is an NNX module, which a Linen network cannot hold; use the network of "
+                "the same name in gnnjax.nnx"
+            )
         return setting
 
 

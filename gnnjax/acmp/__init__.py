@@ -1,4 +1,10 @@
-"""Allen-Cahn message passing (Wang et al., ICLR 2023, arXiv 2206.05437), and other graph ODEs."""
+"""Allen-Cahn message passing (ACMP) and other graph neural ODEs, as pure functions.
+
+ACMP (Wang et al., ICLR 2023, arXiv 2206.05437) evolves node features by an ODE in which neighbours
+attract or repel each other, and a double-well potential prevents over-smoothing. `field` evaluates
+that ODE's right-hand side, `solve` solves it, and `integrate` solves any ODE or SDE on a graph. For
+Flax modules with learned coefficients, see `gnnjax.nn.ACMPLayer` and `gnnjax.nn.ACMP`.
+"""
 
 from gnnjax.acmp._authors import authors_coupling, authors_field
 from gnnjax.acmp._coupling import GATCoupling

@@ -69,8 +69,8 @@ def broadcast_to_edges(
     if or_number:
         expected = f"be one number or {expected}"
     raise ValueError(
-        f"{name} must {expected}, got {list(shape)}; "
-        f"to differ between the D={width} channels, [E, D] or [1, D]"
+        f"{name} must {expected}, got {list(shape)}; for a value per channel, use shape [E, D] or "
+        f"[1, D] with D={width}"
     )
 
 

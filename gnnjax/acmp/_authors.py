@@ -34,27 +34,37 @@ def authors_field(
     x0: Float[Tensor, "N D"] | None = None,
     fused: bool = True,
 ) -> Float[Array, "N D"]:
-    """dx/dt as the authors' code has it. Solve it with `integrate`.
+    """Evaluates `dx/dt` as the ACMP authors' code defines it, which differs from the paper.
 
-    With j over the senders of node i's incoming edges and i itself, once::
+    With `j` ranging over the senders of node `i`'s incoming edges and, once, `i` itself:
 
-        dx_i/dt = alpha * (Σ_j (a_ij - beta) x_j - x_i) + delta * x_i (1 - x_i²) + source_i
+    ```text
+    dx_i/dt = alpha * (Σ_j (a_ij - beta) x_j - x_i) + delta * x_i (1 - x_i²) + source_i
+    ```
 
-    Without the source it equals `field` only where each row of a - beta totals 1.
+    Even without the source term, it equals `field` only if each row of `a - beta` sums to 1. Get
+    the weights from `authors_coupling`, and solve the equation with `integrate`.
 
     Args:
-        graph: Its nodes are x.
-        weights: a_ij for each edge. Loops in the edge list are left out.
-        loop_weights: a_ii for each node.
-        alpha: The interaction's strength: one number, or one a channel.
-        delta: The double well's strength: one number, or one a channel.
-        beta: One number, at least 0, that is taken from every a_ij and a_ii.
-        reaction: A function from x to [N, D], which takes the place of the double well x (1 - x²).
-        source: Added to the rate. The authors use a learned multiple of x(0).
-        edge_mask: Multiplies each edge's beta. Give it to `authors_coupling` too.
-        t: The time, for a reaction that names it, as in `field`.
-        x0: The state at the start, likewise. By default `graph.nodes`.
-        fused: False takes all the edges at once, with plain gathers and scatters.
+        graph: A graph whose nodes are the state `x`, a dense array `[N, D]`.
+        weights: The coupling `a_ij` of each edge, `[E]`. Self-loops in the edge list are ignored.
+        loop_weights: The coupling `a_ii` of each node with itself, `[N]`.
+        alpha: The strength of the interaction: a scalar or an array `[D]`.
+        delta: The strength of the double-well term: a scalar or an array `[D]`.
+        beta: The repulsion, a non-negative scalar that is subtracted from every `a_ij` and `a_ii`.
+        reaction: A function from `x` to an array `[N, D]` that replaces the double-well term
+            `x (1 - x²)`. It may also take `graph`, `x0` and `t`, as in `field`.
+        source: An optional source term `[N, D]`. The authors use a learned multiple of `x(0)`.
+        edge_mask: Booleans or floats `[E]` that multiply each edge's `beta`. Pass the same mask to
+            `authors_coupling`.
+        t: The time, which is passed to a `reaction` that takes it.
+        x0: The initial state `[N, D]`, which is passed to a `reaction` that takes it. The default
+            is `graph.nodes`.
+        fused: If False, all edges are processed at once with plain gathers and scatters, in place
+            of the fused kernel. The result is the same up to rounding, but takes more memory.
+
+    Returns:
+        The time derivative, `[N, D]`.
     """
     x = read_state(graph)
     check_time(t)
@@ -62,7 +72,7 @@ def authors_field(
     check_array("loop_weights", loop_weights, "floating-point", N=x.shape[0])
     if callable(beta) or np.ndim(beta) != 0:
         raise ValueError(
-            "beta must be one number in the authors' equation, since loops have it too"
+            "beta must be one number in the authors' equation, since it also applies to self-loops"
         )
     check_array("weights", weights, "floating-point", E=count_edges(graph))
     beta = broadcast_beta(beta, 1, x)
@@ -87,18 +97,23 @@ def authors_coupling(
     shifted: bool = False,
     edge_mask: Shaped[Tensor, " E"] | None = None,
 ) -> tuple[Float[Array, " E"], Float[Array, " N"]]:
-    """The `weights` and `loop_weights` of the authors' code.
+    """Computes the attention weights that the ACMP authors' code uses, for `authors_field`.
 
-    An edge's score is its receiver's query · its sender's key / √W. Squareplus makes the scores
-    positive, they are normalised over each *sender's* edges and loop, and the heads are averaged.
+    An edge's score is the dot product of its receiver's query and its sender's key, divided by
+    `√W`. The scores are made positive by squareplus, normalised over each *sender's* outgoing edges
+    and self-loop, and averaged over the heads.
 
     Args:
-        graph: Gives the edges.
-        queries: What each node scores with as a receiver: H heads of width W.
-        keys: What it is scored by as a sender.
-        shifted: First subtract each graph's largest score, as the authors do. Unlike a softmax,
-            squareplus changes with that.
-        edge_mask: False for the edges to leave out, or numbers that multiply their positive scores.
+        graph: The graph. Only its structure is used.
+        queries: The nodes' queries `[N, H, W]`, for `H` heads of width `W`.
+        keys: The nodes' keys `[N, H, W]`.
+        shifted: Whether to subtract each graph's largest score first, as the authors do. Unlike
+            with a softmax, this changes the result.
+        edge_mask: Booleans `[E]`, False for the edges to leave out; or floats `[E]` that multiply
+            the scores after squareplus.
+
+    Returns:
+        A pair of the edges' weights `[E]` and the self-loops' weights `[N]`.
     """
     check_array("queries", queries, "floating-point", N=count_nodes(graph), H=None, W=None)
     num_nodes, heads, width = queries.shape

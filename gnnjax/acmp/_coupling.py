@@ -19,16 +19,18 @@ _STIFFEST_COUPLING = 5  # GCN weights are at most 1, except on a directed graph 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class GATCoupling:
-    """A function from a graph to [E]: its GAT attention weights, averaged over the heads.
+    """GAT attention as the edge weights of ACMP: a function from a graph to weights `[E]`.
 
-    As the `weights` of `field` or `solve` it follows the state. To freeze it at x(0), call it once
-    and pass the array. The softmax includes each node's own loop.
+    Pass it as the `weights` of `field` or `solve` to recompute the attention from the current state
+    at every step. To freeze the attention at `x(0)`, call it once and pass the resulting array. The
+    softmax includes each node's self-loop, and the heads are averaged. It is a pytree, so you can
+    differentiate with respect to it.
 
     Attributes:
-        kernel: [D, H, W], from the state to H heads of width W.
-        a_sender: [H, W], which scores a node's projection as a sender.
-        a_receiver: [H, W], which scores it as a receiver.
-        negative_slope: The LeakyReLU multiplies a negative score by this.
+        kernel: The projection `[D, H, W]` from the state to `H` heads of width `W`.
+        a_sender: The attention vectors `[H, W]` for the sender.
+        a_receiver: The attention vectors `[H, W]` for the receiver.
+        negative_slope: The slope of the LeakyReLU for negative inputs.
 
     Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
@@ -43,7 +45,16 @@ class GATCoupling:
     negative_slope: float = dataclasses.field(default=0.2, metadata={"static": True})
 
     def __call__(self, graph: jraph.GraphsTuple, *, edge_mask: Tensor | None = None) -> jax.Array:
-        """Computes the weights at the state `graph.nodes`. `edge_mask` is as in `ops.attend`."""
+        """Computes the attention weights for the current state.
+
+        Args:
+            graph: A graph whose nodes are the state, a dense array `[N, D]`.
+            edge_mask: Booleans `[E]`, False for the edges to leave out; or non-negative floats
+                `[E]` that multiply each edge's term in the softmax.
+
+        Returns:
+            The weights `[E]`, averaged over the heads.
+        """
         x = read_state(graph)
         check_array("kernel", self.kernel, "floating-point", D=x.shape[1], H=None, W=None)
         _, heads, width = self.kernel.shape
@@ -73,7 +84,7 @@ class GATCoupling:
 
 
 def check_gcn_couplings(graph: jraph.GraphsTuple) -> None:
-    """Refuses negative edge weights, and warns of those that make the equation stiff."""
+    """Raises for negative edge weights, and warns of those that make the equation stiff."""
     if not are_weights(graph.edges) or count_edges(graph) == 0:
         return
     weights = np.ravel(graph.edges)
@@ -83,6 +94,6 @@ def check_gcn_couplings(graph: jraph.GraphsTuple) -> None:
     edge = couplings.argmax()
     if couplings[edge] > _STIFFEST_COUPLING:
         logging.getLogger("gnnjax").warning(
-            f"edge {edge}'s weight of {weights[edge]:.3g} makes ACMP's equation stiff, so "
-            "it may learn badly or fail; divide the weights by their median"
+            f"edge {edge}'s weight of {weights[edge]:.3g} makes ACMP's equation stiff, so training "
+            "may be poor or fail; divide the edge weights by their median"
         )

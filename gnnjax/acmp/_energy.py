@@ -21,12 +21,23 @@ from gnnjax.graph import count_edges
 def dirichlet_energy(
     graph: jraph.GraphsTuple, weights: Float[Tensor, "..."] | None = None, *, fused: bool = True
 ) -> Float[Array, " graphs"]:
-    """(1 / N) Σ_ij a_ij ‖x_i - x_j‖² over each graph's edges, which falls to 0 as x over-smooths.
+    """Computes each graph's Dirichlet energy, which falls to 0 as the node features over-smooth.
+
+    ```text
+    energy = (1 / N) Σ_ij a_ij ‖x_i - x_j‖²
+    ```
+
+    The sum runs over directed edges, so an undirected edge counts twice.
 
     Args:
-        graph: Its nodes are x. An undirected pair is two edges, and so counts twice.
-        weights: a, not negative: [E], or [E, D] for a weight a channel. None means ones.
-        fused: False takes all the edges at once, with plain gathers and scatters.
+        graph: A graph or a batch of `G` graphs, whose nodes are `x`, a dense array `[N, D]`.
+        weights: The non-negative edge weights `a`: `[E]`, or `[E, D]` for a weight per channel.
+            None means all ones.
+        fused: If False, all edges are processed at once with plain gathers and scatters, in place
+            of the fused kernel. The result is the same up to rounding, but takes more memory.
+
+    Returns:
+        An array `[G]`.
 
     Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], [0], [1], undirected=True)
@@ -51,17 +62,28 @@ def free_energy(
     beta: Scalar = 0.0,
     fused: bool = True,
 ) -> Float[Array, " graphs"]:
-    """(alpha / 4) Σ_ij (a_ij - beta_ij) (x_i - x_j)² + (delta / 4) Σ_i (1 - x_i²)², all channels.
+    """Computes each graph's free energy, of which the ACMP equation is the gradient flow.
 
-    Where a - beta is symmetric, `field` is minus its gradient, so it never rises along a solve.
+    Summed over all channels:
+
+    ```text
+    energy = (alpha / 4) Σ_ij (a_ij - beta_ij) (x_i - x_j)² + (delta / 4) Σ_i (1 - x_i²)²
+    ```
+
+    If `a - beta` is symmetric, `field` is the negative gradient of this energy, so the energy never
+    increases along a solution.
 
     Args:
-        graph: Its nodes are x.
-        weights: a: [E], or [E, D] for a weight a channel.
-        alpha: Multiplies the edges' part: one number, or one a channel.
-        delta: Multiplies the double well's part: one number, or one a channel.
-        beta: Is taken from a: one number, [E], [1, D] or [E, D].
-        fused: False takes all the edges at once, with plain gathers and scatters.
+        graph: A graph or a batch of `G` graphs, whose nodes are `x`, a dense array `[N, D]`.
+        weights: The coupling `a`: `[E]`, or `[E, D]` for a weight per channel.
+        alpha: The strength of the interaction: a scalar or an array `[D]`.
+        delta: The strength of the double-well term: a scalar or an array `[D]`.
+        beta: The repulsion, at least 0: a scalar, or an array `[E]`, `[1, D]` or `[E, D]`.
+        fused: If False, all edges are processed at once with plain gathers and scatters, in place
+            of the fused kernel. The result is the same up to rounding, but takes more memory.
+
+    Returns:
+        An array `[G]`.
     """
     x = read_state(graph)
     num_edges = count_edges(graph)

@@ -48,31 +48,43 @@ def field(
     x0: Float[Tensor, "N D"] | None = None,
     fused: bool = True,
 ) -> Float[Array, "N D"]:
-    """The paper's dx/dt at the state `graph.nodes`.
+    """Evaluates `dx/dt`, the right-hand side of the ACMP paper's equation, at the current state.
 
-    With j over the senders of node i's incoming edges, and products taken per channel::
+    With `j` ranging over the senders of node `i`'s incoming edges, and products taken per channel:
 
-        dx_i/dt = alpha * Σ_j (a_ij - beta_ij) (x_j - x_i) + delta * x_i (1 - x_i²)
+    ```text
+    dx_i/dt = alpha * Σ_j (a_ij - beta_ij) (x_j - x_i) + delta * x_i (1 - x_i²)
+    ```
 
-    An edge attracts where a > beta and repels where a < beta. With beta = delta = 0 this is GRAND.
+    An edge attracts where `a > beta` and repels where `a < beta`. With `beta = delta = 0` this is
+    GRAND's diffusion.
 
-    After its first argument, a function among `weights`, `beta` and `reaction` may name `x0` and
-    `t`, and a reaction `graph` too, whose nodes are x. It then gets them by keyword.
+    If `weights`, `beta` or `reaction` is a function, it may declare further parameters named `x0`
+    and `t`, and is then given those by keyword. `reaction` may also declare `graph`, whose nodes
+    are `x`.
 
     Args:
-        graph: Its nodes are x.
-        weights: a: an array [E] such as `ops.gcn_weights(graph)`, or [E, D] for a weight a channel;
-            or a function from the graph to either, such as a `GATCoupling`.
-        alpha: The interaction's strength: one number, or one a channel.
-        delta: The double well's strength: one number, or one a channel.
-        beta: The repulsion, at least 0: one number, one an edge [E], one a channel [1, D], or
-            [E, D]; or a function from the graph to such an array.
-        reaction: A function from x to [N, D], which takes the place of the double well x (1 - x²).
-        trapping: Multiply the interaction by (1 - x_i²)², which holds a feature in its well.
-        t: The time, for the functions that name it.
-        x0: The state at the start, for the functions that name it. By default `graph.nodes`, so
-            pass it from a field of your own.
-        fused: False takes all the edges at once, with plain gathers and scatters.
+        graph: A graph whose nodes are the state `x`, a dense array `[N, D]`.
+        weights: The coupling `a`: an array `[E]` such as `ops.gcn_weights(graph)`; an array
+            `[E, D]` for a weight per channel; or a function from the graph to either, such as a
+            `GATCoupling`.
+        alpha: The strength of the interaction: a scalar or an array `[D]`.
+        delta: The strength of the double-well term: a scalar or an array `[D]`.
+        beta: The repulsion, at least 0: a scalar; an array `[E]`, `[1, D]` or `[E, D]`; or a
+            function from the graph to such an array.
+        reaction: A function from `x` to an array `[N, D]` that replaces the double-well term
+            `x (1 - x²)`.
+        trapping: Whether to multiply the interaction by `(1 - x_i²)²`, which holds each feature in
+            its well. It is meant for features in `[-1, 1]`.
+        t: The time, which is passed to the functions that take it.
+        x0: The initial state `[N, D]`, which is passed to the functions that take it. The default
+            is `graph.nodes`, so pass it explicitly when you call `field` inside your own vector
+            field.
+        fused: If False, all edges are processed at once with plain gathers and scatters, in place
+            of the fused kernel. The result is the same up to rounding, but takes more memory.
+
+    Returns:
+        The time derivative, `[N, D]`.
 
     Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
@@ -109,15 +121,55 @@ def solve(
     controller: diffrax.AbstractStepSizeController | None = None,
     adjoint: diffrax.AbstractAdjoint | None = None,
 ) -> diffrax.Solution:
-    """Solves `field` from x(t0) = `graph.nodes` to the time `t1`.
+    """Solves the ACMP paper's equation from the initial state `graph.nodes` to the time `t1`.
 
-    `weights`, `alpha`, `delta`, `beta`, `reaction` and `trapping` are as in `field`. The other
-    arguments and the result are as in `integrate`: `.ys[-1]` is x(t1), or NaN if the solve failed.
-    A function that names `x0` gets x(t0). Gradients reach that, the times, the coefficients, and
-    whatever the functions among them close over.
+    ```text
+    dx_i/dt = alpha * Σ_j (a_ij - beta_ij) (x_j - x_i) + delta * x_i (1 - x_i²)
+    ```
 
-    `solver` may also be "split": each step is Euler's for the interaction, and then exact for the
-    double well. Unlike "euler", it does not blow up when the wells are deep or x is large.
+    `field` describes the equation in full, and `integrate` the solver's options. The solution is
+    differentiable with respect to the initial state, the times, the coefficients, and any
+    parameters that your functions close over.
+
+    Args:
+        graph: A graph whose nodes are the initial state `x(t0)`, a dense array `[N, D]`.
+        weights: The coupling `a`: an array `[E]` such as `ops.gcn_weights(graph)`; an array
+            `[E, D]`; or a function from the graph to either, such as a `GATCoupling`.
+        alpha: The strength of the interaction: a scalar or an array `[D]`.
+        delta: The strength of the double-well term: a scalar or an array `[D]`.
+        beta: The repulsion, at least 0: a scalar; an array `[E]`, `[1, D]` or `[E, D]`; or a
+            function from the graph to such an array.
+        reaction: A function from `x` to an array `[N, D]` that replaces the double-well term. Like
+            `weights` and `beta`, it gets `x(t0)` and the time if it has parameters named `x0` and
+            `t`.
+        trapping: Whether to multiply the interaction by `(1 - x_i²)²`, which holds each feature in
+            its well.
+        t0: The start time.
+        t1: The final time.
+        ts: Optional times, in order from `t0` to `t1`, at which to save the state.
+        steps: Instead of `ts`, save the state after every step, and stop after this many.
+        noise: An optional function `noise(t, graph)` that returns the scale of Itô noise. It
+            requires `key` and `step_size`.
+        key: The random key for the noise.
+        solver: `"dopri5"`, `"euler"`, `"midpoint"`, `"rk4"`, `"split"` or a diffrax solver.
+            `"split"` takes an Euler step for the interaction and then solves the double-well term
+            exactly, so unlike `"euler"` it does not blow up when `delta` or `x` is large. It cannot
+            be combined with `reaction`.
+        step_size: The largest size of a fixed step. None means adaptive steps, which `"euler"`,
+            `"rk4"` and `"split"` do not support.
+        rtol: The relative tolerance of adaptive steps.
+        atol: The absolute tolerance of adaptive steps.
+        max_steps: The solve fails if it needs more than this many steps for each saved time.
+        node_mask: Booleans `[N]`, False for padding nodes. They keep their initial state and do not
+            affect the step sizes.
+        controller: A diffrax step size controller, which replaces `rtol` and `atol`.
+        adjoint: A diffrax adjoint. By default, gradients are backpropagated through the solver's
+            steps with checkpointing.
+
+    Returns:
+        A `diffrax.Solution`. Its `.ys` holds the states `[times, N, D]`, so `.ys[-1]` is `x(t1)`. A
+        failed solve raises no error: the states are NaN from the failure on, and `.result` says
+        why.
 
     Examples:
         Two nodes that repel settle at ±√3.
@@ -197,7 +249,7 @@ class Field:
         advice = "lower beta or t1"
         if self.trapping:
             return (
-                "turn trapping off, which beyond ±1 is stiff and lets repulsion blow up; "
+                "turn trapping off, since outside [-1, 1] it is stiff and lets repulsion blow up; "
                 f"or {advice}"
             )
         return advice

@@ -66,46 +66,59 @@ def integrate(
     controller: diffrax.AbstractStepSizeController | None = None,
     adjoint: diffrax.AbstractAdjoint | None = None,
 ) -> diffrax.Solution:
-    """Solves dx/dt = field(t, graph with nodes x) from x(t0) = `graph.nodes`.
+    """Solves any ODE `dx/dt = field(t, graph)` on a graph, from the initial state `graph.nodes`.
+
+    It wraps diffrax, and works under `jax.jit`, `jax.vmap` and `jax.grad`. All graphs in a batch
+    share the same steps.
 
     Args:
-        graph: Its nodes are x(t0): any pytree of floating-point arrays with a row for each node,
-            such as [N, H, D] or positions and velocities. The graphs of a batch share their steps.
-        field: Returns dx/dt, with the structure and the shapes of x. It may close over weights,
-            and call a Linen layer that was made outside it. If it returns a `GraphsTuple`, that
-            holds the rates of the nodes, the edges and the globals, which all evolve. Edges or
-            globals whose rate is None stay as they are.
+        graph: A graph whose nodes are the initial state `x(t0)`: a floating-point array `[N, ...]`
+            or a pytree of them, such as positions and velocities.
+        field: The vector field, a function `field(t, graph)`. It receives the graph with the
+            current state as its nodes, and returns `dx/dt` with the same structure and shapes. It
+            may close over parameters, and may call a Linen layer that was created outside it. To
+            evolve the edges or globals too, return a `GraphsTuple` of derivatives, with None for
+            those that stay fixed.
         t0: The start time.
-        t1: The final time. If it is before `t0`, the solve runs in reverse.
-        ts: Times in order from `t0` to `t1` at which to keep the state. They change no step, since
-            the solver interpolates. `t1` is added if they stop short of it, unless they are traced:
-            then the solve ends at the last. If only `t0` or `t1` is traced, they must end at `t1`.
-        steps: In place of `ts`, keep the state after every step, and stop after this many even
-            short of `t1`. Rejected steps count. The rows that are left over repeat the last one.
-        noise: Adds the Itô term `noise(t, graph)` dW, with a Brownian motion for each entry of x.
-            It returns a number or an array that broadcasts to x, or one for each array of x. It
-            needs `key` and `step_size`.
-        key: The noise's random key. Without `noise` it is not used.
-        solver: "dopri5", "euler", "midpoint", "rk4", or any diffrax solver.
-        step_size: Take fixed steps of at most this size. None means adaptive steps.
-        rtol: An adaptive step is kept if the root mean square, over all of x, of its estimated
-            error divided by `atol + rtol * |x|` is below 1.
-        atol: The error that is allowed where x is near 0.
-        max_steps: A solve fails if it needs more steps than this times the number of kept times.
-        node_mask: False for padding nodes, which then stand still and do not affect the steps.
-            So do their edges, and the globals of a graph that has no other nodes.
-        controller: Any diffrax controller, in place of `rtol` and `atol`. It gets `step_size` as
-            its first step, and needs a norm of its own to ignore padding. It sees the state's
-            arrays side by side, as one [N, D], or as one column if the field returns a graph.
-        adjoint: Any diffrax adjoint. By default gradients go back through the solver's steps, from
-            a number of checkpoints that does not depend on `max_steps`; forward mode and higher
-            derivatives work too. `BacksolveAdjoint` gives no gradient to the times.
+        t1: The final time. If it is before `t0`, the solve runs backwards.
+        ts: Optional times, in order from `t0` to `t1`, at which to save the state. The states are
+            interpolated, so these do not change the steps. If they stop short of `t1`, then `t1` is
+            appended, unless they are traced, in which case the solve ends at the last of them. If
+            only `t0` or `t1` is traced, they must end at `t1`.
+        steps: Instead of `ts`, save the state after every step, and stop after this many even if
+            `t1` has not been reached. Rejected steps count, and unused rows repeat the last state.
+        noise: An optional function that adds the Itô term `noise(t, graph) dW`, with an independent
+            Brownian motion for each entry of `x`. It returns a scalar or an array that broadcasts
+            to `x`, or one for each array of `x`. It requires `key` and `step_size`.
+        key: The random key for the noise. It is ignored without `noise`.
+        solver: `"dopri5"`, `"euler"`, `"midpoint"`, `"rk4"` or a diffrax solver.
+        step_size: The largest size of a fixed step. None means adaptive steps, which `"euler"` and
+            `"rk4"` do not support.
+        rtol: The relative tolerance. An adaptive step is accepted if the root mean square, over all
+            of `x`, of its estimated error divided by `atol + rtol * |x|` is below 1.
+        atol: The absolute tolerance.
+        max_steps: The solve fails if it needs more steps than this times the number of saved times.
+        node_mask: Booleans `[N]`, False for padding nodes. They keep their initial state and do not
+            affect the step sizes. The same holds for their edges, and for the globals of a graph
+            that has only padding nodes.
+        controller: A diffrax step size controller, which replaces `rtol` and `atol`. It gets
+            `step_size` as its first step, and needs its own norm to ignore padding. It sees the
+            state's arrays concatenated as one `[N, D]`, or as one column if `field` returns a
+            graph.
+        adjoint: A diffrax adjoint. By default, gradients are backpropagated through the solver's
+            steps, with a number of checkpoints that does not grow with `max_steps`; forward mode
+            and higher derivatives work too. `diffrax.BacksolveAdjoint` gives no gradients for the
+            times.
 
     Returns:
-        `.ys` is the state with the times `.ts` as the first axis of each array, so the last row is
-        x(t1), and `.stats` counts the steps. Nothing is raised on the device: from the point of a
-        failure on all of `.ys` is NaN, and `.result` says why. If the field returns a
-        `GraphsTuple`, `.ys` is one too, with None for all that does not evolve.
+        A `diffrax.Solution`. Its `.ys` is the state with a leading axis for the times `.ts`, so the
+        last entry is `x(t1)`, and `.stats` counts the steps. If `field` returns a `GraphsTuple`, so
+        is `.ys`, with None for everything that does not evolve. A failed solve raises no error: the
+        states are NaN from the failure on, and `.result` says why.
+
+    Raises:
+        ValueError: The times are out of order, `field` returns the wrong shape, or the options
+            conflict, as when a solver that cannot adapt its steps has no `step_size`.
 
     Examples:
         >>> graph = gnnjax.make_graph([[1.0]], [], [])
@@ -123,7 +136,10 @@ def integrate(
         if step_size is None:
             raise ValueError("noise needs fixed steps, so give step_size")
         if ops.sum_over_devices(graph, 1) > 1:
-            raise ValueError("noise is not supported on a graph that is shared between devices")
+            raise ValueError(
+                "noise is not supported on a graph that is sharded across devices; use a single "
+                "device"
+            )
     solver = _choose_solver(solver, uses_tolerances=step_size is None and controller is None)
     if step_size is not None:
         check_number("step_size", step_size, may_be_zero=False)
@@ -139,7 +155,9 @@ def integrate(
     if isinstance(controller, diffrax.ConstantStepSize) and step_size is not None:
         controller = None  # `FixedSteps` takes the same steps, with no host callback
     if controller is not None and ops.sum_over_devices(graph, 1) > 1:
-        raise ValueError("a controller would step differently on each device; use rtol and atol")
+        raise ValueError(
+            "a custom controller would choose different steps on each device; use rtol and atol"
+        )
     if noise is not None:
         check_ito_method(solver, controller, adjoint)
 
@@ -253,7 +271,7 @@ def _explain_failure(result: Any, field: Callable, x0: jax.Array, times_are_vali
     advice = getattr(field, "causes", "lower t1, or damp the field")
     ops.explain(
         ~times_are_valid,
-        "the ODE's times are invalid; ts must lead in order from t0 to t1, and all must be finite",
+        "the ODE's times are invalid; ts must be in order from t0 to t1, and all must be finite",
     )
     # A start that is already NaN is not the solve's fault.
     started_well = times_are_valid & jnp.isfinite(x0).all()

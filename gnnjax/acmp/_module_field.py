@@ -1,4 +1,4 @@
-"""The field that a module's settings describe, and the weights that it needs."""
+"""The field that a module's hyperparameters describe, and the weights that it needs."""
 
 import dataclasses
 import functools

@@ -26,57 +26,87 @@ from gnnjax.acmp._settings import ACMPSettings, Masks, check_network_settings
 
 
 class ACMP(ACMPSettings, Shell):
-    """Dropout, a linear map, the ODE on [0, t1], ReLU, dropout, and a linear map to the classes.
+    """The Allen-Cahn message passing network (Wang et al., ICLR 2023), as a Flax Linen module.
 
-    It returns the graph with logits [N, num_classes] as its nodes, which are NaN if the solve
-    failed. With `mutable="intermediates"`, `apply` also returns the solve's `.result` and `.stats`
-    under "solve", and x(t1) under "embedding".
+    A linear encoder maps the features to an initial state `x(0)` of shape `[N, D]`. The state
+    evolves by the ODE below until the time `t1`, and a ReLU and a linear decoder turn it into
+    logits. To use only the ODE in your own network, see `ACMPLayer`.
 
-    Each of `alpha`, `delta` and `beta` is either a value, which stays fixed, or the name of the
-    range in which it is learned: "sigmoid" for (0, 1), "softplus" for above 0, or "unbounded".
+    ```text
+    dx_i/dt = alpha * Σ_j (a_ij - beta_ij) (x_j - x_i) + delta * x_i (1 - x_i²)
+    ```
 
-    `coupling`, `beta` and `reaction` may be Flax modules, whose weights are then learned. They get
-    the mode if they name it. One dropout mask serves a whole solve, and their batch statistics are
-    updated once, from x(0). After its first argument, such a module or function may name `x0`, `t`,
-    `node_mask` and `edge_mask`, and a reaction `graph` too.
+    Call it with a graph whose node features are `[N, F]`, dense or sparse. It returns the graph
+    with logits `[N, num_classes]` as its nodes, which are NaN if the solve failed. Dropout is
+    applied only with `train=True`, and uses the `"dropout"` random stream. With
+    `mutable="intermediates"`, `apply` also returns the solver's `.result` and `.stats` as
+    `"solve"`, and `x(t1)` as `"embedding"`.
+
+    Each of `alpha`, `delta` and `beta` is either a fixed value or the name of a range in which it
+    is learned: `"sigmoid"` for `(0, 1)`, `"softplus"` for positive values, or `"unbounded"` (not
+    for `beta`). With `t1=0` the network skips the ODE.
+
+    `coupling`, `beta` and `reaction` may be functions, or Flax modules whose parameters are then
+    learned. After the first argument, they may declare parameters named `x0`, `t`, `node_mask` and
+    `edge_mask`, and `reaction` also `graph`; those are passed by keyword. A module also gets
+    `train` if it takes it. It uses one dropout mask for the whole solve, and its batch statistics
+    are updated once, from `x(0)`.
 
     Attributes:
-        num_classes: The number of logits.
-        width: D, the width of the state.
-        t1: The integration time. With 0 this is the same network without the ODE. With "softplus"
-            it is learned, and stays above 0.
-        initial_t1: Where a learned `t1` starts.
-        beta: The repulsion, at least 0: one number, one an edge [E], one a channel [1, D], or
-            [E, D]; a function from the graph at x(t) to such an array; "sigmoid" or "softplus".
-        equation: "paper"; "authors" for the equation and the coupling of the authors' code; or
-            "mixing", in which an MLP mixes the normalised state with the paper's interaction.
-        mixing_dropout: The share of that MLP's hidden entries to drop, for the whole solve.
-        use_edges: Let `graph.edges` enter that interaction as features, and not as weights.
-        coupling: Unless the equation is the authors': "gcn"; "gat", which follows the state;
-            "frozen_gat", taken at x(0); an array [E] or [E, D]; or a function from the graph at
-            x(t) to one.
-        heads: The number of heads that a "gat" coupling averages.
-        trapping: Multiply the interaction by (1 - x²)², which holds a feature in its well.
-        initial_alpha: Where a learned alpha starts: one number, or one a channel.
-        initial_delta: The same for delta.
-        time_factors: Multiples of `t1`, increasing. If given, `train.fit` validates at each of
-            these times and keeps the best in the variable "selected"/"time", which is then used
-            outside training.
-        tried_steps: Validate after each of the solver's steps, up to the last of `time_factors`,
-            and not only at those times. This is the most steps to take, rejected ones included.
-        shifted: For the authors' equation, as in `acmp.authors_coupling`.
-        input_dropout: The share of the features to drop.
-        output_dropout: The share of the final state's entries to drop.
-        alpha: The interaction's strength: one number, one a channel, or a range in which it is
-            learned for each channel.
-        delta: The same for the reaction. With 0, and beta 0, the ODE is GRAND's diffusion.
-        initial_beta: Where a learned beta starts. One beta is learned for each of its entries, so
-            an array [E, D] learns one for each edge and channel of one graph.
-        reaction: A function from x(t) to [N, D], in place of the double well x (1 - x²).
-        dtype: The features are cast to it, and the logits have it. The state is float32 or wider.
-        param_dtype: The dtype in which the parameters are made and kept.
-
-    `solver`, `step_size`, `rtol`, `atol`, `max_steps` and `adjoint` are as in `acmp.solve`.
+        num_classes: The number of outputs for each node.
+        width: `D`, the width of the state.
+        input_dropout: The dropout rate on the input features.
+        output_dropout: The dropout rate before the decoder.
+        t1: The integration time, at least 0; or `"softplus"` to learn it.
+        alpha: The strength of the interaction: a scalar or an array `[D]` to fix it, or the name of
+            a range to learn it for each channel.
+        delta: The strength of the reaction, given in the same way as `alpha`. With `delta=0` and
+            `beta=0` the ODE is GRAND's diffusion.
+        beta: The repulsion, at least 0: a scalar, an array `[E]`, `[1, D]` or `[E, D]`, or a
+            function from the graph at `x(t)` to such an array; or `"sigmoid"` or `"softplus"` to
+            learn it.
+        initial_t1: The initial value of a learned `t1`.
+        initial_alpha: The initial value of a learned `alpha`: a scalar or an array `[D]`.
+        initial_delta: The initial value of a learned `delta`: a scalar or an array `[D]`.
+        initial_beta: The initial value of a learned `beta`, which gets the same shape. An array
+            `[E, D]` learns a value for each edge and channel, which ties the module to one graph.
+        coupling: The edge weights `a_ij`. `"gcn"` is GCN's normalised adjacency, with `graph.edges`
+            as weights if present. `"gat"` is GAT attention on the current state, and `"frozen_gat"`
+            is GAT attention computed once from `x(0)`. It may also be an array `[E]` or `[E, D]`,
+            or a function from the graph at `x(t)` to such an array.
+        heads: The number of attention heads that a GAT coupling averages.
+        reaction: A function from `x(t)` to an array `[N, D]` that replaces the double-well term
+            `x (1 - x²)`.
+        trapping: Whether to multiply the interaction by `(1 - x²)²`, which holds each feature in
+            its well. It is meant for features in `[-1, 1]`.
+        equation: `"paper"` for the paper's equation; `"authors"` for the different equation of the
+            authors' code (`acmp.authors_field`), to which `coupling` and `trapping` do not apply;
+            or `"mixing"`, in which an MLP combines the layer-normalised state with the paper's
+            interaction.
+        shifted: With `equation="authors"`, whether to subtract the largest attention score first,
+            as in `acmp.authors_coupling`.
+        mixing_dropout: With `equation="mixing"`, the dropout rate on the MLP's hidden layer. One
+            mask is used for the whole solve.
+        use_edges: With `equation="mixing"`, whether to use `graph.edges` as edge features instead
+            of edge weights.
+        time_factors: Increasing multiples of `t1`. If given, `train.fit` evaluates the validation
+            set at each of these times, and stores the best in `variables["selected"]["time"]`. That
+            time is then used whenever `train=False`.
+        tried_steps: If above 0, validation considers the state after every solver step up to the
+            last of `time_factors`, and not only those times. It is the maximum number of steps,
+            including rejected ones.
+        solver: `"dopri5"`, `"euler"`, `"midpoint"`, `"rk4"`, `"split"` (see `acmp.solve`) or a
+            diffrax solver.
+        step_size: The largest size of a fixed step. None means adaptive steps, which `"euler"`,
+            `"rk4"` and `"split"` do not support.
+        rtol: The relative tolerance of adaptive steps.
+        atol: The absolute tolerance of adaptive steps.
+        max_steps: The number of steps after which a solve fails.
+        adjoint: A diffrax adjoint. By default, gradients are backpropagated through the solver's
+            steps with checkpointing.
+        dtype: The dtype of the logits. The features are cast to it, and None keeps their dtype. The
+            ODE itself is solved in float32 or wider.
+        param_dtype: The dtype of the parameters.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
@@ -93,14 +123,21 @@ class ACMP(ACMPSettings, Shell):
         edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
     ) -> jraph.GraphsTuple:
-        """Applies the network.
+        """Computes the logits of every node.
 
         Args:
-            graph: Its nodes are the features, dense or sparse.
-            train: Turns dropout on, which needs a "dropout" key.
-            edge_mask: False for the edges to leave out. A number multiplies the edge's weight in a
-                named coupling, or else the coupling itself, and its beta.
-            node_mask: False for padding, which then does not affect the solver's steps.
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            train: Whether to apply dropout. If any dropout rate is above 0, `train=True` needs the
+                `"dropout"` random stream: `apply(..., train=True, rngs={"dropout": key})`.
+            edge_mask: Booleans `[E]`, False for the edges to leave out; or floats `[E]`. A float
+                multiplies the edge's `beta`, and also its weight before normalisation in a built-in
+                coupling, or the value of your own coupling.
+            node_mask: Booleans `[N]`, False for padding nodes. They keep their initial state and do
+                not affect the solver's step sizes.
+
+        Returns:
+            The graph, with its nodes replaced by the logits `[N, num_classes]`, or by NaN if the
+            solve failed.
         """
         plan = _plan_for_graph(self, graph)
         masks = Masks(node_mask, edge_mask)
@@ -115,10 +152,20 @@ class ACMP(ACMPSettings, Shell):
         edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
     ) -> diffrax.Solution:
-        """The ODE's solution, whose `.ys` [len(ts), N, D] are the states at the times `ts`.
+        """Encodes the features, solves the ODE and returns the states at the times `ts`.
 
-        They increase from 0 up, and may pass `t1`. The other arguments are those of a call. Reach
-        it by `model.apply(variables, graph, ts, method="trajectory")`.
+        Call it as `model.apply(variables, graph, ts, method="trajectory")`.
+
+        Args:
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            ts: The times at which to return the state, non-negative and increasing. They may go
+                beyond `t1`.
+            train: Whether to apply dropout, which needs the `"dropout"` random stream.
+            edge_mask: An optional mask `[E]`, as in `__call__`.
+            node_mask: Booleans `[N]`, False for padding nodes.
+
+        Returns:
+            A `diffrax.Solution` whose `.ys` holds the states `[len(ts), N, width]`.
         """
         plan = _plan_for_graph(self, graph)
         masks = Masks(node_mask, edge_mask)
@@ -131,13 +178,23 @@ class ACMP(ACMPSettings, Shell):
         edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
-        """For `train.fit`: logits [K, N, C] at K times, and the "selected" variables of each."""
+        """Computes the logits at each integration time that `train.fit` chooses from in validation.
+
+        Args:
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            edge_mask: An optional mask `[E]`, as in `__call__`.
+            node_mask: Booleans `[N]`, False for padding nodes.
+
+        Returns:
+            A pair of the logits `[K, N, num_classes]` at `K` times, and a dict whose entry `"time"`
+            holds those times `[K]`. Without `time_factors`, `K` is 1 and the dict is empty.
+        """
         plan = _plan_for_graph(self, graph)
         masks = Masks(node_mask, edge_mask)
         return self._run(compute_candidates, plan, False, graph, masks)
 
     def training_hooks(self) -> Hooks:
-        """Tells training what the edges are to the network, and which settings may be traced."""
+        """Returns the `Hooks` that declare the use of edges and the traceable hyperparameters."""
         is_gcn = isinstance(self.coupling, str) and self.coupling == "gcn"
         coefficients = (
             "t1",

@@ -72,7 +72,9 @@ def check_ito_method(solver: diffrax.AbstractSolver, controller: Any, adjoint: A
     name = type(solver).__name__
     advice = "use solver='euler', 'rk4' or 'dopri5'"
     if isinstance(solver, diffrax.AbstractStratonovichSolver):
-        raise ValueError(f"noise is Itô's, but solver {name} is a Stratonovich method; {advice}")
+        raise ValueError(
+            f"noise is an Itô term, but solver {name} is a Stratonovich method; {advice}"
+        )
     if solver.term_structure is not diffrax.AbstractTerm and not isinstance(
         solver, diffrax.AbstractERK
     ):
@@ -80,4 +82,6 @@ def check_ito_method(solver: diffrax.AbstractSolver, controller: Any, adjoint: A
     if controller is not None:
         raise ValueError("noise needs fixed steps, so give step_size and no controller")
     if isinstance(adjoint, diffrax.BacksolveAdjoint):
-        raise ValueError("adjoint BacksolveAdjoint cannot retrace the noise; leave adjoint out")
+        raise ValueError(
+            "BacksolveAdjoint cannot reproduce the noise in its backward solve; leave adjoint out"
+        )

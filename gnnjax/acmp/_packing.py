@@ -76,7 +76,7 @@ class Packing:
         return graph._replace(**{self.part: state})
 
     def mask_rows(self, graph: jraph.GraphsTuple, node_mask: Any) -> jax.Array:
-        """Tells which packed rows are real: an edge needs both its ends, and a graph any node."""
+        """Tells which packed rows are real: an edge needs both endpoints, and a graph any node."""
         if self.part == "nodes":
             return node_mask
         is_real = jnp.asarray(node_mask, jnp.float32)
@@ -112,7 +112,7 @@ class Packing:
         return jax.tree.unflatten(self.structure, leaves)
 
     def _label_leaves(self, name: str, tree: Any) -> list[tuple[str, Any, tuple[int, ...]]]:
-        """Lists each leaf's label, value and wanted shape; refuses a tree unlike the state."""
+        """Lists each leaf's label, value and wanted shape; raises for a tree unlike the state."""
         leaves, structure = jax.tree.flatten_with_path(tree)
         if structure != self.structure:
             raise TypeError(
@@ -149,7 +149,7 @@ class GraphPacking:
     def of(cls, graph: jraph.GraphsTuple, rate: jraph.GraphsTuple) -> "GraphPacking":
         """Returns the packing of the nodes, and of the edges and globals if they have a rate.
 
-        It refuses a rate that is the graph's own array, as `graph._replace(nodes=...)` leaves it.
+        It raises if a rate is the graph's own array, as `graph._replace(nodes=...)` leaves it.
         """
         packings = [Packing.of(graph)]
         for part in ("edges", "globals"):
@@ -157,9 +157,9 @@ class GraphPacking:
                 continue
             if getattr(rate, part) is getattr(graph, part):
                 raise ValueError(
-                    f"field returned graph.{part} as their own rate, so they would grow "
-                    f"exponentially; to keep them fixed, field must return {part}=None; if that "
-                    f"growth is meant, return 1.0 * graph.{part}"
+                    f"field returned graph.{part} as their own time derivative, so they would grow "
+                    f"exponentially; to keep them fixed, field must return {part}=None; if you "
+                    f"intend that growth, return 1.0 * graph.{part}"
                 )
             try:
                 packings.append(Packing.of(graph, part))

@@ -1,4 +1,4 @@
-"""The settings of `ACMP` and `ACMPLayer`, and their checks."""
+"""The hyperparameters of `ACMP` and `ACMPLayer`, and their checks."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class Masks(NamedTuple):
 
 @dataclasses.dataclass(eq=False, repr=False)
 class ACMPLayerSettings(layers.Precision):
-    """These are the fields of the Linen and the NNX `ACMPLayer`. `ACMP` explains them."""
+    """These are the fields of the Linen and the NNX `ACMPLayer`. The former explains them."""
 
     t1: Scalar | str = 4.0
     _: dataclasses.KW_ONLY
@@ -97,7 +97,7 @@ ODESettings = ACMPLayerSettings | ACMPSettings
 
 
 def check_ode_settings(settings: ODESettings) -> None:
-    """Raises if a setting of the ODE is invalid, or does not apply to the chosen equation."""
+    """Raises if a hyperparameter of the ODE is invalid, or does not apply to its equation."""
     layers.check_precision(settings)
     check_count("heads", settings.heads)
     check_rate("mixing_dropout", settings.mixing_dropout)
@@ -125,11 +125,14 @@ def _check_final_time(settings: ODESettings) -> None:
     elif settings.t1 != "softplus":
         raise ValueError(f"t1 must be a number, or 'softplus' to learn it; got {settings.t1!r}")
     elif isinstance(settings.adjoint, diffrax.BacksolveAdjoint):
-        raise ValueError("t1 cannot be learned with this adjoint, which gives it no gradient")
+        raise ValueError(
+            "t1 cannot be learned with BacksolveAdjoint, which gives it no gradient; use a fixed "
+            "t1, or leave adjoint out"
+        )
 
 
 def check_network_settings(settings: ACMPSettings) -> None:
-    """Raises if one of the settings that the network adds to the ODE's is invalid."""
+    """Raises if one of the hyperparameters that the network adds to the ODE's is invalid."""
     for name in ("num_classes", "width"):
         check_count(name, getattr(settings, name))
     for name in ("input_dropout", "output_dropout"):
@@ -137,4 +140,4 @@ def check_network_settings(settings: ACMPSettings) -> None:
     check_count("tried_steps", settings.tried_steps, minimum=0)
     factors = settings.time_factors
     if np.ndim(factors) != 1 or (np.diff(factors, prepend=0) < 0).any():
-        raise ValueError(f"time_factors must increase from 0 up, got {factors}")
+        raise ValueError(f"time_factors must be non-negative and increasing, got {factors}")

@@ -79,8 +79,8 @@ def make_term(name: str, function: Any, **constants: Any) -> Term:
         for parameter in parameters:
             if parameter.default is parameter.empty and parameter.name not in offered:
                 raise TypeError(
-                    f"{name} requires {parameter.name!r}, but after its first argument "
-                    f"it may name only {', '.join(offered)}"
+                    f"{name} requires {parameter.name!r}, but after its first argument it can only "
+                    f"be given {', '.join(offered)}"
                 )
     named = {parameter.name for parameter in parameters}
     return Term(

@@ -80,11 +80,15 @@ def output(kind: Callable, graph: jraph.GraphsTuple, given: Arguments) -> jax.Ar
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Attention:
-    """Attention weights. Without dropout, a node's incoming edges and its loop total 1.
+    """The attention weights of a GAT layer with `H` heads.
+
+    Without dropout, the weights of a node's incoming edges and of its self-loop sum to 1 in each
+    head.
 
     Attributes:
-        edges: [E, H], in the graph's edge order. With `self_loops`, a loop in the edge list gets 0.
-        loops: [N, H], each node's weight on itself; zeros without `self_loops`.
+        edges: The weight of each edge, `[E, H]`, in the graph's edge order. With `self_loops=True`,
+            self-loops in the edge list get 0 here.
+        loops: Each node's weight on itself, `[N, H]`. It is zero with `self_loops=False`.
     """
 
     edges: jax.Array
@@ -117,34 +121,40 @@ def layer(
     value_dropout: Scalar = 0.0,
     fused: bool = True,
 ) -> jraph.GraphsTuple:
-    """A graph attention layer (Veličković et al., ICLR 2018, arXiv 1710.10903).
+    """Applies a graph attention layer (Veličković et al., ICLR 2018, arXiv 1710.10903).
 
-    For each head, with j over the senders of node i's incoming edges and i itself::
+    For each head, with `j` ranging over the senders of node `i`'s incoming edges and `i` itself:
 
-        z_i   = h_i @ kernel
-        e_ij  = LeakyReLU(a_receiver · z_i + a_sender · z_j + score_bias + edge_ij @ edge_kernel)
-        out_i = Σ_j softmax_j(e_ij) z_j
+    ```text
+    z_i   = h_i @ kernel
+    e_ij  = LeakyReLU(a_receiver · z_i + a_sender · z_j + score_bias + edge_ij @ edge_kernel)
+    out_i = Σ_j softmax_j(e_ij) z_j
+    ```
 
     Args:
-        graph: Its nodes are h, dense or sparse.
-        kernel: Projects F features to H heads of width D.
-        a_sender: Scores a node as a sender.
-        a_receiver: Scores a node as a receiver.
-        score_bias: Added inside the LeakyReLU, as in the authors' code.
-        edge_kernel: If given, `graph.edges` enters the score. A self-loop's features are the mean
-            of the node's incoming ones.
-        self_loops: Let each node attend to itself once, whatever loops the edge list has.
-        negative_slope: The LeakyReLU multiplies what is negative by this.
-        edge_mask: False or 0 for the edges to leave out. Any other number, which must be positive,
-            multiplies the edge's exp(e_ij), so its gradient says how much the edge mattered.
-        key: Decides all three dropout masks. None means no dropout.
-        input_dropout: The share of h's entries to drop, with a mask for each head.
-        attention_dropout: The share of the weights to drop, after the softmax.
-        value_dropout: The share of z's entries to drop, after the scores are taken.
-        fused: False takes all the edges at once, with plain gathers and scatters.
+        graph: A graph with node features `h` of shape `[N, F]`, dense or sparse.
+        kernel: The projection `[F, H, D]` to `H` heads of width `D`.
+        a_sender: The attention vectors `[H, D]` for the sender.
+        a_receiver: The attention vectors `[H, D]` for the receiver.
+        score_bias: An optional bias `[H]` inside the LeakyReLU, as in the authors' code.
+        edge_kernel: Optional weights `[Fe, H]` that add the edge features `graph.edges` to the
+            score. The features of a node's self-loop are the mean over its incoming edges.
+        self_loops: Whether each node also attends to itself. It does so exactly once: self-loops in
+            the edge list are then ignored.
+        negative_slope: The slope of the LeakyReLU for negative inputs.
+        edge_mask: Booleans `[E]`, False for the edges to leave out; or non-negative floats `[E]`
+            that multiply each edge's `exp(e_ij)`. The gradient with respect to a float mask gives
+            an edge attribution.
+        key: The random key for all three kinds of dropout. None turns dropout off.
+        input_dropout: The dropout rate on the input features, with a separate mask for each head.
+        attention_dropout: The dropout rate on the attention weights, after the softmax.
+        value_dropout: The dropout rate on the projected features, after the scores are computed.
+        fused: If False, all edges are processed at once with plain gathers and scatters, in place
+            of the fused kernel. The result is the same up to rounding, but takes more memory.
 
     Returns:
-        The graph with nodes [N, H, D], before any bias or activation.
+        The graph, with its nodes replaced by the output `[N, H, D]`. No output bias or activation
+        is applied, and the heads are not combined.
 
     Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0], [5.0]], [0], [1], undirected=True)
@@ -173,7 +183,27 @@ def attention(
     input_dropout: Scalar = 0.0,
     attention_dropout: Scalar = 0.0,
 ) -> Attention:
-    """The weights that `layer` applies when given the same arguments and key.
+    """Returns the attention weights that `layer` applies for the same arguments and key.
+
+    Args:
+        graph: A graph with node features `[N, F]`, dense or sparse.
+        kernel: The projection `[F, H, D]` to `H` heads of width `D`.
+        a_sender: The attention vectors `[H, D]` for the sender.
+        a_receiver: The attention vectors `[H, D]` for the receiver.
+        score_bias: An optional bias `[H]` inside the LeakyReLU.
+        edge_kernel: Optional weights `[Fe, H]` that add the edge features `graph.edges` to the
+            score.
+        self_loops: Whether each node also attends to itself. It does so exactly once: self-loops in
+            the edge list are then ignored.
+        negative_slope: The slope of the LeakyReLU for negative inputs.
+        edge_mask: Booleans `[E]`, False for the edges to leave out; or non-negative floats `[E]`
+            that multiply each edge's term in the softmax.
+        key: The random key for dropout. None turns dropout off.
+        input_dropout: The dropout rate on the input features, with a separate mask for each head.
+        attention_dropout: The dropout rate on the attention weights, after the softmax.
+
+    Returns:
+        The weights of the edges `[E, H]` and of the self-loops `[N, H]`.
 
     Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
@@ -217,25 +247,41 @@ def dynamic_layer(
     value_dropout: Scalar = 0.0,
     fused: bool = True,
 ) -> jraph.GraphsTuple:
-    """A GATv2 layer: dynamic attention (Brody et al., ICLR 2022, arXiv 2105.14491).
+    """Applies a GATv2 layer (Brody et al., ICLR 2022, arXiv 2105.14491).
 
-    For each head::
+    For each head, with `j` ranging over the senders of node `i`'s incoming edges and `i` itself:
 
-        z_j   = h_j @ kernel + sender_bias
-        e_ij  = a · LeakyReLU(z_j + h_i @ receiver_kernel + receiver_bias + edge_ij @ edge_kernel)
-        out_i = Σ_j softmax_j(e_ij) z_j
-
-    The other options and the result are those of `layer`.
+    ```text
+    z_j   = h_j @ kernel + sender_bias
+    e_ij  = a · LeakyReLU(z_j + h_i @ receiver_kernel + receiver_bias + edge_ij @ edge_kernel)
+    out_i = Σ_j softmax_j(e_ij) z_j
+    ```
 
     Args:
-        graph: Its nodes are h, dense or sparse.
-        kernel: Projects a sender's F features to H heads of width D, to be scored and sent.
-        receiver_kernel: Projects a receiver's, for the score alone.
-        a: Turns each head's D entries into a score, after the LeakyReLU.
-        sender_bias: Added to z, so it enters both the score and the output.
-        receiver_bias: Added to the receiver's projection.
-        edge_kernel: If given, projects `graph.edges` into the score. A self-loop's features are
-            the mean of the node's incoming ones.
+        graph: A graph with node features `h` of shape `[N, F]`, dense or sparse.
+        kernel: The senders' projection `[F, H, D]` to `H` heads of width `D`. It gives both their
+            term of the score and their messages.
+        receiver_kernel: The receivers' projection `[F, H, D]`, which is used only in the score.
+        a: The attention vectors `[H, D]`, applied after the LeakyReLU.
+        sender_bias: An optional bias `[H, D]` on `z`, which affects both the score and the output.
+        receiver_bias: An optional bias `[H, D]` on the receivers' projection.
+        edge_kernel: Optional weights `[Fe, H, D]` that add the edge features `graph.edges` to the
+            score. The features of a node's self-loop are the mean over its incoming edges.
+        self_loops: Whether each node also attends to itself. It does so exactly once: self-loops in
+            the edge list are then ignored.
+        negative_slope: The slope of the LeakyReLU for negative inputs.
+        edge_mask: Booleans `[E]`, False for the edges to leave out; or non-negative floats `[E]`
+            that multiply each edge's term in the softmax.
+        key: The random key for all three kinds of dropout. None turns dropout off.
+        input_dropout: The dropout rate on the input features, with a separate mask for each head.
+        attention_dropout: The dropout rate on the attention weights, after the softmax.
+        value_dropout: The dropout rate on the projected features, after the scores are computed.
+        fused: If False, all edges are processed at once with plain gathers and scatters, in place
+            of the fused kernel. The result is the same up to rounding, but takes more memory.
+
+    Returns:
+        The graph, with its nodes replaced by the output `[N, H, D]`. No output bias or activation
+        is applied, and the heads are not combined.
 
     Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], senders=[1], receivers=[0])
@@ -265,7 +311,29 @@ def dynamic_attention(
     input_dropout: Scalar = 0.0,
     attention_dropout: Scalar = 0.0,
 ) -> Attention:
-    """The weights that `dynamic_layer` applies when given the same arguments and key."""
+    """Returns the attention weights that `dynamic_layer` applies for the same arguments and key.
+
+    Args:
+        graph: A graph with node features `[N, F]`, dense or sparse.
+        kernel: The senders' projection `[F, H, D]` to `H` heads of width `D`.
+        receiver_kernel: The receivers' projection `[F, H, D]`.
+        a: The attention vectors `[H, D]`, applied after the LeakyReLU.
+        sender_bias: An optional bias `[H, D]` on the senders' projection.
+        receiver_bias: An optional bias `[H, D]` on the receivers' projection.
+        edge_kernel: Optional weights `[Fe, H, D]` that add the edge features `graph.edges` to the
+            score.
+        self_loops: Whether each node also attends to itself. It does so exactly once: self-loops in
+            the edge list are then ignored.
+        negative_slope: The slope of the LeakyReLU for negative inputs.
+        edge_mask: Booleans `[E]`, False for the edges to leave out; or non-negative floats `[E]`
+            that multiply each edge's term in the softmax.
+        key: The random key for dropout. None turns dropout off.
+        input_dropout: The dropout rate on the input features, with a separate mask for each head.
+        attention_dropout: The dropout rate on the attention weights, after the softmax.
+
+    Returns:
+        The weights of the edges `[E, H]` and of the self-loops `[N, H]`.
+    """
     weights = _dynamic_weights(kernel, receiver_kernel, a, sender_bias, receiver_bias, edge_kernel)
     rates = (input_dropout, attention_dropout)
     given = checked(graph, weights, self_loops, negative_slope, edge_mask, key, rates)

@@ -1,4 +1,4 @@
-"""Graph attention as one layer and as the network: settings, Linen modules, weights and calls."""
+"""Graph attention as one layer and as the network: hyperparameters, weights and modules."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ from gnnjax.graph import Hop, SparseFeatures, count_edges
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class SharedGATSettings(layers.Precision):
-    """These are the settings that a `GAT` hands to each of its layers. `GATLayer` explains them."""
+    """The hyperparameters that a `GAT` passes to each of its layers. `GATLayer` explains them."""
 
     dynamic: bool = False
     use_edges: bool = False
@@ -70,36 +70,50 @@ class GATSettings(SharedGATSettings):
 
 
 class GATLayer(GATLayerSettings, Shell):
-    """`gat.layer` or `gat.dynamic_layer` with its parameters, a bias and a residual.
+    """One graph attention layer, GAT or GATv2, as a Flax Linen module.
 
-    Nodes go from [N, F], dense or sparse, to [N, heads * width], or [N, width] if not `concat`.
-    There is no activation. With `mutable="intermediates"`, `apply` also returns the layer's
-    `gat.Attention` under "attention".
+    Call it with a graph whose node features are `[N, F]`, dense or sparse. It returns the graph
+    with nodes `[N, heads * width]`, or `[N, width]` if `concat=False`. It computes `gat.layer` (or
+    `gat.dynamic_layer` for GATv2), adds a bias, combines the heads and adds the optional residual.
+    It applies no activation. It corresponds to PyG's `GATConv` and `GATv2Conv`.
+
+    Dropout is applied only with `train=True`, and uses the `"dropout"` random stream. To get the
+    attention weights, pass `mutable="intermediates"` to `apply`: the layer sows a `gat.Attention`
+    as `"attention"`.
 
     Attributes:
-        width: D, the width of one head.
-        heads: H, the number of attentions side by side, each with weights of its own.
-        concat: Concatenate the heads, or else average them.
-        residual: Add a linear map of the input to the output.
-        dynamic: Score as GATv2 does, so that the ranking of senders can depend on the receiver.
-        use_edges: Let `graph.edges` enter the score.
-        use_bias: Learn a bias for the output, and for the score (GAT) or the projections (GATv2).
-        self_loops: Let each node attend to itself, once.
-        negative_slope: The LeakyReLU in the score multiplies what is negative by this.
-        input_dropout: The share of the input's entries to drop, with a mask for each head.
-        attention_dropout: The share of the attention weights to drop, after the softmax.
-        value_dropout: The share of the projected entries to drop, after the scores are taken.
-        fused: False takes all the edges at once, with plain gathers and scatters.
-        dtype: The features are cast to it, and the output has it. By default, the features' own.
-        param_dtype: The dtype in which the parameters are made and kept.
+        width: The output width of each head.
+        heads: The number of attention heads.
+        concat: Whether to concatenate the heads. If False, they are averaged.
+        residual: Whether to add a learned linear projection of the input to the output.
+        dynamic: Whether to use GATv2's attention, in which the ranking of the neighbours can depend
+            on the receiving node.
+        use_edges: Whether the edge features `graph.edges`, `[E]` or `[E, Fe]`, enter the attention
+            score.
+        use_bias: Whether to learn a bias for the output, and one for the score (GAT) or the
+            projections (GATv2).
+        self_loops: Whether each node also attends to itself. It does so exactly once: self-loops in
+            the edge list are then ignored.
+        negative_slope: The slope of the LeakyReLU for negative inputs.
+        input_dropout: The dropout rate on the input features, with a separate mask for each head.
+        attention_dropout: The dropout rate on the attention weights, after the softmax.
+        value_dropout: The dropout rate on the projected features, after the scores are computed.
+        fused: If False, all edges are processed at once with plain gathers and scatters, in place
+            of the fused kernel. The result is the same up to rounding, but takes more memory.
+        dtype: The dtype of the activations and the output. The features are cast to it. None keeps
+            the features' dtype.
+        param_dtype: The dtype of the parameters.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
         >>> layer = gnnjax.nn.GATLayer(width=4, heads=2)
         >>> variables = layer.init(jax.random.key(0), graph)
-        >>> out, seen = layer.apply(variables, graph, mutable="intermediates")
-        >>> out.nodes.shape, seen["intermediates"]["attention"][0].edges.shape
-        ((3, 8), (2, 2))
+        >>> out, state = layer.apply(variables, graph, mutable="intermediates")
+        >>> out.nodes.shape
+        (3, 8)
+        >>> (attention,) = state["intermediates"]["attention"]
+        >>> attention.edges.shape  # [E, heads]
+        (2, 2)
     """
 
     def __call__(
@@ -109,12 +123,18 @@ class GATLayer(GATLayerSettings, Shell):
         train: bool = False,
         edge_mask: Shaped[Tensor, " E"] | None = None,
     ) -> jraph.GraphsTuple:
-        """Applies the layer.
+        """Applies the layer to a graph.
 
         Args:
-            graph: Its nodes are the input, dense or sparse.
-            train: Turns dropout on, which needs a "dropout" key.
-            edge_mask: False for the edges to leave out, or a weight for each as in `gat.layer`.
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            train: Whether to apply dropout. If any dropout rate is above 0, `train=True` needs the
+                `"dropout"` random stream: `apply(..., train=True, rngs={"dropout": key})`.
+            edge_mask: Booleans `[E]`, False for the edges to leave out; or non-negative floats
+                `[E]` that multiply each edge's term in the softmax.
+
+        Returns:
+            The graph, with its nodes replaced by the output `[N, heads * width]`, or `[N, width]`
+            if `concat=False`.
         """
         in_features = layers.count_features(graph)
         edge_features = layers.count_edge_features(graph, self.use_edges)
@@ -123,33 +143,65 @@ class GATLayer(GATLayerSettings, Shell):
 
 
 class GAT(GATSettings, Shell):
-    """The graph attention network: hidden layers that concatenate, and a last one that averages.
+    """The graph attention network (Veličković et al., ICLR 2018), as a Flax Linen module.
 
-    It returns the graph with logits [N, num_classes] as its nodes. Take their softmax for one label
-    a node and their sigmoid for several; `train.fit` tells which from the labels' shape.
+    It is a stack of `GATLayer`s. The hidden layers concatenate their heads, and the output layer
+    averages them. The default architecture is the paper's for Cora, but every dropout rate defaults
+    to 0. Set `dynamic=True` for GATv2.
+
+    Call it with a graph whose node features are `[N, F]`, dense or sparse. It returns the graph
+    with logits `[N, num_classes]` as its nodes. Apply a softmax for multi-class classification or a
+    sigmoid for multi-label classification; `train.fit` chooses from the shape of the labels.
+    Dropout is applied only with `train=True`, and uses the `"dropout"` random stream.
+
+    The parameters of layer `i` are under `"layer{i}"`. With `mutable="intermediates"`, `apply` also
+    returns each attention layer's `gat.Attention` as `"attention"` under the layer's name, and the
+    input of the output layer as `"embedding"`.
 
     Attributes:
-        num_classes: The number of logits.
-        hidden: The width of one head in each hidden layer, so its length sets the depth.
-        heads: The number of heads in the hidden layers: one number, or one for each.
-        output_heads: The number of heads that the last layer averages.
-        activation: Follows each hidden layer: "elu", "relu", "gelu" or a function.
-        residual: Give each hidden layer a linear residual.
-        norm: Before each activation: "none", "layer", or "batch", which keeps "batch_stats".
-        dropout: The share of entries to drop after each activation. One mask serves all heads, so
-            it costs less than `input_dropout`.
-        edge_dropout: The share of edges that a training pass leaves out of all its softmaxes.
-        linear_output: Make the last layer a linear map of each node, with no attention.
-
-    Every layer also gets `dynamic`, `use_edges`, `use_bias`, `self_loops`, `negative_slope`, the
-    three dropout rates, `fused` and the dtypes: see `GATLayer`. The parameters of layer i are under
-    "layer{i}". The last layer's input is sown to "intermediates" as "embedding".
+        num_classes: The number of outputs for each node.
+        hidden: The width of each head in each hidden layer. The network has `len(hidden) + 1`
+            layers.
+        heads: The number of heads in the hidden layers: one number for all, or one for each layer.
+        output_heads: The number of heads that the output layer averages.
+        activation: The activation after each hidden layer: `"elu"`, `"relu"`, `"gelu"` or a
+            function.
+        norm: The normalisation before each activation: `"none"`, `"layer"` or `"batch"`. Batch
+            normalisation keeps its statistics in the `"batch_stats"` collection.
+        residual: Whether each hidden layer adds a learned linear projection of its input.
+        linear_output: Whether the output layer is a plain linear layer, without attention.
+        dynamic: Whether to use GATv2's attention.
+        use_edges: Whether the edge features `graph.edges`, `[E]` or `[E, Fe]`, enter the attention
+            scores.
+        use_bias: Whether the attention layers learn biases.
+        self_loops: Whether each node also attends to itself. It does so exactly once: self-loops in
+            the edge list are then ignored.
+        negative_slope: The slope of the LeakyReLU for negative inputs.
+        dropout: The dropout rate after each activation. All heads share one mask, so it is cheaper
+            than `input_dropout`.
+        input_dropout: The dropout rate on each attention layer's input, with a separate mask for
+            each head, as in the paper.
+        attention_dropout: The dropout rate on the attention weights, after the softmax.
+        value_dropout: The dropout rate on the projected features, after the scores are computed.
+        edge_dropout: The fraction of edges to drop in each training step (DropEdge). All layers
+            drop the same edges.
+        fused: If False, all edges are processed at once with plain gathers and scatters, in place
+            of the fused kernel. The result is the same up to rounding, but takes more memory.
+        dtype: The dtype of the activations and the output. The features are cast to it. None keeps
+            the features' dtype.
+        param_dtype: The dtype of the parameters.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
-        >>> model = gnnjax.nn.GAT(num_classes=7, hidden=(8, 8), heads=4)
-        >>> model.apply(model.init(jax.random.key(0), graph), graph).nodes.shape
+        >>> model = gnnjax.nn.GAT(num_classes=7, hidden=(8,), heads=4, dropout=0.5)
+        >>> variables = model.init(jax.random.key(0), graph)
+        >>> model.apply(variables, graph).nodes.shape
         (3, 7)
+
+        In training, pass `train=True` and a key for dropout:
+
+        >>> rngs = {"dropout": jax.random.key(1)}
+        >>> logits = model.apply(variables, graph, train=True, rngs=rngs).nodes
     """
 
     def __call__(
@@ -162,16 +214,25 @@ class GAT(GATSettings, Shell):
         layer: int | None = None,
         sampled_hops: Sequence[Hop] | None = None,
     ) -> jraph.GraphsTuple:
-        """Applies the network.
+        """Computes the logits of every node.
 
         Args:
-            graph: Its nodes are the features, dense or sparse.
-            train: Turns dropout on, which needs a "dropout" key, and updates "batch_stats".
-            edge_mask: False for the edges to leave out, or a weight for each as in `gat.layer`.
-            node_mask: False for padding, which a batch norm then leaves out.
-            layer: Apply only this one, counted from 0, to the output of the one before.
-            sampled_hops: Those of a `sample.Batch`. Each layer then computes only the rows that
-                later layers read, and the output may have rows for the batch's targets alone.
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            train: Whether to apply dropout and update batch statistics. If any dropout rate is
+                above 0, `train=True` needs the `"dropout"` random stream:
+                `apply(..., train=True, rngs={"dropout": key})`. With `norm="batch"` it also needs
+                `mutable=["batch_stats"]`.
+            edge_mask: Booleans `[E]`, False for the edges to leave out; or non-negative floats
+                `[E]` that multiply each edge's term in the softmax.
+            node_mask: Booleans `[N]`, False for padding nodes, which batch normalisation then
+                ignores.
+            layer: If given, only the layer with this index (from 0) is applied, and `graph.nodes`
+                must be the previous layer's output. Layer-wise inference uses this.
+            sampled_hops: The `sampled_hops` of a `sample.Batch`. Each layer then computes only the
+                nodes that later layers need, so the output may cover only the batch's target nodes.
+
+        Returns:
+            The graph, with its nodes replaced by the logits `[N, num_classes]`.
         """
         in_features = layers.count_features(graph)
         edge_features = layers.count_edge_features(graph, self.use_edges)
@@ -179,7 +240,7 @@ class GAT(GATSettings, Shell):
         return self._run(apply_gat, plan, train, graph, edge_mask, node_mask, layer, sampled_hops)
 
     def training_hooks(self) -> Hooks:
-        """Tells training that the network can predict layer by layer."""
+        """Returns the `Hooks` that tell `gnnjax.train` that it can run inference layer by layer."""
         return Hooks(
             num_layers=np.size(self.hidden) + 1,
             encode_features=True,

@@ -1,4 +1,9 @@
-"""Checking, padding, stacking and preparing graphs, on the host."""
+"""Utilities that validate, pad, stack and prepare graphs, and compute positional encodings.
+
+A graph is a `jraph.GraphsTuple`, usually built with `gnnjax.make_graph`. These functions run on the
+host with NumPy, so call them outside `jax.jit`. The exceptions are `count_nodes` and `count_edges`,
+which also work on traced graphs.
+"""
 
 from gnnjax.graph._build import make_relation, sparsify
 from gnnjax.graph._check import check, count_edges, count_nodes

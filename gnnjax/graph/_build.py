@@ -30,33 +30,59 @@ def make_graph(
     undirected: bool = False,
     weights: Any = None,
 ) -> jraph.GraphsTuple:
-    """Checks its input and builds one graph of NumPy arrays.
+    """Builds a graph from node features and an edge list, and validates them.
+
+    Edges are directed: edge `e` carries messages from node `senders[e]` to node `receivers[e]`. No
+    self-loops are added, because the layers handle each node's own term themselves. The function
+    runs on the host, so call it outside `jax.jit`.
 
     Args:
-        nodes: Features with a row for each node: [N, F], or any other rank, such as [N] or
-            [N, T, F]. Integers, booleans and lists become float32, or float64 if float32 would
-            blur them. A SciPy sparse matrix becomes `SparseFeatures`.
-        senders: [E] node indices. Edge e carries messages from `senders[e]` to `receivers[e]`.
-        receivers: [E] node indices.
-        undirected: Give each distinct pair once in each direction, and each loop once, sorted by
-            receiver. Otherwise the edges stay as they are.
-        weights: [E] weights or [E, Fe] edge features, stored as `graph.edges`. With `undirected`,
-            the edges of one pair must agree on them.
+        nodes: The node features, usually `[N, F]`. Other ranks, such as `[N]` or `[N, T, F]`, are
+            accepted for your own layers. Floating-point arrays keep their dtype. Integers, booleans
+            and lists become float32, or float64 if float32 would lose the differences between the
+            values, as with Unix timestamps. A SciPy sparse matrix becomes `graph.SparseFeatures`.
+        senders: The source node of each edge, as integers `[E]`. This is `edge_index[0]` in PyG.
+        receivers: The target node of each edge, as integers `[E]`. This is `edge_index[1]` in PyG.
+        undirected: If True, the graph gets each distinct pair of nodes once in each direction and
+            each self-loop once, sorted by receiver. If False, the edges are kept exactly as given,
+            with their order and any duplicates.
+        weights: Optional edge weights `[E]` or edge features `[E, Fe]`, stored as `graph.edges`.
+            With `undirected=True`, all edges between the same two nodes must have equal values.
+
+    Returns:
+        A `jraph.GraphsTuple` of NumPy arrays that holds one graph, with int32 indices and no
+        globals.
+
+    Raises:
+        ValueError: An index is out of range, a feature or weight is NaN or infinite, the shapes do
+            not match, or the two directions of an undirected edge have different weights.
+        TypeError: An argument has the wrong dtype, or is traced. Inside `jax.jit`, change an
+            existing graph with `graph._replace(nodes=...)` instead.
 
     Examples:
+        >>> graph = gnnjax.make_graph(np.eye(3), senders=[0, 1], receivers=[1, 2])
+        >>> print(graph.nodes.shape, graph.n_node, graph.n_edge)
+        (3, 3) [3] [2]
+
+        An undirected graph has each edge once in each direction:
+
         >>> graph = gnnjax.make_graph(np.eye(3), [0, 1, 1], [1, 0, 2], undirected=True)
         >>> print(graph.senders, graph.receivers)
         [1 0 2 1] [0 1 1 2]
     """
     if is_traced((nodes, senders, receivers, weights)):
-        raise TypeError("make_graph reads values, so call it outside jit; inside, use _replace")
+        raise TypeError(
+            "make_graph validates its input, so call it outside jit; inside jit, change an "
+            "existing graph with graph._replace(...)"
+        )
     nodes = _as_features(nodes)
     num_nodes = nodes.shape[0]
     senders = _as_indices("senders", senders, None)
     receivers = _as_indices("receivers", receivers, len(senders))
     if max(num_nodes, len(senders) * (1 + undirected)) > _MAX_INDEX:
         raise ValueError(
-            f"a graph holds at most {_MAX_INDEX} nodes and as many edges, as int32 can index"
+            f"a graph holds at most {_MAX_INDEX} nodes and as many edges, since its indices are "
+            "int32"
         )
     check_range(senders, receivers, num_nodes, num_nodes)
     if weights is not None:
@@ -82,16 +108,24 @@ def make_graph(
 def make_relation(
     senders: Any, receivers: Any, *, num_senders: int, num_receivers: int, weights: Any = None
 ) -> jraph.GraphsTuple:
-    """Checks its input and builds a bipartite graph, whose two ends each count from 0.
+    """Builds a bipartite graph, such as one edge type of a heterogeneous graph, and validates it.
 
-    It has no `nodes`: give the primitives each side's tables, and `num_receivers`.
+    Senders and receivers are separate node sets, each numbered from 0. The graph holds no node
+    features: pass each set's features to the functions in `gnnjax.ops` as `sender=` and
+    `receiver=`, together with `num_receivers=`.
 
     Args:
-        senders: [E] indices below `num_senders`.
-        receivers: [E] indices below `num_receivers`.
-        num_senders: The rows of the senders' tables.
-        num_receivers: The rows of the receivers' tables, and of a result.
-        weights: As in `make_graph`.
+        senders: The source node of each edge, as integers `[E]` below `num_senders`.
+        receivers: The target node of each edge, as integers `[E]` below `num_receivers`.
+        num_senders: The number of source nodes.
+        num_receivers: The number of target nodes.
+        weights: Optional edge weights `[E]` or edge features `[E, Fe]`, stored as `graph.edges`.
+
+    Returns:
+        A `jraph.GraphsTuple` whose `nodes` is None.
+
+    Raises:
+        ValueError: An index is out of range, a weight is not finite, or the shapes do not match.
 
     Examples:
         >>> bought = gnnjax.graph.make_relation([0, 2], [1, 1], num_senders=3, num_receivers=2)
@@ -109,7 +143,16 @@ def make_relation(
 
 
 def sparsify(graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
-    """Stores `graph.nodes` as `SparseFeatures`, which pays when under a fifth are non-zero.
+    """Converts a graph's node features to `SparseFeatures`.
+
+    This speeds up a model's first layer when fewer than about a fifth of the entries are non-zero,
+    as in a bag of words. Call it outside `jax.jit`.
+
+    Args:
+        graph: A graph with floating-point node features `[N, F]`.
+
+    Returns:
+        The graph with sparse node features. If they are sparse already, it is returned unchanged.
 
     Examples:
         >>> gnnjax.graph.sparsify(gnnjax.make_graph(np.eye(50), [0], [1])).nodes.values.shape
@@ -192,7 +235,8 @@ def _both_ways_weighted(
         a, b = sorted(source[np.argmax(clash) :][:2])
         error = ConflictingWeights(
             f"weights[{a}] is {weights[a]} and weights[{b}] is {weights[b]}, but with "
-            f"undirected=True both belong to the pair ({senders[a]}, {receivers[a]})"
+            f"undirected=True both belong to the pair ({senders[a]}, {receivers[a]}); make them "
+            "equal, or build a directed graph"
         )
         error.edges = (a, b)
         raise error

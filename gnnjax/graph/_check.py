@@ -16,16 +16,21 @@ from gnnjax.graph._sparse import SparseFeatures
 def check(
     graph: jraph.GraphsTuple, *, num_senders: int | None = None, num_receivers: int | None = None
 ) -> None:
-    """Raises an error that names the first fault of a graph made elsewhere.
+    """Validates a graph that was not built by `make_graph`, and raises an error if it is invalid.
 
-    It finds what compiled code cannot: an index out of range, which JAX would clamp or drop, an
-    edge between two graphs of a batch, counts that do not add up, and NaN or infinite features.
-    Call it on the host, outside `jit`.
+    It finds the problems that compiled code cannot report: indices out of range, which JAX would
+    silently clamp or drop; edges between different graphs of a batch; `n_node` or `n_edge` that do
+    not match the arrays; and NaN or infinite features. Call it once, outside `jax.jit`.
 
     Args:
-        graph: One graph, a batch or a padded one.
-        num_senders: For a bipartite graph, the rows of the senders' tables.
-        num_receivers: For a bipartite graph, the number of receivers.
+        graph: A single graph, a batch of graphs or a padded graph.
+        num_senders: For a bipartite graph, the number of source nodes.
+        num_receivers: For a bipartite graph, the number of target nodes.
+
+    Raises:
+        ValueError: The graph is invalid. The message describes the first problem found.
+        TypeError: The graph is traced, is not a `jraph.GraphsTuple`, or has a field of the wrong
+            type.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 2)), [0], [1])
@@ -71,7 +76,15 @@ def check_structure(graph: Any) -> None:
 
 
 def count_nodes(graph: jraph.GraphsTuple) -> int:
-    """N, padding included, as a number known at trace time. It checks the graph's shapes too.
+    """Returns the number of nodes `N`, including padding, as a Python integer.
+
+    The count is read from the array shapes, so it also works under `jax.jit`.
+
+    Args:
+        graph: A single graph, a batch of graphs or a padded graph.
+
+    Raises:
+        ValueError: `graph.nodes` is None and `graph.n_node` is traced, so no shape gives the count.
 
     Examples:
         >>> gnnjax.graph.count_nodes(gnnjax.make_graph(np.ones((3, 2)), [0], [1]))
@@ -83,12 +96,21 @@ def count_nodes(graph: jraph.GraphsTuple) -> int:
     if share := share_of(graph):
         return share.nodes
     if is_traced(graph.n_node):
-        raise ValueError("graph.nodes is None and n_node is traced, so the node count is unknown")
+        raise ValueError(
+            "graph.nodes is None and n_node is traced, so the node count is unknown; give the "
+            "graph node features, which may have width 0"
+        )
     return int(np.sum(graph.n_node))
 
 
 def count_edges(graph: jraph.GraphsTuple) -> int:
-    """E, as `count_nodes` gives N."""
+    """Returns the number of edges `E`, including padding, as a Python integer.
+
+    The count is read from the array shapes, so it also works under `jax.jit`.
+
+    Args:
+        graph: A single graph, a batch of graphs or a padded graph.
+    """
     check_structure(graph)
     return 0 if graph.senders is None else graph.senders.shape[0]
 
@@ -119,7 +141,7 @@ def check_range(
             edge = np.argmax((ends < 0) | (ends >= count))
             kind = "nodes" if num_senders == num_receivers else name
             fits = senders.max() < num_receivers and receivers.max() < num_senders
-            swapped = "; its ends seem to be swapped" * bool(fits and ends.min() >= 0)
+            swapped = "; senders and receivers seem to be swapped" * bool(fits and ends.min() >= 0)
             raise ValueError(
                 f"{name}[{edge}] is out of range: edge {edge} is {senders[edge]} -> "
                 f"{receivers[edge]}, and the graph has {count} {kind}{swapped}"
@@ -167,7 +189,9 @@ def _tables(features: Any) -> list[Any]:
 def _row_counts(features: Any) -> list[int]:
     tables = _tables(features)
     if any(not getattr(table, "shape", ()) for table in tables):
-        raise TypeError("a graph's nodes and edges must be arrays with a row for each, not scalars")
+        raise TypeError(
+            "a graph's nodes and edges must be arrays with one row per node or edge, not scalars"
+        )
     return [table.shape[0] for table in tables]
 
 
@@ -191,5 +215,6 @@ def _check_within_graphs(
         edge = np.argmax(stray)
         raise ValueError(
             f"edge {edge}, {senders[edge]} -> {receivers[edge]}, leaves graph {owner[edge]} of the "
-            "batch; senders and receivers must be offset by the nodes of the graphs before"
+            "batch; offset each graph's senders and receivers by the number of nodes in the graphs "
+            "before it, as jraph.batch does"
         )

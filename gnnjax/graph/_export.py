@@ -11,10 +11,11 @@ from gnnjax.graph._sparse import SparseFeatures
 
 
 def register_for_export() -> None:
-    """Lets `jax.export` save and load programs that take or return a `jraph.GraphsTuple`.
+    """Registers `jraph.GraphsTuple` with `jax.export`, so that graph programs can be serialised.
 
-    Exporting any pass over the edges calls it. It does nothing if your program has registered
-    the class already.
+    Exporting a function that passes messages does this automatically. Call it yourself before you
+    load such a program in a new process, and before you export Graph-Bert. It does nothing if the
+    class is registered already.
     """
     with contextlib.suppress(ValueError):
         jax.export.register_namedtuple_serialization(

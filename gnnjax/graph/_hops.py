@@ -15,16 +15,20 @@ from gnnjax.graph._sparse import is_sparse
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Hop:
-    """A hop is the edges into one run of consecutive nodes, in arrays of a fixed length.
+    """The edges that one layer needs in a sampled mini-batch, padded to a fixed length.
+
+    `sample.NeighborSampler` makes one for each layer, as `Batch.sampled_hops`, and `ops.trim`
+    applies them. The receivers of these edges are a range of consecutive nodes. It is similar to a
+    block in DGL.
 
     Attributes:
-        senders: [E], each edge's sender among the nodes.
-        receivers: [E], each edge's receiver, counted from the start of the run.
-        mask: [E], False for the padding.
-        num_senders: The number of nodes that a layer reads.
-        num_receivers: The length of the run, and so the number of rows that a layer gives.
-        first_receiver: The node at which the run starts. None stands for a static 0.
-        layout: The edges sorted by endpoint, if the hop was prepared.
+        senders: The index of each edge's sender among the batch's nodes, `[E]`.
+        receivers: The index of each edge's receiver, counted from `first_receiver`, `[E]`.
+        mask: Booleans `[E]`, False for padding edges.
+        num_senders: The number of nodes that the layer reads.
+        num_receivers: The number of nodes that the layer computes outputs for.
+        first_receiver: The first node in the range of receivers. None means 0.
+        layout: The edges sorted by endpoint, as by `prepare`, or None.
     """
 
     senders: Tensor
@@ -86,7 +90,7 @@ def with_hop(graph: jraph.GraphsTuple, hop: Hop) -> Trimmed:
 
 
 def hop_of(graph: jraph.GraphsTuple) -> Hop | None:
-    """Returns the hop that a graph was trimmed to, or None if it is whole."""
+    """Returns the hop that a graph was trimmed to, or None if it is not trimmed."""
     return graph.hop if isinstance(graph, Trimmed) else None
 
 

@@ -1,4 +1,4 @@
-"""Edges grouped by an end, so that a sum over them is gathers and dense adds.
+"""Edges grouped by endpoint, so that a sum over them is gathers and dense adds.
 
 A CPU reads each node's edges as one run. For an accelerator they are cut into tiles of a few
 slots: adding the slots gives a row for each tile, and a tree of fixed shape adds up the rows of a
@@ -23,7 +23,7 @@ class Tiles(NamedTuple):
 
     Attributes:
         edges: [slots, T], the edge in each slot, or -1.
-        others: [slots, T], that edge's other end.
+        others: [slots, T], that edge's other endpoint.
         owners: [T], each tile's node; N for a spare one.
         levels: For each level of the tree [8, rows]: which rows of the level below each
             adds, or -1. Below the first are the later tiles.
@@ -39,11 +39,11 @@ class Tiles(NamedTuple):
 
 
 class Runs(NamedTuple):
-    """The edges sorted by one end, for a CPU.
+    """The edges sorted by one endpoint, for a CPU.
 
     Attributes:
         starts: [N + 1], where each node's run of edges begins.
-        pairs: [E, 2], each edge and its other end.
+        pairs: [E, 2], each edge and its other endpoint.
     """
 
     starts: Tensor
@@ -67,7 +67,7 @@ def lay_out(
     num_receivers: int,
     tiles: bool = True,
 ) -> Layout:
-    """Without `num_senders`, only by receiver."""
+    """Sorts the edges by each endpoint, or without `num_senders` only by receiver."""
     by_sender = None if num_senders is None else _sorted(senders, receivers, num_senders)
     both = by_sender, _sorted(receivers, senders, num_receivers)
     first, second = (_tile(runs) if runs and tiles else None for runs in both)

@@ -1,4 +1,4 @@
-"""Numbers that float32 would blur, such as Unix times a second apart."""
+"""Numbers whose differences float32 would blur, such as Unix times a second apart."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-_BLUR = 2**-10  # the share of a column's spread that rounding may take
+_BLUR = 2**-10  # the fraction of a column's spread that may be lost to rounding
 _SAMPLE = 10_000
 
 

@@ -20,14 +20,16 @@ _SMALLEST_BUCKET = 32
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Padded:
-    """A padded graph, and masks that are true for what is real.
+    """A padded graph, with masks that are True for its real nodes and edges.
 
-    As in jraph, the padding is one more graph at the end, and its edges touch only its own nodes.
+    `pad` and `stack` return one. As in jraph, the padding is one extra graph at the end of the
+    batch, and its edges touch only padding nodes.
 
     Attributes:
-        graph: With the real nodes and edges first.
-        node_mask: [N], for whatever must leave padding out: a loss, a batch norm, an ODE solve.
-        edge_mask: [E], the same for the edges.
+        graph: The padded graph, with the real nodes and edges first.
+        node_mask: Booleans `[N]`, True for real nodes. Pass it to anything that must ignore the
+            padding, such as a loss, a batch norm or an ODE solver.
+        edge_mask: Booleans `[E]`, True for real edges.
     """
 
     graph: jraph.GraphsTuple
@@ -38,13 +40,23 @@ class Padded:
 def pad(
     graph: jraph.GraphsTuple, *, num_nodes: int | None = None, num_edges: int | None = None
 ) -> Padded:
-    """Pads a graph or a batch on the host. Real nodes and edges keep their indices.
+    """Pads a graph to a fixed size, so that graphs of similar sizes share one compiled program.
+
+    Real nodes and edges keep their indices, and the padding has zero features. Call it outside
+    `jax.jit`.
 
     Args:
-        graph: What to pad. A prepared one is prepared again.
-        num_nodes: N after padding, at least one more than before. By default the next power of
-            two, and at least 32.
-        num_edges: E after padding. By default a power of two as well.
+        graph: A single graph or a batch. If it was prepared with `prepare`, so is the result.
+        num_nodes: The number of nodes after padding, which must leave room for at least one padding
+            node. The default is the next power of two, and at least 32.
+        num_edges: The number of edges after padding. The default is the smallest power of two that
+            holds them, and at least 32.
+
+    Returns:
+        The padded graph and its masks.
+
+    Raises:
+        ValueError: The graph is invalid (see `check`), or `num_nodes` or `num_edges` is too small.
 
     Examples:
         >>> padded = gnnjax.graph.pad(gnnjax.make_graph(np.ones((23, 4)), [0], [1]))
@@ -60,12 +72,20 @@ def stack(
     num_nodes: int | None = None,
     num_edges: int | None = None,
 ) -> Padded:
-    """Pads graphs to one size, as `pad` does, and stacks them on a new first axis for `jax.vmap`.
+    """Pads several graphs to the same size and stacks them along a new first axis, for `jax.vmap`.
 
     Args:
-        graphs: At least one. Their features must agree in width and dtype.
-        num_nodes: N of each after padding. By default, what `pad` gives the largest.
-        num_edges: E of each, likewise.
+        graphs: One or more graphs, whose features have the same widths and dtypes.
+        num_nodes: The number of nodes in each graph after padding. The default is what `pad` would
+            choose for the largest graph.
+        num_edges: The number of edges in each graph after padding, with the same kind of default.
+
+    Returns:
+        A `Padded` in which every array has a leading axis of length `len(graphs)`.
+
+    Raises:
+        ValueError: A graph is invalid or does not fit, or the graphs' features differ in shape or
+            dtype.
 
     Examples:
         >>> graphs = [gnnjax.make_graph(np.ones((n, 4)), [0], [1]) for n in (2, 3)]
@@ -113,7 +133,7 @@ def _pad_one(graph: jraph.GraphsTuple, num_nodes: int, num_edges: int, num_entri
         values, columns = (extend(x, num_entries) for x in (table.values, table.columns))
         return SparseFeatures(values, columns, counts, table.width)
 
-    # Loops spread over all the padding nodes, since GPUs are slow to scatter into a single row.
+    # Padding edges are self-loops on all padding nodes, since GPUs scatter slowly into one row.
     loops = real_nodes + np.arange(num_edges - real_edges) % (num_nodes - real_nodes)
     padded = jraph.GraphsTuple(
         nodes=jax.tree.map(pad_nodes, graph.nodes, is_leaf=is_sparse),

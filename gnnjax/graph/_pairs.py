@@ -1,4 +1,4 @@
-"""Which pairs of nodes could be links, and drawing those that are none."""
+"""The pairs of nodes that could be links, and negative sampling among them."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,8 @@ import scipy.sparse
 
 from gnnjax.graph._check import count_nodes, ends_of
 
-# The nodes that may be a link's first end, and its second: sorted, and equal or else disjoint.
+# The nodes that may be a link's first endpoint, and those that may be its second. They are sorted,
+# and are either equal or the two disjoint node sets of a bipartite graph.
 Sides = tuple[Sequence[int], Sequence[int]]
 _FEWEST_CYCLES = 20  # a graph may have fewer, all of even length, by chance
 
@@ -35,7 +36,7 @@ class Pairs:
         partners: The nodes of the second side.
         is_first: [N], true for the nodes of the first side.
         is_second: [N], true for those of the second.
-        two_sided: Whether the two sides differ.
+        two_sided: Whether the links are bipartite, that is, the two sides differ.
     """
 
     def __init__(self, n_node: np.ndarray, directed: bool, sides: Sides | None) -> None:
@@ -62,7 +63,7 @@ class Pairs:
         self._first_numbers = np.append(0, np.cumsum(run_lengths))
 
     def orient(self, pairs: np.ndarray) -> np.ndarray:
-        """Returns the pairs [M, 2] with the first side's node first, where there are two sides."""
+        """Returns the pairs [M, 2] with the first side's node first, if the links are bipartite."""
         is_swapped = self.two_sided & self.is_second[pairs[:, :1]]
         return np.where(is_swapped, pairs[:, ::-1], pairs)
 
@@ -85,10 +86,10 @@ class Pairs:
 
         Args:
             known: [K, 2], the pairs not to draw.
-            links: [M, 2]. With two sides each result keeps its link's first node, so that a busy
-                user gives nothing away.
+            links: [M, 2]. For bipartite links each result keeps its link's first node, so that
+                this node's degree does not tell negatives from positives.
             rng: The source of randomness.
-            repeats: Whether a pair may be drawn twice. With two sides it always may.
+            repeats: Whether a pair may be drawn twice. For bipartite links it always may.
         """
         taken = self._list_taken_numbers(known)
         free_before = self._first_numbers - np.searchsorted(taken, self._first_numbers)
@@ -97,7 +98,7 @@ class Pairs:
         num_needed = min(len(links), 1) if repeats else len(links)
         if num_free < num_needed:
             raise ValueError(
-                f"{len(links):,} non-edges are needed as negatives, and the graph is so dense that "
+                f"{len(links):,} non-edges are needed as negatives, but the graph is so dense that "
                 f"it has only {num_free:,}"
             )
 
@@ -158,10 +159,10 @@ def are_directed(pairs: np.ndarray) -> bool:
 
 
 def sides_in(graph: jraph.GraphsTuple) -> Sides | None:
-    """Returns the two sides of a graph whose edges all run between two, and otherwise None.
+    """Returns the two node sets of a bipartite graph, or None for any other graph.
 
     In each component the lowest node is on the first side, or in a directed graph the senders are.
-    A node with no edge is on the side of the next one that has any. Those are guesses, so prefer a
+    An isolated node is on the side of the next node that has edges. Those are guesses, so prefer a
     data set's own `sides`.
     """
     count = count_nodes(graph)
@@ -191,7 +192,7 @@ def as_side(nodes: Sequence[int] | np.ndarray) -> Sequence[int]:
 
 
 def _color_in_two(matrix: scipy.sparse.csr_array) -> np.ndarray | None:
-    """Returns a mask of the nodes that holds one end of each edge of a symmetric adjacency matrix.
+    """Returns a node mask that holds one endpoint of each edge of a symmetric adjacency matrix.
 
     It returns None if there is no such mask, or if the graph has so few cycles that it is chance.
     """

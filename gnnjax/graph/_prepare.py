@@ -30,18 +30,26 @@ class Prepared(jraph.GraphsTuple):
 def prepare(
     graph: jraph.GraphsTuple, *, num_senders: int | None = None, num_receivers: int | None = None
 ) -> jraph.GraphsTuple:
-    """Lays the edges out once, on the host, so that the primitives add by gathering.
+    """Sorts a graph's edges by endpoint once, which makes message passing faster and deterministic.
 
-    A CPU then need not sort them in each call, and an accelerator runs no scatter, so it gives the
-    same bits on each run. The result is a
-    `GraphsTuple` with the same fields and edge order, and gives the same outputs to rounding.
-    `_replace` keeps the layout, unless it replaces the senders or the receivers. Graphs with the
-    same numbers of nodes and edges share a compiled program.
+    The sorted layout is stored beside the edge list. A CPU then no longer sorts the edges in every
+    call. An accelerator replaces its scatters by gathers, so its results are bitwise identical from
+    run to run. Preparing is optional, and changes outputs only by rounding. Call it outside
+    `jax.jit`.
+
+    `graph._replace(...)` keeps the layout unless it replaces the senders or the receivers, and
+    `jraph.batch` drops it. Prepared graphs with the same numbers of nodes and edges share one
+    compiled program.
 
     Args:
-        graph: One graph, a batch or a padded one. Sparse features get a layout too.
-        num_senders: For a bipartite graph, the rows of the senders' tables.
-        num_receivers: For a bipartite graph, the number of receivers.
+        graph: A single graph, a batch of graphs or a padded graph. Sparse features are prepared
+            too.
+        num_senders: For a bipartite graph, the number of source nodes.
+        num_receivers: For a bipartite graph, the number of target nodes.
+
+    Returns:
+        A `jraph.GraphsTuple` with the same fields and the same edge order, which also carries the
+        layout.
 
     Examples:
         >>> graph = gnnjax.graph.prepare(gnnjax.make_graph([[1.0], [3.0]], [0, 1], [1, 1]))

@@ -1,4 +1,4 @@
-"""The senders of one device's share of a graph, as inside `parallel.Partition.map`."""
+"""The senders of one device's shard of a graph, as inside `parallel.Partition.map`."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 
 ADVICE = (
-    "on a mesh most senders lie on other devices, so graph.senders cannot be read or indexed by; "
-    "take their rows with ops.gather(graph, table), or use ops.aggregate or ops.attend"
+    "on a mesh most senders are on other devices, so graph.senders cannot be read or used as an "
+    "index; look up their features with ops.gather(graph, table), or use ops.aggregate or "
+    "ops.attend"
 )
 
 
 class Share(NamedTuple):
-    """A device holds `nodes` rows and their incoming edges, which fall into equal rounds.
+    """One device's shard: `nodes` nodes and their incoming edges, which fall into equal rounds.
 
     In each round it offers some of its rows, as many to every device, and gets as many. That
     round's senders index its own rows followed by those.
@@ -28,7 +29,7 @@ class Share(NamedTuple):
 class RemoteSenders:
     """Stands in for `graph.senders`. It is no array, so that nothing can index a table by it.
 
-    It has a shape, and it can be compared with the receivers to find the loops.
+    It has a shape, and it can be compared with the receivers to find the self-loops.
     """
 
     _indices: Any

@@ -15,16 +15,19 @@ from gnnjax.graph._layout import checksum
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class SparseFeatures:
-    """An [N, F] array of node features, most of them zero. `sparsify` makes one.
+    """A sparse matrix of node features `[N, F]`, which stores only the non-zero entries.
 
-    Rows are given by their lengths and not by offsets, so that `jraph.batch` and
-    `jraph.pad_with_graphs`, which only concatenate, stay right. `jraph.unbatch` does not apply.
+    `sparsify` makes one, and so does `make_graph` from a SciPy sparse matrix. The models and
+    `ops.project` accept it in place of a dense array.
+
+    The format is CSR with row lengths instead of row offsets, so `jraph.batch` and
+    `jraph.pad_with_graphs` work on it. `jraph.unbatch` does not.
 
     Attributes:
-        values: The stored entries, row after row. Zeros may follow the last row, as padding.
-        columns: The column of each.
-        counts: [N], the number of entries in each row.
-        width: F.
+        values: The stored entries, row after row. Zeros may follow the last row as padding.
+        columns: The column index of each stored entry.
+        counts: The number of stored entries in each row, `[N]`.
+        width: The number of columns, `F`.
     """
 
     values: Tensor
@@ -37,20 +40,22 @@ class SparseFeatures:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The shape `(N, F)` of the equivalent dense array."""
         return self.counts.shape[-1], self.width
 
     @property
     def dtype(self) -> np.dtype:
+        """The dtype of the values."""
         return self.values.dtype
 
     def astype(self, dtype: Any) -> "SparseFeatures":
-        """The same entries, with their values in `dtype`."""
+        """Returns the same features with their values cast to `dtype`."""
         return dataclasses.replace(self, values=self.values.astype(dtype))._with_layout(
             self._layout
         )
 
     def rows(self) -> jax.Array:
-        """The row of each stored entry."""
+        """Returns the row index of each stored entry."""
         nodes = jnp.arange(self.shape[0], dtype=jnp.int32)
         return jnp.repeat(nodes, self.counts, total_repeat_length=len(self.values))
 

@@ -1,4 +1,4 @@
-"""Features that say where a node lies, made on the host for a graph that has few or none."""
+"""Positional and structural encodings, computed on the host."""
 
 import jraph
 import numpy as np
@@ -14,17 +14,26 @@ _MOST_PROBES = 256
 def eigenvectors(
     graph: jraph.GraphsTuple, count: int, *, regularization: float = 0.0
 ) -> np.ndarray:
-    """The leading eigenvectors [N, count] of D^-1/2 A D^-1/2, the largest eigenvalue's first.
+    """Computes Laplacian positional encodings: the top eigenvectors of the normalised adjacency.
 
-    A is 1 where an edge runs either way, and has no loops. Each vector has length 1, and its sign
-    is arbitrary, so they belong to this graph alone. Beyond the N that there are come zeros.
-    A repeated eigenvalue gets a vector for each copy, and every call gives the same vectors.
+    The matrix is `D^-1/2 A D^-1/2`, where `A` is 1 for two different nodes with an edge in either
+    direction. Its leading eigenvectors are those of the normalised Laplacian with the smallest
+    eigenvalues, including the trivial first one. Their signs are arbitrary, so they cannot be
+    compared between graphs. A repeated eigenvalue gets as many vectors as its multiplicity, and
+    every call returns the same vectors.
 
     Args:
-        graph: Its edges' weights are not used.
-        count: How many.
-        regularization: Added to each degree. The mean degree keeps small components and dangling
-            chains from taking all the vectors (Qin and Rohe, 2013).
+        graph: The graph. Edge weights, edge directions and self-loops are ignored.
+        count: The number of eigenvectors.
+        regularization: A number added to every degree. Setting it to the mean degree stops small
+            components and dangling chains from taking up all the vectors (Qin and Rohe, 2013).
+
+    Returns:
+        A float32 array `[N, count]` of unit-length columns, in order of decreasing eigenvalue. If
+        `count` exceeds `N`, the extra columns are zero.
+
+    Raises:
+        RuntimeError: The iterative solver, which is used for large components, did not converge.
 
     Examples:
         >>> path = gnnjax.make_graph(np.ones((3, 1)), [0, 1], [1, 2])
@@ -36,15 +45,18 @@ def eigenvectors(
 
 
 def return_probabilities(graph: jraph.GraphsTuple, steps: int) -> np.ndarray:
-    """[N, steps]: the chance that a random walk is back where it began after 2, 3, ... steps.
+    """Computes random-walk structural encodings: the chance that a walk is back at its start node.
 
-    They carry over between graphs, and tell rings of each size apart. The walk takes any edge
-    either way, and no loop. They are exact in a component of up to 256 nodes, and in a larger one
-    are estimated from 256 random probes, to about a tenth.
+    Unlike eigenvectors, these can be compared between graphs, and they distinguish cycles of
+    different lengths. They are exact in connected components of up to 256 nodes. In larger ones
+    they are estimated from 256 random probe vectors, with a relative error of about 10%.
 
     Args:
-        graph: One graph or a batch. Its edges' weights are not used.
-        steps: How many lengths of walk.
+        graph: A single graph or a batch. Edge weights, edge directions and self-loops are ignored.
+        steps: The number of walk lengths.
+
+    Returns:
+        A float32 array `[N, steps]`, whose columns are for walks of 2, 3, ..., `steps + 1` steps.
 
     Examples:
         >>> triangle = gnnjax.make_graph(np.ones((3, 1)), [0, 1, 2], [1, 2, 0])

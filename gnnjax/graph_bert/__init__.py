@@ -1,4 +1,13 @@
-"""Graph-Bert (Zhang et al., 2020): contexts on the host; the encoder and losses on the device."""
+"""The building blocks of Graph-Bert (Zhang et al., 2020, arXiv 2001.05140), as pure functions.
+
+Graph-Bert passes no messages. Each target node gets a *context*: the `K` nodes with the highest
+personalised PageRank, which the paper calls intimacy. A Transformer then encodes the target and its
+context as a sequence of `T = K + 1` tokens. In shapes, `B` is the number of target nodes.
+
+Compute the contexts once, on the host, with `context` or `context_from_lists`, and pass them to the
+model `gnnjax.nn.GraphBert`. The other functions are the steps of its encoder and its pre-training
+losses, for building your own variant.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Each target's subgraph without edges."""
+"""Each target node's context, which the paper calls a linkless subgraph."""
 
 import dataclasses
 import numbers
@@ -28,19 +28,23 @@ _TABLES = {
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Context:
-    """K + 1 slots for each target: itself, and then other nodes by falling intimacy.
+    """Graph-Bert's input sequences: for each of `B` target nodes, the nodes that it attends to.
 
-    `context` makes one, and `context_from_lists` one of nodes that you chose, in your order.
-    `context[rows]` keeps some of the targets.
+    Each row has `K + 1` slots, with the target in the first. `graph_bert.context` fills the others
+    in order of decreasing personalised PageRank, which the paper calls intimacy.
+    `context_from_lists` fills them with your own nodes. A context is a pytree, and `context[rows]`
+    selects some of its targets.
 
     Attributes:
-        node_ids: [B, K + 1]. A masked slot repeats the target.
-        roles: [B, K + 1], each node's Weisfeiler-Lehman role.
-        hops: [B, K + 1], the fewest edges from each node to the target, in the whole graph.
-        mask: [B, K + 1], false for the slots left over when too few nodes reach the target.
-        scores: [B, K + 1], the intimacy. Like `roles` and `hops`, it is 0 in a masked slot.
-        fingerprint: A hash of the graph's edges.
-        num_nodes: The graph's N.
+        node_ids: The node in each slot, `[B, K + 1]`. A masked slot repeats the target.
+        roles: Each node's Weisfeiler-Lehman colour, which the paper calls its role, `[B, K + 1]`.
+        hops: The length of the shortest path from each node to the target in the full graph,
+            `[B, K + 1]`.
+        mask: Booleans `[B, K + 1]`, False for the slots that stay empty because too few nodes can
+            reach the target. `roles`, `hops` and `scores` are 0 there.
+        scores: Each node's personalised PageRank score, `[B, K + 1]`.
+        fingerprint: A hash of the graph's edges, used to detect a context of another graph.
+        num_nodes: The number of nodes in the graph.
     """
 
     node_ids: Tensor
@@ -70,26 +74,46 @@ def context(
     tolerance: float | None = None,
     progress: bool = True,
 ) -> Context:
-    """Chooses for each target i the `size` other nodes j with the largest intimacy S(i, j).
+    """Computes each node's Graph-Bert context: the nodes with the highest personalised PageRank.
 
-    S = α (I − (1 − α) Ā)⁻¹, where A[i, j] is the weight of the edges j → i, so a context holds
-    nodes whose messages can reach the target. Scores that agree to 9 digits tie, and the lower
-    node comes first. It runs on the host, in a thread for each core.
+    The paper calls this score intimacy. Target `i` gets the `size` other nodes `j` with the largest
+    `S[i, j]`:
+
+    ```text
+    S = α (I − (1 − α) Ā)⁻¹
+    ```
+
+    `Ā` is the normalised adjacency matrix, and `A[i, j]` is the total weight of the edges from `j`
+    to `i`. So a context holds only nodes that have a path to the target. Scores that agree to 9
+    digits count as tied, and the lower node index wins. The function runs on the host, on all
+    cores; call it once, outside `jax.jit`.
 
     Args:
-        graph: Any graph, also batched or padded. `graph.edges`, if any, are weights of 0 or more.
-        size: K, the number of nodes in a context besides its target.
-        normalization: Ā: "column" is the paper's A D⁻¹; "symmetric" is the authors' D^-½ A D^-½.
-        targets: The nodes to find contexts for; by default all. A `sample.ContextSampler`
-            trains and predicts on only those.
-        teleport: α, in (0, 1]: a walk's chance to restart. More favours nearer nodes.
-        rounds: Of Weisfeiler-Lehman colouring. After one a role is the number of other nodes that
-            send to the node; after more it is a 31-bit hash, which means the same in any graph.
-        method: "exact" inverts each connected component, of 10,000 nodes at most. "push" searches
-            near each target. "auto" inverts components of up to 1,000 nodes and pushes in others.
-        tolerance: Pushing ends when no residual exceeds this share of the K-th score. By default
-            0.15 for "column", where it bounds each score's error, and 0.05 for "symmetric".
-        progress: Show a bar on standard error, if it takes more than a second.
+        graph: A single graph, a batch or a padded graph. `graph.edges`, if present, holds
+            non-negative edge weights.
+        size: `K`, the number of nodes in each context, not counting the target.
+        normalization: `"column"` for the paper's `Ā = A D⁻¹`, or `"symmetric"` for
+            `Ā = D^-½ A D^-½` as in the authors' code.
+        targets: The indices of the nodes to compute contexts for. The default is all nodes. To
+            train or predict with only some, use a `sample.ContextSampler`.
+        teleport: The restart probability `α`, in `(0, 1]`. Higher values favour closer nodes.
+        rounds: The number of rounds of Weisfeiler-Lehman colouring. After one round, a node's role
+            is its number of distinct in-neighbours. After more, it is a 31-bit hash that means the
+            same in every graph.
+        method: `"exact"` inverts a dense matrix for each connected component, of at most 10,000
+            nodes. `"push"` approximates the scores by local push around each target. `"auto"` is
+            exact for components of up to 1,000 nodes, and uses push for larger ones.
+        tolerance: Push stops when no residual exceeds this fraction of the `K`-th score. The
+            default is 0.15 for `"column"`, where it bounds each score's error, and 0.05 for
+            `"symmetric"`.
+        progress: Whether to show a progress bar on standard error if it takes over a second.
+
+    Returns:
+        A `Context` of NumPy arrays `[B, size + 1]`, with one row for each target.
+
+    Raises:
+        ValueError: The graph is invalid, an edge weight is negative, or a component is too large
+            for `method="exact"`.
 
     Examples:
         >>> path = gnnjax.make_graph(np.ones((4, 1)), [0, 1], [1, 2], undirected=True)
@@ -113,7 +137,7 @@ def context(
     roles, fingerprint = _structure.roles(matrix, rounds), _structure.fingerprint(graph)
     matrix = _structure.normalized(matrix, normalization)
 
-    from gnnjax.graph_bert._intimacy import Search  # here, since Numba is slow to import
+    from gnnjax.graph_bert._pagerank import Search  # here, since Numba is slow to import
 
     search = Search(matrix, targets, size, float(teleport), float(tolerance))
     search.run(method, progress)
@@ -124,7 +148,7 @@ def context(
 
 
 def check_context(graph: jraph.GraphsTuple, context: Any) -> None:
-    """Refuses a context that is malformed, or is of another graph.
+    """Raises for a context that is malformed, or is of another graph.
 
     Under `jit` it can check only the shapes and the number of nodes. Outside, it also checks the
     tables' values and compares the edges.
@@ -142,28 +166,31 @@ def check_context(graph: jraph.GraphsTuple, context: Any) -> None:
         check_array(f"context.{name}", getattr(context, name), kind, B=num_rows, slots=num_slots)
     if context.num_nodes != count_nodes(graph):
         raise ValueError(
-            f"the context was made for another graph: one of {context.num_nodes} nodes, "
-            f"and this has {count_nodes(graph)}"
+            f"the context was made for another graph: that one had {context.num_nodes} nodes, and "
+            f"this one has {count_nodes(graph)}; compute a context for this graph"
         )
     _check_values(context)
     if is_traced((graph.senders, graph.receivers, context.fingerprint)):
         return
     if np.asarray(context.fingerprint) != _structure.fingerprint(graph):
-        raise ValueError("the context was made for another graph: their edges differ")
+        raise ValueError(
+            "the context was made for another graph: their edges differ; compute a context for "
+            "this graph"
+        )
 
 
 def check_whole(graph: jraph.GraphsTuple, context: Any) -> None:
-    """Refuses what `check_context` does, and a context whose row i is not that of node i."""
+    """Raises as `check_context` does, and also for a context whose row i is not that of node i."""
     check_context(graph, context)
     if not np.array_equal(context.node_ids[:, 0], np.arange(context.num_nodes)):
         raise ValueError(
-            "the context must have a row for every node, in order: make it without targets, or "
-            "give it to a sample.ContextSampler"
+            "the context must have a row for every node, in order; compute it without targets=, or "
+            "pass it to a sample.ContextSampler"
         )
 
 
 def _check_values(context: Context) -> None:
-    """Refuses a node out of range, and a role, a hop or a score that is negative or not finite.
+    """Raises for a node out of range, or a role, hop or score that is negative or not finite.
 
     A table that is traced is skipped. Samplers read the nodes of masked slots, so those count too.
     """

@@ -25,13 +25,18 @@ RESIDUALS = ("none", "raw", "graph_raw")
 
 
 def position_embedding(positions: Integer[Tensor, " *B"], width: int) -> Float[Array, "*B D"]:
-    """sin(p / 10000^(l / D)) at each even entry l, and cos of the same at each odd one.
+    """Computes Graph-Bert's sinusoidal embedding of integer positions.
 
-    It is accurate for every position from 0 to 2³¹, which a float32 product would not be.
+    Entry `l` of the embedding of `p` is `sin(p / 10000^(l / width))` for even `l`, and the cosine
+    of the same expression for odd `l`. It is accurate for all positions from 0 to 2³¹, which
+    matters for hashed roles.
 
     Args:
-        positions: p: roles, slots or hops, in any shape.
-        width: D, the length of the axis that is added.
+        positions: Non-negative integers of any shape, such as roles, slot indices or hop distances.
+        width: The width of the embedding.
+
+    Returns:
+        A float32 array `[*positions.shape, width]`.
 
     Examples:
         >>> print(gnnjax.graph_bert.position_embedding(np.array([0]), 4))
@@ -60,19 +65,22 @@ def attention(
     key: jax.Array | None = None,
     dropout: Scalar = 0.0,
 ) -> Float[Array, "B H T T"]:
-    """The weights with which `self_attention` mixes the values, given the same arguments.
-
-    Entry [b, h, i, j] is how much slot i attends to slot j. Without dropout a row sums to 1. The
-    rows and the columns of masked slots are zero.
+    """Returns the attention weights that `self_attention` applies for the same arguments and key.
 
     Args:
-        tokens: The T tokens of each of B subgraphs.
-        mask: False for the slots that are padding.
-        kernel: Maps a token to its query, its key and its value, in that order.
-        bias: Added to the queries, the keys and the values.
-        score_bias: Added to the scores, as in `self_attention`.
-        key: Decides the dropout mask. None means no dropout.
-        dropout: The share of the weights to drop.
+        tokens: `B` sequences of `T` tokens, `[B, T, F]`.
+        mask: Booleans `[B, T]`, False for padding slots.
+        kernel: The projection `[F, 3, H, D]` to queries, keys and values, in that order, for `H`
+            heads of width `D`.
+        bias: An optional bias `[3, H, D]` for the queries, keys and values.
+        score_bias: An optional bias `[B, H, T, T]` on the scores, as in `self_attention`.
+        key: The random key for dropout. None turns dropout off.
+        dropout: The dropout rate on the attention weights, after the softmax.
+
+    Returns:
+        An array `[B, H, T, T]`, whose entry `[b, h, i, j]` is the weight of slot `i` on slot `j`.
+        Without dropout each row sums to 1, except that the rows and columns of masked slots are
+        zero.
 
     Examples:
         >>> tokens, mask = np.ones((1, 3, 1)), np.array([[True, True, False]])
@@ -95,17 +103,25 @@ def self_attention(
     key: jax.Array | None = None,
     dropout: Scalar = 0.0,
 ) -> Float[Array, "B T H D"]:
-    """softmax(Q Kᵀ / √D + score_bias) V within each subgraph, for each head.
+    """Applies multi-head self-attention within each context.
+
+    Each head computes `softmax(Q Kᵀ / √D + score_bias) V`.
 
     Args:
-        tokens: The T tokens of each of B subgraphs. A token attends only within its own.
-        mask: False for the slots that are padding. They are never read, and come back as zeros.
-        kernel: Maps a token to its query, its key and its value, in that order.
-        bias: Added to the queries, the keys and the values.
-        score_bias: [B, H, T, T], of which any axis may be 1. Entry [b, h, i, j] is added to the
-            score of slot i for slot j. -inf forbids that pair, and a slot with none left gives 0.
-        key: Decides the dropout mask. None means no dropout.
-        dropout: The share of the attention weights to drop, after the softmax.
+        tokens: `B` sequences of `T` tokens, `[B, T, F]`. A token attends only within its own
+            sequence.
+        mask: Booleans `[B, T]`, False for padding slots, which are ignored.
+        kernel: The projection `[F, 3, H, D]` to queries, keys and values, in that order, for `H`
+            heads of width `D`.
+        bias: An optional bias `[3, H, D]` for the queries, keys and values.
+        score_bias: An optional bias `[B, H, T, T]`, in which any axis may have size 1. Entry
+            `[b, h, i, j]` is added to the score of slot `i` for slot `j`. A value of `-inf` forbids
+            that pair, and a slot whose pairs are all forbidden gets 0.
+        key: The random key for dropout. None turns dropout off.
+        dropout: The dropout rate on the attention weights, after the softmax.
+
+    Returns:
+        An array `[B, T, H, D]`, with zeros in the masked slots. There is no output projection.
 
     Examples:
         >>> tokens, mask = np.array([[[1.0], [3.0], [9.0]]]), np.array([[True, True, False]])
@@ -123,14 +139,17 @@ def self_attention(
 def residual(
     graph: jraph.GraphsTuple, kernel: Float[Tensor, "F D"], *, kind: str = "graph_raw"
 ) -> Float[Array, "N D"]:
-    """Each node's graph residual: zeros ("none"), X W ("raw") or Â X W ("graph_raw").
-
-    Â = D̃^-½ (A + I) D̃^-½, as in `ops.gcn_weights`.
+    """Computes the graph residual term that Graph-Bert adds after each layer, for every node.
 
     Args:
-        graph: Its nodes are X, dense or sparse. `graph.edges`, if any, are the weights in A.
-        kernel: W, which maps the features to the tokens' width.
-        kind: "none", "raw" or "graph_raw".
+        graph: A graph with node features `X` of shape `[N, F]`, dense or sparse. `graph.edges`, if
+            present, holds edge weights.
+        kernel: The projection `W`, of shape `[F, D]`.
+        kind: `"graph_raw"` for `Â X W`, where `Â` is GCN's normalised adjacency matrix with
+            self-loops (see `ops.gcn_weights`); `"raw"` for `X W`; or `"none"` for zeros.
+
+    Returns:
+        An array `[N, D]`.
 
     Examples:
         >>> graph = gnnjax.make_graph([[2.0], [4.0]], [0], [1], undirected=True)
@@ -147,11 +166,14 @@ def residual(
 
 
 def fuse(tokens: Float[Tensor, "B T D"], mask: Bool[Tensor, "B T"]) -> Float[Array, "B D"]:
-    """z: the mean of the tokens in `mask`, or zeros if there are none.
+    """Averages the tokens of each context into one embedding for its target node.
 
     Args:
-        tokens: The T tokens of each of B subgraphs.
-        mask: False for the slots that are padding, which do not count.
+        tokens: `B` sequences of `T` tokens, `[B, T, D]`.
+        mask: Booleans `[B, T]`, False for padding slots, which are ignored.
+
+    Returns:
+        The embeddings `[B, D]`. A sequence that is all padding gets zeros.
 
     Examples:
         >>> tokens, mask = np.array([[[1.0], [3.0], [9.0]]]), np.array([[True, True, False]])
@@ -168,7 +190,7 @@ def fuse(tokens: Float[Tensor, "B T D"], mask: Bool[Tensor, "B T"]) -> Float[Arr
 def _project_heads(tokens: Tensor, mask: Tensor, kernel: Tensor, bias: Tensor | None) -> jax.Array:
     """Maps tokens to their queries, keys and values, [3, B, T, H, D], in float32 or wider.
 
-    It refuses arguments whose shapes do not fit. A masked token counts as zero.
+    It raises for arguments whose shapes do not fit. A masked token counts as zero.
     """
     _check_tokens(tokens, mask)
     count, slots, features = tokens.shape
@@ -190,7 +212,7 @@ def _softmax_scores(
 ) -> jax.Array:
     """Computes the attention weights [B, H, T, T]. The caller must discard masked slots' rows.
 
-    It refuses a `score_bias` that does not broadcast to that shape, axis by axis.
+    It raises for a `score_bias` that does not broadcast to that shape, axis by axis.
     """
     width = queries.shape[-1]
     scores = jnp.einsum("bqhd,bkhd->bhqk", queries, keys, precision="highest") / math.sqrt(width)
@@ -220,6 +242,6 @@ def _mask_pairs(mask: Tensor) -> Tensor:
 
 
 def _check_tokens(tokens: Tensor, mask: Tensor) -> None:
-    """Refuses tokens that are not floats [B, T, D], or a mask that is not booleans [B, T]."""
+    """Raises unless the tokens are floats [B, T, D] and the mask is booleans [B, T]."""
     check_array("tokens", tokens, "floating-point", B=None, T=None, D=None)
     check_array("mask", mask, "boolean", B=tokens.shape[0], T=tokens.shape[1])

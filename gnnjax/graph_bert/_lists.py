@@ -18,20 +18,29 @@ _UNREACHABLE_HOPS = 99  # the last row of the learned table of hops
 def context_from_lists(
     graph: jraph.GraphsTuple, lists: Any, *, size: int | None = None, rounds: int = 1
 ) -> Context:
-    """Makes a context of your own lists of nodes, such as random walks. It runs on the host.
+    """Builds a Graph-Bert context from your own lists of nodes, such as random walks.
 
-    Roles and hops are measured in the graph as `context` measures them, and a node that cannot
-    reach its target gets 99 hops. A node's score is its share of the list's entries, and stands
-    in the first slot that holds it. For other values, use `dataclasses.replace` on the result.
+    Roles and hop distances are measured in the graph, as in `context`. A node with no path to its
+    target gets 99 hops. A node's score is the fraction of the list's entries that are this node,
+    and is stored in the first slot that holds it. To set other values, use `dataclasses.replace` on
+    the result. Call it outside `jax.jit`.
 
     Args:
-        graph: Any graph, also batched or padded. `graph.edges`, if any, are weights of 0 or more.
-        lists: For each target, that node and then those that it attends to, which may repeat: an
-            integer array, or lists of any lengths. `fit` needs list i to be that of node i, and
-            a `sample.ContextSampler` takes any targets.
-        size: K, the number of slots besides the target's; by default what the longest list needs.
-            The slots that a list leaves over are masked.
-        rounds: Of Weisfeiler-Lehman colouring, as in `context`.
+        graph: A single graph, a batch or a padded graph. `graph.edges`, if present, holds
+            non-negative edge weights.
+        lists: One list of node indices for each target: the target itself, followed by the nodes
+            that it attends to, which may repeat. It may be an integer array or lists of different
+            lengths. `train.fit` needs list `i` to belong to node `i`, unless you use a
+            `sample.ContextSampler`.
+        size: `K`, the number of slots after the target's. The default fits the longest list. Unused
+            slots are masked.
+        rounds: The number of rounds of Weisfeiler-Lehman colouring, as in `context`.
+
+    Returns:
+        A `Context` of NumPy arrays `[B, size + 1]`, with one row for each list.
+
+    Raises:
+        ValueError: A list is empty, does not fit in `size`, or holds a node that is out of range.
 
     Examples:
         >>> path = gnnjax.make_graph(np.ones((3, 1)), [0, 1], [1, 2], undirected=True)
@@ -45,7 +54,7 @@ def context_from_lists(
     node_ids, mask = _pad_lists(_read_lists(lists, num_nodes), size)
     matrix = _structure.adjacency(graph)
 
-    from gnnjax.graph_bert._intimacy import count_hops  # here, since Numba is slow to import
+    from gnnjax.graph_bert._pagerank import count_hops  # here, since Numba is slow to import
 
     hops = count_hops(matrix, node_ids)
     hops[hops < 0] = _UNREACHABLE_HOPS
@@ -54,14 +63,14 @@ def context_from_lists(
         roles=_structure.roles(matrix, rounds)[node_ids] * mask,
         hops=hops,
         mask=mask,
-        scores=_share_visits(node_ids, mask, num_nodes),
+        scores=_compute_visit_fractions(node_ids, mask, num_nodes),
         fingerprint=_structure.fingerprint(graph),
         num_nodes=num_nodes,
     )
 
 
 def _read_lists(lists: Any, num_nodes: int) -> list[np.ndarray]:
-    """Converts the lists to arrays, and refuses no lists, an empty one, or an unknown node."""
+    """Converts the lists to arrays, and raises for no lists, an empty one, or an unknown node."""
     if hasattr(lists, "__array__"):
         lists = np.asarray(lists)  # at once, since a device's array is slow to take apart
     if not isinstance(lists, Iterable) or getattr(lists, "ndim", 1) == 0:
@@ -78,7 +87,7 @@ def _read_lists(lists: Any, num_nodes: int) -> list[np.ndarray]:
 def _pad_lists(rows: list[np.ndarray], size: int | None) -> tuple[np.ndarray, np.ndarray]:
     """Returns the lists as node ids [B, size + 1], padded with their targets, and their mask.
 
-    With `size=None` the longest list fills its row. A list that does not fit is refused.
+    With `size=None` the longest list fills its row. A list that does not fit raises ValueError.
     """
     lengths = np.array([len(row) for row in rows])
     needed = int(lengths.max()) - 1
@@ -97,8 +106,8 @@ def _pad_lists(rows: list[np.ndarray], size: int | None) -> tuple[np.ndarray, np
     return node_ids, mask
 
 
-def _share_visits(node_ids: np.ndarray, mask: np.ndarray, num_nodes: int) -> np.ndarray:
-    """Computes each node's share of its row's real slots, in its first slot there and 0 in others.
+def _compute_visit_fractions(node_ids: np.ndarray, mask: np.ndarray, num_nodes: int) -> np.ndarray:
+    """Computes the fraction of a row's real slots that each node fills, stored in its first slot.
 
     Structure recovery takes the scores as a matrix's entries, so a pair must count only once.
     """

@@ -25,13 +25,17 @@ def reconstruction_loss(
     squared: bool = False,
     node_mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
-    """The mean over nodes of ‖x − x̂‖₂, or with `squared` the authors' mean squared error.
+    """Computes the loss of Graph-Bert's pre-training task of reconstructing node features.
 
     Args:
-        features: x, dense.
-        reconstruction: x̂, what a decoder made of each node's z.
-        squared: Average the squared errors of all entries, in place of the rows' norms.
-        node_mask: False for the nodes to leave out of the mean.
+        features: The true node features `x`, as a dense array `[N, F]`.
+        reconstruction: The features `x̂` that a decoder predicted from the embeddings, `[N, F]`.
+        squared: If False, the loss is the paper's: the mean over nodes of `‖x − x̂‖₂`. If True, it
+            is the mean squared error over all entries, as in the authors' code.
+        node_mask: Booleans `[N]`, False for the nodes to leave out of the mean.
+
+    Returns:
+        A scalar.
 
     Examples:
         >>> print(gnnjax.graph_bert.reconstruction_loss(np.array([[3.0, 4.0]]), np.zeros((1, 2))))
@@ -48,14 +52,19 @@ def reconstruction_loss(
 
 
 def recovery_target(graph: jraph.GraphsTuple, context: Context | None = None) -> jraph.GraphsTuple:
-    """The matrix T that structure recovery fits, as a graph with T[receiver, sender] on its edges.
+    """Builds the sparse matrix `T` that Graph-Bert's structure recovery task learns to reproduce.
 
-    With a context, T is the paper's S, cut to the entries that the context holds. Without one, it
-    is the authors' Â. It runs on the host.
+    Pass the result to `recovery_loss`. Call it outside `jax.jit`.
 
     Args:
-        graph: Gives Â, with `graph.edges`, if any, as the weights in A.
-        context: That of all the graph's nodes, whose scores then are T.
+        graph: The graph. `graph.edges`, if present, holds edge weights.
+        context: A context with a row for every node, in order. If given, `T` is the paper's target:
+            the personalised PageRank matrix, which the paper calls intimacy, restricted to the
+            entries in the context. If None, `T` is GCN's normalised adjacency matrix with
+            self-loops, as in the authors' code.
+
+    Returns:
+        A graph with an edge for each stored entry, whose weight is `T[receiver, sender]`.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((2, 1)), [0], [1], undirected=True)
@@ -81,12 +90,20 @@ def recovery_loss(
     *,
     node_mask: Bool[Tensor, " N"] | None = None,
 ) -> Float[Array, ""]:
-    """‖T − Ŝ‖² / N², where Ŝ(i, j) is the cosine of z_i and z_j, in time linear in T's entries.
+    """Computes the loss of Graph-Bert's pre-training task of recovering the graph's structure.
+
+    The loss is `‖T − Ŝ‖² / N²`, where `Ŝ[i, j]` is the cosine similarity of the embeddings of nodes
+    `i` and `j`. No `[N, N]` matrix is built, so the time is linear in the number of nodes and of
+    stored entries of `T`.
 
     Args:
-        target: From `recovery_target`, or any graph with weights [E] and no repeated edge.
-        z: An embedding of each node. A zero row has cosine 0 with every row.
-        node_mask: False for the rows and columns to leave out.
+        target: The matrix `T` from `recovery_target`, or any graph with edge weights `[E]` and no
+            duplicate edges.
+        z: The node embeddings `[N, D]`. A zero embedding has similarity 0 with every node.
+        node_mask: Booleans `[N]`, False for the nodes whose rows and columns are left out.
+
+    Returns:
+        A scalar.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((2, 1)), [0], [1], undirected=True)

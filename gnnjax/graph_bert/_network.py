@@ -53,12 +53,12 @@ KeySource = Callable[[Scalar], jax.Array | None]
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Encoding:
-    """What `GraphBert` gives for each row of the context.
+    """The output of `GraphBert`, for each of the context's `B` target nodes.
 
     Attributes:
-        z: [B, D], the mean of the tokens.
-        tokens: [B, K + 1, D], with zeros in the masked slots.
-        logits: [B, num_classes], or None without `num_classes`.
+        z: The node embeddings `[B, width]`, each the mean of its context's tokens.
+        tokens: The last layer's tokens `[B, K + 1, width]`, with zeros in the masked slots.
+        logits: The logits `[B, num_classes]`, or None if the model has no `num_classes`.
     """
 
     z: jax.Array
@@ -68,7 +68,7 @@ class Encoding:
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class EncoderSettings(layers.Precision):
-    """These settings shape the encoder, which transfers: it knows neither features nor classes."""
+    """The hyperparameters of the encoder, which depends on neither the features nor the classes."""
 
     width: int = 32
     depth: int = 2
@@ -94,36 +94,52 @@ class GraphBertSettings(EncoderSettings):
 
 
 class GraphBert(GraphBertSettings, Shell):
-    """Embeds each target's context, applies self-attention, and averages the tokens.
+    """Graph-Bert (Zhang et al., 2020), a Transformer over each node's context, as a Linen module.
 
-    Call it as `model(graph, context)`; it returns an `Encoding`. The defaults are the authors'
-    architecture. The paper's has `layer="paper"`, `positions="sinusoid"` and
-    `logit_residual=False`. For mini-batches see `sample.ContextSampler`.
+    A node's context is the node itself and its `K` nearest nodes by personalised PageRank, which
+    the paper calls intimacy. Compute the contexts once with `graph_bert.context`. The model embeds
+    each context as a sequence of tokens, applies self-attention, and averages the tokens into a
+    node embedding, which a linear layer classifies.
 
-    With `mutable="intermediates"`, `apply` also returns the weights [B, heads, K + 1, K + 1] of
-    layer i, as "attention" under "layer{i}": see `graph_bert.attention`.
+    Call it with a graph and a context. It returns an `Encoding`, not a graph: `.logits` is
+    `[B, num_classes]` and `.z` is `[B, width]`, for the context's `B` target nodes. Dropout is
+    applied only with `train=True`, and uses the `"dropout"` random stream. For mini-batches, see
+    `sample.ContextSampler`.
+
+    The defaults are the architecture of the authors' code. For the paper's, set `layer="paper"`,
+    `positions="sinusoid"` and `logit_residual=False`. With `mutable="intermediates"`, `apply` also
+    returns the attention weights `[B, heads, K + 1, K + 1]` of layer `i`, as `"attention"` under
+    `"layer{i}"`.
 
     Attributes:
-        num_classes: The number of logits. With None there is no classifier.
-        residual: What each layer adds to a target's tokens: see `graph_bert.residual`.
-        logit_residual: Add a residual of the same kind to the logits.
-        embedder: Your own module from `graph.nodes` to [N, width], in place of a linear map.
-        input_dropout: The share of the features to drop before that linear map.
-        score_bias: Your own module or function from the context to [B, heads, K + 1, K + 1], which
-            every layer adds to its attention scores: see `graph_bert.self_attention`.
-        width: D, the width of a token and of z.
-        depth: The number of layers.
-        heads: The number of attention heads, each of width `width / heads`.
-        feed_forward: The hidden width of a "bert" layer.
-        layer: "bert" is a post-norm BERT layer, after a LayerNorm of the input. "paper" is
+        num_classes: The number of outputs for each node. With None there is no classifier, as in
+            pre-training.
+        width: The width of the tokens and of the node embeddings.
+        depth: The number of Transformer layers.
+        heads: The number of attention heads, which must divide `width`.
+        feed_forward: The hidden width of the feed-forward block in a `"bert"` layer.
+        layer: `"bert"` for post-norm BERT layers, after a layer norm of the input; or `"paper"` for
             self-attention alone.
-        positions: How roles, slots and hops are embedded: "sinusoid", or "learned" tables of 100
-            rows, beyond which a position gets its sinusoid times a learned gain.
-        embeddings: Which of "features", "role", "slot" and "hop" are added up.
-        dropout: The share of entries to drop, of the input tokens and within "bert" layers.
-        attention_dropout: The share of the attention weights to drop, after the softmax.
-        dtype: The features are cast to it, and the activations have it. By default, their own.
-        param_dtype: The dtype in which the parameters are made and kept.
+        embeddings: The embeddings that are summed to make a token: any of `"features"`, `"role"`
+            (the Weisfeiler-Lehman colour), `"slot"` (the rank in the context) and `"hop"` (the
+            distance to the target).
+        positions: How roles, slots and hops are embedded: `"sinusoid"`, or `"learned"` for tables
+            of 100 entries. A position beyond a table gets its sinusoid times a learned gain.
+        residual: The term that is added to a target's tokens after each layer. `"raw"` is a
+            projection of the target's features, `"graph_raw"` is the same after one GCN
+            propagation, and `"none"` adds nothing. See `graph_bert.residual`.
+        logit_residual: Whether to add a residual of the same kind to the logits.
+        embedder: An optional module or function from `graph.nodes` to `[N, width]`, which replaces
+            the linear embedding of the features.
+        score_bias: An optional module or function from the context to `[B, heads, K + 1, K + 1]`,
+            which every layer adds to its attention scores. See `graph_bert.self_attention`.
+        input_dropout: The dropout rate on the features, before their linear embedding.
+        dropout: The dropout rate on the input tokens and on the sublayers' outputs in `"bert"`
+            layers.
+        attention_dropout: The dropout rate on the attention weights, after the softmax.
+        dtype: The dtype of the activations and the output. The features are cast to it. None keeps
+            the features' dtype.
+        param_dtype: The dtype of the parameters.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
@@ -143,15 +159,26 @@ class GraphBert(GraphBertSettings, Shell):
         smoothed: Tensor | None = None,
         node_mask: Tensor | None = None,
     ) -> Encoding:
-        """Encodes the context's targets.
+        """Computes the embeddings and logits of the context's target nodes.
 
         Args:
-            graph: Its nodes are the features, dense or sparse.
-            context: From `graph_bert.context` or `context_from_lists`, or some of its rows.
-            train: Turns dropout on, which needs a "dropout" key.
-            smoothed: [B, F], the targets' rows of Â X, so that the graph's edges are not needed.
-                `sample.ContextSampler` passes it.
-            node_mask: False for padding. It is for an `embedder` that names it.
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            context: The graph's context, from `graph_bert.context` or
+                `graph_bert.context_from_lists`. Pass `context[rows]` to compute only some nodes.
+            train: Whether to apply dropout. If any dropout rate is above 0, `train=True` needs the
+                `"dropout"` random stream: `apply(..., train=True, rngs={"dropout": key})`.
+            smoothed: The targets' features `[B, F]` after one GCN propagation, `Â X`. If given, the
+                `"graph_raw"` residual uses them and needs no edges. `sample.ContextSampler`
+                supplies them.
+            node_mask: Booleans `[N]`, False for padding nodes. It is only passed on to an
+                `embedder` module that has an argument of this name.
+
+        Returns:
+            An `Encoding`, with one row for each row of the context.
+
+        Raises:
+            ValueError: The context is malformed, or was computed for another graph. Under
+                `jax.jit`, only its shapes and the number of nodes can be checked.
         """
         embeds_linearly = self.embedder is None and "features" in self.embeddings
         if embeds_linearly or self.residual != "none":
@@ -163,7 +190,7 @@ class GraphBert(GraphBertSettings, Shell):
         return self._run(apply_graph_bert, plan, train, graph, context, smoothed, node_mask)
 
     def training_hooks(self) -> Hooks:
-        """Tells training that a target needs only its context, and which parts are pre-trained."""
+        """Returns the `Hooks` that enable mini-batches of contexts and pre-training."""
         feature_parts = ["features", "embedder", "token_residual"]
         if self.score_bias is not None:
             # It is no part of `encoder_parts`, each of which must have parameters.
@@ -453,7 +480,7 @@ def _apply_encoder_layer(
 
 
 def _check_settings(settings: GraphBertSettings) -> None:
-    """Raises if one of Graph-Bert's settings is invalid."""
+    """Raises if one of Graph-Bert's hyperparameters is invalid."""
     layers.check_precision(settings)
     for name in ("width", "depth", "heads", "feed_forward"):
         check_count(name, getattr(settings, name))

@@ -37,7 +37,7 @@ def normalized(matrix: scipy.sparse.csr_array, normalization: str) -> scipy.spar
 
 
 def gcn_matrix(graph: jraph.GraphsTuple) -> scipy.sparse.csr_array:
-    """Â, with the entries of `ops.gcn_weights` and its loops."""
+    """Â, with the entries of `ops.gcn_weights` and its self-loops."""
     matrix = adjacency(graph)
     matrix = matrix + scipy.sparse.diags_array(1 - matrix.diagonal())
     scale = matrix.sum(axis=1) ** -0.5
@@ -63,7 +63,7 @@ def roles(matrix: scipy.sparse.csr_array, rounds: int) -> np.ndarray:
 
 
 def fingerprint(graph: jraph.GraphsTuple) -> np.ndarray:
-    """A hash of the edges' ends, whatever their order."""
+    """A hash of the edges' endpoints, whatever their order."""
     ends, total = ends_of(graph), np.zeros(1, np.uint64)
     for start in range(0, len(ends[0]), _BLOCK):
         senders, receivers = (each[start : start + _BLOCK].astype(np.uint64) for each in ends)

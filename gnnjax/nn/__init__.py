@@ -1,4 +1,17 @@
-"""Flax Linen modules, which own parameters and call the pure functions."""
+"""Graph neural networks and layers as Flax Linen modules.
+
+This is `gnnjax.nn`, not `flax.linen`, but its modules are ordinary Linen modules: use `init` and
+`apply`, or call them inside your own module. `gnnjax.nnx` has the networks and layers for Flax NNX.
+
+- Networks: `GAT`, `GraphBert` and `ACMP`, and the baselines `GCN`, `GIN` and `MLP`.
+- Layers for your own network: `GATLayer` and `ACMPLayer`.
+- Prediction heads: `GraphReadout` for graphs, `PairReadout` for link prediction, and `EdgeReadout`
+  for edge classification and regression.
+
+A network or layer takes a `jraph.GraphsTuple` and returns it with new `nodes`, except that
+`GraphBert` also takes a context and returns an `Encoding`. Dropout is off unless you pass
+`train=True` and `rngs={"dropout": key}` to `apply`.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""GCN, GIN and an MLP, which the others are measured against: one network, with three layers."""
+"""The baselines GCN, GIN and MLP, which are one network with three kinds of layer."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -45,20 +45,27 @@ class Call(NamedTuple):
 
 
 class GCN(BaselineSettings, Shell):
-    """Kipf and Welling's graph convolutional network (ICLR 2017). Each layer is Â X W + b.
+    """The graph convolutional network (Kipf and Welling, ICLR 2017), as a Flax Linen module.
 
-    It returns the graph with logits [N, num_classes] as its nodes. Â is that of `ops.gcn_weights`
-    with its loops, so `graph.edges`, if any, are weights.
+    Each layer computes `Â X W + b`, where `Â` is the symmetrically normalised adjacency matrix with
+    self-loops (see `ops.gcn_weights`). If `graph.edges` is present, it holds the edge weights.
+
+    Call it with a graph whose node features are `[N, F]`, dense or sparse. It returns the graph
+    with logits `[N, num_classes]` as its nodes. Dropout is applied only with `train=True`, and uses
+    the `"dropout"` random stream.
 
     Attributes:
-        num_classes: The number of logits.
-        hidden: The width of each hidden layer, so its length sets the depth.
-        activation: Follows each hidden layer: "elu", "relu", "gelu" or a function.
-        norm: Before each activation: "none", "layer", or "batch", which keeps "batch_stats".
-        input_dropout: The share of the features to drop.
-        dropout: The share of entries to drop after each activation.
-        dtype: The features are cast to it, and the output has it. By default, the features' own.
-        param_dtype: The dtype in which the parameters are made and kept.
+        num_classes: The number of outputs for each node.
+        hidden: The width of each hidden layer. The network has `len(hidden) + 1` layers.
+        activation: The activation after each hidden layer: `"elu"`, `"relu"`, `"gelu"` or a
+            function.
+        norm: The normalisation before each activation: `"none"`, `"layer"` or `"batch"`. Batch
+            normalisation keeps its statistics in the `"batch_stats"` collection.
+        input_dropout: The dropout rate on the input features.
+        dropout: The dropout rate after each activation.
+        dtype: The dtype of the activations and the output. The features are cast to it. None keeps
+            the features' dtype.
+        param_dtype: The dtype of the parameters.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
@@ -78,21 +85,61 @@ class GCN(BaselineSettings, Shell):
         layer: int | None = None,
         sampled_hops: Sequence[Hop] | None = None,
     ) -> jraph.GraphsTuple:
-        """`edge_mask` and `weighted_degrees` are as in `ops.gcn_weights`, the rest as in `GAT`."""
+        """Computes the logits of every node.
+
+        Args:
+            graph: A graph with node features `[N, F]`, dense or sparse, and optional edge weights.
+            train: Whether to apply dropout and update batch statistics. If any dropout rate is
+                above 0, `train=True` needs the `"dropout"` random stream:
+                `apply(..., train=True, rngs={"dropout": key})`. With `norm="batch"` it also needs
+                `mutable=["batch_stats"]`.
+            edge_mask: Booleans `[E]`, False for the edges to leave out; or floats `[E]` that
+                multiply the edge weights before normalisation.
+            node_mask: Booleans `[N]`, False for padding nodes, which batch normalisation then
+                ignores.
+            weighted_degrees: For a sampled subgraph, each node's weighted in-degree `[N]` in the
+                full graph, without self-loops. `train.fit` passes it automatically.
+            layer: If given, only the layer with this index (from 0) is applied, and `graph.nodes`
+                must be the previous layer's output. Layer-wise inference uses this.
+            sampled_hops: The `sampled_hops` of a `sample.Batch`. Each layer then computes only the
+                nodes that later layers need, so the output may cover only the batch's target nodes.
+
+        Returns:
+            The graph, with its nodes replaced by the logits `[N, num_classes]`.
+        """
         plan = plan_gcn(self, layers.count_features(graph), layer)
         call = Call(edge_mask, node_mask, weighted_degrees, layer, sampled_hops)
         return self._run(apply_baseline, plan, train, apply_gcn_layer, graph, call)
 
     def training_hooks(self) -> Hooks:
-        """Tells training that the network takes edge weights, and can predict layer by layer."""
+        """Returns the `Hooks` that declare support for edge weights and layer-wise inference."""
         return _make_hooks(self)
 
 
 class GIN(BaselineSettings, Shell):
-    """Xu et al.'s graph isomorphism network (ICLR 2019), with the settings of `GCN`.
+    """The graph isomorphism network (Xu et al., ICLR 2019), as a Flax Linen module.
 
-    Each layer is MLP((1 + ε) x_i + Σ_j w_ij x_j), with a learned ε and one hidden layer in the MLP.
-    The sum is over all of node i's incoming edges, and w is `graph.edges`, or 1 if that is None.
+    Each layer computes `MLP((1 + ε) x_i + Σ_j w_ij x_j)`, where `ε` is learned and the MLP has one
+    hidden layer. The sum runs over node `i`'s incoming edges, and `w` is `graph.edges`, or 1 if
+    that is None.
+
+    Call it with a graph whose node features are `[N, F]`, dense or sparse. It returns the graph
+    with logits `[N, num_classes]` as its nodes; for graph-level outputs, follow it with a
+    `GraphReadout`. Dropout is applied only with `train=True`, and uses the `"dropout"` random
+    stream.
+
+    Attributes:
+        num_classes: The number of outputs for each node.
+        hidden: The width of each hidden layer. The network has `len(hidden) + 1` layers.
+        activation: The activation after each hidden layer: `"elu"`, `"relu"`, `"gelu"` or a
+            function.
+        norm: The normalisation before each activation: `"none"`, `"layer"` or `"batch"`. Batch
+            normalisation keeps its statistics in the `"batch_stats"` collection.
+        input_dropout: The dropout rate on the input features.
+        dropout: The dropout rate after each activation.
+        dtype: The dtype of the activations and the output. The features are cast to it. None keeps
+            the features' dtype.
+        param_dtype: The dtype of the parameters.
     """
 
     def __call__(
@@ -105,21 +152,58 @@ class GIN(BaselineSettings, Shell):
         layer: int | None = None,
         sampled_hops: Sequence[Hop] | None = None,
     ) -> jraph.GraphsTuple:
-        """`edge_mask` is as in `ops.aggregate`, and the rest as in `GAT`."""
+        """Computes the logits of every node.
+
+        Args:
+            graph: A graph with node features `[N, F]`, dense or sparse, and optional edge weights.
+            train: Whether to apply dropout and update batch statistics. If any dropout rate is
+                above 0, `train=True` needs the `"dropout"` random stream:
+                `apply(..., train=True, rngs={"dropout": key})`. With `norm="batch"` it also needs
+                `mutable=["batch_stats"]`.
+            edge_mask: Booleans `[E]`, False for the edges to leave out; or floats `[E]` that
+                multiply the messages.
+            node_mask: Booleans `[N]`, False for padding nodes, which batch normalisation then
+                ignores.
+            layer: If given, only the layer with this index (from 0) is applied, and `graph.nodes`
+                must be the previous layer's output. Layer-wise inference uses this.
+            sampled_hops: The `sampled_hops` of a `sample.Batch`. Each layer then computes only the
+                nodes that later layers need, so the output may cover only the batch's target nodes.
+
+        Returns:
+            The graph, with its nodes replaced by the logits `[N, num_classes]`.
+        """
         plan = plan_gin(self, layers.count_features(graph), layer)
         call = Call(edge_mask, node_mask, None, layer, sampled_hops)
         return self._run(apply_baseline, plan, train, apply_gin_layer, graph, call)
 
     def training_hooks(self) -> Hooks:
-        """Tells training that the network takes edge weights, and can predict layer by layer."""
+        """Returns the `Hooks` that declare support for edge weights and layer-wise inference."""
         return _make_hooks(self)
 
 
 class MLP(BaselineSettings, Shell):
-    """A multilayer perceptron on each node's own features, with the settings of `GCN`.
+    """A multilayer perceptron that is applied to each node's features, as a Flax Linen module.
 
-    It reads no edge, so it shows what the features alone are worth. With `hidden=()` it is a linear
-    model. A recipe's views, such as `smoothing_hops`, give it the graph as further features.
+    It ignores the edges, so it is the baseline that shows how far the features alone go. With
+    `hidden=()` it is a linear model. A recipe can still give it information from the graph as extra
+    features, for example with `smoothing_hops`.
+
+    Call it with a graph whose node features are `[N, F]`, dense or sparse. It returns the graph
+    with logits `[N, num_classes]` as its nodes. Dropout is applied only with `train=True`, and uses
+    the `"dropout"` random stream.
+
+    Attributes:
+        num_classes: The number of outputs for each node.
+        hidden: The width of each hidden layer. The network has `len(hidden) + 1` layers.
+        activation: The activation after each hidden layer: `"elu"`, `"relu"`, `"gelu"` or a
+            function.
+        norm: The normalisation before each activation: `"none"`, `"layer"` or `"batch"`. Batch
+            normalisation keeps its statistics in the `"batch_stats"` collection.
+        input_dropout: The dropout rate on the input features.
+        dropout: The dropout rate after each activation.
+        dtype: The dtype of the activations and the output. The features are cast to it. None keeps
+            the features' dtype.
+        param_dtype: The dtype of the parameters.
     """
 
     def __call__(
@@ -129,13 +213,26 @@ class MLP(BaselineSettings, Shell):
         train: bool = False,
         node_mask: Bool[Tensor, " N"] | None = None,
     ) -> jraph.GraphsTuple:
-        """The arguments are as in `GAT`."""
+        """Computes the logits of every node.
+
+        Args:
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            train: Whether to apply dropout and update batch statistics. If any dropout rate is
+                above 0, `train=True` needs the `"dropout"` random stream:
+                `apply(..., train=True, rngs={"dropout": key})`. With `norm="batch"` it also needs
+                `mutable=["batch_stats"]`.
+            node_mask: Booleans `[N]`, False for padding nodes, which batch normalisation then
+                ignores.
+
+        Returns:
+            The graph, with its nodes replaced by the logits `[N, num_classes]`.
+        """
         plan = plan_gcn(self, layers.count_features(graph))  # the same kernels and biases
         call = Call(None, node_mask, None, None, None)
         return self._run(apply_baseline, plan, train, apply_linear_layer, graph, call)
 
     def training_hooks(self) -> Hooks:
-        """Tells training that the network reads no edges."""
+        """Returns the `Hooks` that tell `gnnjax.train` that the network ignores the edges."""
         rates = tuple(dropout_rates(self))
         return Hooks(reads_edges=False, encode_features=True, traced_settings=rates)
 

@@ -12,7 +12,7 @@ from gnnjax._networks.scope import Scope
 
 
 class Linear(Shell):
-    """Dropout, then `features @ kernel + bias`. It starts as PyTorch's does."""
+    """Applies dropout and then `features @ kernel + bias`, with PyTorch's kernel initialiser."""
 
     width: int
     dropout: Scalar = 0.0

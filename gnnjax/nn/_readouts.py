@@ -1,4 +1,4 @@
-"""Readouts turn a row for each node into a row for each graph, pair of nodes or edge."""
+"""Prediction heads, which map node embeddings to outputs for graphs, pairs of nodes or edges."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,14 +18,19 @@ _COSINE_GAIN = 4.0  # logits in [-4, 4]: a learned gain grows until the training
 
 
 class GraphReadout(nn.Module):
-    """Pools each graph's nodes [N, D], and maps the result to [G, num_outputs].
+    """A head for graph-level tasks, which pools each graph's node embeddings and applies an MLP.
+
+    Call it with a batch of `G` graphs whose nodes are embeddings `[N, D]`. It returns an array
+    `[G, num_outputs]`.
 
     Attributes:
-        num_outputs: With None, the pooled rows [G, D] are the result.
-        pool: "sum", "mean", "max", or "attention": a mean whose weights are a softmax, over the
-            graph, of a learned score of each node. An empty graph gets 0.
-        hidden: The widths of layers with a ReLU, between the pooling and the output.
-        dropout: On the last layer's input. It needs `train=True` and a "dropout" key.
+        num_outputs: The number of outputs for each graph. With None there is no MLP, and the pooled
+            embeddings `[G, D]` are returned.
+        pool: `"sum"`, `"mean"`, `"max"` or `"attention"`. The last is a weighted mean, whose
+            weights are a softmax over the graph of a learned score for each node. An empty graph
+            pools to 0.
+        hidden: The widths of the MLP's hidden layers, which use ReLU. It requires `num_outputs`.
+        dropout: The dropout rate before the output layer. It requires `num_outputs`.
 
     Examples:
         >>> graphs = jraph.batch([gnnjax.make_graph(x, [], []) for x in ([[1.0], [3.0]], [[7.0]])])
@@ -40,6 +45,15 @@ class GraphReadout(nn.Module):
 
     @nn.compact
     def __call__(self, graph: jraph.GraphsTuple, *, train: bool = False) -> Float[Array, "G C"]:
+        """Computes the outputs of every graph.
+
+        Args:
+            graph: A batch of `G` graphs whose nodes are embeddings `[N, D]`.
+            train: Whether to apply dropout, which needs the `"dropout"` random stream.
+
+        Returns:
+            An array `[G, num_outputs]`, or `[G, D]` if `num_outputs` is None.
+        """
         check_choice("pool", self.pool, _POOLS)
         check_array("graph.nodes", graph.nodes, "floating-point", N=None, D=None)
         if self.pool == "attention":
@@ -49,19 +63,26 @@ class GraphReadout(nn.Module):
         if self.num_outputs is not None:
             return _perceptron(pooled, self.hidden, self.num_outputs, self.dropout, train)
         if self.hidden or self.dropout:
-            raise ValueError("hidden and dropout need num_outputs")
+            raise ValueError(
+                "hidden and dropout need num_outputs, since without it the readout only pools"
+            )
         return pooled
 
 
 class PairReadout(nn.Module):
-    """From the rows a and b [M, D] of each pair's ends to [M, num_outputs].
+    """A decoder for link prediction, which scores pairs of nodes from their embeddings.
+
+    Call it with the embeddings `a` and `b`, each `[M, D]`, of the two nodes in each of `M` pairs.
+    It returns logits `[M, num_outputs]`.
 
     Attributes:
-        kind: "dot" is a · b; "cosine" is four times their cosine; "mlp" is a network on a * b.
-        hidden: The widths of that network's layers with a ReLU.
-        num_outputs: Its outputs. The other kinds give one.
-        dropout: On its last layer's input. It needs `train=True` and a "dropout" key.
-        directed: Tell (a, b) from (b, a), by adding a learned linear map of b to b first.
+        kind: `"dot"` for the dot product, `"cosine"` for four times the cosine similarity, or
+            `"mlp"` for an MLP on the elementwise product `a * b`.
+        hidden: The widths of the MLP's hidden layers, which use ReLU.
+        num_outputs: The number of outputs for each pair. Only `"mlp"` supports more than one.
+        dropout: The dropout rate before the MLP's output layer.
+        directed: Whether `(a, b)` may score differently from `(b, a)`. If so, a learned linear map
+            of `b` is first added to `b`.
 
     Examples:
         >>> print(gnnjax.nn.PairReadout().apply({}, np.array([[1.0, 2.0]]), np.array([[3.0, 4.0]])))
@@ -78,6 +99,16 @@ class PairReadout(nn.Module):
     def __call__(
         self, a: Float[Tensor, "M D"], b: Float[Tensor, "M D"], *, train: bool = False
     ) -> Float[Array, "M C"]:
+        """Scores each pair of nodes.
+
+        Args:
+            a: The embeddings `[M, D]` of the first node of each pair.
+            b: The embeddings `[M, D]` of the second node of each pair.
+            train: Whether to apply dropout, which needs the `"dropout"` random stream.
+
+        Returns:
+            The logits `[M, num_outputs]`.
+        """
         check_choice("kind of decoder", self.kind, ("dot", "cosine", "mlp"))
         if self.directed:
             shape = (b.shape[1],) * 2
@@ -87,7 +118,7 @@ class PairReadout(nn.Module):
                 jnp.multiply(a, b), self.hidden, self.num_outputs, self.dropout, train
             )
         if self.num_outputs != 1:
-            raise ValueError(f"a {self.kind} decoder gives one output; for more, use 'mlp'")
+            raise ValueError(f"a {self.kind} decoder gives one output; for more, use kind='mlp'")
         a, b = (jnp.asarray(x, sum_dtype(x)) for x in (a, b))
         logits = jnp.einsum("md,md->m", a, b, precision="highest")
         if self.kind == "cosine":  # scaling the product, and not the rows, halves the work
@@ -97,16 +128,16 @@ class PairReadout(nn.Module):
 
 
 class EdgeReadout(nn.Module):
-    """This readout maps edges' sender and receiver rows [M, D], and their features, to [M, C].
+    """A head for edge classification and regression, which applies an MLP to each edge.
 
-    It is a network on the three side by side, so it tells a → b from b → a, and parallel edges
-    apart. The features are floats [M] or [M, Fe], or None. It also reads any `end_features`
-    [M, 2, F], the two ends' own features, which a model's rows blur with their neighbours'.
+    The MLP's input is the concatenation of the sender's embedding, the receiver's embedding and any
+    edge features. So it distinguishes an edge from its reverse, and parallel edges by their
+    features. For `M` edges it returns an array `[M, num_classes]`.
 
     Attributes:
-        num_classes: C, the number of classes or of targets.
-        hidden: The widths of the layers with a ReLU. With none, the readout is linear.
-        dropout: On the last layer's input. It needs `train=True` and a "dropout" key.
+        num_classes: The number of classes, or of regression targets.
+        hidden: The widths of the hidden layers, which use ReLU. With `()` the head is linear.
+        dropout: The dropout rate before the output layer.
 
     Examples:
         >>> rows, amounts = np.ones((5, 8), "f"), np.arange(5.0)
@@ -130,6 +161,19 @@ class EdgeReadout(nn.Module):
         end_features: Float[Tensor, "M 2 F"] | None = None,
         train: bool = False,
     ) -> Float[Array, "M C"]:
+        """Computes the outputs of each edge.
+
+        Args:
+            senders: The embeddings `[M, D]` of the edges' senders.
+            receivers: The embeddings `[M, D]` of the edges' receivers.
+            edges: Optional floating-point edge features, `[M]` or `[M, Fe]`.
+            end_features: Optional input features `[M, 2, F]` of each edge's two endpoints. They
+                help because message passing mixes a node's own features with its neighbours'.
+            train: Whether to apply dropout, which needs the `"dropout"` random stream.
+
+        Returns:
+            The logits or predictions, `[M, num_classes]`.
+        """
         check_count("num_classes", self.num_classes)
         check_array("senders", senders, "floating-point", M=None, D=None)
         check_array("receivers", receivers, "floating-point", M=len(senders), D=senders.shape[1])

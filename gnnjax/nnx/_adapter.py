@@ -107,9 +107,10 @@ class Constructor:
             inspect.signature(self.kind.__init__).bind(None, **arguments)  # type: ignore[misc]
         except TypeError as error:
             raise TypeError(
-                f"{self.kind.__name__} cannot be built: {error}. Its constructor gets rngs, and "
-                "in_features, edge_features and in a recipe num_classes if it names them; give the "
-                "rest as settings, or by functools.partial"
+                f"{self.kind.__name__} cannot be built: {error}. Its constructor is given rngs, "
+                "and also in_features, edge_features and (in a recipe) num_classes if it has those "
+                "parameters; pass its other arguments as hyperparameters, or bind them with "
+                "functools.partial"
             ) from None
         return self.kind(**arguments)
 
@@ -270,8 +271,8 @@ def _is_plain(value: Any) -> bool:
 def _refuse_init(*_: Any, **__: Any) -> NoReturn:
     """Raises when the `init` of an adapter that has only a definition is run or compiled."""
     raise ValueError(
-        "an NNX module makes its own weights, so its Linen adapter cannot; "
-        "pass the variables that gnnjax.nnx.to_linen returned with it"
+        "an NNX module initialises its own parameters, so its Linen adapter has no init; pass the "
+        "variables that gnnjax.nnx.to_linen returned with it"
     )
 
 

@@ -35,8 +35,8 @@ class _ConstructorSignature:
 class _Shell(nnx.Module):
     """The shell is the base class of our NNX modules, which makes the weights of a plan.
 
-    A subclass has the network's settings as its fields, and a method `_plan`. Its weights have the
-    paths that Linen gives them.
+    A subclass has the network's hyperparameters as its fields, and a method `_plan`. Its weights
+    have the paths that Linen gives them.
 
     A weight takes the place of a flag of the same name, as `bias` does in Flax's own layers.
     """
@@ -57,7 +57,10 @@ class _Shell(nnx.Module):
             if isinstance(value, flax.linen.Module):
                 raise TypeError(f"{name} is a Linen module, but must be an NNX one")
             if isinstance(value, nnx.Variable):
-                raise TypeError(f"{name} is a variable, but the module makes its own: give a value")
+                raise TypeError(
+                    f"{name} is a variable, but the module creates its own variables; pass a plain "
+                    "value"
+                )
         _make_weights(self, self._plan(), rngs, self.param_dtype)
         if any(is_nonzero(rate) for rate in dropout_rates(self).values()):
             self.rngs = rngs["dropout"].fork()
@@ -146,7 +149,10 @@ class _NNXScope(Scope):
     def draw_key(self) -> jax.Array:
         """Draws the next key from the shell's stream, which all its parts share."""
         if self.root.rngs is None:
-            raise ValueError("the module was built without dropout, so it has no rngs to draw from")
+            raise ValueError(
+                "the module was built without dropout, so it has no rngs to draw from; build it "
+                "with a dropout rate above 0"
+            )
         return self.root.rngs()
 
     def within(self, name: str, function: Callable[..., Output], *arguments: Any) -> Output:

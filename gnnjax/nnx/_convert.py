@@ -22,7 +22,7 @@ from gnnjax.nnx._state import (
     nest_weights,
 )
 
-# Each of our NNX classes has a twin: the Linen class with the same settings and weights.
+# Each of our NNX classes has a twin: the Linen class with the same hyperparameters and weights.
 TWINS: Mapping[type, Any] = {
     GATLayer: nn.GATLayer,
     GAT: nn.GAT,
@@ -56,19 +56,21 @@ _PARAMETERS_BY_SIZE = {
 
 
 def to_linen(module: nnx.Module) -> tuple[flax.linen.Module, Variables]:
-    """A Linen module and the variables with which it computes what `module` does.
+    """Converts an NNX module to an equivalent Linen module and its variables.
 
-    One of ours gives its twin in `gnnjax.nn`. Any other gives an adapter, which equals that of
-    every module with the same definition, so they share compiled programs. Its `apply` takes
-    `train`, which `nnx.Dropout` and `nnx.BatchNorm` follow, and the module's own arguments. The
-    "dropout" key feeds all its random streams. It has no `init`: start from these variables.
+    A module from `gnnjax.nnx` becomes the module of the same name in `gnnjax.nn`. Any other module
+    is wrapped in an adapter. The adapter's `apply` takes the module's own arguments and `train`,
+    which controls `nnx.Dropout` and `nnx.BatchNorm`, and the `"dropout"` key seeds all its random
+    streams. Its `init` cannot run, so use the variables that are returned here. Adapters of modules
+    with the same definition are equal, and so share compiled programs.
 
     Args:
-        module: Any NNX module. It is left as it is.
+        module: Any NNX module. It is not modified.
 
     Returns:
-        The module, and the variables: `nnx.Param`s in "params", `nnx.BatchStat`s in "batch_stats",
-        other variables under the name of their class, and bare arrays in "constants".
+        A pair of the Linen module and its variables. Each `nnx.Param` is in `"params"`, each
+        `nnx.BatchStat` in `"batch_stats"`, any other variable under the name of its class, and any
+        plain array in `"constants"`.
 
     Examples:
         >>> from flax import nnx
@@ -84,15 +86,16 @@ def to_linen(module: nnx.Module) -> tuple[flax.linen.Module, Variables]:
 
 
 def load(module: nnx.Module, variables: Mapping[str, Any]) -> None:
-    """Writes Linen's variables into an NNX module, in place and in the module's dtypes.
+    """Loads Linen variables into an NNX module in place, casting them to the module's dtypes.
 
     Args:
-        module: Any NNX module. If the variables do not fit, it is left as it was.
-        variables: Laid out as `to_linen` gives them: from `train.fit`, or a saved run's. What
-            belongs to the task, its readout and its units, is ignored.
+        module: Any NNX module. If the variables do not match, it is not modified.
+        variables: Variables in the layout that `to_linen` returns, such as those from `train.fit`
+            or from a saved run. Entries that belong to the task, namely its prediction head and the
+            scale of its targets, are ignored.
 
     Raises:
-        ValueError: It names an array that is missing, left over, or of another shape.
+        ValueError: An array is missing, is unexpected or has the wrong shape. The message names it.
 
     Examples:
         >>> from flax import nnx
@@ -125,14 +128,22 @@ def load(module: nnx.Module, variables: Mapping[str, Any]) -> None:
 def from_linen(
     module: flax.linen.Module, variables: Mapping[str, Any], *, rngs: nnx.Rngs | None = None
 ) -> nnx.Module:
-    """The NNX twin of a module in `gnnjax.nn`, with its settings and these weights, in `eval()`.
+    """Converts a module from `gnnjax.nn` and its variables to the equivalent NNX module.
 
-    A saved run loads by `from_linen(predictor.model, predictor.variables)`.
+    To convert a saved run's network, call `from_linen(predictor.model, predictor.variables)`.
 
     Args:
-        module: A `GAT`, `GATLayer`, `GraphBert`, `ACMP`, `ACMPLayer`, `GCN`, `GIN` or `MLP`.
-        variables: As `load` takes them. They also tell the widths of the input.
-        rngs: For dropout in further training. By default `nnx.Rngs(0)`.
+        module: A `GAT`, `GATLayer`, `GraphBert`, `ACMP`, `ACMPLayer`, `GCN`, `GIN` or `MLP` from
+            `gnnjax.nn`.
+        variables: Its variables, from which the widths of the inputs are also inferred.
+        rngs: The random streams for dropout in further training. The default is `nnx.Rngs(0)`.
+
+    Returns:
+        An NNX module with the same hyperparameters and parameters, in evaluation mode.
+
+    Raises:
+        TypeError: The module is of another class. Build its NNX version yourself, and use `load`.
+        ValueError: The variables do not match the module.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((3, 5)), [0, 1], [1, 2])
@@ -144,9 +155,8 @@ def from_linen(
     twin = nnx_classes.get(type(module))
     if twin is None:
         raise TypeError(
-            f"module must be gnnjax.nn's GAT, GATLayer, GraphBert, ACMP, ACMPLayer, GCN, GIN or "
-            "MLP, "
-            f"got {type(module).__name__}; for any other, build the NNX module and use "
+            "module must be gnnjax.nn's GAT, GATLayer, GraphBert, ACMP, ACMPLayer, GCN, GIN or "
+            f"MLP, got {type(module).__name__}; for any other, build the NNX module and use "
             "gnnjax.nnx.load"
         )
     if rngs is None:

@@ -1,4 +1,4 @@
-"""The networks as NNX modules. Their settings are those of `gnnjax.nn`, which explains them."""
+"""The networks as NNX modules. `gnnjax.nn` documents their hyperparameters."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -24,12 +24,18 @@ from gnnjax.nnx._base import _Shell
 
 @dataclasses.dataclass(eq=False, repr=False)
 class GATLayer(gat.GATLayerSettings, _Shell):
-    """`nn.GATLayer` as an NNX module, with the same settings and the same paths to its weights.
+    """One graph attention layer, GAT or GATv2, as a Flax NNX module.
+
+    It takes the arguments below, and all the hyperparameters of `gnnjax.nn.GATLayer`. Call it with
+    a graph whose node features are `[N, F]`. It returns the graph with nodes `[N, heads * width]`,
+    or `[N, width]` if `concat=False`.
 
     Attributes:
-        in_features: F, the width of `graph.nodes`.
-        edge_features: With `use_edges`, the width of `graph.edges`; 1 for weights [E].
-        rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
+        in_features: `F`, the width of `graph.nodes`.
+        edge_features: The width of `graph.edges`, or 1 for edge weights `[E]`. Give it if and only
+            if `use_edges=True`.
+        rngs: An `nnx.Rngs`. Its `"params"` stream initialises the parameters, and its `"dropout"`
+            stream supplies the dropout masks.
 
     Examples:
         >>> from flax import nnx
@@ -49,13 +55,20 @@ class GATLayer(gat.GATLayerSettings, _Shell):
         edge_mask: Shaped[Tensor, " E"] | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
-        """Applies the layer.
+        """Applies the layer to a graph.
 
         Args:
-            graph: Its nodes are the input, dense or sparse.
-            train: The mode of this call. By default the module's: training, until `eval()`.
-            edge_mask: False for the edges to leave out, or a weight for each as in `gat.layer`.
-            sow: Keep what the Linen module sows in `nnx.Intermediate`s, for `nnx.pop` to take.
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            train: Overrides the module's mode for this call. By default the module's own mode
+                applies, which is training until you call `eval()`.
+            edge_mask: Booleans `[E]`, False for the edges to leave out; or non-negative floats
+                `[E]` that multiply each edge's term in the softmax.
+            sow: Whether to store the attention weights in the `nnx.Intermediate` attribute
+                `attention`.
+
+        Returns:
+            The graph, with its nodes replaced by the output `[N, heads * width]`, or `[N, width]`
+            if `concat=False`.
         """
         return gat.apply_gat_layer(self._scope(train, sow), self, graph, edge_mask)
 
@@ -66,12 +79,18 @@ class GATLayer(gat.GATLayerSettings, _Shell):
 
 @dataclasses.dataclass(eq=False, repr=False)
 class GAT(gat.GATSettings, _Shell):
-    """`nn.GAT` as an NNX module, with the same settings and the same paths to its weights.
+    """The graph attention network, as a Flax NNX module.
+
+    It takes the arguments below, and all the hyperparameters of `gnnjax.nn.GAT`. Call it with a
+    graph whose node features are `[N, F]`. It returns the graph with logits `[N, num_classes]` as
+    its nodes.
 
     Attributes:
-        in_features: F, the width of `graph.nodes`.
-        edge_features: With `use_edges`, the width of `graph.edges`; 1 for weights [E].
-        rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
+        in_features: `F`, the width of `graph.nodes`.
+        edge_features: The width of `graph.edges`, or 1 for edge weights `[E]`. Give it if and only
+            if `use_edges=True`.
+        rngs: An `nnx.Rngs`. Its `"params"` stream initialises the parameters, and its `"dropout"`
+            stream supplies the dropout masks.
 
     Examples:
         >>> from flax import nnx
@@ -93,7 +112,26 @@ class GAT(gat.GATSettings, _Shell):
         sampled_hops: Sequence[Hop] | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
-        """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GAT`."""
+        """Computes the logits of every node.
+
+        Args:
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            train: Overrides the module's mode for this call. By default the module's own mode
+                applies, which is training until you call `eval()`.
+            edge_mask: Booleans `[E]`, False for the edges to leave out; or non-negative floats
+                `[E]` that multiply each edge's term in the softmax.
+            node_mask: Booleans `[N]`, False for padding nodes, which batch normalisation then
+                ignores.
+            layer: If given, only the layer with this index (from 0) is applied, and `graph.nodes`
+                must be the previous layer's output. Layer-wise inference uses this.
+            sampled_hops: The `sampled_hops` of a `sample.Batch`. Each layer then computes only the
+                nodes that later layers need, so the output may cover only the batch's target nodes.
+            sow: Whether to store the values that the Linen module sows as `nnx.Intermediate`
+                attributes. Collect them with `nnx.pop(module, nnx.Intermediate)`.
+
+        Returns:
+            The graph, with its nodes replaced by the logits `[N, num_classes]`.
+        """
         scope = self._scope(train, sow)
         return gat.apply_gat(scope, self, graph, edge_mask, node_mask, layer, sampled_hops)
 
@@ -104,12 +142,18 @@ class GAT(gat.GATSettings, _Shell):
 
 @dataclasses.dataclass(eq=False, repr=False)
 class GraphBert(graph_bert.GraphBertSettings, _Shell):
-    """`nn.GraphBert` as an NNX module, with the same settings and the same paths to its weights.
+    """Graph-Bert, as a Flax NNX module.
+
+    It takes the arguments below, and all the hyperparameters of `gnnjax.nn.GraphBert`. Call it with
+    a graph and its context from `graph_bert.context`. It returns a `gnnjax.nn.Encoding`, which
+    holds the embeddings and the logits.
 
     Attributes:
-        in_features: F, the width of `graph.nodes`.
-        embedder: Your own NNX module from `graph.nodes` to [N, width].
-        rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
+        in_features: `F`, the width of `graph.nodes`.
+        embedder: An optional NNX module or function from `graph.nodes` to `[N, width]`, which
+            replaces the linear embedding of the features.
+        rngs: An `nnx.Rngs`. Its `"params"` stream initialises the parameters, and its `"dropout"`
+            stream supplies the dropout masks.
 
     Examples:
         >>> from flax import nnx
@@ -129,7 +173,23 @@ class GraphBert(graph_bert.GraphBertSettings, _Shell):
         node_mask: Tensor | None = None,
         sow: bool = False,
     ) -> graph_bert.Encoding:
-        """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GraphBert`."""
+        """Computes the embeddings and logits of the context's target nodes.
+
+        Args:
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            context: The graph's context, or some of its rows.
+            train: Overrides the module's mode for this call. By default the module's own mode
+                applies, which is training until you call `eval()`.
+            smoothed: The targets' features `[B, F]` after one GCN propagation, as
+                `sample.ContextSampler` supplies them.
+            node_mask: Booleans `[N]`, False for padding nodes. It is only passed on to an
+                `embedder` module that has an argument of this name.
+            sow: Whether to store the values that the Linen module sows as `nnx.Intermediate`
+                attributes. Collect them with `nnx.pop(module, nnx.Intermediate)`.
+
+        Returns:
+            A `gnnjax.nn.Encoding`, with one row for each row of the context.
+        """
         scope = self._scope(train, sow)
         return graph_bert.apply_graph_bert(scope, self, graph, context, smoothed, node_mask)
 
@@ -140,14 +200,18 @@ class GraphBert(graph_bert.GraphBertSettings, _Shell):
 
 @dataclasses.dataclass(eq=False, repr=False)
 class ACMPLayer(ACMPLayerSettings, _Shell):
-    """`nn.ACMPLayer` as an NNX module, with the same settings and the same paths to its weights.
+    """The ACMP equation as a layer for your own network, as a Flax NNX module.
 
-    `coupling`, `beta` and `reaction` may be NNX modules.
+    It takes the arguments below, and all the hyperparameters of `gnnjax.nn.ACMPLayer`. `coupling`,
+    `beta` and `reaction` may be NNX modules. Call it with a graph whose nodes are the initial state
+    `[N, D]`. It returns the graph with the final state `[N, D]` as its nodes.
 
     Attributes:
-        in_features: D, the width of `graph.nodes` and of the output.
-        edge_features: With `use_edges`, the width of `graph.edges`; 1 for weights [E].
-        rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
+        in_features: `D`, the width of `graph.nodes` and of the output.
+        edge_features: The width of `graph.edges`, or 1 for edge weights `[E]`. Give it if and only
+            if `use_edges=True`.
+        rngs: An `nnx.Rngs`. Its `"params"` stream initialises the parameters, and its `"dropout"`
+            stream supplies the dropout masks.
 
     Examples:
         >>> from flax import nnx
@@ -168,7 +232,24 @@ class ACMPLayer(ACMPLayerSettings, _Shell):
         node_mask: Bool[Tensor, " N"] | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
-        """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.ACMPLayer`."""
+        """Solves the ODE from time 0 to `t1`.
+
+        Args:
+            graph: A graph whose nodes are the initial state, a dense array `[N, D]`.
+            train: Overrides the module's mode for this call. By default the module's own mode
+                applies, which is training until you call `eval()`.
+            edge_mask: Booleans `[E]`, False for the edges to leave out; or floats `[E]`. A float
+                multiplies the edge's `beta`, and also its weight before normalisation in a built-in
+                coupling, or the value of your own coupling.
+            node_mask: Booleans `[N]`, False for padding nodes. They keep their initial state and do
+                not affect the solver's step sizes.
+            sow: Whether to store the values that the Linen module sows as `nnx.Intermediate`
+                attributes. Collect them with `nnx.pop(module, nnx.Intermediate)`.
+
+        Returns:
+            The graph, with its nodes replaced by the final state `[N, D]`, or by NaN if the solve
+            failed.
+        """
         self._check_width(graph)
         masks = Masks(node_mask, edge_mask)
         return acmp_layer.apply_acmp_layer(self._scope(train, sow), self, graph, masks)
@@ -182,9 +263,18 @@ class ACMPLayer(ACMPLayerSettings, _Shell):
         edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
     ) -> diffrax.Solution:
-        """The ODE's solution, whose `.ys` [len(ts), N, D] are the states at the times `ts`.
+        """Solves the ODE and returns the states at the times `ts`.
 
-        They increase from 0 up, and may pass `t1`. The other arguments are those of a call.
+        Args:
+            graph: A graph whose nodes are the initial state, a dense array `[N, D]`.
+            ts: The times at which to return the state, non-negative and increasing. They may go
+                beyond `t1`.
+            train: Overrides the module's mode for this call.
+            edge_mask: An optional mask `[E]`, as in `__call__`.
+            node_mask: Booleans `[N]`, False for padding nodes.
+
+        Returns:
+            A `diffrax.Solution` whose `.ys` holds the states `[len(ts), N, D]`.
         """
         self._check_width(graph)
         masks = Masks(node_mask, edge_mask)
@@ -204,14 +294,18 @@ class ACMPLayer(ACMPLayerSettings, _Shell):
 
 @dataclasses.dataclass(eq=False, repr=False)
 class ACMP(ACMPSettings, _Shell):
-    """`nn.ACMP` as an NNX module, with the same settings and the same paths to its weights.
+    """The Allen-Cahn message passing network, as a Flax NNX module.
 
-    `coupling`, `beta` and `reaction` may be NNX modules.
+    It takes the arguments below, and all the hyperparameters of `gnnjax.nn.ACMP`. `coupling`,
+    `beta` and `reaction` may be NNX modules. Call it with a graph whose node features are `[N, F]`.
+    It returns the graph with logits `[N, num_classes]` as its nodes.
 
     Attributes:
-        in_features: F, the width of `graph.nodes`.
-        edge_features: With `use_edges`, the width of `graph.edges`; 1 for weights [E].
-        rngs: Its "params" stream gives the first weights, and its "dropout" stream the masks.
+        in_features: `F`, the width of `graph.nodes`.
+        edge_features: The width of `graph.edges`, or 1 for edge weights `[E]`. Give it if and only
+            if `use_edges=True`.
+        rngs: An `nnx.Rngs`. Its `"params"` stream initialises the parameters, and its `"dropout"`
+            stream supplies the dropout masks.
 
     Examples:
         >>> from flax import nnx
@@ -232,7 +326,24 @@ class ACMP(ACMPSettings, _Shell):
         node_mask: Bool[Tensor, " N"] | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
-        """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.ACMP`."""
+        """Computes the logits of every node.
+
+        Args:
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            train: Overrides the module's mode for this call. By default the module's own mode
+                applies, which is training until you call `eval()`.
+            edge_mask: Booleans `[E]`, False for the edges to leave out; or floats `[E]`. A float
+                multiplies the edge's `beta`, and also its weight before normalisation in a built-in
+                coupling, or the value of your own coupling.
+            node_mask: Booleans `[N]`, False for padding nodes. They keep their initial state and do
+                not affect the solver's step sizes.
+            sow: Whether to store the values that the Linen module sows as `nnx.Intermediate`
+                attributes. Collect them with `nnx.pop(module, nnx.Intermediate)`.
+
+        Returns:
+            The graph, with its nodes replaced by the logits `[N, num_classes]`, or by NaN if the
+            solve failed.
+        """
         masks = Masks(node_mask, edge_mask)
         return acmp.apply_acmp(self._scope(train, sow), self, graph, masks)
 
@@ -245,9 +356,18 @@ class ACMP(ACMPSettings, _Shell):
         edge_mask: Shaped[Tensor, " E"] | None = None,
         node_mask: Bool[Tensor, " N"] | None = None,
     ) -> diffrax.Solution:
-        """The ODE's solution, whose `.ys` [len(ts), N, D] are the states at the times `ts`.
+        """Encodes the features, solves the ODE and returns the states at the times `ts`.
 
-        They increase from 0 up, and may pass `t1`. The other arguments are those of a call.
+        Args:
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            ts: The times at which to return the state, non-negative and increasing. They may go
+                beyond `t1`.
+            train: Overrides the module's mode for this call.
+            edge_mask: An optional mask `[E]`, as in `__call__`.
+            node_mask: Booleans `[N]`, False for padding nodes.
+
+        Returns:
+            A `diffrax.Solution` whose `.ys` holds the states `[len(ts), N, width]`.
         """
         masks = Masks(node_mask, edge_mask)
         return acmp.solve_trajectory(self._scope(train, sow=False), self, graph, masks, ts)
@@ -259,7 +379,17 @@ class ACMP(ACMPSettings, _Shell):
 
 @dataclasses.dataclass(eq=False, repr=False)
 class GCN(baselines.BaselineSettings, _Shell):
-    """`nn.GCN` as an NNX module. `in_features` and `rngs` are as in `nnx.GAT`."""
+    """The graph convolutional network, as a Flax NNX module.
+
+    It takes the arguments below, and all the hyperparameters of `gnnjax.nn.GCN`. Call it with a
+    graph whose node features are `[N, F]`. It returns the graph with logits `[N, num_classes]` as
+    its nodes.
+
+    Attributes:
+        in_features: `F`, the width of `graph.nodes`.
+        rngs: An `nnx.Rngs`. Its `"params"` stream initialises the parameters, and its `"dropout"`
+            stream supplies the dropout masks.
+    """
 
     def __call__(
         self,
@@ -273,7 +403,28 @@ class GCN(baselines.BaselineSettings, _Shell):
         sampled_hops: Sequence[Hop] | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
-        """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GCN`."""
+        """Computes the logits of every node.
+
+        Args:
+            graph: A graph with node features `[N, F]`, dense or sparse, and optional edge weights.
+            train: Overrides the module's mode for this call. By default the module's own mode
+                applies, which is training until you call `eval()`.
+            edge_mask: Booleans `[E]`, False for the edges to leave out; or floats `[E]` that
+                multiply the edge weights before normalisation.
+            node_mask: Booleans `[N]`, False for padding nodes, which batch normalisation then
+                ignores.
+            weighted_degrees: For a sampled subgraph, each node's weighted in-degree `[N]` in the
+                full graph, without self-loops.
+            layer: If given, only the layer with this index (from 0) is applied, and `graph.nodes`
+                must be the previous layer's output. Layer-wise inference uses this.
+            sampled_hops: The `sampled_hops` of a `sample.Batch`. Each layer then computes only the
+                nodes that later layers need, so the output may cover only the batch's target nodes.
+            sow: Whether to store the values that the Linen module sows as `nnx.Intermediate`
+                attributes. Collect them with `nnx.pop(module, nnx.Intermediate)`.
+
+        Returns:
+            The graph, with its nodes replaced by the logits `[N, num_classes]`.
+        """
         call = baselines.Call(edge_mask, node_mask, weighted_degrees, layer, sampled_hops)
         scope = self._scope(train, sow)
         return baselines.apply_baseline(scope, self, baselines.apply_gcn_layer, graph, call)
@@ -285,7 +436,17 @@ class GCN(baselines.BaselineSettings, _Shell):
 
 @dataclasses.dataclass(eq=False, repr=False)
 class GIN(baselines.BaselineSettings, _Shell):
-    """`nn.GIN` as an NNX module. `in_features` and `rngs` are as in `nnx.GAT`."""
+    """The graph isomorphism network, as a Flax NNX module.
+
+    It takes the arguments below, and all the hyperparameters of `gnnjax.nn.GIN`. Call it with a
+    graph whose node features are `[N, F]`. It returns the graph with logits `[N, num_classes]` as
+    its nodes.
+
+    Attributes:
+        in_features: `F`, the width of `graph.nodes`.
+        rngs: An `nnx.Rngs`. Its `"params"` stream initialises the parameters, and its `"dropout"`
+            stream supplies the dropout masks.
+    """
 
     def __call__(
         self,
@@ -298,7 +459,26 @@ class GIN(baselines.BaselineSettings, _Shell):
         sampled_hops: Sequence[Hop] | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
-        """`train` and `sow` are as in `nnx.GATLayer`, and the others as in `nn.GIN`."""
+        """Computes the logits of every node.
+
+        Args:
+            graph: A graph with node features `[N, F]`, dense or sparse, and optional edge weights.
+            train: Overrides the module's mode for this call. By default the module's own mode
+                applies, which is training until you call `eval()`.
+            edge_mask: Booleans `[E]`, False for the edges to leave out; or floats `[E]` that
+                multiply the messages.
+            node_mask: Booleans `[N]`, False for padding nodes, which batch normalisation then
+                ignores.
+            layer: If given, only the layer with this index (from 0) is applied, and `graph.nodes`
+                must be the previous layer's output. Layer-wise inference uses this.
+            sampled_hops: The `sampled_hops` of a `sample.Batch`. Each layer then computes only the
+                nodes that later layers need, so the output may cover only the batch's target nodes.
+            sow: Whether to store the values that the Linen module sows as `nnx.Intermediate`
+                attributes. Collect them with `nnx.pop(module, nnx.Intermediate)`.
+
+        Returns:
+            The graph, with its nodes replaced by the logits `[N, num_classes]`.
+        """
         call = baselines.Call(edge_mask, node_mask, None, layer, sampled_hops)
         scope = self._scope(train, sow)
         return baselines.apply_baseline(scope, self, baselines.apply_gin_layer, graph, call)
@@ -310,7 +490,17 @@ class GIN(baselines.BaselineSettings, _Shell):
 
 @dataclasses.dataclass(eq=False, repr=False)
 class MLP(baselines.BaselineSettings, _Shell):
-    """`nn.MLP` as an NNX module. `in_features` and `rngs` are as in `nnx.GAT`."""
+    """A multilayer perceptron that is applied to each node's features, as a Flax NNX module.
+
+    It takes the arguments below, and all the hyperparameters of `gnnjax.nn.MLP`. Call it with a
+    graph whose node features are `[N, F]`. It returns the graph with logits `[N, num_classes]` as
+    its nodes.
+
+    Attributes:
+        in_features: `F`, the width of `graph.nodes`.
+        rngs: An `nnx.Rngs`. Its `"params"` stream initialises the parameters, and its `"dropout"`
+            stream supplies the dropout masks.
+    """
 
     def __call__(
         self,
@@ -320,7 +510,20 @@ class MLP(baselines.BaselineSettings, _Shell):
         node_mask: Bool[Tensor, " N"] | None = None,
         sow: bool = False,
     ) -> jraph.GraphsTuple:
-        """`train` and `sow` are as in `nnx.GATLayer`, and `node_mask` as in `nn.GAT`."""
+        """Computes the logits of every node.
+
+        Args:
+            graph: A graph with node features `[N, F]`, dense or sparse.
+            train: Overrides the module's mode for this call. By default the module's own mode
+                applies, which is training until you call `eval()`.
+            node_mask: Booleans `[N]`, False for padding nodes, which batch normalisation then
+                ignores.
+            sow: Whether to store the values that the Linen module sows as `nnx.Intermediate`
+                attributes. Collect them with `nnx.pop(module, nnx.Intermediate)`.
+
+        Returns:
+            The graph, with its nodes replaced by the logits `[N, num_classes]`.
+        """
         call = baselines.Call(None, node_mask, None, None, None)
         scope = self._scope(train, sow)
         return baselines.apply_baseline(scope, self, baselines.apply_linear_layer, graph, call)
@@ -335,5 +538,8 @@ def _get_edge_features(module: GAT | GATLayer | ACMP | ACMPLayer) -> int | None:
     if module.use_edges:
         check_count("with use_edges, edge_features", module.edge_features)
     elif module.edge_features is not None:
-        raise ValueError("edge_features is given, but only use_edges=True reads the edges")
+        raise ValueError(
+            "edge_features is given, but the edges are not used; set use_edges=True, or leave it "
+            "out"
+        )
     return module.edge_features

@@ -40,8 +40,9 @@ def recover_settings(module: nnx.Module, as_linen: Callable) -> dict[str, Any]:
         alike = False
     if not alike:
         raise TypeError(
-            f"each seed needs new weights, and this {kind.__name__} hides how it was built; "
-            f"give its class, or functools.partial({kind.__name__}, ...) with all but its rngs"
+            f"each seed needs new weights, but this {kind.__name__} cannot be rebuilt from its "
+            f"attributes; pass its class, or functools.partial({kind.__name__}, ...) with every "
+            "argument except rngs"
         )
     return settings
 

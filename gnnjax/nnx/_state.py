@@ -16,11 +16,21 @@ Variables = dict[str, Any]
 
 
 class Selected(nnx.Variable):
-    """A variable that validation sets to one of the values that a module's `candidates` offers."""
+    """An NNX variable whose value is chosen on the validation set, such as an integration time.
+
+    If a module has a method `candidates`, `train.fit` evaluates each candidate after every epoch
+    and stores the best one's values in the module's `Selected` variables. They correspond to
+    Linen's `"selected"` collection. See the module contract in the manual
+    (`docs/reference/contract.md`).
+    """
 
 
 class Loss(nnx.Variable):
-    """A further loss, which training adds to the task's: `self.penalty = Loss(value)` in a call."""
+    """An NNX variable that holds an auxiliary loss, which `train.fit` adds to the task's loss.
+
+    Assign it a scalar inside `__call__`, as in `self.penalty = gnnjax.nnx.Loss(value)`. It
+    corresponds to Linen's `self.sow("losses", "penalty", value)`.
+    """
 
 
 COLLECTIONS: Mapping[str, type[nnx.Variable]] = {

@@ -1,4 +1,12 @@
-"""Primitives on the device, for writing layers. They take arrays and return arrays."""
+"""Message-passing primitives for writing your own layers.
+
+Start with `aggregate`, which reduces any message at each node, and `attend`, which computes
+attention with any score. Most primitives take a `jraph.GraphsTuple` for its edges and return
+arrays, not graphs. They work under `jax.jit`, `jax.vmap` and `jax.grad`.
+
+Messages go from senders to receivers. Edges are never added, dropped or reordered, so row `e` of an
+edge array always belongs to edge `e`. Floating-point sums accumulate in float32 or wider.
+"""
 
 from gnnjax.ops._aggregate import aggregate
 from gnnjax.ops._attend import attend, attention_weights

@@ -9,7 +9,7 @@ from jaxtyping import Shaped
 
 from gnnjax._arrays import Tensor, check_choice, check_rows, expand_to, is_float, sum_dtype
 from gnnjax.ops._derivatives import divide
-from gnnjax.ops._edges import PLACE_OF_END, masked_edges
+from gnnjax.ops._edges import PLACE_OF_ENDPOINT, masked_edges
 from gnnjax.ops._extremes import reduce_to_extremes
 from gnnjax.ops._fold import fold
 from gnnjax.ops._function import RowFunction, trace_row_function
@@ -35,41 +35,63 @@ def aggregate(
     at: str = "receivers",
     fused: bool = True,
 ) -> Any:
-    """Gives each node the sum, mean, maximum or minimum of the messages on its incoming edges.
+    """Computes a message on every edge, and reduces the incoming messages at each node.
 
-    The messages are made a block of edges at a time, and made again for derivatives, so no array
-    has a row of values for each edge. A node with no message gets 0.
+    This is the general message-passing step:
+
+    ```text
+    out[i] = reduce of message(sender[j], receiver[i], edge[e]) over the edges e from j to i
+    ```
+
+    Messages are computed for a block of edges at a time and recomputed for the backward pass, so
+    they are never stored for all edges at once. Call it under `jax.jit`; otherwise `message` is
+    traced again on every call.
 
     Args:
-        graph: Gives the edges.
-        message: `message(sender_rows, receiver_rows, edge_rows)` gives a pytree of arrays with a
-            row for each of some edges. It gets None for a table that was not passed, must treat
-            its rows independently, and may close over weights.
-        sender: A pytree of tables with a row for each node, read at each edge's sender.
-        receiver: The same, read at its receiver.
-        edge: A pytree of tables with a row for each edge.
-        reduce: "sum", "mean", "max" or "min". Messages that tie for an extreme share its gradient.
-        edge_mask: False or 0 for the edges to leave out. Any other number multiplies the edge's
-            message, and is its weight in a mean, so its gradient says how much the edge mattered.
-        num_receivers: Makes the graph bipartite: senders index the `sender` tables, and receivers
-            count up to this.
-        at: With "senders", each node reduces the messages on its outgoing edges instead.
-        fused: False makes all the messages at once, with plain gathers and scatters.
+        graph: The graph. Only its structure is used, so pass any features as `sender`, `receiver`
+            or `edge`. At least one of those three is required.
+        message: A function `message(sender, receiver, edge)`. It receives those arguments' rows for
+            a block of edges, or None for an argument that you left out, and returns an array or a
+            pytree of arrays with one row per edge. It may close over parameters, which get
+            gradients. It must treat each edge independently, so it cannot apply batch normalisation
+            or draw random numbers; compute such values with `gather` and pass them as `edge`.
+        sender: Node data `[N, ...]` to read at each edge's sender: an array or a pytree of arrays.
+        receiver: Node data `[N, ...]` to read at each edge's receiver: an array or a pytree of
+            arrays.
+        edge: Edge data `[E, ...]`: an array or a pytree of arrays.
+        reduce: `"sum"`, `"mean"`, `"max"` or `"min"`. Messages that tie for a maximum or minimum
+            share its gradient equally.
+        edge_mask: Booleans `[E]`, False for the edges to leave out; or floats `[E]` that multiply
+            the messages and act as their weights in a mean. The gradient with respect to a float
+            mask gives an edge attribution.
+        num_receivers: The number of receiver nodes of a bipartite graph, such as one from
+            `graph.make_relation`. `receiver` then has this many rows, and `sender` has one for each
+            sender node. Leave it out for an ordinary graph.
+        at: `"receivers"` reduces each node's incoming edges, and `"senders"` its outgoing edges.
+        fused: If False, all edges are processed at once with plain gathers and scatters, in place
+            of the fused kernel. The result is the same up to rounding, but takes more memory.
 
     Returns:
-        The message's pytree, with a row for each node.
+        An array `[N, ...]`, or a pytree of them with the structure that `message` returns. A node
+        with no messages gets 0, for every kind of reduction.
+
+    Raises:
+        ValueError: An array has the wrong number of rows, or `message` does not treat each edge
+            independently.
 
     Examples:
+        The mean difference between each node's neighbours and the node itself:
+
         >>> graph = gnnjax.make_graph([[1.0], [3.0], [6.0]], senders=[1, 2], receivers=[0, 0])
-        >>> def gap(sender, receiver, _):
+        >>> def message(sender, receiver, edge):
         ...     return sender - receiver
         >>> x = graph.nodes
-        >>> print(gnnjax.ops.aggregate(graph, gap, sender=x, receiver=x, reduce="mean")[:, 0])
+        >>> print(gnnjax.ops.aggregate(graph, message, sender=x, receiver=x, reduce="mean")[:, 0])
         [3.5 0.  0. ]
     """
     edges, gates = masked_edges(graph, edge_mask)
     check_choice("reduce", reduce, REDUCTIONS)
-    check_choice("at", at, PLACE_OF_END)
+    check_choice("at", at, PLACE_OF_ENDPOINT)
     num_senders, num_receivers = count_endpoints(graph, sender, receiver, num_receivers)
     receiver = receiver_rows(graph, receiver)
     check_tables("sender", sender, "N", num_senders)
@@ -77,11 +99,14 @@ def aggregate(
     check_tables("edge", edge, "E", edges.count)
     count = num_receivers if at == "receivers" else num_senders
     if count is None:
-        raise ValueError('with num_receivers, at="senders" needs a sender table to count them by')
+        raise ValueError(
+            "with num_receivers, at='senders' needs a sender= array, whose length gives the number "
+            "of senders"
+        )
     function = trace_row_function("message", message, sender, receiver, edge)
     for rows in jax.tree.leaves(function.result):
         check_rows("what message returns", rows, "real", rows=None)
-    into = PLACE_OF_END[at]
+    into = PLACE_OF_ENDPOINT[at]
     return reduce_messages(
         edges, function.message, function.inputs, into, count, reduce, gates=gates, fused=fused
     )

@@ -47,32 +47,57 @@ def attend(
     dropout: Scalar = 0.0,
     fused: bool = True,
 ) -> Float[Array, "N H D"]:
-    """Gives each node i, for each head, Σ_j softmax_j(score_ij) values_j over its senders j.
+    """Computes multi-head attention over each node's incoming edges, with a score that you define.
 
-    As in `aggregate`, no array has a row of values for each edge. The softmax is stable for any
-    logits, and a node with nothing to attend to gets 0.
+    For each head, with `j` ranging over the senders of node `i`'s incoming edges:
+
+    ```text
+    logit_ij = score(sender[j], receiver[i], edge[e])     for the edge e from j to i
+    out[i]   = Σ_j softmax_j(logit_ij) * values[j]
+    ```
+
+    The softmax is numerically stable for any logits. As in `aggregate`, the weighted values are
+    never stored for all edges at once. To inspect the weights, use `attention_weights`.
 
     Args:
-        graph: Gives the edges.
-        score: Called as `aggregate` calls its message. It gives logits [rows, H].
-        values: A row for each sender: H heads of width D.
-        sender: A pytree of tables with a row for each node, read at each edge's sender.
-        receiver: The same, read at its receiver.
-        edge: A pytree of tables with a row for each edge.
-        edge_mask: False or 0 for the edges to leave out. Any other number, which must be positive,
-            multiplies the edge's exp(logit), so its gradient says how much the edge mattered.
-        num_receivers: Makes the graph bipartite, as in `aggregate`.
-        self_loops: Let each node attend to itself once, whatever loops the edge list has. That
-            loop's row of `edge` is the mean of the node's incoming ones.
-        key: Decides the dropout mask. None means no dropout.
-        dropout: The share of the weights to drop, after the softmax.
-        fused: False scores all the edges at once, with plain gathers and scatters.
+        graph: The graph. Only its structure is used.
+        score: A function `score(sender, receiver, edge)`. It receives those arguments' rows for a
+            block of edges, or None for an argument that you left out, and returns floating-point
+            logits `[edges, H]`. It may close over parameters, and must treat each edge
+            independently.
+        values: The values `[N, H, D]` that the nodes send, for `H` heads of width `D`.
+        sender: Node data `[N, ...]` to read at each edge's sender, such as keys: an array or a
+            pytree of arrays.
+        receiver: Node data `[N, ...]` to read at each edge's receiver, such as queries: an array or
+            a pytree of arrays.
+        edge: Edge data `[E, ...]`: an array or a pytree of arrays.
+        edge_mask: Booleans `[E]`, False for the edges to leave out; or non-negative floats `[E]`
+            that multiply each edge's `exp(logit)`. The gradient with respect to a float mask gives
+            an edge attribution.
+        num_receivers: The number of receiver nodes of a bipartite graph. `receiver` and the result
+            then have this many rows, and `values` and `sender` have one for each sender node.
+        self_loops: Whether each node also attends to itself. It does so exactly once: self-loops in
+            the edge list are then ignored. The `edge` data of a node's self-loop is the mean over
+            its incoming edges.
+        key: The random key for dropout. None turns dropout off.
+        dropout: The dropout rate on the attention weights, after the softmax.
+        fused: If False, all edges are processed at once with plain gathers and scatters, in place
+            of the fused kernel. The result is the same up to rounding, but takes more memory.
+
+    Returns:
+        An array `[N, H, D]` with the dtype of `values`. A node with nothing to attend to gets 0.
+
+    Raises:
+        ValueError: An array or the logits have the wrong shape, `score` does not treat each edge
+            independently, or `self_loops` is combined with `num_receivers`.
 
     Examples:
+        Dot-product attention with zero queries, so that node 0 averages its two neighbours:
+
         >>> graph = gnnjax.make_graph([[1.0], [3.0], [6.0]], senders=[1, 2], receivers=[0, 0])
-        >>> def dot(key, query, _):
+        >>> def dot(key, query, edge):
         ...     return (key * query).sum(-1)
-        >>> x = graph.nodes[:, None]
+        >>> x = graph.nodes[:, None]  # [N, H, D]
         >>> print(gnnjax.ops.attend(graph, dot, x, sender=x, receiver=0 * x)[:, 0, 0])
         [4.5 0.  0. ]
     """
@@ -115,11 +140,29 @@ def attention_weights(
     key: jax.Array | None = None,
     dropout: Scalar = 0.0,
 ) -> tuple[Float[Array, "E H"], Float[Array, "N H"]]:
-    """The weights that `attend` applies when given the same arguments and key.
+    """Returns the attention weights that `attend` applies for the same arguments and key.
+
+    Args:
+        graph: The graph. Only its structure is used.
+        score: A function `score(sender, receiver, edge)` that returns logits `[edges, H]`, as in
+            `attend`.
+        sender: Node data `[N, ...]` to read at each edge's sender: an array or a pytree of arrays.
+        receiver: Node data `[N, ...]` to read at each edge's receiver: an array or a pytree of
+            arrays.
+        edge: Edge data `[E, ...]`: an array or a pytree of arrays.
+        edge_mask: Booleans `[E]`, False for the edges to leave out; or non-negative floats `[E]`
+            that multiply each edge's term in the softmax.
+        num_receivers: The number of receiver nodes of a bipartite graph, such as one from
+            `graph.make_relation`. Leave it out for an ordinary graph.
+        self_loops: Whether each node also attends to itself. It does so exactly once: self-loops in
+            the edge list are then ignored.
+        key: The random key for dropout. None turns dropout off.
+        dropout: The dropout rate on the attention weights, after the softmax.
 
     Returns:
-        Those of the edges, in the graph's order, and those of the nodes' own loops, which are 0
-        without `self_loops`. With it, a loop in the edge list gets 0.
+        A pair of the edges' weights `[E, H]`, in the graph's edge order, and each node's weight on
+        itself `[N, H]`. Without `self_loops` the second array is zero. With it, any self-loop in
+        the edge list gets 0 in the first.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.zeros((2, 1)), senders=[1], receivers=[0])
@@ -174,7 +217,10 @@ def _prepare_scores(
     edges, gates = masked_edges(graph, edge_mask)
     check_not_negative("edge_mask", edge_mask)
     if self_loops and num_receivers is not None:
-        raise ValueError("self_loops does not apply with num_receivers: no sender is a receiver")
+        raise ValueError(
+            "self_loops does not apply with num_receivers, since a bipartite graph has no "
+            "self-loops"
+        )
     num_senders, num_receivers = count_endpoints(graph, (values, sender), receiver, num_receivers)
     receiver = receiver_rows(graph, receiver)
     check_tables("values", values, "N", num_senders)
@@ -221,7 +267,10 @@ def _score_self_loops(
     inputs = score.inputs
     edge_tables = jax.tree.leaves(inputs.edge)
     if not all(is_float(table) for table in edge_tables):
-        raise TypeError("with self_loops, edge must be floating-point, since a loop gets its mean")
+        raise TypeError(
+            "with self_loops, edge must be floating-point, since each self-loop gets the mean over "
+            "its node's incoming edges"
+        )
     if edge_tables:
         means = reduce_messages(
             edges,

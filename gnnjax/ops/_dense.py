@@ -1,4 +1,4 @@
-"""From a batch's graphs to their nodes, and between nodes and a padded row of them a graph."""
+"""Broadcasting from graphs to their nodes, and converting between node arrays and dense batches."""
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,16 @@ from gnnjax.ops._explain import explain
 
 
 def spread(graph: jraph.GraphsTuple, values: Tensor) -> jax.Array:
-    """Gives each node its graph's row: from [G, ...] to [N, ...]. It is the way back from `pool`.
+    """Broadcasts a value for each graph of a batch to all of that graph's nodes.
+
+    It goes in the opposite direction to `pool`.
+
+    Args:
+        graph: A batch of `G` graphs.
+        values: An array `[G, ...]`.
+
+    Returns:
+        An array `[N, ...]`.
 
     Examples:
         >>> graphs = jraph.batch([gnnjax.make_graph(np.ones((n, 1)), [], []) for n in (2, 1)])
@@ -31,14 +40,25 @@ def to_dense(
     size: int | None = None,
     node_mask: Tensor | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """From nodes [N, ...] to [G, size, ...], padded with zeros; and the nodes' mask [G, size].
+    """Converts the node array of a batch to a dense, zero-padded array with one row per graph.
+
+    Use it for dense operations within each graph, such as full attention. It corresponds to PyG's
+    `to_dense_batch`, and `from_dense` is its inverse.
 
     Args:
-        graph: Its `n_node` says which nodes belong to which graph.
-        values: A row for each node.
-        size: The most nodes in any graph, and by default just that. Under `jit` the default is N,
-            which is always enough but wasteful; a graph with more nodes than `size` becomes NaN.
-        node_mask: False for padding, which is then left out and need not fit.
+        graph: A batch of `G` graphs.
+        values: Node data `[N, ...]`.
+        size: The number of node slots for each graph. The default is the size of the largest graph.
+            Under `jax.jit` that is unknown, so the default is `N`, which is always enough but
+            wastes memory. If you pass too small a size under `jax.jit`, no error can be raised: a
+            graph that does not fit gets NaN values (0 for integers) and a mask of False.
+        node_mask: Booleans `[N]`, False for padding nodes, which are left out and need not fit.
+
+    Returns:
+        A pair of the values `[G, size, ...]` and a mask `[G, size]` that is True for real nodes.
+
+    Raises:
+        ValueError: A graph has more than `size` nodes, or the graph is sharded across devices.
 
     Examples:
         >>> graphs = jraph.batch([gnnjax.make_graph(np.ones((n, 1)), [], []) for n in (2, 1)])
@@ -55,7 +75,7 @@ def to_dense(
         if size is None:
             size = needed
         if size < needed:
-            raise ValueError(f"size is {size}, and a graph has {needed} nodes")
+            raise ValueError(f"size is {size}, but a graph has {needed} nodes; pass a larger size")
     elif size is None:
         size = len(owners)
     check_count("size", size)
@@ -74,7 +94,15 @@ def to_dense(
 
 
 def from_dense(graph: jraph.GraphsTuple, dense: Tensor) -> jax.Array:
-    """The inverse of `to_dense`: from [G, size, ...] to [N, ...], with zeros beyond `size`."""
+    """Converts a dense batch back to a node array. It is the inverse of `to_dense`.
+
+    Args:
+        graph: The batch of `G` graphs that was passed to `to_dense`.
+        dense: An array `[G, size, ...]`.
+
+    Returns:
+        An array `[N, ...]`. Nodes beyond the first `size` of their graph get zeros.
+    """
     owners, slots = _locate_nodes(graph)
     check_rows("dense", dense, "any", G=len(graph.n_node))
     return jnp.asarray(dense).at[owners, slots].get(mode="fill", fill_value=0)
@@ -97,7 +125,9 @@ def _locate_nodes(graph: jraph.GraphsTuple) -> tuple[jax.Array, jax.Array]:
     Both are int32 [N]. A graph that is spread over a mesh raises ValueError.
     """
     if share_of(graph) is not None:
-        raise ValueError("a dense batch needs whole graphs, and a mesh has spread this one")
+        raise ValueError(
+            "a dense batch needs each graph on one device, but this graph is sharded across a mesh"
+        )
     owners = spread(graph, jnp.arange(len(graph.n_node), dtype=jnp.int32))
     starts = jnp.cumsum(graph.n_node, dtype=jnp.int32) - jnp.asarray(graph.n_node, jnp.int32)
     return owners, jnp.arange(len(owners), dtype=jnp.int32) - starts[owners]

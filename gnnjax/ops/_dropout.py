@@ -18,14 +18,18 @@ from gnnjax._arrays import Scalar, Tensor, check_rate, check_rows, is_nonzero, s
 def dropout(
     array: Float[Tensor, " R *D"], *, key: jax.Array | None, rate: Scalar
 ) -> Float[Array, " R *D"]:
-    """Zeroes each entry with probability `rate`, and divides the others by 1 - `rate`.
+    """Applies dropout: zeroes each entry with probability `rate`, and scales up the others.
 
-    An entry's draw depends on the key, its row and its column alone, so padding changes none.
+    Whether an entry is dropped depends only on the key and on the entry's row and column. So
+    padding a graph does not change the mask of its real nodes.
 
     Args:
-        array: Its trailing axes, flattened, count as the columns.
-        key: Decides the mask. None means no dropout.
-        rate: The share of entries to drop. It may be traced.
+        array: A floating-point array `[rows, ...]`. Its trailing axes, flattened, are the columns.
+        key: The random key for dropout. None turns dropout off.
+        rate: The probability of dropping an entry, in `[0, 1)`. It may be traced.
+
+    Returns:
+        An array of the same shape and dtype, whose remaining entries are divided by `1 - rate`.
 
     Examples:
         >>> print(np.unique(gnnjax.ops.dropout(np.ones(99), key=jax.random.key(0), rate=0.5)))

@@ -14,7 +14,7 @@ from gnnjax.graph._hops import hop_of
 from gnnjax.graph._share import RemoteSenders
 from gnnjax.ops._kernels.edge_pass import Edges, Place
 
-PLACE_OF_END = {"senders": Place.SENDER, "receivers": Place.RECEIVER}
+PLACE_OF_ENDPOINT = {"senders": Place.SENDER, "receivers": Place.RECEIVER}
 
 
 def edges_of(graph: jraph.GraphsTuple) -> Edges:

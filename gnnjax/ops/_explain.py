@@ -13,10 +13,15 @@ _heard: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("heard
 
 
 def explain(failed: Any, cause: str) -> None:
-    """Names `cause` in training's error, if a loss turns NaN while any of `failed` is true.
+    """Registers a possible cause of a NaN loss, for the error that `train.fit` then raises.
 
-    It adds nothing to the compiled program. After a failure, training runs the model once more to
-    listen. That does not reach into a function that is under a `jax.jit` of your own.
+    Call it inside your layer. It adds nothing to the compiled training step. If the loss becomes
+    NaN, training runs the model once more and reports each `cause` whose condition holds. Calls
+    inside a function that you wrapped in `jax.jit` yourself are not seen.
+
+    Args:
+        failed: A boolean or an array of booleans. The cause is reported if any entry is True.
+        cause: The text for the error message, ideally with a remedy.
 
     Examples:
         >>> variances = jax.numpy.array([1.0, 0.0])

@@ -26,7 +26,10 @@ RowFunction = Callable[[Any, Any, Any], Any]
 
 # The numbers of rows to trace with. They are primes, and no other axis is likely to match both.
 _PRIMES = (10_007, 10_009)
-_ADVICE = "for that, take the edges' rows by ops.gather, and pass the result as edge="
+_ADVICE = (
+    "to do that, get the edges' rows with ops.gather, compute on those, and pass the result as "
+    "edge="
+)
 
 
 class TracedFunction(NamedTuple):
@@ -57,7 +60,7 @@ def trace_row_function(
             f"{name} must be a function of (sender, receiver, edge), got {type(function).__name__}"
         )
     if not jax.tree.leaves((sender, receiver, edge)):
-        raise ValueError(f"{name} has no rows to read; pass sender=, receiver= or edge=")
+        raise ValueError(f"{name} has no inputs; pass at least one of sender=, receiver= and edge=")
     inputs = NO_INPUTS.plus(
         sender={"given": jax.tree.map(jnp.asarray, sender)},
         receiver={"given": jax.tree.map(jnp.asarray, receiver)},
@@ -107,8 +110,9 @@ def _trace_with_prime_rows(name: str, call: Message, inputs: Inputs) -> tuple[tu
         ) from error
     except (TypeError, ValueError) as error:
         error.add_note(
-            f"{name} gets a few edges at a time, and None for a table that was not passed. "
-            "Pass an array with a row for each node or edge as sender=, receiver= or edge=."
+            f"{name} is called on a block of edges at a time, and gets None for an argument that "
+            "was not passed. Pass each array that has one row per node or edge as sender=, "
+            "receiver= or edge=."
         )
         raise
     return (first, second), result
@@ -187,10 +191,12 @@ def _check_rows_stay_apart(name: str, traces: tuple) -> None:
     if suspects and _find_mixing_primitives(second, _PRIMES[1]):
         if any(primitive.startswith("random_") for primitive in suspects):
             raise ValueError(
-                f"{name} draws random numbers, which every edge would share; "
-                "draw them outside, and pass them or a key for each edge as edge="
+                f"{name} draws random numbers, which every edge would share; draw them outside the "
+                "function and pass them as edge=, or pass a key for each edge as edge="
             )
-        cause = "reads their places" if suspects[0] == "iota" else "may combine or move them"
+        cause = (
+            "depends on their positions" if suspects[0] == "iota" else "may combine or move them"
+        )
         raise ValueError(
             f"{name} must treat its rows independently, but its {suspects[0]} {cause}; {_ADVICE}"
         )
@@ -201,7 +207,7 @@ def _check_rows_stay_apart(name: str, traces: tuple) -> None:
 def _refuse_reading_number(name: str) -> NoReturn:
     """Raises the ValueError that says that the function `name` depends on how many rows it gets."""
     raise ValueError(
-        f"{name} must treat its rows independently, but it reads their number; {_ADVICE}"
+        f"{name} must treat its rows independently, but it depends on the number of rows; {_ADVICE}"
     )
 
 

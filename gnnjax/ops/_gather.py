@@ -7,7 +7,7 @@ import jraph
 from jaxtyping import Shaped
 
 from gnnjax._arrays import Tensor, check_choice, gated, is_float
-from gnnjax.ops._edges import PLACE_OF_END, masked_edges
+from gnnjax.ops._edges import PLACE_OF_ENDPOINT, masked_edges
 from gnnjax.ops._fold import fold
 from gnnjax.ops._inputs import NO_INPUTS
 from gnnjax.ops._kernels.edge_pass import Place
@@ -23,15 +23,22 @@ def gather(
     edge_mask: Shaped[Tensor, " E"] | None = None,
     num_receivers: int | None = None,
 ) -> Any:
-    """`table[graph.senders]`, which is right on a mesh too, where senders lie on other devices.
+    """Looks up node data at each edge's sender or receiver.
+
+    It computes `table[graph.senders]`, but also works on a graph that is sharded across devices,
+    where plain indexing does not.
 
     Args:
-        graph: Gives the edges.
-        table: An array with a row for each node, or a pytree of them.
-        at: "senders" or "receivers".
-        edge_mask: False or 0 for the edges whose rows are to be 0. Any other number multiplies the
-            edge's row, and makes floats of integers.
-        num_receivers: Makes the graph bipartite, as in `aggregate`.
+        graph: The graph. Only its structure is used.
+        table: Node data `[N, ...]`: an array or a pytree of arrays.
+        at: The endpoint to read, `"senders"` or `"receivers"`.
+        edge_mask: Booleans `[E]`, False for the edges that should get zeros; or floats `[E]` that
+            multiply the result, which turns integers into floats.
+        num_receivers: The number of receiver nodes of a bipartite graph, such as one from
+            `graph.make_relation`. Leave it out for an ordinary graph.
+
+    Returns:
+        An array `[E, ...]`, or a pytree of them with the structure of `table`.
 
     Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0], [6.0]], senders=[2, 1], receivers=[0, 0])
@@ -39,7 +46,7 @@ def gather(
         [6. 3.]
     """
     edges, gates = masked_edges(graph, edge_mask)
-    check_choice("at", at, PLACE_OF_END)
+    check_choice("at", at, PLACE_OF_ENDPOINT)
     if at == "senders":
         num_rows, _ = count_endpoints(graph, table, table, num_receivers)
         end = "sender"

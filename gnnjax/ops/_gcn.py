@@ -21,16 +21,27 @@ def gcn_weights(
     edge_mask: Shaped[Tensor, " E"] | None = None,
     weighted_degrees: Float[Tensor, " N"] | None = None,
 ) -> Float[Array, " E"]:
-    """A_ij / √(d_i d_j) for each edge, where d is 1 plus a node's incoming weight.
+    """Returns the edge weights of GCN's symmetrically normalised adjacency matrix.
 
-    A is `graph.edges`, non-negative and of shape [E] or [E, 1], or ones if that is None. A node's
-    loop is counted once, as that 1: a loop in the edge list gets weight 0.
+    ```text
+    weight_ij = A_ij / √(d_i d_j),    d_i = 1 + Σ_j A_ij
+    ```
+
+    The 1 stands for each node's self-loop, whose weight comes from `gcn_loop_weights`. Self-loops
+    in the edge list get weight 0 and do not count in `d`. A full GCN propagation is
+    `propagate(graph, x, gcn_weights(graph)) + gcn_loop_weights(graph)[:, None] * x`.
 
     Args:
-        graph: Gives the edges and their weights.
-        edge_mask: False for the edges to leave out, or numbers that multiply A.
-        weighted_degrees: For a sample of a larger graph: each node's incoming weight there, loops
-            apart. A node's sampled edges are then scaled up to stand for all of its edges.
+        graph: The graph. `graph.edges` holds the non-negative weights `A`, as `[E]` or `[E, 1]`. If
+            it is None, all weights are 1.
+        edge_mask: Booleans `[E]`, False for the edges to leave out; or floats `[E]` that multiply
+            `A`.
+        weighted_degrees: For a sampled subgraph, each node's weighted in-degree `[N]` in the full
+            graph, without self-loops. A node's sampled edges are then scaled up to stand for all of
+            its edges. It is required for a graph from `trim`.
+
+    Returns:
+        The weights `[E]`.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((2, 1)), [0], [1], undirected=True, weights=[3.0])
@@ -53,7 +64,20 @@ def gcn_loop_weights(
     edge_mask: Shaped[Tensor, " E"] | None = None,
     weighted_degrees: Float[Tensor, " N"] | None = None,
 ) -> Float[Array, " R"]:
-    """1 / d_i for each node: the diagonal that goes with `gcn_weights`.
+    """Returns the self-loop weights `1 / d_i` of GCN's normalised adjacency matrix.
+
+    They are the diagonal that goes with `gcn_weights`, where `d_i` is 1 plus the node's weighted
+    in-degree.
+
+    Args:
+        graph: The graph, with optional edge weights `[E]` or `[E, 1]` in `graph.edges`.
+        edge_mask: Booleans `[E]`, False for the edges to leave out; or floats `[E]` that multiply
+            the edge weights.
+        weighted_degrees: For a sampled subgraph, each node's weighted in-degree `[N]` in the full
+            graph, without self-loops.
+
+    Returns:
+        The weights `[N]`. For a graph from `trim`, there is one for each receiver.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.ones((2, 1)), [0], [1], undirected=True, weights=[3.0])
@@ -84,7 +108,10 @@ def _weigh_edges(
     degrees = aggregate(graph, lambda _, __, weight: weight, edge=weights)
     if weighted_degrees is None:  # this is the whole graph
         if hop_of(graph) is not None:
-            raise ValueError("a trimmed graph lacks its senders' edges, so pass weighted_degrees")
+            raise ValueError(
+                "a trimmed graph lacks the edges that its senders' degrees depend on, so pass "
+                "weighted_degrees"
+            )
         return weights, degrees, degrees
     check_array("weighted_degrees", weighted_degrees, "floating-point", N=count_nodes(graph))
     return weights, degrees, jnp.asarray(weighted_degrees, degrees.dtype)

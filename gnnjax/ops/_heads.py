@@ -13,11 +13,17 @@ from gnnjax.ops._fold import map_rows
 def dot_by_head(
     rows: Float[Tensor, "N H D"], vectors: Sequence[Float[Tensor, "H D"]]
 ) -> list[Float[Array, "N H"]]:
-    """`(rows * vector).sum(-1)` for each of `vectors`, in the way that suits the device.
+    """Computes the dot product of each node's heads with one vector per head, as GAT's scores do.
+
+    It equals `[(rows * vector).sum(-1) for vector in vectors]`, but reads `rows` only once and is
+    faster on a CPU.
 
     Args:
-        rows: H heads of width D for each node.
-        vectors: Each has a vector for each head. They share one pass over `rows`.
+        rows: Node features `[N, H, D]`, for `H` heads of width `D`.
+        vectors: A sequence of arrays `[H, D]`.
+
+    Returns:
+        A list with an array `[N, H]` for each of `vectors`.
 
     Examples:
         >>> print(gnnjax.ops.dot_by_head(np.ones((1, 2, 3)), [np.arange(6.0).reshape(2, 3)])[0])

@@ -18,15 +18,19 @@ from gnnjax.ops._tables import check_tables, count_endpoints
 
 
 def pool(graph: jraph.GraphsTuple, values: Any, *, reduce: str = "mean") -> Any:
-    """Gives each graph of a batch the mean, sum, maximum or minimum of its nodes' `values`.
+    """Pools node values over each graph of a batch (global pooling).
 
-    An empty graph gets 0. Padding is a graph of its own, so it changes no other row. On a mesh
-    every device gets the result for the whole graphs.
+    Padding is a separate graph, so it does not affect the real graphs' results. If the graph is
+    sharded across devices, every device gets the result over all shards.
 
     Args:
-        graph: Its `n_node` says which nodes belong to which of the G graphs.
-        values: An array [N, ...], or a pytree of them. Each becomes [G, ...].
-        reduce: "sum", "mean", "max" or "min".
+        graph: A batch of `G` graphs.
+        values: Node data `[N, ...]`: an array or a pytree of arrays.
+        reduce: `"sum"`, `"mean"`, `"max"` or `"min"`.
+
+    Returns:
+        An array `[G, ...]`, or a pytree of them with the structure of `values`. A graph with no
+        nodes gets 0.
 
     Examples:
         >>> graphs = [gnnjax.make_graph(x, [], []) for x in ([[1.0], [3.0]], [[7.0]])]
@@ -41,7 +45,7 @@ def pool(graph: jraph.GraphsTuple, values: Any, *, reduce: str = "mean") -> Any:
     n_node = jnp.asarray(graph.n_node, jnp.int32)
     num_graphs = n_node.shape[0]
     share = share_of(graph)
-    # Each node is an edge to its graph. A share's padding comes last, and belongs to none.
+    # Each node is an edge to its graph. A shard's padding comes last, and belongs to none.
     nodes = jnp.arange(num_nodes, dtype=jnp.int32)
     owners = jnp.searchsorted(jnp.cumsum(n_node), nodes, side="right").astype(jnp.int32)
     edges = Edges(owners, owners, mask=owners < num_graphs)
@@ -73,13 +77,17 @@ def pool(graph: jraph.GraphsTuple, values: Any, *, reduce: str = "mean") -> Any:
 
 
 def sum_over_devices(graph: jraph.GraphsTuple, value: Any) -> Any:
-    """The total of `value` over the devices that share `graph`; without a mesh, `value` itself.
+    """Sums a value over all the devices across which a graph is sharded.
 
-    On a mesh a device holds only some of the nodes, so a sum over them, as in a norm, needs this.
+    On a mesh each device holds only some of the nodes, so a statistic over all nodes, as in a batch
+    norm, must be summed with this function. On a single device it returns `value` unchanged.
 
     Args:
-        graph: Tells whether this is one device's share of a graph, and of which mesh.
-        value: This device's part of the total: an array, or a pytree of them.
+        graph: The graph that the layer was called with, which may be one device's shard.
+        value: This device's partial sum: an array or a pytree of arrays.
+
+    Returns:
+        The total, with the structure and the shapes of `value`.
 
     Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], [], [])

@@ -34,17 +34,22 @@ def project(
     dropout: Scalar = 0.0,
     fused: bool = True,
 ) -> Float[Array, "N *H D"]:
-    """Computes `features @ kernel`, after dropout on the features.
+    """Applies dropout to dense or sparse node features, and then computes `features @ kernel`.
 
-    With sparse features both cost in proportion to the stored entries, and the same key drops the
-    same entries as it does of the dense array. The product is in full float32 on every device.
+    With sparse features the cost is proportional to the number of stored entries, and a given key
+    drops the same entries as it would in the dense array. The product uses full float32 precision
+    on every device.
 
     Args:
-        features: A row for each node, dense or `graph.SparseFeatures`.
-        kernel: [F, D], or [F, H, D] for H heads that each draw a dropout mask of their own.
-        key: Decides the dropout mask. None means no dropout.
-        dropout: The share of entries to drop.
-        fused: False takes all the sparse entries at once, with a plain gather and scatter.
+        features: Node features `[N, F]`, as an array or as `graph.SparseFeatures`.
+        kernel: The weights `[F, D]`; or `[F, H, D]` for `H` heads, each with its own dropout mask.
+        key: The random key for dropout. None turns dropout off.
+        dropout: The dropout rate on the features.
+        fused: If False, all sparse entries are processed at once with a plain gather and scatter,
+            in place of the fused kernel.
+
+    Returns:
+        A dense array `[N, D]` or `[N, H, D]`, with the dtype of `features`.
 
     Examples:
         >>> graph = gnnjax.graph.sparsify(gnnjax.make_graph(np.eye(3), [0], [1]))

@@ -22,15 +22,27 @@ def propagate(
     edge_mask: Shaped[Tensor, " E"] | None = None,
     fused: bool = True,
 ) -> Float[Array, " R *D"]:
-    """Gives each node the sum of `weights[e] * values[sender]` over its incoming edges e.
+    """Sums the neighbours' values at each node, with optional edge weights.
+
+    This is the product of a sparse adjacency matrix with `values`:
+
+    ```text
+    out[i] = Σ weights[e] * values[j] over the edges e from j to i
+    ```
 
     Args:
-        graph: Gives the edges.
-        values: A row for each node, such as [N, D] or [N, H, D].
-        weights: [E], or [E, H] for values [N, H, D]: its axes match the values' from the left.
-            None means ones.
-        edge_mask: False or 0 for the edges to leave out. Any other number multiplies the weight.
-        fused: False takes all the edges at once, with a plain gather and scatter.
+        graph: The graph. Only its structure is used, so pass any edge weights as `weights`.
+        values: Floating-point node data, such as `[N, D]` or `[N, H, D]`.
+        weights: Edge weights `[E]`. Further axes match those of `values` from the left, so `[E, H]`
+            gives each head of `[N, H, D]` its own weights. None means all ones.
+        edge_mask: Booleans `[E]`, False for the edges to leave out; or floats `[E]` that multiply
+            the weights.
+        fused: If False, all edges are processed at once with plain gathers and scatters, in place
+            of the fused kernel. The result is the same up to rounding, but takes more memory.
+
+    Returns:
+        An array with the shape and dtype of `values`. A node with no incoming edges gets 0. For a
+        graph from `trim`, there is one row for each receiver.
 
     Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0], [5.0]], senders=[1, 2], receivers=[0, 0])
@@ -44,8 +56,8 @@ def propagate(
         check_rows("weights", weights, E=edges.count)
         if weights.shape[1:] != values.shape[1 : weights.ndim]:
             raise ValueError(
-                f"weights must be [E] followed by leading axes of a row of values, "
-                f"{list(values.shape[1:])}; got {list(weights.shape)}"
+                "weights must have shape [E], optionally followed by the first axes of a node's "
+                f"values, {list(values.shape[1:])}; got {list(weights.shape)}"
             )
     return _propagate(edges, values, weights, gates, num_receivers, fused)
 

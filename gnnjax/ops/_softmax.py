@@ -29,17 +29,21 @@ def edge_softmax(
     edge_mask: Shaped[Tensor, " E"] | None = None,
     num_receivers: int | None = None,
 ) -> Float[Array, " E *H"]:
-    """Normalises `logits` over the incoming edges of each receiver.
+    """Computes a softmax of edge logits over each node's incoming edges.
 
-    A masked edge, or one with logit -inf, gets weight 0 and gradient 0, even when all of a node's
-    edges are masked.
+    A masked edge, or one whose logit is `-inf`, gets weight 0 and gradient 0, even if all of a
+    node's edges are masked.
 
     Args:
-        graph: Gives the receivers and the number of nodes.
-        logits: A row for each edge. Further axes, such as heads, are independent.
-        edge_mask: False or 0 for the edges to leave out. Any other number, which must be positive,
-            multiplies the edge's exp(logit).
-        num_receivers: Makes the graph bipartite, as in `aggregate`.
+        graph: The graph. Only its structure is used.
+        logits: An array `[E, ...]`. Further axes, such as heads, are normalised independently.
+        edge_mask: Booleans `[E]`, False for the edges to leave out; or non-negative floats `[E]`
+            that multiply each edge's `exp(logit)`.
+        num_receivers: The number of receiver nodes of a bipartite graph, such as one from
+            `graph.make_relation`. Leave it out for an ordinary graph.
+
+    Returns:
+        The weights, with the shape and dtype of `logits`.
 
     Examples:
         >>> graph = gnnjax.make_graph(np.zeros((3, 1)), senders=[1, 2, 0], receivers=[0, 0, 1])

@@ -8,10 +8,14 @@ from gnnjax.ops._kernels import cpu
 
 
 def store(x: jax.Array) -> jax.Array:
-    """The identity. On a CPU it makes XLA keep `x` and its derivatives in memory.
+    """Returns `x` unchanged, but makes XLA's CPU backend keep it in memory.
 
-    Otherwise XLA computes an elementwise expression again for each of its readers, which is slow
-    when they are many, as for a stage of an ODE solver. On other devices it does nothing.
+    This is a performance hint, which also covers the derivatives of `x`. Without it, XLA recomputes
+    an elementwise expression for each operation that uses it, which is slow when there are many, as
+    for a stage of an ODE solver. On other devices it does nothing.
+
+    Args:
+        x: Any array.
 
     Examples:
         >>> print(gnnjax.ops.store(jax.numpy.ones(2)))

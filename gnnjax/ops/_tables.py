@@ -28,7 +28,7 @@ def count_endpoints(
             check_count("num_receivers", num_receivers, minimum=0)
         if share_of(graph) is not None:
             raise ValueError(
-                "num_receivers does not work on a mesh, which spreads one set of nodes"
+                "num_receivers does not work on a mesh, since a bipartite graph cannot be sharded"
             )
         num_senders = _count_rows(sender_tables)
         _check_bipartite_edges(graph, num_senders, num_receivers)
@@ -62,7 +62,10 @@ def _count_trimmed_endpoints(
 ) -> tuple[int, int]:
     """Returns a trimmed graph's numbers of senders and receivers, if its nodes fit its hop."""
     if num_receivers is not None:
-        raise ValueError("num_receivers does not apply to a trimmed graph, which knows its own")
+        raise ValueError(
+            "num_receivers does not apply to a trimmed graph, which sets its own number of "
+            "receivers"
+        )
     num_nodes = count_nodes(graph)
     if num_nodes < hop.num_senders:
         raise ValueError(
@@ -87,9 +90,9 @@ def _count_rows(tables: Any) -> int | None:
 def _check_bipartite_edges(
     graph: jraph.GraphsTuple, num_senders: int | None, num_receivers: int
 ) -> None:
-    """Raises if a bipartite graph's edges do not fit the counts, as when its ends are swapped.
+    """Raises if a bipartite graph's edges do not fit the counts, as when they are reversed.
 
-    Swapped ends would give finite numbers. The indices show them, or under `jit` a layout does.
+    Swapped endpoints would raise no other error. The indices show them, or under `jit` a layout.
     `num_senders` is None if it is unknown. Nothing is checked if a count is symbolic, or if the
     edges are traced and have no layout.
     """
@@ -110,5 +113,5 @@ def _check_bipartite_edges(
     if fits_swapped and prepared_senders != prepared_receivers:
         raise ValueError(
             f"the graph was prepared for {prepared_senders} senders and {prepared_receivers} "
-            "receivers, so its ends seem to be swapped"
+            "receivers, so senders and receivers seem to be swapped"
         )

@@ -13,16 +13,22 @@ from gnnjax.graph._hops import Hop, hop_of, with_hop
 def trim(
     graph: jraph.GraphsTuple, sampled_hops: Sequence[Hop] | None, *, layers_left: int
 ) -> jraph.GraphsTuple:
-    """Trims a sampled batch to the edges and the receivers that its targets still depend on.
+    """Trims a sampled mini-batch to the edges and nodes that the remaining layers need.
 
-    On the result, every primitive gives a row only for the nodes that the next layer reads, which
-    are the first. It has the first of the batch's edges, and leaves out the padding by itself.
-    Call it before each layer, with the previous layer's output as the graph's nodes.
+    Call it before each layer, with the previous layer's output as the graph's nodes. On the trimmed
+    graph, the primitives compute outputs only for the nodes that the next layer reads, which come
+    first in the batch. Use `receiver_rows` to slice a skip connection to match. It corresponds to
+    PyG's `trim_to_layer`.
 
     Args:
-        graph: A batch from a `sample.NeighborSampler`.
-        sampled_hops: That batch's `sampled_hops`. With None, the graph is returned as it is.
-        layers_left: The number of passes over the edges that are still to come, with the next.
+        graph: The graph of a batch from a `sample.NeighborSampler`.
+        sampled_hops: That batch's `sampled_hops`, or None.
+        layers_left: The number of message-passing layers still to run, including the next one.
+
+    Returns:
+        A graph with only the first of the batch's edges, whose padding edges are masked
+        automatically. If `sampled_hops` is None or has fewer than `layers_left` entries, `graph` is
+        returned unchanged.
 
     Examples:
         >>> whole = gnnjax.data.generate().graph
@@ -47,21 +53,25 @@ def trim(
 
 
 def receiver_rows(graph: jraph.GraphsTuple, tables: Any) -> Any:
-    """Takes the rows of the nodes that receive messages, to add a node's own term to its sum.
+    """Slices node data to the nodes that a trimmed graph computes outputs for.
 
-    Those are all the nodes, unless the graph comes from `trim`.
+    Use it to add a node's own features to its aggregated messages in a layer that supports `trim`.
+    For a graph that is not trimmed, it returns `tables` unchanged.
 
     Args:
-        graph: Says which nodes receive.
-        tables: A dense array with a row for each node, or a pytree of them. One that has a row for
-            each receiver already is returned as it is.
+        graph: Any graph.
+        tables: Dense node data `[N, ...]`: an array or a pytree of arrays. An array that already
+            has one row per receiver is left as it is.
+
+    Returns:
+        The same structure, with one row for each receiver.
     """
     hop = hop_of(graph)
     if hop is None:
         return tables
 
     def take(table: Any) -> Any:
-        """Slices one table. One that is too short is left for a primitive's checks to refuse."""
+        """Slices one table. One that is too short is left for a primitive's checks to reject."""
         shape = getattr(table, "shape", ())
         if not shape or shape[0] <= hop.num_receivers:
             return table

@@ -15,7 +15,11 @@ _MOST_EDGES_FOR_METIS = 50_000_000  # it takes about 100 bytes for each
 
 
 def assign(senders: np.ndarray, receivers: np.ndarray, num_nodes: int, devices: int) -> np.ndarray:
-    """[N]. Of the ways that are even enough, that in which the busiest pair exchanges least."""
+    """Returns each node's device [N].
+
+    Among the assignments that are balanced enough, it picks the one in which the busiest pair of
+    devices exchanges the fewest rows.
+    """
     degrees = np.bincount(receivers, minlength=num_nodes)
 
     def load(device: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Placing a share on each device of a mesh, and running a function on each share."""
+"""Placing a shard on each device of a mesh, and running a function on each shard."""
 
 import functools
 from collections.abc import Callable
@@ -33,10 +33,10 @@ def along_one_axis(devices: Any) -> Mesh:
     return Mesh(np.ravel(devices), (AXIS,), axis_types=(AxisType.Auto,))
 
 
-def place(mesh: Mesh, share: Callable[[int], Any]) -> Any:
-    """Stacks `share(i)` for each device i, where a process makes only those of its own devices."""
+def place(mesh: Mesh, shard: Callable[[int], Any]) -> Any:
+    """Stacks `shard(i)` for each device i, where a process makes only those of its own devices."""
     own = [
-        jax.device_put(jax.tree.map(lambda x: np.asarray(x)[None], share(index)), device)
+        jax.device_put(jax.tree.map(lambda x: np.asarray(x)[None], shard(index)), device)
         for index, device in enumerate(mesh.devices)
         if device.process_index == jax.process_index()
     ]
@@ -49,12 +49,12 @@ def place(mesh: Mesh, share: Callable[[int], Any]) -> Any:
     return jax.tree.map(stack, *own)
 
 
-def map_shares(mesh: Mesh, function: Callable, shares: Any, *common: Any) -> Any:
-    """Stacks `function(share, *common)` of each device."""
+def map_shares(mesh: Mesh, function: Callable, shards: Any, *common: Any) -> Any:
+    """Stacks `function(shard, *common)` of each device."""
 
-    def on_device(share: Any, common: tuple) -> Any:
+    def on_device(shard: Any, common: tuple) -> Any:
         try:
-            result = function(jax.tree.map(lambda x: x[0], share), *common)
+            result = function(jax.tree.map(lambda x: x[0], shard), *common)
         except Exception as error:
             if RemoteSenders.__name__ in str(error):  # JAX knows only that it is not an array
                 raise TypeError(ADVICE) from error
@@ -65,7 +65,7 @@ def map_shares(mesh: Mesh, function: Callable, shares: Any, *common: Any) -> Any
     # diffrax's loops do not declare which values vary between devices.
     options: dict[str, Any] = {"in_specs": (split, PartitionSpec()), "check_vma": False}
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):  # in place of the caller's
-        return jax.shard_map(on_device, mesh=mesh, out_specs=split, **options)(shares, common)
+        return jax.shard_map(on_device, mesh=mesh, out_specs=split, **options)(shards, common)
 
 
 def everywhere(mesh: Mesh) -> NamedSharding:

@@ -1,4 +1,4 @@
-"""Dealing a graph's nodes, each with its incoming edges, to the devices of a mesh."""
+"""Sharding a graph's nodes, each with its incoming edges, across the devices of a mesh."""
 
 import dataclasses
 from collections.abc import Callable
@@ -24,16 +24,23 @@ _FEWEST_ROWS_FOR_ROUNDS = 1024
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Partition:
-    """A graph spread over P devices. Every array has the device as its first axis.
+    """A graph that is sharded across `P` devices, as returned by `partition`.
+
+    Each device holds a shard: some of the nodes, with all their incoming edges. Shards are padded
+    to `n` nodes and `e` edges, and every array has a leading axis of length `P`. Run a function on
+    all shards with `map`.
 
     Attributes:
-        graph: Each device's nodes and their incoming edges, padded to one size. `n_node` and
-            `n_edge` count its real part of each graph, and it has all of `globals`.
-        node_mask: [P, n], true for the real nodes.
-        edge_mask: [P, e], `partition`'s `edge_mask`, or true, for the real edges; else false or 0.
-        node_ids: [P, n], each node's index in the whole graph.
-        mesh: The devices.
-        offers: [P, rounds, rows], those of its rows that a device sends in a pass over the edges.
+        graph: The stacked shards. A shard's `n_node` and `n_edge` count its real nodes and edges in
+            each graph of the batch, and every shard has all the `globals`.
+        node_mask: Booleans `[P, n]`, True for real nodes, unless the `node_mask` passed to
+            `partition` excludes them.
+        edge_mask: An array `[P, e]`, False or 0 for padding edges. Real edges have True, or their
+            value in the `edge_mask` passed to `partition`.
+        node_ids: Each node's index in the full graph, `[P, n]`.
+        mesh: The devices, as a mesh with one axis.
+        offers: The indices `[P, rounds, rows]` of the nodes that each device sends to the others in
+            each round of communication.
     """
 
     graph: jraph.GraphsTuple
@@ -44,19 +51,28 @@ class Partition:
     offers: Tensor | None = None
 
     def map(self, function: Callable, *arguments: Any) -> Any:
-        """Calls `function(share, *arguments)` on each device, and stacks the results.
+        """Calls `function(shard, *arguments)` on every device, and stacks the results.
 
-        A share is this record without its first axis. On its graph, `ops`, `gat`, `acmp.solve` and
-        the modules fetch other devices' rows by themselves. Its senders refuse to be an index: use
-        `ops.gather`. To combine the nodes of all devices, use `ops.pool` or `ops.sum_over_devices`.
-        Call this under `jit`, and take gradients outside it.
+        On a shard's graph, the primitives in `gnnjax.ops`, the functions in `gnnjax.gat`,
+        `acmp.solve` and the modules fetch remote nodes' features automatically. Indexing an array
+        by `graph.senders` raises an error, so use `ops.gather`. To reduce over the nodes of all
+        devices, use `ops.pool` or `ops.sum_over_devices`. Call `map` under `jax.jit`, and take
+        gradients outside it.
+
+        Args:
+            function: A function whose first argument is one shard: a `Partition` without the
+                leading device axis.
+            *arguments: Further arguments, such as parameters, which are replicated on all devices.
+
+        Returns:
+            The function's result, with a leading axis of length `P` on every array.
         """
-        shares = dataclasses.replace(self, graph=with_remote_senders(self))
-        return map_shares(self.mesh, function, shares, *arguments)
+        shards = dataclasses.replace(self, graph=with_remote_senders(self))
+        return map_shares(self.mesh, function, shards, *arguments)
 
 
 def with_remote_senders(parts: Partition) -> jraph.GraphsTuple:
-    """The stacked graph, marked so that the primitives treat each part of it as a share."""
+    """The stacked graph, marked so that the primitives treat each slice of it as a shard."""
     if parts.mesh.size == 1:
         return parts.graph
     share = Share(AXIS, parts.node_mask.shape[1])
@@ -70,23 +86,31 @@ def partition(
     node_mask: Tensor | None = None,
     edge_mask: Tensor | None = None,
 ) -> Partition:
-    """Spreads a graph over all the devices of a mesh, with about as many edges on each.
+    """Shards a graph across all the devices of a mesh, with about the same number of edges on each.
 
-    Neighbours stay together where the ids or, with the `partition` extra, METIS can arrange it.
-    Every process reads the edges' ends, but only its own devices' features.
+    Neighbouring nodes are kept on the same device where possible, by using the order of the node
+    indices, or METIS if the `partition` extra is installed. With several hosts, each process reads
+    the whole edge list, but only the features of its own devices' nodes. Call it outside `jax.jit`.
 
     Args:
-        graph: Any graph, also batched or padded, with at least a node for each device.
-        mesh: Its shape and its axes' names do not matter.
-        node_mask: [N], which the shares' own then includes.
-        edge_mask: [E], booleans or weights, likewise.
+        graph: A single graph, a batch or a padded graph.
+        mesh: A `jax.sharding.Mesh`. Its shape and axis names do not matter.
+        node_mask: Optional booleans `[N]`, which are combined into `Partition.node_mask`.
+        edge_mask: Optional booleans or floats `[E]`, which are combined into `Partition.edge_mask`.
+
+    Returns:
+        The shards, placed on their devices.
+
+    Raises:
+        ValueError: The graph is invalid or has fewer nodes than the mesh has devices, or the mesh
+            leaves out a process.
 
     Examples:
         >>> mesh = jax.make_mesh((jax.device_count(),), ("devices",))
-        >>> parts = gnnjax.parallel.partition(gnnjax.data.generate().graph, mesh)
-        >>> def inflow(share):
-        ...     return gnnjax.ops.propagate(share.graph, share.graph.nodes)
-        >>> jax.jit(lambda parts: parts.map(inflow))(parts)[parts.node_mask].shape
+        >>> shards = gnnjax.parallel.partition(gnnjax.data.generate().graph, mesh)
+        >>> def neighbour_sum(shard):
+        ...     return gnnjax.ops.propagate(shard.graph, shard.graph.nodes)
+        >>> jax.jit(lambda shards: shards.map(neighbour_sum))(shards)[shards.node_mask].shape
         (1000, 32)
     """
     return Placement(graph, mesh).place(node_mask, edge_mask)
@@ -147,9 +171,9 @@ class Placement:
             check_array(name, masks[-1], kind, **axis)
         features = Rows(self.graph.nodes)
         entries = max(map(features.entries, self.members))
-        return place(self.mesh, lambda index: self._share(index, features, entries, *masks))
+        return place(self.mesh, lambda index: self._shard(index, features, entries, *masks))
 
-    def _share(
+    def _shard(
         self, index: int, features: Rows, entries: int, node_mask: Any, edge_mask: Any
     ) -> Partition:
         members, size, rounds = self.members[index], self.size, self._offers.shape[1]
@@ -169,7 +193,7 @@ class Placement:
             table[slots] = rows
             return table
 
-        # A padding edge is a loop on the last row.
+        # A padding edge is a self-loop on the last row.
         graph = jraph.GraphsTuple(
             nodes=features.take(members, size, entries),
             edges=jax.tree.map(lambda table: lay_out(np.asarray(table)[edges]), self.graph.edges),
@@ -180,7 +204,7 @@ class Placement:
             n_edge=n_edge,
         )
         for name in ("nodes", "edges"):
-            check_finite(f"device {index}'s share of graph.{name}", getattr(graph, name))
+            check_finite(f"device {index}'s shard of graph.{name}", getattr(graph, name))
         real, ids = (extend(x, size) for x in (node_mask[members], members.astype(np.int32)))
         return Partition(
             graph, real, lay_out(edge_mask[edges]), ids, self.mesh, self._offers[index]

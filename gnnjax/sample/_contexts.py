@@ -17,15 +17,22 @@ from gnnjax.sample._sampler import Batch, Sampler
 
 
 class ContextSampler(Sampler):
-    """Batches of targets, each with the distinct nodes of their contexts and no edges.
+    """Samples mini-batches for Graph-Bert: target nodes together with the nodes of their contexts.
 
-    A batch gives the same outputs as the whole graph does, at a cost that does not depend on N.
+    A batch has no edges. It gives the same outputs as the full graph, at a cost that does not
+    depend on the graph's size. Its `inputs` hold the renumbered `context` and, optionally,
+    `smoothed`.
 
     Args:
-        graph: The whole graph.
-        context: That of all its nodes, or only of the `targets` that will be asked for.
-        batch_size: The number of targets.
-        smoothed: Pass on the targets' rows of Â X, which the "graph_raw" residual needs.
+        graph: The full graph.
+        context: The graph's context, from `graph_bert.context`. It needs rows only for the nodes
+            that you will request.
+        batch_size: The number of target nodes in each batch.
+        smoothed: Whether batches include the targets' features after one GCN propagation, `Â X`.
+            Graph-Bert's default `"graph_raw"` residual needs them.
+
+    Raises:
+        ValueError: The context belongs to another graph, or has two different rows for one target.
 
     Examples:
         >>> graph = gnnjax.data.generate(num_nodes=100).graph
@@ -49,6 +56,7 @@ class ContextSampler(Sampler):
         self._smoothing = (gcn_matrix(graph), to_matrix(graph.nodes)) if smoothed else None
 
     def cut(self, nodes: np.ndarray, size: int, rng: np.random.Generator) -> Batch:
+        """Builds the batch of the target `nodes` and their contexts, padded to `size` targets."""
         if (lacking := nodes[self._rows[nodes] < 0]).size:
             raise ValueError(f"node {lacking[0]} has no context: add it to the context's targets")
         context = self.context[self._rows[nodes]]
@@ -74,7 +82,7 @@ class ContextSampler(Sampler):
 
 
 def _check_one_row_per_target(context: Context, row_of_node: np.ndarray) -> None:
-    """Refuses a context in which a target has rows of different nodes, as only one would be used.
+    """Raises if a target has two different rows in the context, as only one would be used.
 
     `row_of_node` [N] is the row that is used for each target.
     """

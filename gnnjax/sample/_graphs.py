@@ -1,4 +1,4 @@
-"""Mini-batches of whole graphs."""
+"""Mini-batches of many small graphs."""
 
 import dataclasses
 
@@ -17,16 +17,21 @@ _SPARE_DEVIATIONS = 1.5  # of a random batch's size, so that about one in ten cl
 
 
 class GraphSampler(Sampler):
-    """Batches of the graphs that hold the wanted nodes. No other graph is read.
+    """Samples mini-batches of entire graphs from a data set of many graphs.
 
-    A batch keeps its graphs' boundaries and globals. As in jraph, one graph of padding follows
-    them, and then empty ones. All batches have one shape, a little larger than the mean batch, and
-    one that would outgrow it takes fewer graphs.
+    Use it for graph-level tasks, or for inductive node-level tasks such as PPI. `batches(nodes)`
+    reads only the graphs that contain those nodes.
+
+    A batch keeps its graphs' boundaries and globals. As in jraph, they are followed by one padding
+    graph and then by empty graphs. All batches are padded to one size, a little above the average,
+    so a batch of unusually large graphs holds fewer than `batch_size`.
 
     Args:
-        graph: Many graphs, joined by `jraph.batch_np`, `data.from_graphs` or `data.join`.
-        batch_size: The most graphs in a batch.
-        context: For Graph-Bert, that of all the nodes. Each batch passes on its own rows.
+        graph: All the graphs as one `GraphsTuple`, from `jraph.batch_np`, `data.from_graphs` or
+            `data.join`.
+        batch_size: The maximum number of graphs in a batch.
+        context: For Graph-Bert, the context of all the nodes. Each batch includes its own rows of
+            it.
 
     Examples:
         >>> graphs = [gnnjax.make_graph(np.ones((n, 4)), [0], [1]) for n in (2, 3, 5)]
@@ -64,6 +69,7 @@ class GraphSampler(Sampler):
     def groups(
         self, nodes: np.ndarray, size: int, rng: np.random.Generator | None
     ) -> list[np.ndarray]:
+        """Divides `nodes` into one group for each batch, keeping the nodes of a graph together."""
         graphs, owner = np.unique(self._graph_of[nodes], return_inverse=True)
         batch = np.zeros(len(graphs), int)
         for index, places in enumerate(self.pack(graphs, size, rng)):
@@ -72,13 +78,23 @@ class GraphSampler(Sampler):
         return np.split(nodes[order], np.cumsum(np.bincount(batch[owner])))[:-1]
 
     def cut(self, nodes: np.ndarray, size: int, rng: np.random.Generator) -> Batch:
+        """Builds the batch of the graphs that contain `nodes`. Its `mask` marks those nodes."""
         batch = self.take(np.unique(self._graph_of[nodes]), size)
         return dataclasses.replace(batch, mask=batch.mask & np.isin(batch.nodes, nodes))
 
     def pack(
         self, graphs: np.ndarray, size: int, rng: np.random.Generator | None
     ) -> list[np.ndarray]:
-        """As `groups`, for whole graphs: the places in `graphs` of each batch's."""
+        """Divides graphs into groups that each fit in one batch.
+
+        Args:
+            graphs: The indices of the graphs.
+            size: The maximum number of graphs in a batch.
+            rng: The generator for shuffling, or None to keep the order.
+
+        Returns:
+            A list with an array for each batch, which holds positions in `graphs`.
+        """
         order = np.arange(len(graphs)) if rng is None else rng.permutation(len(graphs))
         totals = np.pad(np.cumsum(self._sizes[:, graphs[order]], axis=1), ((0, 0), (1, 0)))
         room, first, packed = self._room(size)[:, None], 0, []
@@ -88,7 +104,16 @@ class GraphSampler(Sampler):
         return packed
 
     def take(self, graphs: np.ndarray, size: int) -> Batch:
-        """As `cut`, for whole graphs, which keep their order."""
+        """Builds the batch of the given graphs, in the given order.
+
+        Args:
+            graphs: The indices of at most `size` graphs. If they do not fit the usual shapes, which
+                those from `pack` always do, the batch gets larger shapes.
+            size: The maximum number of graphs in a batch.
+
+        Returns:
+            The padded batch.
+        """
         if len(graphs) > size:
             raise ValueError(f"a batch of {size} cannot hold {len(graphs)} graphs")
         sizes, room = self._sizes[:, graphs], np.maximum(self._room(size), self._largest)
@@ -132,7 +157,7 @@ class GraphSampler(Sampler):
 
 
 def _check_within_graphs(node_ids: np.ndarray, graph_of_node: np.ndarray) -> None:
-    """Refuses a context that lists a node of another graph than its target's, as batches part them.
+    """Raises if a context lists a node outside its target's graph, which a batch may not hold.
 
     `node_ids` has a row for every node, in order.
     """

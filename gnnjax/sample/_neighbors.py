@@ -33,17 +33,21 @@ class _Neighbourhood(NamedTuple):
 
 
 class NeighborSampler(Sampler):
-    """Batches of targets, with some of their senders, some of those nodes' senders, and so on.
+    """Samples a neighbourhood around each batch of target nodes, as in GraphSAGE.
 
-    With a fan-out of at least the largest degree for each layer, a model gives the targets the
-    same outputs as on the whole graph. Edges sorted by receiver are used in place, also from a
-    memory map; others need an index of 8 bytes an edge.
+    It samples some incoming edges of each target, then some incoming edges of the nodes that it
+    reached, and so on. The targets are the first nodes of the batch. If every fan-out is at least
+    the largest in-degree, a model gives the targets the same outputs as on the full graph. It
+    corresponds to PyG's `NeighborLoader`.
+
+    Edges that are sorted by receiver are used in place, even from a memory map. Otherwise the
+    sampler builds an index of 8 bytes per edge.
 
     Args:
-        graph: The whole graph.
-        fanout: For each hop from the targets, the most incoming edges of a node to draw, without
-            replacement. Give one for each layer of the model. For none, see `NodeSampler`.
-        batch_size: The number of targets.
+        graph: The full graph.
+        fanout: For each hop away from the targets, the maximum number of incoming edges to sample
+            for each node, without replacement. Give one number for each layer of the model.
+        batch_size: The number of target nodes in each batch.
 
     Examples:
         >>> graph = gnnjax.data.generate().graph
@@ -68,6 +72,7 @@ class NeighborSampler(Sampler):
         self.fanout = tuple(fanout)
 
     def cut(self, nodes: np.ndarray, size: int, rng: np.random.Generator) -> Batch:
+        """Samples the neighbourhood of the target `nodes`, padded for a batch of `size` targets."""
         drawn = self._draw_neighbourhood(nodes, rng)
         max_nodes, max_edges = self._bound_sizes(size)
         max_nodes[-1] += 1  # jraph's padding needs a node of its own

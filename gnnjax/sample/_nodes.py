@@ -6,14 +6,14 @@ from gnnjax.sample._neighbors import NeighborSampler
 
 
 class NodeSampler(NeighborSampler):
-    """Batches of targets with no edges: a `NeighborSampler` that draws no hops.
+    """Samples mini-batches of nodes without any edges.
 
-    It is for a model that reads only each node's own rows, such as tokens that were computed
-    beforehand. Training refuses one that passes messages.
+    Use it for a model that reads only each node's own features, such as an MLP or a Transformer on
+    precomputed tokens. Training raises an error if the model passes messages.
 
     Args:
-        graph: The whole graph. Its nodes' features may have any rank.
-        batch_size: The number of targets. One row of padding follows them.
+        graph: The full graph. Its node features may have any rank.
+        batch_size: The number of nodes in each batch. One padding node follows them.
 
     Examples:
         >>> graph = gnnjax.data.generate().graph

@@ -18,19 +18,24 @@ from gnnjax.graph._rows import Rows, extend
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """A small problem of its own: call `model(batch.graph, **batch.inputs)`.
+    """One padded mini-batch. Apply a model to it as `model(batch.graph, **batch.inputs)`.
+
+    The first `B` rows of the model's output belong to the nodes `batch.nodes`. Compute a loss on
+    those for which `batch.mask` is True.
 
     Attributes:
-        graph: Its nodes are numbered from 0.
-        inputs: Keyword arguments for the model.
-        nodes: [B], the nodes of the whole graph that the output's first B rows belong to.
-        mask: [B], true for those that were asked for.
-        graphs: In a batch of whole graphs, which of them each of `graph`'s is; -1 for padding.
-        node_ids: Which of the whole graph's nodes each of `graph`'s is; -1 for the padding, which
-            comes last. Training cuts any array with a row for each node by these.
-        edge_ids: The same for the edges.
-        sampled_hops: From a `NeighborSampler`, what `ops.trim` needs: the edges within one hop of
-            the targets, those within two, and so on. GAT, GCN and GIN take it by this name.
+        graph: The sampled subgraph, with its nodes renumbered from 0 and padding at the end.
+        inputs: Keyword arguments for the model, such as `node_mask` or `context`.
+        nodes: The index in the full graph of each of the first `B` output rows, `[B]`.
+        mask: Booleans `[B]`, True for the requested nodes, and False for padding and other nodes.
+        graphs: From a `GraphSampler`, the index in the data set of each graph in the batch, or -1
+            for padding. Otherwise None.
+        node_ids: The index in the full graph of every node of `graph`, or -1 for padding. Training
+            uses these to slice any other per-node array.
+        edge_ids: The index in the full graph of every edge of `graph`, or -1 for padding.
+        sampled_hops: From a `NeighborSampler`, the edges within one hop of the target nodes, those
+            within two hops, and so on. Pass it to `ops.trim`, or as `sampled_hops=` to GAT, GCN or
+            GIN, to skip the nodes that no later layer needs.
     """
 
     graph: jraph.GraphsTuple
@@ -44,11 +49,18 @@ class Batch:
 
 
 class Sampler(abc.ABC):
-    """Cuts a graph into batches. Features may be memory-mapped: a batch reads only its own.
+    """The base class of the samplers, which divide a graph into mini-batches.
+
+    Node features may be memory-mapped, since a batch reads only the rows that it needs. To write
+    your own sampler, subclass it and implement `cut`.
+
+    Args:
+        graph: The full graph.
+        batch_size: The number of target nodes in each batch.
 
     Attributes:
-        optional_inputs: The names in `Batch.inputs` that training passes only to a model that
-            names them.
+        optional_inputs: The keys of `Batch.inputs` that training passes to a model only if its
+            `__call__` has a parameter of that name.
     """
 
     optional_inputs: tuple[str, ...] = ()
@@ -60,7 +72,19 @@ class Sampler(abc.ABC):
         self._num_nodes, self._features = count_nodes(graph), Rows(graph.nodes)
 
     def batches(self, nodes: Any = None, *, seed: int | None = None) -> Iterator[Batch]:
-        """Batches that cover `nodes`, or all, once. With a seed they are shuffled."""
+        """Yields the mini-batches of one epoch, in which each requested node is a target once.
+
+        Args:
+            nodes: The indices of the target nodes, without duplicates. The default is all nodes.
+            seed: The seed for shuffling and sampling; pass a new one for each epoch. With None, the
+                nodes are not shuffled and every call samples the same batches.
+
+        Yields:
+            Each `Batch` in turn.
+
+        Raises:
+            ValueError: A node is out of range or occurs twice.
+        """
         nodes = np.arange(self._num_nodes) if nodes is None else nodes
         nodes = as_nodes("nodes", nodes, self._num_nodes)
         if len(np.unique(nodes)) < len(nodes):
@@ -72,13 +96,31 @@ class Sampler(abc.ABC):
     def groups(
         self, nodes: np.ndarray, size: int, rng: np.random.Generator | None
     ) -> list[np.ndarray]:
-        """The nodes of each batch of `size`, shuffled if there is a generator."""
+        """Divides the target nodes into groups, one for each batch.
+
+        Args:
+            nodes: The indices of the target nodes.
+            size: The batch size.
+            rng: The generator for shuffling, or None to keep the order.
+
+        Returns:
+            A list with an array of node indices for each batch.
+        """
         nodes = nodes if rng is None else rng.permutation(nodes)
         return [nodes[start : start + size] for start in range(0, len(nodes), size)]
 
     @abc.abstractmethod
     def cut(self, nodes: np.ndarray, size: int, rng: np.random.Generator) -> Batch:
-        """The batch for a group, which may be short or empty. Its shapes depend on `size` alone."""
+        """Builds the batch for one group of target nodes. Subclasses implement this.
+
+        Args:
+            nodes: One of the arrays from `groups`. It may be shorter than a full batch, or empty.
+            size: The batch size. The shapes in the batch must depend on this alone.
+            rng: The generator for any random sampling.
+
+        Returns:
+            The padded batch.
+        """
 
     def _subgraph(
         self,
@@ -90,7 +132,7 @@ class Sampler(abc.ABC):
         entries: int | None = None,
     ) -> tuple[jraph.GraphsTuple, dict[str, Any]]:
         """Those nodes and edges with their features, padded to the two counts; and their ids."""
-        # Loops spread over all the padding nodes, since GPUs are slow to scatter into a single row.
+        # Padding edges are self-loops on all padding nodes, since GPUs scatter slowly into one row.
         loops = len(nodes) + np.arange(num_edges - len(edges)) % max(1, num_nodes - len(nodes))
         senders, receivers = (np.concatenate([end, loops]).astype(np.int32) for end in ends)
         graph = jraph.GraphsTuple(

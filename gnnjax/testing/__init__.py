@@ -1,4 +1,9 @@
-"""Checks for any layer, with the graphs and the assertions to write more of your own."""
+"""Tools for testing your own graph layers.
+
+`check_layer` tests the properties that every layer should have, such as permutation equivariance
+and invariance to batching and padding. To write further tests, use the corner cases in
+`awkward_graphs`, the Hypothesis strategy `graphs`, and the two assertions.
+"""
 
 from gnnjax.testing._assertions import assert_graphs_close, assert_same_structure
 from gnnjax.testing._check_layer import check_layer

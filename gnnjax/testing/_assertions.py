@@ -15,11 +15,16 @@ _SMALLEST_SCALE = 0.1
 
 
 def assert_same_structure(found: jraph.GraphsTuple, expected: jraph.GraphsTuple) -> None:
-    """Asserts equal `n_node`, `n_edge`, `senders` and `receivers`, whatever the features.
+    """Asserts that two graphs have equal `n_node`, `n_edge`, `senders` and `receivers`.
+
+    The order of the edges matters, and the features are ignored.
 
     Args:
-        found: The graph to test, such as a layer's result.
-        expected: The graph that has the right edges, in the right order.
+        found: The graph to test, such as a layer's output.
+        expected: The reference graph.
+
+    Raises:
+        AssertionError: The graphs differ. The message shows an entry that differs.
     """
     for name, graph in (("found", found), ("expected", expected)):
         if not isinstance(graph, jraph.GraphsTuple):
@@ -31,13 +36,19 @@ def assert_same_structure(found: jraph.GraphsTuple, expected: jraph.GraphsTuple)
 def assert_graphs_close(
     found: jraph.GraphsTuple, expected: jraph.GraphsTuple, *, tolerance: float = 1e-5
 ) -> None:
-    """Asserts the same structure, and close nodes, edges and globals. NaN is close to nothing.
+    """Asserts that two graphs have the same structure, and close nodes, edges and globals.
 
     Args:
         found: The graph to test.
-        expected: What it should be. Shapes must be equal; dtypes may differ.
-        tolerance: The error allowed in each value, as a share of that value's size plus its
-            array's root mean square, which counts as 0.1 at the least.
+        expected: The reference graph. Its arrays must have the same shapes, but may have other
+            dtypes.
+        tolerance: The relative tolerance. Each value may be off by
+            `tolerance * (abs(expected) + scale)`, where `scale` is the root mean square of the
+            expected array, or 0.1 if that is larger.
+
+    Raises:
+        AssertionError: The graphs differ, or either holds a NaN or an infinity. The message shows
+            the worst entry of the first array that differs.
 
     Examples:
         >>> graph = gnnjax.make_graph([[1.0], [3.0]], [0], [1])
@@ -62,7 +73,7 @@ def assert_close(
                 f"{when}{name} has shape {list(a.shape)}, and should have {list(b.shape)}"
             )
         assert_finite({name: a}, when)
-        assert_finite({name: b}, "in what it is compared with, ")
+        assert_finite({name: b}, "in the expected values, ")
         scale = max(root_mean_square(b), floor, _SMALLEST_SCALE)
         excess = abs(a - b) - tolerance * (abs(b) + scale)
         if (excess > 0).any():

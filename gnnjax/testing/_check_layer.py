@@ -29,29 +29,51 @@ def check_layer(
     dtypes: Sequence[DTypeLike] = (),
     graphs: Iterable[jraph.GraphsTuple] | None = None,
 ) -> None:
-    """Asserts what every graph layer should promise: each of `CHECKS`, on many small graphs.
+    """Tests a graph layer for the properties that every layer should have, on many small graphs.
+
+    The layer need not use gnnjax. These are the checks, whose names are in `CHECKS`:
+
+    - `"shapes"`: outputs have one row per node or per graph, and a returned graph keeps its edges.
+    - `"dtypes"`: outputs have the dtype of the features.
+    - `"finite_outputs"`: outputs are finite, even with no edges, isolated nodes or zero features.
+    - `"renumbering"`: the layer is equivariant to permutations of the nodes.
+    - `"edge_order"`: reordering the edges changes no output.
+    - `"batching"`: a graph gets the same outputs in a batch as on its own.
+    - `"padding"`: padding does not change the outputs of real nodes.
+    - `"finite_gradients"`: gradients are finite.
+    - `"gradient_differences"`: gradients agree with finite differences.
+    - `"gradient_padding"`: padding does not change the gradients.
+    - `"variants"`: outputs are the same with and without `jax.jit` and device placement.
+    - `"vmap"`: `jax.vmap` over a stack of graphs equals a loop.
+    - `"one_trace"`: graphs that are padded to the same size cause no recompilation.
 
     Args:
-        layer: A function, a Linen module or an NNX module, called with a graph. It returns a graph,
-            or arrays that have a row for each node or for each graph. If it has an argument called
-            `node_mask` or `edge_mask`, a padded graph comes with that mask. A module runs in
-            evaluation mode, on a copy of its parameters that is moved a little away from zero,
-            and their gradients are checked too.
-        num_features: F, the width of the nodes' features.
-        edge_shape: What `graph.edges` holds, as in `awkward_graphs`. By default nothing.
-        inputs: From a graph to a dict of further arrays or pytrees, which the layer gets as keyword
-            arguments. It runs on the host, for each graph, batch and padded graph.
-        only: The check or the checks to run.
-        skip: Those to leave out, such as "gradient_differences" if the layer stops a gradient.
-        tolerance: For outputs that should be equal, as in `assert_graphs_close`; gradients get ten
-            times as much. By default 1e-4; or 0.02 if the layer solves an ODE, since a batch
-            shares the solver's steps, and then padding need only leave the gradients finite.
-        dtypes: Further dtypes of the features that the outputs must keep, such as bfloat16. All
-            else is checked in JAX's default, with matrix products at the highest precision.
-        graphs: Single graphs to check on, in place of `awkward_graphs` and 15 random ones.
+        layer: A function, a Linen module or an NNX module that is called with a graph. It returns a
+            graph, or arrays with one row per node or per graph. If it has a parameter named
+            `node_mask` or `edge_mask`, it gets that mask with each padded graph. A module runs in
+            evaluation mode on a slightly perturbed copy of its parameters, whose gradients are
+            checked too.
+        num_features: The width of the test graphs' node features.
+        edge_shape: The shape of each edge's data in `graph.edges`: `()` for weights, `(Fe,)` for
+            features, or None for no edge data.
+        inputs: An optional function from a graph to a dict of further keyword arguments for the
+            layer, which are arrays or pytrees. It is called on the host for each graph, batch and
+            padded graph.
+        only: The name or names of the checks to run.
+        skip: The name or names of the checks to skip, such as `"gradient_differences"` for a layer
+            that uses `stop_gradient`.
+        tolerance: The tolerance for outputs that should be equal, as in `assert_graphs_close`.
+            Gradients get ten times as much. The default is 1e-4, or 0.02 if the layer solves an
+            ODE, since the graphs of a batch share the solver's steps. From 0.02 up,
+            `"gradient_padding"` only requires finite gradients.
+        dtypes: Further feature dtypes that the outputs must preserve, such as `["bfloat16"]`. All
+            other checks use JAX's default dtype, with matrix products at the highest precision.
+        graphs: Your own single graphs to test on, in place of `awkward_graphs` and 15 random
+            graphs.
 
     Raises:
-        AssertionError: It names the property, and gives the smallest graph found that shows it.
+        AssertionError: A check failed. The message names it, and shows the smallest failing graph
+            that was found, as a call to `make_graph`.
 
     Examples:
         >>> def neighbours(graph):

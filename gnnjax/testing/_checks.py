@@ -38,20 +38,25 @@ BY_NAME = {
         Check(_outputs.dtypes, "outputs must have the features' dtype", "largest", basic=True),
         Check(
             _outputs.finite_outputs,
-            "it must give finite outputs, also with no edges, lone nodes or zero features",
+            "it must give finite outputs, even with no edges, isolated nodes or zero features",
             "all",
             basic=True,
         ),
         Check(_outputs.renumbering, "renumbering the nodes must only permute their outputs"),
         Check(_outputs.edge_order, "reordering the edges must change no output"),
-        Check(_outputs.batching, "a graph must give the same outputs batched as separate"),
+        Check(_outputs.batching, "a graph must give the same outputs in a batch as on its own"),
         Check(_outputs.padding, "padding must change no real output"),
         Check(_gradients.finite_gradients, "gradients must be finite", "all"),
         Check(_gradients.gradient_differences, "gradients must agree with finite differences"),
         Check(_gradients.gradient_padding, "padding must change no gradient"),
         Check(_outputs.variants, "jit and device placement must change no output", "largest"),
         Check(_outputs.vmap, "vmap over a stack of graphs must equal a loop", "largest"),
-        Check(_outputs.one_trace, "the graphs of a bucket must share one trace", "largest"),
+        Check(
+            _outputs.one_trace,
+            "graphs that are padded to the same size must share one trace",
+            "largest",
+        ),
     )
 }
 CHECKS = tuple(BY_NAME)
+"""The names of the checks that `check_layer` runs, in order. That function describes each."""

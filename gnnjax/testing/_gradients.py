@@ -25,7 +25,7 @@ def finite_gradients(subject: Subject, graph: jraph.GraphsTuple) -> None:
 
 def gradient_differences(subject: Subject, graph: jraph.GraphsTuple) -> None:
     rng, outputs, arguments = rng_of(graph), subject(graph), subject.arguments(graph)
-    weights, share = _normal_like(outputs, rng), max(_SLOPE_TOLERANCE, 5 * subject.tolerance)
+    weights, fraction = _normal_like(outputs, rng), max(_SLOPE_TOLERANCE, 5 * subject.tolerance)
 
     def slope(point: PyTree, name: str, direction: PyTree, step: float) -> float:
         def total(by: float) -> float:
@@ -40,7 +40,9 @@ def gradient_differences(subject: Subject, graph: jraph.GraphsTuple) -> None:
             gradient = _flat(subject.gradient(point, *arguments, weights)[name])
             direction = _normal_like(point[name], rng)
             claimed = gradient @ _flat(direction)
-            allowed = share * np.linalg.norm(gradient) + _ROUNDING * np.linalg.norm(_flat(outputs))
+            allowed = fraction * np.linalg.norm(gradient) + _ROUNDING * np.linalg.norm(
+                _flat(outputs)
+            )
             if any(abs(slope(point, name, direction, h) - claimed) <= allowed for h in _STEPS):
                 break
         else:

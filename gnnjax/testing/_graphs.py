@@ -17,15 +17,18 @@ _RANDOM_GRAPHS = 15
 def awkward_graphs(
     *, num_features: int, edge_shape: EdgeShape = None
 ) -> dict[str, jraph.GraphsTuple]:
-    """Small graphs, by name, of the kinds that layers get wrong.
-
-    They are "one node", "no edges", "lone nodes", "only loops", "one edge repeated", "hub", "path"
-    and "one way"; and "zero features", "equal features" and "large features" on random edges.
+    """Returns small graphs with the corner cases that layers often get wrong.
 
     Args:
-        num_features: F. The features are float32, and drawn from the standard normal.
-        edge_shape: The shape of each edge's row of `graph.edges`: `()` for weights, or `(Fe,)` for
-            features. Both lie between 0.5 and 2. With None the edges have nothing.
+        num_features: The width of the node features, which are float32 and standard normal.
+        edge_shape: The shape of each edge's data in `graph.edges`: `()` for weights, `(Fe,)` for
+            features, or None for no edge data. The values lie between 0.5 and 2.
+
+    Returns:
+        A dict of graphs by name. Those with unusual edges are `"one node"`, `"no edges"`,
+        `"lone nodes"` (isolated nodes), `"only loops"` (only self-loops), `"one edge repeated"`,
+        `"hub"`, `"path"` and `"one way"` (directed). Those with random edges and unusual features
+        are `"zero features"`, `"equal features"` and `"large features"`.
 
     Examples:
         >>> graph = gnnjax.testing.awkward_graphs(num_features=4)["no edges"]

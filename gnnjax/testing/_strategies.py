@@ -23,17 +23,20 @@ def graphs(
     num_graphs: Count = 1,
     edge_shape: EdgeShape = None,
 ) -> "SearchStrategy[jraph.GraphsTuple]":
-    """A Hypothesis strategy for valid graphs or batches: directed, with loops and repeated edges.
+    """Returns a Hypothesis strategy that generates valid graphs or batches of graphs.
 
-    Each count is a number, or the pair (fewest, most). Every new size is compiled anew, so numbers
-    make a test much faster, and pairs let Hypothesis shrink a failure further.
+    The graphs are directed, and may have self-loops and duplicate edges. Each count is either a
+    number or an inclusive range `(minimum, maximum)`. JAX compiles again for every new size, so
+    fixed numbers make a test much faster, while ranges let Hypothesis shrink a failure further. It
+    requires the `hypothesis` package.
 
     Args:
-        num_features: F, as in `awkward_graphs`.
-        num_nodes: Of each graph.
-        num_edges: Of each graph.
-        num_graphs: How many graphs make the batch.
-        edge_shape: As in `awkward_graphs`.
+        num_features: The width of the node features, which are float32 and standard normal.
+        num_nodes: The number of nodes in each graph.
+        num_edges: The number of edges in each graph.
+        num_graphs: The number of graphs in the batch.
+        edge_shape: The shape of each edge's data in `graph.edges`: `()` for weights, `(Fe,)` for
+            features, or None for no edge data.
 
     Examples:
         >>> import hypothesis

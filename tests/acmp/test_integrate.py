@@ -122,7 +122,7 @@ def test_an_ode_is_fitted_to_observed_trajectories(x64):
 
 
 def adapt(t, graph):
-    """Nodes follow their edges, edges follow their ends, and the globals add up the nodes."""
+    """Nodes follow their edges, edges follow their endpoints, and the globals add up the nodes."""
     x = graph.nodes
     agreement = (ops.gather(graph, x) * ops.gather(graph, x, at="receivers")).sum(axis=1)
     return graph._replace(
@@ -272,7 +272,7 @@ NOISY = {"noise": lambda t, graph: 0.1, "key": KEY, "step_size": 0.1}
         (NOISY | {"solver": "midpoint"}, "solver Midpoint is a Stratonovich method"),
         (NOISY | {"solver": diffrax.ItoMilstein()}, "the steps of solver ItoMilstein"),
         (NOISY | {"controller": diffrax.PIDController(0.1, 0.1)}, "no controller"),
-        (NOISY | {"adjoint": diffrax.BacksolveAdjoint()}, "cannot retrace the noise"),
+        (NOISY | {"adjoint": diffrax.BacksolveAdjoint()}, "cannot reproduce the noise"),
     ],
 )
 def test_bad_input(unchecked, change, message):

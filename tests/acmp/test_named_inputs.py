@@ -223,8 +223,11 @@ def test_a_vmapped_equinox_layer_gets_its_gradient_and_no_warning():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"reaction": lambda x, time: x}, "reaction requires 'time', .* only t, graph, x0"),
-        ({"beta": lambda g, graph: GCN}, "beta requires 'graph', .* only t, x0"),
+        (
+            {"reaction": lambda x, time: x},
+            "reaction requires 'time', .* only be given t, graph, x0",
+        ),
+        ({"beta": lambda g, graph: GCN}, "beta requires 'graph', .* only be given t, x0"),
         ({"x0": GRAPH.nodes[:1]}, "x0 must have shape"),
         ({"t": np.ones(2)}, "t must be one number"),
     ],

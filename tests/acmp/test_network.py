@@ -109,7 +109,7 @@ def test_fit_stops_on_a_failed_solve_and_says_what_to_change(settings, message):
         ({"coupling": "gin"}, "unknown coupling 'gin'"),
         ({"equation": "authors", "trapping": True}, "do not apply"),
         ({"initial_delta": 0}, "initial_delta must lie strictly between"),
-        ({"time_factors": (2, 1)}, "time_factors must increase"),
+        ({"time_factors": (2, 1)}, "time_factors must be non-negative and increasing"),
     ],
 )
 def test_bad_settings(unchecked, settings, message):

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def dense_gat(graph, weights, self_loops=True, edge_mask=None, negative_slope=0.2):
-    """Returns the output, the edges' weights and the loops' weights."""
+    """Returns the output, the edges' weights and the self-loops' weights."""
     w = {name: np.asarray(array, np.float64) for name, array in weights.items()}
     x = np.asarray(graph.nodes, np.float64)
     n, e = len(x), len(graph.senders)

@@ -66,7 +66,7 @@ def test_outputs_attention_and_gradients(x64, conv, case):
     arrays = under("param/") | {"nodes": graph.nodes}
     gradient, (out, attention) = jax.jit(jax.grad(loss, has_aux=True))(arrays)
     weights = attention.edges
-    if layer.self_loops:  # PyG drops the listed loops and appends its own
+    if layer.self_loops:  # PyG drops the listed self-loops and appends its own
         weights = np.concatenate([weights[graph.senders != graph.receivers], attention.loops])
     assert_close((out, weights), (under("")["out"], under("")["attention"]), 1e-10)
     assert_close(gradient, under("grad/"), 1e-10)

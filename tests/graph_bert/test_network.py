@@ -140,7 +140,7 @@ def test_norms_at_zero():
 @pytest.mark.parametrize(
     ("settings", "graph", "message"),
     [
-        ({}, random_graph(0, nodes=9), "made for another graph: one of 12 nodes"),
+        ({}, random_graph(0, nodes=9), "made for another graph: that one had 12 nodes"),
         ({}, random_graph(1, nodes=12, edges=20), "made for another graph: their edges differ"),
         ({"heads": 5}, GRAPH, "heads must divide width"),
         ({"embeddings": ("wl",)}, GRAPH, "unknown embedding 'wl'"),

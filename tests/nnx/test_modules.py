@@ -228,7 +228,7 @@ RNGS = {"rngs": nnx.Rngs(0)}
         (lambda: GAT(5, 3, rngs=KEY), TypeError, "rngs must be an nnx.Rngs"),
         (lambda: GAT(5, 3, norm="group", **RNGS), ValueError, "unknown norm"),
         (lambda: GAT(5, 3, use_edges=True, **RNGS), TypeError, "edge_features must be"),
-        (lambda: GAT(5, 3, edge_features=2, **RNGS), ValueError, "only use_edges=True"),
+        (lambda: GAT(5, 3, edge_features=2, **RNGS), ValueError, "not used; set use_edges=True"),
         (lambda: GATLayer(4, 3, **RNGS)(GRAPH), ValueError, r"graph.nodes .* in_features=4"),
         (lambda: GAT(5, 3, **RNGS)(GRAPH, node_mask=np.ones(2, bool)), ValueError, "node_mask"),
         (lambda: GATLayer(5, 3, negative_slope="a", **RNGS)(GRAPH), TypeError, "negative_slope"),

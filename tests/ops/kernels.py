@@ -57,7 +57,7 @@ def use_kernel(monkeypatch, name, block_scale=1):
 
 
 def with_hubs(seed, nodes=12, edges=70):
-    """Directed and unsorted, with loops and repeats, a hub each way, and a lone last node."""
+    """Directed and unsorted, with self-loops, repeats, a hub each way and an isolated last node."""
     rng = np.random.default_rng(seed)
     ends = rng.integers(nodes - 1, size=(2, edges))
     ends[0, : edges // 2], ends[1, edges // 3 : -edges // 8] = 1, 2

@@ -279,7 +279,7 @@ X = np.ones((12, 2), np.float32)
         ({"edge": X}, ValueError, r"edge must have shape \[E=70"),
         ({"sender": [1.0] * 12}, TypeError, r"sender\[0\] must be a NumPy or JAX array"),
         ({"sender": gnnjax.graph.sparsify(GRAPH).nodes}, TypeError, "sender is sparse"),
-        ({"sender": None}, ValueError, "message has no rows to read"),
+        ({"sender": None}, ValueError, "message has no inputs"),
         ({"reduce": "prod"}, ValueError, "unknown reduce 'prod'"),
         ({"at": "edges"}, ValueError, "unknown at 'edges'"),
         ({"edge_mask": np.ones(70, int)}, TypeError, "edge_mask .* boolean or floating"),
@@ -293,7 +293,11 @@ X = np.ones((12, 2), np.float32)
         ({"message": lambda x, *_: x[::-1]}, ValueError, "independently"),
         ({"message": lambda x, *_: jnp.roll(x, 1, 0)}, ValueError, "independently"),
         ({"message": lambda x, *_: (x @ x.T) @ x}, ValueError, "independently"),
-        ({"message": lambda x, *_: x * np.ones((70, 1))}, TypeError, "(?s)row for each .* edge="),
+        (
+            {"message": lambda x, *_: x * np.ones((70, 1))},
+            TypeError,
+            "(?s)one row per node or edge .* edge=",
+        ),
         (
             {"message": lambda x, *_: jax.random.normal(jax.random.key(0), x.shape)},
             ValueError,

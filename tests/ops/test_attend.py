@@ -32,7 +32,7 @@ def tables(a):
 
 
 def by_loop(a, gates, self_loops):
-    """The output, and the weights of the edges and then of any loops."""
+    """The output, and the weights of the edges and then of any self-loops."""
     senders, receivers, edge = GRAPH.senders, GRAPH.receivers, a["e"]
     if self_loops:
         gates = gates * (senders != receivers)

@@ -28,7 +28,7 @@ def test_dense_batches_equal_pygs_and_go_back():
 
 def test_a_graph_that_does_not_fit_is_refused_or_nan_unless_it_is_padding():
     batch, x = jraph.batch_np([gnnjax.make_graph(np.eye(n, 1), [], []) for n in (2, 3)]), np.ones(5)
-    with pytest.raises(ValueError, match="size is 2, and a graph has 3"):
+    with pytest.raises(ValueError, match="size is 2, but a graph has 3"):
         ops.to_dense(batch, x, size=2)
     dense = jax.jit(lambda g, real: ops.to_dense(g, x, size=2, node_mask=real)[0])
     np.testing.assert_array_equal(dense(batch, None), [[1, 1], [np.nan] * 2])

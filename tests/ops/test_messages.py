@@ -114,7 +114,7 @@ def test_a_message_that_mixes_rows_is_refused(name):
 
 
 def test_a_choice_of_table_by_the_number_of_rows_is_refused():
-    with pytest.raises(ValueError, match="reads their number"):
+    with pytest.raises(ValueError, match="depends on the number of rows"):
         ops.aggregate(
             GRAPH, lambda s, r, _: s if len(s) > 20 else r, sender=GRAPH.nodes, receiver=GRAPH.nodes
         )

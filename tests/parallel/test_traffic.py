@@ -23,7 +23,7 @@ def mesh():
 
 
 def sent_by_one_sum(graph, mesh):
-    """As a share of what it takes to send a device's whole table to each of the others."""
+    """As a fraction of what it takes to send a device's whole table to each of the others."""
     program = jax.jit(lambda parts: parts.map(lambda p: ops.propagate(p.graph, p.graph.nodes)))
     text = program.lower(gnnjax.parallel.partition(graph, mesh)).compile().as_text()
     return traffic.bytes_sent(text, 4) / (0.75 * graph.nodes.nbytes)

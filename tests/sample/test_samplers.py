@@ -130,5 +130,5 @@ def test_bad_input_is_named():
         next(sample.ContextSampler(plain, some, batch_size=2).batches())
     with pytest.raises(ValueError, match="a row for every node"):
         train.predict(gnnjax.nn.GraphBert(2), {}, plain, inputs={"context": some})
-    with pytest.raises(ValueError, match=r"val\[0\] has other edge features"):
+    with pytest.raises(ValueError, match=r"val\[0\] differs from the first .* edge features"):
         gnnjax.data.join(train=[(plain, np.zeros(40, int))], val=[(GRAPH, np.zeros(40, int))])

@@ -1,4 +1,7 @@
-"""The nodes most intimate with each target, and their hops: by inverse or by push, in threads."""
+"""Each target's top nodes by personalised PageRank, and their hop distances.
+
+The scores come from a matrix inverse or from local push, and are computed in threads.
+"""
 
 import dataclasses
 import os
