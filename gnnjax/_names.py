@@ -13,6 +13,7 @@ MODEL_CLASSES = {
     "mlp": "MLP",
 }
 MODELS = tuple(MODEL_CLASSES)
+"""The names of the models that a recipe or the command line can train."""
 
 # The data sets, by the way in which `data.load` reads them.
 CITATIONS = ("cora", "citeseer", "pubmed")

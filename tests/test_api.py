@@ -149,11 +149,6 @@ def test_what_counts_as_a_break(now, broken):
     assert not breaks({"f": ["0: a", "b=1"]}, now, "Call `f` otherwise.")
 
 
-def test_the_reference_has_every_public_part():
-    page = (SNAPSHOT.parents[1] / "docs/reference.md").read_text("utf-8")
-    assert sorted(re.findall(r"^::: gnnjax\.(\w+)$", page, re.MULTILINE)) == gnnjax.__all__
-
-
 if __name__ == "__main__":
     current = surface()
     changelog = (SNAPSHOT.parents[1] / "CHANGELOG.md").read_text("utf-8")

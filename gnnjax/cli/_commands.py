@@ -141,13 +141,7 @@ def info(arguments: Namespace) -> None:
         about = {"notes": dataset.notes, "reading": dataset.reading, "layout": tables}
         print(json.dumps(found | about))
         return
-    sizes, types = found.pop("class_sizes"), found.pop("types", {})
-    found |= {f"  in {_report.escaped(name)}": size for name, size in list(sizes.items())[:30]}
-    found |= {f"  {_report.escaped(name)}": size for name, size in types.items()}
-    for name, value in found.items():
-        shown = {bool: "yes" if value else "no", type(None): "-"}.get(type(value))
-        shown = shown or format(value, ".3f" if isinstance(value, float) else ",")
-        print(f"{name.replace('multi_label', 'multi-label'):<27} {shown:>11}")
+    print(_report.statistics_table(found))
     for line in dataset.reading:
         print(_report.escaped(line))
     if layout is not None:

@@ -12,6 +12,20 @@ from gnnjax.cli._results import round_score
 _NOT_FRACTIONS = ("rmse", "mae", "r2", "loss")  # the other metrics are shown as percentages
 _SHOWN_CUTOFF = "20"  # of hits@K and its like, the text shows one K; --json has them all
 _CONSTANT_BASELINES = {"majority": "majority class", "mean": "training mean", "chance": "chance"}
+# How `gnnjax info` spells those keys of `data.describe` that do not explain themselves.
+_STATISTICS = {
+    "edges": "directed edges",
+    "pairs": "linked pairs",
+    "repeats": "duplicate edges",
+    "loops": "self-loops",
+    "isolated": "isolated nodes",
+    "train": "training set",
+    "val": "validation set",
+    "test": "test set",
+    "multi_label": "multi-label",
+    "edge_features": "edge features",
+}
+_MOST_CLASSES_SHOWN = 30
 
 
 def say(text: str) -> None:
@@ -96,6 +110,19 @@ def trials(search: train.Search) -> str:
     return "\n".join(lines)
 
 
+def statistics_table(described: dict[str, Any]) -> str:
+    """Returns the result of `data.describe` as the table of `gnnjax info`."""
+    rows = []
+    for key, value in described.items():
+        if not isinstance(value, dict):
+            rows.append([_STATISTICS.get(key, key), _format_statistic(value)])
+    for name, size in list(described["class_sizes"].items())[:_MOST_CLASSES_SHOWN]:
+        rows.append([f"size of class {escaped(name)}", _format_statistic(size)])
+    for name, size in described.get("types", {}).items():
+        rows.append([escaped(name), _format_statistic(size)])
+    return "\n".join(_align(rows))
+
+
 def spread(scores: list[float], unit: int, digits: int) -> str:
     """Returns the mean of the scores times `unit`, and for several their standard deviation."""
     mean = f"{unit * statistics.mean(scores):.{digits}f}"
@@ -160,6 +187,17 @@ def _align(rows: list[list[str]]) -> list[str]:
         cells = [name.ljust(widths[0]), *map(str.rjust, values, widths[1:])]
         lines.append("  ".join(cells).rstrip())
     return lines
+
+
+def _format_statistic(value: bool | int | float | None) -> str:
+    """Returns one value of `data.describe` as text."""
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return f"{value:,}"
 
 
 def _format_scores(metric: str, scores: list[float | None]) -> str:

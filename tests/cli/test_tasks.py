@@ -143,9 +143,9 @@ def test_a_run_needs_no_validation_set_if_it_keeps_the_last_epoch(capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("train gat --task links --set class_weights=balanced", "class_weights is for classes"),
+        ("train gat --task links --set class_weights=balanced", "class_weights is for classification"),
         ("train gat --task links --set decoder=sum", "unknown decoder 'sum'"),
-        ("train gat --task links --set consistency=1", "consistency is for classes of nodes"),
+        ("train gat --task links --set consistency=1", "consistency is for node classification"),
         ("train gat --task links --metric accuracy", "accuracy cannot score"),
         ("train gat --task links --per-class", "--per-class is for classification"),
         ("predict {saved}/format1/gat cora --top 3 --out x.csv", "--pairs and --top are for links"),

@@ -44,7 +44,7 @@ def test_each_type_has_its_own_rows_columns_and_ids():
     ("change", "message"),
     [
         ({"edges": {("user", "buys", "itme"): ([0], [0])}}, "unknown node type 'itme'"),
-        ({"edges": {BUYS: ([4], [1])}}, "'buys'.* ends seem to be swapped"),
+        ({"edges": {BUYS: ([4], [1])}}, "'buys'.* senders and receivers seem to be swapped"),
         ({"edges": {"buys": ([0], [0])}}, "a relation must be a triple"),
         ({"labels": {"user": np.arange(5)}}, "each of the 2 nodes of 'user'"),
         ({"labels": {"film": [0]}}, "unknown node type 'film'"),

@@ -25,6 +25,7 @@ _HETEROPHILOUS_SOURCE = Source.on_github(
 )
 _TU_SOURCE = Source.on_github("tu", "bknyaz/graph_nn", "72eaa1c6bd70a90fde772ad4a21049ccd6bc97a2")
 NAMES = DATASETS
+"""The names of the data sets that `load` knows."""
 
 
 def load(

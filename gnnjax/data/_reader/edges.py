@@ -132,7 +132,7 @@ def assign_edge_roles(
     if has_stated_weight and options.weight is not None:
         draft.assign_option("weight", options.weight, "weight")
     elif not is_unweighted and named_weight is not None and named_weight not in labels:
-        draft.assign(named_weight, "weight", "it is named so")
+        draft.assign(named_weight, "weight", "its header says so")
 
     times = [key for key in options.time if draft.has_column(key)]
     if not is_one_of_several:

@@ -156,6 +156,6 @@ def _assign_typed_ids(name: str, drafts: TableDrafts, options: Options) -> None:
         samples = [edges.sample_ids(side) for edges, side in list_sides(name, drafts)]
         column = find_id_column(draft, set().union(*samples), SET_NODE_ID)
         if column is None:
-            draft.assign(guess_id_column(draft), "node id", "it is named so, or comes first")
+            draft.assign(guess_id_column(draft), "node id", "its header says so, or it comes first")
         else:
             draft.assign(column, "node id", HOLDS_ENDPOINTS)

@@ -102,7 +102,7 @@ def _draft_nodes_and_edges(
     edge_draft = _draft_edges_against(edges, draft, guess, options, notes)
     notes_on_guess = slice(first_note, len(notes))
     if edge_draft.table.is_matrix:
-        draft.assign(guess, "node id", "it is named so, or comes first")
+        draft.assign(guess, "node id", "its header says so, or it comes first")
         return draft, edge_draft
     wanted = edge_draft.sample_ids(0) | edge_draft.sample_ids(1)
     holder = draft
@@ -113,7 +113,7 @@ def _draft_nodes_and_edges(
         column = find_id_column(holder, wanted, SET_NODE_ID)
     if column is None:
         # The build then names the first endpoint that is missing.
-        draft.assign(guess, "node id", "it is named so, or comes first")
+        draft.assign(guess, "node id", "its header says so, or it comes first")
         return draft, edge_draft
     if holder is not draft or column != guess:
         del notes[notes_on_guess]

@@ -35,7 +35,7 @@ def infer_split_columns(draft: Draft, takes_column: bool, needs_a_part: bool = F
         if is_named or (len(parts) > 1 and None not in parts):
             if takes_column and not draft.find("split"):
                 draft.assign(
-                    column, "split", "it is named so" if is_named else "it holds the parts"
+                    column, "split", "its header says so" if is_named else "it names splits"
                 )
         elif _find_named_part(table.names[column]) is not None and values <= _FLAG_VALUES:
             masks.append(column)
@@ -47,7 +47,7 @@ def infer_split_columns(draft: Draft, takes_column: bool, needs_a_part: bool = F
         if draft.find("split"):
             draft.assign(column, "left out", "another column holds the split")
         else:
-            draft.assign(column, "split mask", "they are named for parts, and hold true or false")
+            draft.assign(column, "split mask", "they are named for splits, and hold true or false")
 
 
 def read_parts(table: Table, layout: TableLayout, labelled: np.ndarray) -> np.ndarray | None:

@@ -76,7 +76,8 @@ def pretrain(
 
     Returns:
         A `Fit` with the last epoch's variables and the history of `"train_loss"`. Pass its
-            variables to `transfer` to fine-tune them.
+            variables to `transfer` to fine-tune them. They hold no classifier, so to use them
+            in `embed`, give it the model with `num_classes=None`.
 
     Raises:
         TypeError: The model does not support pre-training.
