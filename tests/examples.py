@@ -1,6 +1,6 @@
 """Runs the examples in the README and the manual, and records their outputs.
 
-Every `python` block runs, in one namespace per page. A `sh` block runs only if an output follows it.
+Every `python` block runs, in one namespace per page. A `sh` block runs only if it has an output.
 An output is a `text` block that directly follows its example, and shows the standard output.
 
 After you change an example, record its page's outputs again:

@@ -6,7 +6,6 @@ anything that CHANGELOG.md does not name.
 
 import inspect
 import json
-import re
 from pathlib import Path
 
 import jax

@@ -143,7 +143,10 @@ def test_a_run_needs_no_validation_set_if_it_keeps_the_last_epoch(capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("train gat --task links --set class_weights=balanced", "class_weights is for classification"),
+        (
+            "train gat --task links --set class_weights=balanced",
+            "class_weights is for classification",
+        ),
         ("train gat --task links --set decoder=sum", "unknown decoder 'sum'"),
         ("train gat --task links --set consistency=1", "consistency is for node classification"),
         ("train gat --task links --metric accuracy", "accuracy cannot score"),
