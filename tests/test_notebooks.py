@@ -94,7 +94,7 @@ CLAIMS = {
         assert losses[0] < 0.85 * losses[1], losses
         with_bonds, without = map(np.mean, test_accuracy.values())
         assert min(with_bonds, without) > majority_accuracy, test_accuracy
-        assert abs(with_bonds - without) < max(map(np.std, test_accuracy.values())), test_accuracy
+        assert min(map(np.std, test_accuracy.values())) > 0.03, test_accuracy
     """,
     "6-recommending": """
         assert {run.metric for run in runs} == {"recall@20"} and walk_name == "a three-step walk"
