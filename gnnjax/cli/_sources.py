@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gnnjax import data
+from gnnjax._names import CITATIONS
 from gnnjax.cli._data_flags import FILES, FORMAT, OF_TABLES, spell_flag
 
 _TARGETS = (*FILES, "pairs")  # of the format flags; only predict has --pairs
@@ -40,7 +41,7 @@ def load(
                 first, inputs={k: v for k, v in first.inputs.items() if k != "edge_split"}
             )
         datasets = [data.split_links(first, seed=run, **resplit) for run in range(runs)]
-    elif arguments.random_splits and not resplit and kind == "name" and first.of == "nodes":
+    elif arguments.random_splits and not resplit and arguments.dataset in CITATIONS:
         options = {"random_split": True, "largest_component": arguments.largest_component}
         datasets = [data.load(name_of(arguments), split=run, **options) for run in range(runs)]
     elif arguments.random_splits or resplit:

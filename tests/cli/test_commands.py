@@ -13,7 +13,8 @@ import pytest
 
 import gnnjax
 from gnnjax import train
-from gnnjax.cli import main
+from gnnjax.cli import _sources, main
+from gnnjax.cli._main import parse
 from tests.support import SAVED
 
 
@@ -53,6 +54,12 @@ def test_links_are_reported_in_short_lines_and_beat_adamic_adar(capsys):
         *("other", "average_precision", "mrr", "hits@20"),
     ]
     assert float(rows["gat"][0][:-1]) > float(rows["Adamic-Adar"][0][:-1]) + 10
+
+
+def test_random_splits_of_a_named_graph_differ_between_runs():
+    first, second = _sources.load(parse(["train", "gat", "demo", "--random-splits"]), runs=2)
+    assert first.train_mask.sum() == second.train_mask.sum() == 600
+    assert (first.train_mask != second.train_mask).any()
 
 
 def test_run_r_uses_split_r(real_data, monkeypatch):
@@ -191,7 +198,7 @@ def test_every_row_of_a_study_is_a_valid_recipe(study):
         ("gat --set haeds=2", "unknown gat setting 'haeds'"),
         ("gat --set learning_rate=fast", "learning_rate must be a number"),
         ("acmp --set t1=-1", "t1 must be finite and at least 0"),
-        ("acmp --random-splits", "random_split and largest_component are for cora"),
+        ("acmp --largest-component", "random_split and largest_component are for cora"),
         ("gat --set residual=no", "residual must be true or false"),
         ("acmp --set t1=long", "t1 must be a number, or 'softplus' to learn it; got 'long'"),
         ("graph-bert --set context_size=0", "size must be at least 1"),

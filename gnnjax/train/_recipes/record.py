@@ -112,8 +112,9 @@ class Recipe:
             after k rounds of averaging over the neighbours. 0 adds the components themselves.
         components: The maximum number of principal components for `smoothing_hops`.
         label_hops: For each k in this rising list, adds the average of the training labels that
-            random walks of up to k steps reach. A node never sees its own label. A message-passing
-            model gets half of the training labels as features, and is trained on the other half.
+            random walks reach, over the walks that have up to k steps and are longer than the
+            entry before. A node never sees its own label. A message-passing model gets half of
+            the training labels as features, and is trained on the other half.
         keep_features: Whether to keep the nodes' own features. With False, the model gets only
             those from `structure`, `smoothing_hops` and `label_hops`.
 
