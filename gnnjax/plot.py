@@ -66,7 +66,10 @@ def curves(
         check_choice("figure", figure, runs[0].history)
         rows = itertools.zip_longest(*(run.history[figure] for run in runs), fillvalue=np.nan)
         values = np.array(list(rows))
-        label = name if len(runs) == 1 else f"{name} mean and range of {len(runs)} runs".strip()
+        label = name
+        if len(runs) > 1:
+            summary = f"mean and range of {len(runs)} runs"
+            label = f"{name}: {summary}" if name else summary
         (line,) = ax.plot(np.nanmean(values, axis=1), label=_text(label), **_line(index))
         band = (np.nanmin(values, axis=1), np.nanmax(values, axis=1))
         ax.fill_between(range(len(values)), *band, color=line.get_color(), alpha=0.2, linewidth=0)

@@ -30,14 +30,19 @@ def _render(path: Path) -> str:
     title, *cells = nbformat.read(path, as_version=4).cells
     download = f"[Download this notebook]({path.name}){{ download }}, or see how to "
     download += "[run it on a Colab TPU](../colab.md)."
-    paragraphs = [title.source, download]
+    paragraphs = [_relink(title.source), download]
     for cell in cells:
         if cell.cell_type == "markdown":
-            paragraphs.append(cell.source)
+            paragraphs.append(_relink(cell.source))
         else:
             paragraphs.append(f"```python\n{cell.source}\n```")
             paragraphs.extend(map(_render_output, cell.outputs))
-    return "\n\n".join(paragraphs).replace("](../docs/", "](../")
+    return "\n\n".join(paragraphs)
+
+
+def _relink(markdown: str) -> str:
+    """Points a notebook's links to the manual and to other notebooks at the site's pages."""
+    return markdown.replace("](../docs/", "](../").replace(".ipynb)", ".md)")
 
 
 def _render_output(output: NotebookNode) -> str:
