@@ -154,3 +154,12 @@ def test_further_arrays_of_pyg_are_kept_and_reach_a_module():
     run = gnnjax.train.run(recipe, found, progress=False)
     assert run.test == 1
     assert run.predictor.predict(found).labels == data.labels.tolist()
+
+
+def test_node_attributes_that_are_left_out_are_named():
+    network = nx.path_graph(6)
+    nx.set_node_attributes(network, {i: {"age": i, "club": i % 2} for i in range(6)})
+    note = convert.from_networkx(network, label="club").notes[0]
+    assert "'age' are not used" in note
+    assert "club" not in note
+    assert not convert.from_networkx(network, features="age", label="club").notes

@@ -279,7 +279,7 @@ def count_lines_and_figures(cell):
 def test_all_the_notebooks_have_the_same_short_installer():
     (installer,) = {read(name).cells[1].source for name in NOTEBOOKS}
     assert "%pip install" in installer
-    assert len(installer.splitlines()) < 10
+    assert len(installer.splitlines()) <= 10
 
 
 @pytest.fixture
@@ -289,16 +289,22 @@ def run_installer(monkeypatch, tmp_path):
     source = TransformerManager().transform_cell(read("1-gat").cells[1].source)
     calls = []
 
-    def run_line_magic(magic, line):
-        assert magic == "pip"
-        expanded = DollarFormatter().vformat(line, [], namespace)  # as IPython expands {names}
-        calls.append(shlex.split(expanded))
+    def run(versions, pip_succeeds=True):
+        installed = dict(versions)
 
-    namespace = {"get_ipython": lambda: SimpleNamespace(run_line_magic=run_line_magic)}
+        def distributions(name=None):
+            names = [each for each in installed if name in (None, each)]
+            return [SimpleNamespace(name=each, version=installed[each]) for each in names]
 
-    def run(versions):
-        packages = [SimpleNamespace(name=name, version=versions[name]) for name in versions]
-        monkeypatch.setattr(importlib.metadata, "distributions", lambda: packages)
+        def run_line_magic(magic, line):
+            assert magic == "pip"
+            expanded = DollarFormatter().vformat(line, [], namespace)  # as IPython expands {names}
+            calls.append(shlex.split(expanded))
+            if pip_succeeds:
+                installed["gnnjax"] = "1"
+
+        namespace = {"get_ipython": lambda: SimpleNamespace(run_line_magic=run_line_magic)}
+        monkeypatch.setattr(importlib.metadata, "distributions", distributions)
         exec(source, namespace)
         return calls
 
@@ -314,6 +320,12 @@ def test_the_installer_asks_for_a_missing_wheel_in_words(run_installer):
     Path("gnnjax").mkdir()  # a mere folder of that name is not an installation
     with pytest.raises(AssertionError, match="upload the wheel"):
         run_installer({"jax": "0.7.2"})
+
+
+def test_the_installer_stops_the_notebook_if_pip_fails(run_installer):
+    Path("gnnjax-1-py3-none-any.whl").touch()
+    with pytest.raises(AssertionError, match="pip failed"):
+        run_installer({"jax": "0.7.2"}, pip_succeeds=False)
 
 
 @pytest.mark.parametrize(

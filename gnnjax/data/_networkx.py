@@ -12,7 +12,7 @@ from gnnjax.data._columns.features import (
 )
 from gnnjax.data._columns.labels import read_labels
 from gnnjax.data._dataset import Dataset
-from gnnjax.data._file import report
+from gnnjax.data._file import listed, report
 from gnnjax.data._formats.table import Table
 from gnnjax.data._schema import Column, Schema
 from gnnjax.data._splits import make_default_masks
@@ -29,6 +29,8 @@ def read_networkx(
     notes: list[str] = []
     if schema is not None:
         features = _match_features(source, features, schema)
+    elif not features:
+        _note_unused_attributes(source, label, notes)
     cells = {name: _flatten(keys, name, _get_attribute(source, name)) for name in features}
     table = Table.of("the graph's nodes", cells, notes)
     columns = _plan_columns(table, schema)
@@ -53,6 +55,16 @@ def read_networkx(
         schema=schema,
         **report(notes, list_features(table, columns)),
     )
+
+
+def _note_unused_attributes(source: Any, label: str | None, notes: list[str]) -> None:
+    """Adds a note that names the node attributes, if any, that could have been features."""
+    names = {str(name) for _, about in source.nodes(data=True) for name in about if name != label}
+    if names:
+        notes.append(
+            f"the node attributes {listed(sorted(names))} are not used; to use any, list it in "
+            "features"
+        )
 
 
 def _match_features(source: Any, features: list[str], schema: Schema) -> list[str]:

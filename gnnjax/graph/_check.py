@@ -67,7 +67,8 @@ def check_edges(
 def check_structure(graph: Any) -> None:
     """The part of `check` that also works on traced arrays."""
     if not isinstance(graph, jraph.GraphsTuple):
-        raise TypeError(f"graph must be a jraph.GraphsTuple, got {type(graph).__name__}")
+        advice = "; join several graphs with jraph.batch_np" if isinstance(graph, list) else ""
+        raise TypeError(f"graph must be a jraph.GraphsTuple, got {type(graph).__name__}{advice}")
     check_array("graph.n_node", graph.n_node, "integer", graphs=None)
     check_array("graph.n_edge", graph.n_edge, "integer", graphs=graph.n_node.shape[0])
     if graph.senders is not None or graph.receivers is not None:

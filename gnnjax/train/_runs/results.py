@@ -230,8 +230,9 @@ def _add_heuristic(run: Run, job: Job, dataset: Dataset, test: Examples | None) 
         sign = 1 if job.objective.higher_is_better else -1
         if sign * (run.val - scores["val"]) <= 0:
             warn(
-                f"the model does not beat {name}, a baseline that needs no training: its "
-                f"validation {run.metric} is {run.val:.3g}, against {scores['val']:.3g}"
+                f"the model does not beat {name}, a baseline that needs no training: the "
+                f"model's validation {run.metric} is {run.val:.3g}, and the baseline's is "
+                f"{scores['val']:.3g}"
             )
     if "test" not in scores:
         return run
