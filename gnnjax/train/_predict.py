@@ -12,7 +12,7 @@ from gnnjax._arrays import Tensor, check_count
 from gnnjax.graph import count_edges
 from gnnjax.parallel._mesh import on_its_own_devices
 from gnnjax.sample import Sampler
-from gnnjax.tasks import Examples, Links, Task
+from gnnjax.tasks import Examples, Task
 from gnnjax.tasks._links import suggest_links
 from gnnjax.tasks._task import list_all_rows
 from gnnjax.train._checks import needs_tracing
@@ -129,7 +129,7 @@ def best_links(
     variables: Variables | None,
     graph: jraph.GraphsTuple | Sampler,
     *,
-    task: Task | None = None,
+    task: Task,
     top: int = 10,
     nodes: Tensor | None = None,
     known: Tensor | None = None,
@@ -148,7 +148,8 @@ def best_links(
         model: The Linen or NNX module that `fit` trained.
         variables: The trained variables. With None, an NNX module uses its own weights.
         graph: The graph, or a sampler of it, as in `predict`.
-        task: The task on pairs that `fit` was given. The default is `tasks.Links()`.
+        task: The task on pairs that `fit` was given. Its readout scores the pairs, and the
+            variables alone do not tell a dot product from a cosine.
         top: The number of links to return per node. A node with fewer candidates gets fewer.
         nodes: The indices of the nodes to find links for. The default is all the nodes that can be
             an endpoint.
@@ -169,8 +170,6 @@ def best_links(
     """
     check_count("top", top)
     model, variables = _resolve_model(model, variables, task, mesh)
-    if task is None:
-        task = Links()
     objective, batches = _prepare_prediction(model, variables, graph, task, inputs, mesh, check)
     if task.of != "pairs":
         raise ValueError(f"best_links needs a task on pairs, such as tasks.Links, not on {task.of}")

@@ -170,6 +170,8 @@ def test_the_best_links_are_the_highest_of_all_scored_pairs(monkeypatch, kind):
     pairs, found = train.best_links(*given, task=task, top=3)
     assert_close(found, -np.sort(-logits)[:, :3].ravel())
     assert_close(found, logits[tuple(pairs.T)])
+    with pytest.raises(TypeError, match="task"):  # the variables do not say which readout it was
+        train.best_links(*given, top=3)
 
 
 @pytest.mark.parametrize("pool", ["sum", "mean", "max", "attention"])
