@@ -41,6 +41,7 @@ plugins:
             members_order: __all__
             merge_init_into_class: true
             separate_signature: true
+            show_bases: false
             show_root_heading: true
             show_source: false
             summary: { classes: true, functions: true }

@@ -24,7 +24,7 @@ _EXAMPLE = re.compile(
     r"^```(?P<language>python|sh)\n(?P<code>.*?)^```\n(?:\n```text\n(?P<output>.*?)^```\n)?",
     re.DOTALL | re.MULTILINE,
 )
-_DECIMAL = re.compile(r"-?\d+\.\d*(?:e[-+]?\d+)?")
+_DECIMAL = re.compile(r"-?\d+\.\d*(?:e[-+]?\d+)?%?")
 
 
 def find_examples(text):
@@ -52,8 +52,8 @@ def agree(shown, printed):
     """
     if _DECIMAL.sub("#", shown).replace(" ", "") != _DECIMAL.sub("#", printed).replace(" ", ""):
         return False
-    pairs = zip(_DECIMAL.findall(shown), _DECIMAL.findall(printed), strict=True)
-    return all(math.isclose(float(a), float(b), rel_tol=0.05, abs_tol=0.05) for a, b in pairs)
+    pairs = zip(_read_decimals(shown), _read_decimals(printed), strict=True)
+    return all(math.isclose(a, b, rel_tol=0.05, abs_tol=0.05) for a, b in pairs)
 
 
 def record(page):
@@ -66,6 +66,12 @@ def record(page):
             block += f"\n```text\n{printed}```\n"
         text = text[: example.start()] + block + text[example.end() :]
     page.write_text(text, "utf-8")
+
+
+def _read_decimals(text):
+    """Yields the decimal numbers in a text, with percentages as fractions."""
+    for number in _DECIMAL.findall(text):
+        yield float(number[:-1]) / 100 if number.endswith("%") else float(number)
 
 
 def _run_python(code, namespace):

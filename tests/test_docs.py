@@ -25,6 +25,8 @@ def test_examples_print_what_the_page_shows(page, monkeypatch):
     [
         ("accuracy 0.92 on 600 nodes", True),
         ("accuracy  0.9 on 600 nodes", True),
+        ("accuracy 91.0% on 600 nodes", True),
+        ("accuracy 80.0% on 600 nodes", False),
         ("accuracy 0.80 on 600 nodes", False),
         ("accuracy nan on 600 nodes", False),
         ("accuracy 0.92 on 601 nodes", False),
