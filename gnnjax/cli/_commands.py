@@ -55,7 +55,7 @@ def train(arguments: Namespace) -> None:
     result = _results.describe_runs(
         recipe.model, recipe.name, _sources.name_of(arguments), runs, arguments.per_class
     )
-    print(json.dumps(result) if arguments.json else _report.summary(result))
+    print(json.dumps(result) if arguments.json else _report.format_report(result))
     if error is not None:
         raise error
 
@@ -72,7 +72,7 @@ def _train_auto(arguments: Namespace) -> None:
     seeds = _seeds(arguments)
 
     def report(index: int, run: training.Run) -> None:
-        say(f"seed {seeds[index]}: {_report.one_run(run)}")
+        say(f"seed {seeds[index]}: {_report.format_progress(run)}")
 
     budget = {} if arguments.minutes is None else {"minutes": arguments.minutes}
     runs = training.auto_many(
@@ -91,8 +91,8 @@ def _train_auto(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(result))
         return
-    print(_report.candidates(result), end="\n\n")
-    print(_report.summary(result))
+    print(_report.format_candidates(result), end="\n\n")
+    print(_report.format_report(result))
 
 
 def predict(arguments: Namespace) -> None:
@@ -141,7 +141,7 @@ def info(arguments: Namespace) -> None:
         about = {"notes": dataset.notes, "reading": dataset.reading, "layout": tables}
         print(json.dumps(found | about))
         return
-    print(_report.statistics_table(found))
+    print(_report.format_statistics(found))
     for line in dataset.reading:
         print(_report.escaped(line))
     if layout is not None:
@@ -197,7 +197,7 @@ def cluster(arguments: Namespace) -> None:
             training.cluster_scores(clusters, dataset.labels).items() if scored else ()
         ):
             scores.setdefault(name, []).append(score)
-    lines = [f"{name}: {_report.spread(values, 1, 3)}" for name, values in scores.items()]
+    lines = [f"{name}: {_report.format_spread(values, 1, 3)}" for name, values in scores.items()]
     print(json.dumps({"seeds": seeds} | scores) if arguments.json else "\n".join(lines))
 
 
@@ -222,7 +222,7 @@ def tune(arguments: Namespace) -> None:
             )
         )
         return
-    print(_report.trials(search))
+    print(_report.format_trials(search))
     say(f"the best recipe is in {file}; test it with gnnjax train --recipe")
 
 
@@ -256,9 +256,10 @@ def study(arguments: Namespace) -> None:
             if not runs:  # a finding too, and the other rows stand
                 lines.append(f"{label}, every run diverged")
                 continue
-            results[label] = result = _results.describe_runs(recipe.model, recipe.name, name, runs)
+            result = _results.describe_runs(recipe.model, recipe.name, name, runs)
+            results[label] = result
             lost = f"; {arguments.runs - len(runs)} more diverged" if error else ""
-            lines.append(f"{label}, {_report.headline(result)}{lost}")
+            lines.append(f"{label}, {_report.format_headline(result)}{lost}")
         if error is not None and not results:
             raise error
         part = "test" if datasets[0].test_mask.any() else "val"
@@ -282,7 +283,7 @@ def _finish_saving(folder: Path, num_runs: int) -> None:
 
 
 def _check_picture(arguments: Namespace) -> None:
-    """Checks that `--out` can be drawn, before the training that the picture would follow."""
+    """Checks that a picture can be written to `--out`, so that a bad path wastes no training."""
     _check_installed("matplotlib", "plot")
     _sources.check_output(arguments)
     path = Path(arguments.out)
@@ -333,7 +334,7 @@ def _repeat(
 
     def finished(index: int, run: training.Run) -> None:
         runs[seeds[index]] = run
-        say(f"seed {seeds[index]}: {_report.one_run(run)}")
+        say(f"seed {seeds[index]}: {_report.format_progress(run)}")
 
     try:
         training.run_many(
@@ -361,7 +362,7 @@ def _check_at_least(flag: str, value: int, least: int) -> None:
 
 
 def _check_installed(package: str, extra: str) -> None:
-    """Checks that an optional package is installed, before the training that precedes its use."""
+    """Checks that an optional package is installed, so that its absence wastes no training."""
     if importlib.util.find_spec(package) is None:
         raise ImportError(
             f'this needs {package}; in a clone of gnnjax, run: pip install ".[{extra}]"'

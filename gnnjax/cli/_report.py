@@ -38,11 +38,11 @@ def escaped(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def summary(result: dict[str, Any]) -> str:
+def format_report(result: dict[str, Any]) -> str:
     """Returns the report of `gnnjax train`: a headline, the baselines, and then the details."""
     title = escaped(f"{result['model']} on {result['dataset']}, recipe {result['recipe']}")
     paragraphs = [
-        [f"{title}, {headline(result)}"],
+        [f"{title}, {format_headline(result)}"],
         _compare_with_baselines(result),
         _list_other_metrics(result),
         _list_thresholds(result),
@@ -51,7 +51,7 @@ def summary(result: dict[str, Any]) -> str:
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def headline(result: dict[str, Any]) -> str:
+def format_headline(result: dict[str, Any]) -> str:
     """Returns the number of runs and their test score, or their validation score if untested."""
     num_runs = len(result["seeds"])
     runs = "1 run" if num_runs == 1 else f"{num_runs} runs"
@@ -61,7 +61,7 @@ def headline(result: dict[str, Any]) -> str:
     return f"{runs}: test {metric} {_format_scores(metric, result['test'])}"
 
 
-def one_run(run: train.Run) -> str:
+def format_progress(run: train.Run) -> str:
     """Returns the line of progress for a run that has finished."""
     if run.candidates:
         phrases = [f"an ensemble of {len(run.predictor.members)}"]
@@ -73,33 +73,41 @@ def one_run(run: train.Run) -> str:
     return ", ".join(phrases)
 
 
-def candidates(result: dict[str, Any]) -> str:
+def format_candidates(result: dict[str, Any]) -> str:
     """Returns a table of `auto`'s candidates, with their means over the runs."""
     by_name: dict[str, list[dict[str, Any]]] = {}
     for of_one_run in result["candidates"]:
         for candidate in of_one_run:
             by_name.setdefault(candidate["name"], []).append(candidate)
-    width = max(map(len, by_name))
-    lines = [f"{'candidate':<{width}}  validation  weight  seconds"]
+
+    rows = [["candidate", "validation", "weight", "seconds"]]
+    notes = [""]
     for name, tries in by_name.items():
         scores = [each["val"] for each in tries if each["val"] is not None]
-        score = _format_scores(result["metric"], [statistics.mean(scores) if scores else None])
+        mean_score = statistics.mean(scores) if scores else None
         weight = statistics.mean(each["weight"] for each in tries)
         seconds = statistics.mean(each["seconds"] for each in tries)
-        notes = ", ".join(sorted({each["state"] for each in tries} - {"complete"}))
-        lines.append(
-            f"{name:<{width}}  {score:>10}  {weight:>6.0%}  {seconds:>7.1f}  {notes}".rstrip()
-        )
+        validation = _format_scores(result["metric"], [mean_score])
+        rows.append([name, validation, f"{weight:.0%}", f"{seconds:.1f}"])
+        unusual_states = {each["state"] for each in tries} - {"complete"}
+        notes.append(", ".join(sorted(unusual_states)))
+
+    # The notes follow the table, since `_align` would push them to the right.
+    lines = [f"{line}  {note}".rstrip() for line, note in zip(_align(rows), notes, strict=True)]
     return "\n".join(lines)
 
 
-def trials(search: train.Search) -> str:
+def format_trials(search: train.Search) -> str:
     """Returns a table of a hyperparameter search's trials, with the best first."""
     sign = -1 if search.higher_is_better else 1
 
     def rank(number: int) -> tuple[bool, float]:
+        """Sorts complete trials before the others, and those with no score last."""
         trial = search.trials[number]
-        return trial.state != "complete", sign * trial.val if trial.scores else math.inf
+        is_incomplete = trial.state != "complete"
+        if not trial.scores:
+            return is_incomplete, math.inf
+        return is_incomplete, sign * trial.val
 
     lines = ["trial  validation  state     changes"]
     for number in sorted(range(len(search.trials)), key=rank):
@@ -110,7 +118,7 @@ def trials(search: train.Search) -> str:
     return "\n".join(lines)
 
 
-def statistics_table(described: dict[str, Any]) -> str:
+def format_statistics(described: dict[str, Any]) -> str:
     """Returns the result of `data.describe` as the table of `gnnjax info`."""
     rows = []
     for key, value in described.items():
@@ -123,7 +131,7 @@ def statistics_table(described: dict[str, Any]) -> str:
     return "\n".join(_align(rows))
 
 
-def spread(scores: list[float], unit: int, digits: int) -> str:
+def format_spread(scores: list[float], unit: int, digits: int) -> str:
     """Returns the mean of the scores times `unit`, and for several their standard deviation."""
     mean = f"{unit * statistics.mean(scores):.{digits}f}"
     if len(scores) == 1:
@@ -206,6 +214,6 @@ def _format_scores(metric: str, scores: list[float | None]) -> str:
     if len(known) < len(scores):
         return "-"
     if metric not in _NOT_FRACTIONS:
-        return spread(known, 100, 1) + "%"
+        return format_spread(known, 100, 1) + "%"
     magnitude = math.floor(math.log10(abs(statistics.mean(known)) or 1))
-    return spread(known, 1, max(0, 2 - magnitude))  # three digits, in any units
+    return format_spread(known, 1, max(0, 2 - magnitude))  # three digits, in any units

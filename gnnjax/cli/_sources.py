@@ -29,25 +29,16 @@ def load(
     arguments: argparse.Namespace, runs: int = 1, schema: data.Schema | None = None
 ) -> list[data.Dataset]:
     """Loads a data set for each run."""
-    kind, links = _kind(arguments), arguments.task == "links"
+    kind = _kind(arguments)
     _check_flags(arguments, kind)
     read = functools.cache(functools.partial(_read, arguments, kind, schema))
     first = read(0)
     _check_task(arguments, first)
-    resplit: dict[str, Any] = {"fractions": arguments.fractions} if arguments.fractions else {}
-    if links:
-        if arguments.random_splits:
-            first = dataclasses.replace(
-                first, inputs={k: v for k, v in first.inputs.items() if k != "edge_split"}
-            )
-        datasets = [data.split_links(first, seed=run, **resplit) for run in range(runs)]
-    elif arguments.random_splits and not resplit and arguments.dataset in CITATIONS:
-        options = {"random_split": True, "largest_component": arguments.largest_component}
-        datasets = [data.load(name_of(arguments), split=run, **options) for run in range(runs)]
-    elif arguments.random_splits or resplit:
-        resplit = resplit or ({"fractions": (0.8, 0.1, 0.1)} if first.of == "graphs" else {})
-        seeds = [run * arguments.random_splits for run in range(runs)]
-        datasets = [data.split(first, seed=seed, **resplit) for seed in seeds]
+
+    if arguments.task == "links":
+        datasets = _split_links(arguments, first, runs)
+    elif arguments.random_splits or arguments.fractions:
+        datasets = _draw_splits(arguments, first, runs)
     else:
         source = name_of(arguments) if kind == "name" else _file(arguments, "dataset")
         count = 1 if kind == "tables" or runs == 1 else data.count_splits(source)
@@ -57,6 +48,38 @@ def load(
     if (most := arguments.labels_per_class) is not None:
         datasets = [data.few_labels(d, most, seed=run) for run, d in enumerate(datasets)]
     return [dataclasses.replace(d, metric=arguments.metric or d.metric) for d in datasets]
+
+
+def _split_links(
+    arguments: argparse.Namespace, dataset: data.Dataset, runs: int
+) -> list[data.Dataset]:
+    """Holds out links for each run."""
+    if arguments.random_splits:  # `split_links` would otherwise follow the table's own split
+        inputs = {name: x for name, x in dataset.inputs.items() if name != "edge_split"}
+        dataset = dataclasses.replace(dataset, inputs=inputs)
+    options: dict[str, Any] = {}
+    if arguments.fractions:
+        options["fractions"] = arguments.fractions
+    return [data.split_links(dataset, seed=run, **options) for run in range(runs)]
+
+
+def _draw_splits(
+    arguments: argparse.Namespace, dataset: data.Dataset, runs: int
+) -> list[data.Dataset]:
+    """Draws the splits that `--random-splits` or `--fractions` asks for."""
+    if arguments.dataset in CITATIONS and not arguments.fractions:
+        # These have a protocol of their own, with 20 training labels per class.
+        options = {"random_split": True, "largest_component": arguments.largest_component}
+        return [data.load(arguments.dataset, split=run, **options) for run in range(runs)]
+
+    options = {}
+    if arguments.fractions:
+        options["fractions"] = arguments.fractions
+    elif dataset.of == "graphs":
+        options["fractions"] = (0.8, 0.1, 0.1)
+    # With `--fractions` alone, all the runs share one split.
+    seeds = range(runs) if arguments.random_splits else [0] * runs
+    return [data.split(dataset, seed=seed, **options) for seed in seeds]
 
 
 def show_known_labels(dataset: data.Dataset) -> data.Dataset:

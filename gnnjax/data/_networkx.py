@@ -59,7 +59,9 @@ def read_networkx(
 
 def _note_unused_attributes(source: Any, label: str | None, notes: list[str]) -> None:
     """Adds a note that names the node attributes, if any, that could have been features."""
-    names = {str(name) for _, about in source.nodes(data=True) for name in about if name != label}
+    names: set[str] = set()
+    for _, attributes in source.nodes(data=True):
+        names.update(str(name) for name in attributes if name != label)
     if names:
         notes.append(
             f"the node attributes {listed(sorted(names))} are not used; to use any, list it in "

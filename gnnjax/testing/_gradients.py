@@ -24,8 +24,11 @@ def finite_gradients(subject: Subject, graph: jraph.GraphsTuple) -> None:
 
 
 def gradient_differences(subject: Subject, graph: jraph.GraphsTuple) -> None:
-    rng, outputs, arguments = rng_of(graph), subject(graph), subject.arguments(graph)
-    weights, fraction = _normal_like(outputs, rng), max(_SLOPE_TOLERANCE, 5 * subject.tolerance)
+    rng = rng_of(graph)
+    outputs = subject(graph)
+    arguments = subject.arguments(graph)
+    weights = _normal_like(outputs, rng)
+    tolerance = max(_SLOPE_TOLERANCE, 5 * subject.tolerance)
 
     def slope(point: PyTree, name: str, direction: PyTree, step: float) -> float:
         def total(by: float) -> float:
@@ -40,7 +43,7 @@ def gradient_differences(subject: Subject, graph: jraph.GraphsTuple) -> None:
             gradient = _flat(subject.gradient(point, *arguments, weights)[name])
             direction = _normal_like(point[name], rng)
             claimed = gradient @ _flat(direction)
-            allowed = fraction * np.linalg.norm(gradient) + _ROUNDING * np.linalg.norm(
+            allowed = tolerance * np.linalg.norm(gradient) + _ROUNDING * np.linalg.norm(
                 _flat(outputs)
             )
             if any(abs(slope(point, name, direction, h) - claimed) <= allowed for h in _STEPS):
